@@ -1,0 +1,66 @@
+"""Read a file or a string in any input language. The result is verified, but not yet canonicalized."""
+
+import os
+from pathlib import Path
+
+from polyscop.diagnostics import InputError
+from polyscop.frontend.clang import Defines, Includes, compile_file, compile_text
+from polyscop.native import read_bitcode, read_text
+
+LANGUAGES = {
+    ".c": "c",
+    ".i": "c",
+    ".h": "c",
+    ".cpp": "c++",
+    ".cc": "c++",
+    ".cxx": "c++",
+    ".C": "c++",
+    ".hpp": "c++",
+    ".ll": "ll",
+    ".bc": "bc",
+}
+MAX_FILE_BYTES = 256 << 20
+
+_LANGUAGE_NAMES = {"c": "c", "c++": "c++", "cpp": "c++", "cxx": "c++", "ll": "ll", "llvm": "ll"}
+
+
+def language_of(path: str | os.PathLike[str]) -> str | None:
+    """The language that a file's suffix stands for, if polyscop reads it."""
+    return LANGUAGES.get(Path(path).suffix)
+
+
+def load_file(path: str | os.PathLike[str], includes: Includes = (), defines: Defines | None = None) -> str:
+    """The IR of a C, C++, .ll or .bc file."""
+    name = os.fspath(path)
+    data = _read(name)
+    language = language_of(name)
+    if language is None:
+        raise InputError(f"{name}: unknown kind of file; expected one of {' '.join(LANGUAGES)}")
+    if not data.strip():
+        raise InputError(f"{name}: the file is empty")
+    if language == "bc":
+        return read_bitcode(data, name)
+    if language == "ll":
+        return read_text(data.decode(errors="surrogateescape"), name)
+    return compile_file(name, language, includes, defines or {})
+
+
+def load_text(text: str, language: str = "c", includes: Includes = (), defines: Defines | None = None) -> str:
+    """The IR of source text in "c", "c++" or "ll"."""
+    known = _LANGUAGE_NAMES.get(language.lower().removeprefix("."))
+    if known is None:
+        raise InputError(f'unknown language {language!r}; expected "c", "c++" or "ll"')
+    return read_text(text) if known == "ll" else compile_text(text, known, includes, defines or {})
+
+
+def _read(name: str) -> bytes:
+    if os.path.isdir(name):
+        raise InputError(f"{name}: this is a folder; name one file in it")
+    try:
+        with open(name, "rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+    except (OSError, ValueError) as error:
+        raise InputError(f"{name}: {getattr(error, 'strerror', error)}") from None
+    if len(data) > MAX_FILE_BYTES:
+        raise InputError(f"{name}: larger than the limit of {MAX_FILE_BYTES >> 20} MB")
+    return data

@@ -1,0 +1,21 @@
+"""LLVM's part of the work, on IR text: reading, canonicalizing, optimizing, objects and the JIT."""
+
+from polyscop.native.canonical import canonicalize
+from polyscop.native.compiler import emit_assembly, emit_bitcode, emit_object, optimize
+from polyscop.native.library import Library, link
+from polyscop.native.reading import LLVM_VERSION, read_bitcode, read_text
+from polyscop.native.target import Target
+
+__all__ = [
+    "LLVM_VERSION",
+    "Library",
+    "Target",
+    "canonicalize",
+    "emit_assembly",
+    "emit_bitcode",
+    "emit_object",
+    "link",
+    "optimize",
+    "read_bitcode",
+    "read_text",
+]

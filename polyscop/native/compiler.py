@@ -1,0 +1,53 @@
+"""LLVM's optimizer and back end. Every function takes IR text, which need not be canonical."""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+
+from polyscop.diagnostics import CompileError
+from polyscop.native import outline, worker
+from polyscop.native.isolation import LLVMError, Result, in_child
+from polyscop.native.outline import Definition
+from polyscop.native.retargeting import retarget
+from polyscop.native.target import Target
+
+
+def optimize(text: str, target: Target, *, keep_static: bool = False) -> str:
+    """Run O3 with both vectorizers at the full vector width.
+
+    With `keep_static`, static functions become visible, so that they survive and can be called.
+    """
+    text = retarget(normalized(text), target)
+    if keep_static:
+        text = outline.edit_definitions(text, exported)
+    return _run(worker.run_o3, text, target.machine)
+
+
+def emit_object(text: str, target: Target) -> bytes:
+    """A position-independent object file. This does not optimize."""
+    return _run(worker.to_object, retarget(normalized(text), target), target.machine)
+
+
+def emit_assembly(text: str, target: Target) -> str:
+    return _run(worker.to_assembly, retarget(normalized(text), target), target.machine)
+
+
+def emit_bitcode(text: str) -> bytes:
+    return _run(worker.to_bitcode, text)
+
+
+def normalized(text: str) -> str:
+    """Verify generated IR, and put it in the canonical form that edits to the text rely on."""
+    return _run(worker.reprint, text)
+
+
+def exported(function: Definition) -> Definition:
+    header = re.sub(r"^define (?:internal |private )?(?:hidden )?", "define ", function.header)
+    return replace(function, header=header)
+
+
+def _run(job: Callable[..., Result], *arguments: object) -> Result:
+    try:
+        return in_child(job, *arguments)
+    except LLVMError as error:
+        raise CompileError(f"LLVM cannot compile this module: {str(error).strip()[:2000]}") from None

@@ -1,0 +1,90 @@
+"""Choose the callees to inline, since llvmlite exposes only the inliner that obeys `alwaysinline`.
+
+Inlining serves the model here, not speed: `v[i]` must become an address and `std::find` a loop. So small
+helpers are inlined, while a function of the user's with loops of its own stays a unit unless it is called
+from inside a loop. Sizes include whatever is inlined into a callee, so a call grows by a bounded amount.
+"""
+
+import re
+from collections import Counter
+from graphlib import CycleError, TopologicalSorter
+
+from polyscop.native import outline
+from polyscop.native.outline import NAME, Definition
+
+_SIZE_LIMIT = 60  # Instructions.
+_LIBRARY_SIZE_LIMIT = 250  # For templates and functions declared `inline`.
+_REPLACEABLE = ("weak", "linkonce")  # The linker may pick another body.
+_FORBIDDING = re.compile(r"\b(?:noinline|naked|strictfp)\b")
+_LABEL_OR_JUMP = re.compile(rf"^({NAME}):|label %({NAME})", re.M)
+
+
+def choose_callees(text: str) -> list[Definition]:
+    """The functions of a module that should be inlined wherever they are called."""
+    functions = {function.name: function for function in outline.definitions(text)}
+    groups = outline.attribute_groups(text)
+    attributes = {name: groups.get(function.attribute_group, "") for name, function in functions.items()}
+    calls = {name: _calls(function.body, functions) for name, function in functions.items()}
+    loops = {name: _loop_code(function.body) for name, function in functions.items()}
+    called_in_loop = {callee for code in loops.values() for callee in outline.references(code)}
+    called = {callee for callees in calls.values() for callee in callees}
+    mismatched = {
+        callee
+        for caller, callees in calls.items()
+        for callee in callees
+        if _features(attributes[caller]) != _features(attributes[callee])
+    }
+    sizes: dict[str, int] = {}  # Of the chosen functions.
+    for name in _callees_first(calls):
+        function = functions[name]
+        if name not in called or function.linkage in _REPLACEABLE or _FORBIDDING.search(attributes[name]):
+            continue
+        size = _size(function) + sum(sizes.get(callee, 0) * count for callee, count in calls[name].items())
+        if function.linkage in ("linkonce_odr", "available_externally") or "inlinehint" in attributes[name]:
+            is_wanted = size <= _LIBRARY_SIZE_LIMIT
+        else:
+            is_wanted = size <= _SIZE_LIMIT and (not loops[name] or name in called_in_loop)
+        if "alwaysinline" in attributes[name] or (is_wanted and name not in mismatched):
+            sizes[name] = size
+    return [functions[name] for name in sizes]
+
+
+def _calls(body: str, functions: dict[str, Definition]) -> Counter[str]:
+    return Counter(name for name in outline.references(body) if name in functions)
+
+
+def _size(function: Definition) -> int:
+    return len(re.findall(r"^  [%a-z]", function.body, re.M))
+
+
+def _features(attributes: str) -> list[str]:
+    return re.findall(r'"target-features"="[^"]*"', attributes)
+
+
+def _loop_code(body: str) -> str:
+    """The text between each label and the last jump back to it: a fair guess at what is in a loop."""
+    starts: dict[str, int] = {}
+    ends: dict[int, int] = {}
+    for found in _LABEL_OR_JUMP.finditer(body):
+        if found[1]:
+            starts[found[1]] = found.start()
+        elif found[2] in starts:
+            ends[starts[found[2]]] = found.end()
+    pieces, covered = [], 0
+    for start, end in sorted(ends.items()):
+        pieces.append(body[max(start, covered) : end])
+        covered = max(covered, end)
+    return "".join(pieces)
+
+
+def _callees_first(calls: dict[str, Counter[str]]) -> list[str]:
+    """The functions in bottom-up order, leaving out one on each cycle so that inlining ends."""
+    graph = {name: list(callees) for name, callees in calls.items()}
+    recursive = set()
+    while True:
+        try:
+            return [name for name in TopologicalSorter(graph).static_order() if name not in recursive]
+        except CycleError as error:
+            name = error.args[1][0]
+            recursive.add(name)
+            graph[name] = []

@@ -1,0 +1,131 @@
+"""Load compiled code into this process with LLVM's ORC linker.
+
+A C file often holds a `main` or helpers that need symbols from elsewhere. Those do not stop its kernels
+from being called: only asking for a function that can reach a missing symbol is an error.
+"""
+
+import contextlib
+import ctypes
+import re
+import weakref
+from functools import cache
+
+import llvmlite.binding as llvm
+
+from polyscop.diagnostics import CompileError
+from polyscop.native import outline
+from polyscop.native.compiler import emit_object, exported, normalized
+from polyscop.native.target import Target
+
+# What a C or C++ compiler links by default; the back end itself emits calls into the first three.
+_SYSTEM_LIBRARIES = ("libm.so.6", "libgcc_s.so.1", "libatomic.so.1", "libstdc++.so.6", "libc++.1.dylib")
+_HANDLE = "polyscop.handle"
+_CONSTRUCTOR = re.compile(rf"i32 (\d+), ptr @({outline.NAME})")
+
+
+class Library:
+    """Native code in this process. It is unloaded when the last reference to this object goes."""
+
+    def __init__(self, text: str, target: Target) -> None:
+        text = outline.edit_definitions(normalized(text), exported)
+        self._references = outline.reference_graph(text)
+        self._missing = _missing_symbols(text)
+        functions = [f.name for f in outline.definitions(text) if f.linkage != "available_externally"]
+        self._functions = {outline.unquote(name): name for name in functions}
+        constructors = _listed_functions(text, "llvm.global_ctors")
+        self._require(constructors, "a global constructor")
+        imports = {outline.unquote(name): _system_address("abort") for name in self._missing}
+        image = emit_object(_with_own_handle(text), target)
+        jit, self._symbols = _load(image, imports, [*self._functions, _HANDLE])
+        weakref.finalize(self, _unload, jit, self._symbols).atexit = False
+        for name in constructors:
+            ctypes.CFUNCTYPE(None)(self._symbols[outline.unquote(name)])()
+
+    @property
+    def functions(self) -> list[str]:
+        return list(self._functions)
+
+    def address(self, name: str) -> int:
+        """Where a function starts. The address is valid only while this library is alive."""
+        if name not in self._functions:
+            raise CompileError(f"no function named {name!r} was compiled")
+        self._require([self._functions[name]], name)
+        return self._symbols[name]
+
+    def _require(self, roots: list[str], user: str) -> None:
+        needed = outline.reachable(self._references, roots) if self._missing else []
+        if missing := [outline.unquote(name) for name in needed if name in self._missing]:
+            raise CompileError(
+                f"{user} needs symbols that are defined nowhere: {', '.join(missing)}\n"
+                "  hint: define them, or first load their library with ctypes.CDLL(path, ctypes.RTLD_GLOBAL)"
+            )
+
+
+def link(text: str, target: Target) -> Library:
+    """Compile a module as it is, without optimizing, and load it."""
+    return Library(text, target)
+
+
+def _missing_symbols(text: str) -> set[str]:
+    lines = outline.declarations(text)
+    lines |= {name: line for name, line in outline.variables(text).items() if " = external " in line}
+    return {
+        name
+        for name, line in lines.items()
+        if not name.lstrip('"').startswith(("llvm.", "__dso_handle"))
+        and " extern_weak " not in line
+        and not _system_address(outline.unquote(name).removeprefix("\x01"))
+    }
+
+
+def _with_own_handle(text: str) -> str:
+    """Define the variable whose address identifies a library to `__cxa_atexit`, as a system linker would."""
+    text = re.sub(r"^@__dso_handle = .*\n", "", text, flags=re.M)
+    return text.replace("ptr @__dso_handle", f"ptr @{_HANDLE}") + f"\n@{_HANDLE} = global i8 0\n"
+
+
+def _listed_functions(text: str, table: str) -> list[str]:
+    entries = _CONSTRUCTOR.findall(outline.variables(text).get(table, ""))
+    return [name for _, name in sorted(entries, key=lambda entry: int(entry[0]))]
+
+
+@cache
+def _process() -> ctypes.CDLL:
+    """This process's symbols, once LLVM and the system libraries are ready."""
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    for name in _SYSTEM_LIBRARIES:
+        with contextlib.suppress(OSError):
+            ctypes.CDLL(name, ctypes.RTLD_GLOBAL)
+    return ctypes.CDLL(None)
+
+
+def _system_address(name: str) -> int:
+    try:
+        return ctypes.cast(_process()[name], ctypes.c_void_p).value or 0
+    except AttributeError:
+        return 0
+
+
+def _load(
+    image: bytes, imports: dict[str, int], exports: list[str]
+) -> tuple[llvm.LLJIT, llvm.ResourceTracker]:
+    """Link into a JIT of its own: a shared one never gives back all of a library's memory."""
+    _process()
+    builder = llvm.JITLibraryBuilder().add_object_img(image).add_current_process()
+    for name, address in imports.items():
+        builder.import_symbol(name, address)
+    for name in exports:
+        builder.export_symbol(name)
+    jit = llvm.create_lljit_compiler(use_jit_link=True)
+    try:
+        return jit, builder.link(jit, "polyscop")
+    except RuntimeError as error:
+        jit.close()
+        raise CompileError(f"the compiled code cannot be loaded: {error}") from None
+
+
+def _unload(jit: llvm.LLJIT, symbols: llvm.ResourceTracker) -> None:
+    _process()["__cxa_finalize"](ctypes.c_void_p(symbols[_HANDLE]))  # Runs the destructors of C++ globals.
+    symbols.close()
+    jit.close()

@@ -1,0 +1,78 @@
+"""Prepare a module for the CPU it will run on.
+
+IR carries the choices of whoever produced it: a triple, a data layout, and a CPU on every function, which
+would override ours. They are replaced here. IR for another architecture is refused, because its calling
+convention and type sizes are already baked in.
+
+`llvm.fmuladd` lets LLVM fuse or not at each use, so two copies of one statement could round differently.
+It is pinned: to `llvm.fma` where the CPU has the instruction, to a product and a sum elsewhere.
+"""
+
+import re
+from dataclasses import replace
+
+from polyscop.diagnostics import CompileError
+from polyscop.native import outline
+from polyscop.native.outline import Definition
+from polyscop.native.target import Target, architecture_of
+
+_CPU_ATTRIBUTE = re.compile(
+    r'"(?:target-cpu|target-features|tune-cpu|prefer-vector-width|min-legal-vector-width)"="[^"]*" ?'
+)
+_CPU_SPECIFIC_CODE = re.compile(r'@llvm\.(?:x86|aarch64)\.| asm [a-z ]*"[^"]')
+_MULTIPLY_ADD = re.compile(r"^declare (.+) @llvm\.fmuladd\.(\w+)\(.*\n", re.M)
+_LINKAGE_AND_DSO_LOCAL = re.compile(rf"^((?:define|declare|@{outline.NAME} =)(?: \w+)?) dso_local", re.M)
+
+
+def retarget(text: str, target: Target) -> str:
+    """The module for `target`; valid, though no longer in canonical form."""
+    _check_architecture(text, target)
+    text = _pin_multiply_add(_replace_cpu(text, target), target)
+    # Symbols that the producer assumed to be near would keep the object out of shared libraries.
+    text = _LINKAGE_AND_DSO_LOCAL.sub(r"\1", text)
+    text = re.sub(r"^target (?:triple|datalayout) = .*\n", "", text, flags=re.M)
+    return f'target datalayout = "{target.data_layout}"\ntarget triple = "{target.triple}"\n{text}'
+
+
+def _check_architecture(text: str, target: Target) -> None:
+    found = re.search(r'^target triple = "(.+)"', text, re.M)
+    if found and architecture_of(found[1]) not in (target.architecture, "unknown"):
+        raise CompileError(
+            f"this IR is for {found[1]}: it can be analysed, but not compiled for {target.triple}\n"
+            "  hint: produce it again for this machine"
+        )
+
+
+def _replace_cpu(text: str, target: Target) -> str:
+    """Functions with intrinsics or assembly keep their features, without which they would not compile."""
+    needed = {f.attribute_group for f in outline.definitions(text) if _CPU_SPECIFIC_CODE.search(f.body)}
+    ours = f'"target-cpu"="{target.cpu}" "prefer-vector-width"="{target.vector_bits}"'
+
+    def without_cpu(number: str, attributes: str) -> str:
+        features = re.search(r'"target-features"="([^"]*)"', attributes)
+        kept = ""
+        if features and number in needed:
+            enabled = [feature for feature in features[1].split(",") if feature.startswith("+")]
+            kept = f' "target-features"="{",".join(filter(None, [target.features, *enabled]))}"'
+        return _CPU_ATTRIBUTE.sub("", attributes) + kept
+
+    def with_cpu(function: Definition) -> Definition:
+        return replace(function, header=function.header_with(ours))
+
+    return outline.edit_definitions(outline.edit_attribute_groups(text, without_cpu), with_cpu)
+
+
+def _pin_multiply_add(text: str, target: Target) -> str:
+    for declaration in list(_MULTIPLY_ADD.finditer(text)):
+        kind, suffix = declaration.groups()
+        text = text.replace(declaration[0], "")  # LLVM declares intrinsics by itself.
+        if target.has_fma and suffix.endswith(("f32", "f64")):
+            text = text.replace(f"@llvm.fmuladd.{suffix}(", f"@llvm.fma.{suffix}(")
+        else:
+            text = text.replace(f"@llvm.fmuladd.{suffix}(", f"@polyscop.muladd.{suffix}(")
+            text += (
+                f"\ndefine private {kind} @polyscop.muladd.{suffix}({kind} %a, {kind} %b, {kind} %c) "
+                f"alwaysinline {{\n  %product = fmul {kind} %a, %b\n  %sum = fadd {kind} %product, %c\n"
+                f"  ret {kind} %sum\n}}\n"
+            )
+    return text
