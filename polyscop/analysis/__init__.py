@@ -1,0 +1,1 @@
+"""Facts about a function, each cached until an edit could change it."""

@@ -1,0 +1,98 @@
+"""Source locations and variable names, from debug info where there is any."""
+
+import re
+from dataclasses import dataclass
+
+from polyscop.diagnostics import Location
+from polyscop.ir.function import Block, Function
+from polyscop.ir.instructions import Instruction
+from polyscop.ir.module import MetadataNode, Module
+from polyscop.ir.names import unquote
+from polyscop.ir.values import Value
+
+_SUBPROGRAM = re.compile(r"!dbg (!\d+)")
+_WHOLE_VARIABLE = re.compile(r", (!\d+), !DIExpression\(\), (!\d+)\)")
+
+
+@dataclass(frozen=True, slots=True)
+class Variable:
+    """A variable of the source program."""
+
+    name: str
+    type: str  # A reference to its debug type, for `Module.node`.
+    in_memory: bool  # The IR value is the variable's address rather than its value.
+
+
+def text_field(node: MetadataNode, key: str) -> str:
+    return unquote(node.fields.get(key, '""'))
+
+
+def subprogram(function: Function) -> MetadataNode:
+    """The function's debug description; empty without debug info."""
+    found = _SUBPROGRAM.search(function.suffix)
+    return function.module.node(found and found[1])
+
+
+def source_name(function: Function) -> str:
+    """The name that the user gave the function, without mangling."""
+    return text_field(subprogram(function), "name") or function.name
+
+
+def _file(module: Module, scope: MetadataNode) -> str:
+    return text_field(module.node(scope.fields.get("file")), "filename")
+
+
+def resolve_location(function: Function, reference: str | None) -> Location | None:
+    """What a `!DILocation` names. Code inlined from another file is placed at its call."""
+    module = function.module
+    home = _file(module, subprogram(function))
+    node = module.node(reference)
+    while node.kind == "DILocation":
+        file, line = _file(module, module.node(node.fields["scope"])), int(node.fields.get("line", 0))
+        if line and (file == home or "inlinedAt" not in node.fields):
+            return Location(file, line, int(node.fields.get("column", 0)), function.name)
+        node = module.node(node.fields.get("inlinedAt"))
+    return None
+
+
+def block_location(block: Block) -> Location:
+    """The first source position in the block, else the block itself."""
+    function = block.function
+    found = (resolve_location(function, instruction.metadata.get("dbg")) for instruction in block)
+    place = next(filter(None, found), None)
+    if place is not None:
+        return place
+    label = block.name or str(function.blocks.index(block))
+    return Location(function.module.name, function=function.name, block=label)
+
+
+def location(instruction: Instruction) -> Location:
+    found = resolve_location(instruction.function, instruction.metadata.get("dbg"))
+    return found or block_location(instruction.block)
+
+
+def variables(function: Function) -> dict[Value, Variable]:
+    """The first source variable that each value stands for; those of inlined code come last."""
+    if variables not in function.cache:
+        module = function.module
+        own: dict[Value, Variable] = {}
+        inlined: dict[Value, Variable] = {}
+        for record in (r for instruction in function.instructions() for r in instruction.debug_records):
+            found = _WHOLE_VARIABLE.fullmatch(record.pieces[-1])
+            if found and len(record.values) == 1:
+                node, value = module.node(found[1]), record.values[0]
+                if type(value) is Value:  # The reader's stand-in for a value that is defined later.
+                    value = value.replacement or value
+                name = text_field(node, "name")
+                if name and "DIFlagArtificial" not in node.fields.get("flags", ""):
+                    variable = Variable(name, node.fields.get("type", ""), "declare" in record.pieces[0])
+                    table = inlined if "inlinedAt" in module.node(found[2]).fields else own
+                    table.setdefault(value, variable)
+        function.cache[variables] = inlined | own
+    return function.cache[variables]
+
+
+def source_variable(function: Function, value: Value) -> str:
+    """The user's name for a value, else its name in the IR, which may be empty."""
+    variable = variables(function).get(value)
+    return variable.name if variable else value.name

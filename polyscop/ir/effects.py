@@ -1,0 +1,99 @@
+"""What an instruction may do besides giving a value. The unknown may do anything."""
+
+import re
+
+from polyscop.ir.function import Function
+from polyscop.ir.instructions import Alloca, Call, Instruction, Load, MemoryInstruction, Opaque, Phi, Store
+from polyscop.ir.values import ConstantInt
+
+_MATH = """acos acosh asin asinh atan atan2 atanh cbrt ceil copysign cos cosh erf erfc exp exp10 exp2 expm1
+    fabs fdim floor fma fmax fmin fmod hypot ilogb ldexp llrint llround log log10 log1p log2 logb lrint
+    lround nearbyint nextafter pow remainder rint round scalbn sin sinh sqrt tan tanh tgamma trunc"""
+_LIBM = frozenset(name + suffix for name in _MATH.split() for suffix in ("", "f", "l"))
+_MEMORY_ENTRY = re.compile(r"(?:(\w+): )?(none|readwrite|read|write)")
+_MARKERS = ("llvm.lifetime.", "llvm.assume", "llvm.experimental.noalias.scope.decl", "llvm.invariant.")
+
+
+def call_attributes(call: Call) -> tuple[str, ...]:
+    """The attributes of the call and of the function that it calls."""
+    own = call.function.module.attributes_in(call.suffix)
+    return own + call.callee.attributes if isinstance(call.callee, Function) else own
+
+
+def call_effects(call: Call, location: str | None = None) -> frozenset[str]:
+    """Which of "read" and "write" a call may do to `location`, or to any memory if that is None.
+
+    The locations are "argmem" (through its pointer arguments), "errnomem", "inaccessiblemem" and "other".
+    """
+    if location is None:
+        places = ("argmem", "errnomem", "inaccessiblemem", "other")
+        return frozenset().union(*(call_effects(call, place) for place in places))
+    effects = frozenset({"read", "write"})
+    for attribute in call_attributes(call):
+        if attribute.startswith("memory("):
+            entries = dict(_MEMORY_ENTRY.findall(attribute))
+            allowed = entries.get(location, entries.get("", "none"))
+            effects = frozenset(effect for effect in effects if effect in allowed)
+    return effects
+
+
+def is_libm_call(instruction: Instruction) -> bool:
+    """Whether this calls a C math function, whose only effect is that it may set `errno`."""
+    if not isinstance(instruction, Call) or instruction.opcode != "call":
+        return False
+    attributes = call_attributes(instruction)
+    return (
+        instruction.callee_name in _LIBM
+        and instruction.callee.is_declaration
+        and "nobuiltin" not in attributes
+        and "strictfp" not in attributes
+    )
+
+
+def is_marker(instruction: Instruction) -> bool:
+    """Whether this only informs the optimizer, so that a copy of the code may leave it out."""
+    return isinstance(instruction, Call) and instruction.callee_name.startswith(_MARKERS)
+
+
+def _may_access(instruction: Instruction, effect: str, plain: type[Instruction]) -> bool:
+    if isinstance(instruction, MemoryInstruction):
+        return isinstance(instruction, plain) or not instruction.is_simple
+    if isinstance(instruction, Call):
+        return effect in call_effects(instruction)
+    return isinstance(instruction, Opaque)
+
+
+def may_read(instruction: Instruction) -> bool:
+    return _may_access(instruction, "read", Load)
+
+
+def may_write(instruction: Instruction) -> bool:
+    return _may_access(instruction, "write", Store)
+
+
+def always_continues(instruction: Instruction) -> bool:
+    """Whether control is sure to pass on, rather than unwind, exit or wait for ever."""
+    if isinstance(instruction, Call):
+        attributes = call_attributes(instruction)
+        return ("willreturn" in attributes and "nounwind" in attributes) or is_libm_call(instruction)
+    return not isinstance(instruction, Opaque) and "volatile" not in instruction.flags
+
+
+def has_side_effects(instruction: Instruction) -> bool:
+    """Whether the instruction must stay even if nothing uses its value."""
+    if isinstance(instruction, Call) and "sideeffect" in getattr(instruction.callee, "text", "").split():
+        return True
+    return instruction.is_terminator or may_write(instruction) or not always_continues(instruction)
+
+
+def is_speculatable(instruction: Instruction) -> bool:
+    """Whether it is harmless to run this where the program would not have, whatever its operands."""
+    if isinstance(instruction, Call):
+        return "speculatable" in call_attributes(instruction) and not call_effects(instruction)
+    if instruction.opcode in ("udiv", "urem", "sdiv", "srem"):
+        divisor = instruction.operands[1]
+        unsafe = (0, -1) if instruction.opcode[0] == "s" else (0,)
+        return isinstance(divisor, ConstantInt) and divisor.value not in unsafe
+    return not (
+        isinstance(instruction, MemoryInstruction | Alloca | Phi | Opaque) or instruction.is_terminator
+    )
