@@ -1,0 +1,1 @@
+"""Measurements of polyscop beside other compilers. `python -m benchmarks --help` starts here."""
