@@ -1,0 +1,189 @@
+"""Where a pointer comes from: the objects it may point into, and its offset from a base."""
+
+from dataclasses import dataclass
+
+from polyscop.ir import (
+    Alloca,
+    Argument,
+    Call,
+    ConstantExpr,
+    ConstantInt,
+    DataLayout,
+    Function,
+    GetElementPtr,
+    GlobalVariable,
+    Instruction,
+    IntType,
+    Load,
+    Phi,
+    PointerType,
+    Select,
+    Store,
+    StructType,
+    Type,
+    Value,
+    is_sized,
+    member_type,
+)
+from polyscop.ir.effects import call_attributes
+
+_ALLOCATORS = frozenset("malloc calloc aligned_alloc strdup strndup".split())
+_SAME_OBJECT = ("getelementptr", "bitcast", "addrspacecast", "freeze")
+_INDEX_DEPTH = 8  # How many operations of a subscript are looked through.
+
+Term = tuple[Value, str]  # An integer, and how it reaches the width of an offset: "sext", "zext" or "".
+
+
+@dataclass(frozen=True, slots=True)
+class Address:
+    """`base + offset + sum(scale * term)` in bytes, modulo the size of the address space."""
+
+    base: Value
+    offset: int
+    terms: dict[Term, int]
+
+
+def _sources(pointer: Value) -> list[Value]:
+    """The pointers that this one is computed from; none if it is an object or of unknown origin."""
+    if isinstance(pointer, Phi):
+        return list(pointer.operands)
+    if isinstance(pointer, Select):
+        return [pointer.if_true, pointer.if_false]
+    if isinstance(pointer, Instruction | ConstantExpr) and pointer.opcode in _SAME_OBJECT:
+        return [pointer.operands[0]]
+    return []
+
+
+def underlying_objects(pointer: Value) -> list[Value]:
+    """The arguments, globals, allocas, loads and calls that `pointer` may be derived from."""
+    objects, seen, pending = [], {pointer}, [pointer]
+    while pending:
+        value = pending.pop()
+        sources = _sources(value)
+        if not sources:
+            objects.append(value)
+        for source in reversed(sources):
+            if source not in seen:
+                seen.add(source)
+                pending.append(source)
+    return objects
+
+
+def is_local_object(value: Value) -> bool:
+    """Whether only pointers derived from `value` reach its memory: a stack slot, new memory, `restrict`."""
+    if isinstance(value, Argument):
+        return any(word == "noalias" or word.startswith("byval") for word in value.attributes)
+    if isinstance(value, Call) and isinstance(value.callee, Function):
+        is_library = value.callee.is_declaration and "nobuiltin" not in call_attributes(value)
+        promises = f"{value.prefix} {value.callee.prefix}".split()
+        return "noalias" in promises or (is_library and value.callee_name in _ALLOCATORS)
+    return isinstance(value, Alloca)
+
+
+def is_identified_object(value: Value) -> bool:
+    """Whether `value` is an object that overlaps no other identified one."""
+    return not value.is_alias if isinstance(value, GlobalVariable) else is_local_object(value)
+
+
+def argument_attributes(call: Call, index: int) -> list[str]:
+    """What the call and the callee promise about one argument."""
+    declared = call.callee.arguments if isinstance(call.callee, Function) else []
+    own = call.argument_attributes[index].split()
+    return own + declared[index].attributes if index < len(declared) else own
+
+
+def escapes(local: Value) -> bool:
+    """Whether a pointer derived from a local object may be stored, converted or kept by a callee."""
+    seen, pending = {local}, [local]
+    while pending:
+        pointer = pending.pop()
+        for user in pointer.uses:
+            if pointer not in _sources(user):
+                if _keeps(user, pointer):
+                    return True
+            elif user not in seen:
+                seen.add(user)
+                pending.append(user)
+    return False
+
+
+def _keeps(user: Instruction, pointer: Value) -> bool:
+    if isinstance(user, Load | Store):
+        return "volatile" in user.flags or (isinstance(user, Store) and user.value is pointer)
+    if isinstance(user, Call):
+        harmless = sum(
+            argument is pointer and "captures(none)" in argument_attributes(user, index)
+            for index, argument in enumerate(user.arguments)
+        )
+        return harmless < pointer.uses[user]
+    return user.opcode not in ("icmp", "ret")
+
+
+def decompose(pointer: Value, layout: DataLayout) -> Address:
+    """Look through a chain of `getelementptr`s."""
+    offset, bits = 0, layout.index_type(pointer.type.scalar).bits
+    terms: dict[Term, int] = {}
+    seen = set()  # Unreachable code may define a pointer by itself.
+    while pointer not in seen and (steps := _steps(pointer, layout)) is not None:
+        seen.add(pointer)
+        for index, scale in steps:
+            term, factor, addend = _linear(index, bits)
+            offset += scale * addend
+            if term is not None:
+                terms[term] = terms.get(term, 0) + scale * factor
+        pointer = _sources(pointer)[0]
+    offset = ConstantInt.get(IntType(bits), offset).value
+    return Address(pointer, offset, {term: scale for term, scale in terms.items() if scale})
+
+
+def _steps(pointer: Value, layout: DataLayout) -> list[tuple[Value, int]] | None:
+    """Each index of a scalar `getelementptr` with the bytes it counts in; None for any other value."""
+    if not isinstance(pointer, GetElementPtr | ConstantExpr) or pointer.opcode != "getelementptr":
+        return None
+    type: Type | None = pointer.source_type
+    if type is None or not is_sized(type) or not isinstance(pointer.type, PointerType):
+        return None
+    offset_type = layout.index_type(pointer.type)
+    steps: list[tuple[Value, int]] = []
+    for index in pointer.operands[1:]:
+        if steps and isinstance(type, StructType):
+            assert isinstance(index, ConstantInt)
+            steps.append((ConstantInt.get(offset_type, layout.field_offset(type, index.value)), 1))
+            type = type.fields[index.value]
+        else:
+            type = member_type(type, 0) if steps else type
+            steps.append((index, layout.size(type)))
+    return steps
+
+
+def _linear(index: Value, bits: int) -> tuple[Term | None, int, int]:
+    """`index`, brought to `bits` bits, as `factor * term + addend`."""
+    assert isinstance(index.type, IntType)
+    extension, factor, addend = "sext" if index.type.bits < bits else "", 1, 0
+    if isinstance(index, ConstantInt):
+        return None, 0, index.value
+    for _ in range(_INDEX_DEPTH):
+        if not isinstance(index, Instruction):
+            break
+        kind = "sext" if index.opcode == "zext" and "nneg" in index.flags else index.opcode
+        if kind == "zext" or (kind == "sext" and extension != "zext"):
+            extension, index = kind, index.operands[0]
+        elif step := _affine_step(index, extension):
+            addend, factor, index = addend + factor * step[1], factor * step[0], index.operands[0]
+        else:
+            break
+    return (index, extension), factor, addend
+
+
+def _affine_step(operation: Instruction, extension: str) -> tuple[int, int] | None:
+    """(factor, addend) if the operation is that function of its first operand, also once extended."""
+    if len(operation.operands) != 2 or not isinstance(right := operation.operands[1], ConstantInt):
+        return None
+    number = right.unsigned if extension == "zext" else right.value
+    if operation.opcode == "or" and "disjoint" in operation.flags:
+        return 1, number
+    if extension and {"sext": "nsw", "zext": "nuw"}[extension] not in operation.flags:
+        return None
+    if operation.opcode == "shl":
+        return (1 << right.unsigned, 0) if right.unsigned < right.type.bits else None
+    return {"add": (1, number), "sub": (1, -number), "mul": (number, 0)}.get(operation.opcode)
