@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 
 from polyscop.ir import (
+    COMMUTATIVE,
     Alloca,
     Argument,
+    Binary,
     Call,
     ConstantExpr,
     ConstantInt,
@@ -169,21 +171,28 @@ def _linear(index: Value, bits: int) -> tuple[Term | None, int, int]:
         if kind == "zext" or (kind == "sext" and extension != "zext"):
             extension, index = kind, index.operands[0]
         elif step := _affine_step(index, extension):
-            addend, factor, index = addend + factor * step[1], factor * step[0], index.operands[0]
+            index, factor, addend = step[0], factor * step[1], addend + factor * step[2]
         else:
             break
     return (index, extension), factor, addend
 
 
-def _affine_step(operation: Instruction, extension: str) -> tuple[int, int] | None:
-    """(factor, addend) if the operation is that function of its first operand, also once extended."""
-    if len(operation.operands) != 2 or not isinstance(right := operation.operands[1], ConstantInt):
+def _affine_step(operation: Instruction, extension: str) -> tuple[Value, int, int] | None:
+    """(operand, factor, addend) if the operation is that function of an operand, also once extended."""
+    if not isinstance(operation, Binary):
+        return None
+    left, right = operation.operands
+    if isinstance(left, ConstantInt) and operation.opcode in COMMUTATIVE:
+        left, right = right, left
+    if not isinstance(right, ConstantInt):
         return None
     number = right.unsigned if extension == "zext" else right.value
     if operation.opcode == "or" and "disjoint" in operation.flags:
-        return 1, number
+        return left, 1, number
     if extension and {"sext": "nsw", "zext": "nuw"}[extension] not in operation.flags:
         return None
     if operation.opcode == "shl":
-        return (1 << right.unsigned, 0) if right.unsigned < right.type.bits else None
-    return {"add": (1, number), "sub": (1, -number), "mul": (number, 0)}.get(operation.opcode)
+        return (left, 1 << right.unsigned, 0) if right.unsigned < right.type.bits else None
+    return {"add": (left, 1, number), "sub": (left, 1, -number), "mul": (left, number, 0)}.get(
+        operation.opcode
+    )
