@@ -1,0 +1,145 @@
+"""MemorySSA: all of memory as one SSA variable, which each instruction that may write redefines.
+
+    entry:                        state 0 = Entry
+    loop:   store %x, ptr %a      state 1 = Phi(entry: 0, loop: 2), then 2 = Def(1)
+            %y = load ptr %b      sees 2; its clobber is 0 if %a and %b are apart
+
+The chain of states knows nothing of addresses. `clobber` walks it with alias analysis to the nearest
+state at which a location may have got its contents. Walks have a budget and are remembered, so the
+work stays linear; a walk that is cut short gives an answer that is true but less useful.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+
+from polyscop.analysis.alias import MemoryLocation, alias_analysis
+from polyscop.analysis.cache import analysis
+from polyscop.analysis.dominators import dominators
+from polyscop.ir import Block, Function, Instruction
+from polyscop.ir.effects import may_write
+
+WALK_BUDGET = 100  # The states that one walk may look at.
+
+
+@dataclass(eq=False, slots=True)
+class MemoryState:
+    """The contents of memory at some point. This class itself is the state on entry to the function."""
+
+    block: Block
+
+
+@dataclass(eq=False, slots=True)
+class MemoryDef(MemoryState):
+    """The state after an instruction that may write."""
+
+    instruction: Instruction
+    previous: MemoryState = field(repr=False)
+
+
+@dataclass(eq=False, slots=True)
+class MemoryPhi(MemoryState):
+    """The state at the start of a block where different states meet."""
+
+    incoming: dict[Block, MemoryState] = field(default_factory=dict, repr=False)
+
+
+class MemorySSA:
+    """Covers the reachable blocks."""
+
+    def __init__(self, function: Function) -> None:
+        self._tree = dominators(function)
+        self._aliases = alias_analysis(function)
+        self._answers: dict[Hashable, dict[MemoryState, MemoryState]] = {}
+        self.entry = MemoryState(function.entry)
+        self.before: dict[Instruction, MemoryState] = {}  # The state that each instruction sees.
+        self.defs: dict[Instruction, MemoryDef] = {}
+        self.at_end: dict[Block, MemoryState] = {}
+        writers = {i: block for block in self._tree.pre_order for i in block if may_write(i)}
+        self.phis = self._place_phis(list(dict.fromkeys(writers.values())))
+        for block in self._tree.pre_order:
+            state = self.phis.get(block) or self._above(block)
+            for instruction in block:
+                self.before[instruction] = state
+                if instruction in writers:
+                    state = self.defs[instruction] = MemoryDef(block, instruction, state)
+            self.at_end[block] = state
+        for block, phi in self.phis.items():
+            phi.incoming = {p: self.at_end[p] for p in block.predecessors if p in self._tree}
+
+    def _place_phis(self, pending: list[Block]) -> dict[Block, MemoryPhi]:
+        """One in each block of the iterated dominance frontier of the blocks that write."""
+        phis: dict[Block, MemoryPhi] = {}
+        while pending:
+            for block in self._tree.frontiers[pending.pop()]:
+                if block not in phis:
+                    phis[block] = MemoryPhi(block)
+                    pending.append(block)
+        return phis
+
+    def _above(self, block: Block) -> MemoryState:
+        """The state at the end of the immediate dominator, which every path to `block` starts from."""
+        parent = self._tree.parent[block]
+        return self.entry if parent is None else self.at_end[parent]
+
+    def clobber(self, location: MemoryLocation, state: MemoryState) -> MemoryState:
+        """The earliest state known, at or above `state`, since which nothing has written `location`.
+
+        The pointer has the value that it has where `state` is seen, even if the answer lies above the loop
+        that computes it.
+        """
+        address = self._aliases.address(location.pointer)
+        inputs = [address.base, *(term[0] for term in address.terms)]
+        homes = [value.parent for value in inputs if isinstance(value, Instruction) and value.parent]
+
+        def may_modify(writer: MemoryDef, join: Block | None) -> bool:
+            around_a_loop = join is not None and all(
+                any(self._tree.dominates(join, block) for block in blocks)
+                for blocks in (homes, [writer.block])
+            )
+            return self._aliases.may_modify(writer.instruction, location, same_iteration=not around_a_loop)
+
+        promises = location.tbaa, location.scopes, location.noalias
+        key = address.base, address.offset, frozenset(address.terms.items()), location.size, promises
+        return self._walk(state, may_modify, self._answers.setdefault(key, {}))
+
+    def _walk(
+        self,
+        state: MemoryState,
+        may_modify: Callable[[MemoryDef, Block | None], bool],
+        answers: dict[MemoryState, MemoryState],
+    ) -> MemoryState:
+        passed, budget = [], WALK_BUDGET
+        while state not in answers and budget > 0:
+            passed.append(state)
+            if isinstance(state, MemoryDef) and not may_modify(state, None):
+                state, budget = state.previous, budget - 1
+            elif isinstance(state, MemoryPhi) and (cost := self._bypass(state, may_modify, budget)):
+                state, budget = self._above(state.block), budget - cost
+            else:
+                break
+        found = answers.get(state, state)
+        answers.update(dict.fromkeys(passed, found))
+        return found
+
+    def _bypass(self, phi: MemoryPhi, may_modify: Callable[[MemoryDef, Block], bool], budget: int) -> int:
+        """How many states lie between `phi` and its dominator; 0 if one may write or they are too many."""
+        seen = {phi, self._above(phi.block)}
+        pending: list[MemoryState] = [phi]
+        while pending:
+            state = pending.pop()
+            if isinstance(state, MemoryPhi) and len(seen) + len(state.incoming) <= budget:
+                sources = list(state.incoming.values())
+            elif isinstance(state, MemoryDef) and len(seen) <= budget and not may_modify(state, phi.block):
+                sources = [state.previous]
+            else:
+                return 0
+            pending += (source for source in dict.fromkeys(sources) if source not in seen)
+            seen.update(sources)
+        return len(seen) - 1
+
+
+@analysis
+def memory_ssa(function: Function) -> MemorySSA:
+    return MemorySSA(function)
