@@ -1,0 +1,188 @@
+"""The evolution of each value of a function, worked out on demand."""
+
+from __future__ import annotations
+
+from polyscop.analysis.cache import analysis
+from polyscop.analysis.dominators import dominators
+from polyscop.analysis.loops import Loop, loop_forest
+from polyscop.analysis.scev.atoms import Address, Iteration, Unknown, extremum, modular, pointer_base
+from polyscop.analysis.scev.exits import ExitCount, exit_count
+from polyscop.analysis.scev.polynomial import Atom, Polynomial
+from polyscop.analysis.scev.rules import Readings, apply_rule, inputs, readings, wrapped, wrapped_pointer
+from polyscop.ir import Block, ConstantInt, Function, Instruction, IntType, Phi, PointerType, Value
+
+MAX_KEY_LENGTH = 600  # A value with a longer polynomial, about 50 terms, becomes a variable itself.
+MAX_OPEN_PHIS = 12  # How many counters may wait for each other's steps at one time.
+
+
+class ScalarEvolution:
+    """Values must be integers or pointers. Polynomials of different functions cannot be mixed."""
+
+    def __init__(self, function: Function) -> None:
+        self.layout = function.module.layout
+        self.loops = loop_forest(function)
+        self.dominators = dominators(function)
+        values = [*function.arguments, *function.blocks, *function.instructions()]
+        self._numbers = {value: number for number, value in enumerate(values)}
+        self._known: dict[Value, Readings] = {}
+        self._counts: dict[Loop, Polynomial | None] = {}
+        self._open_phis: list[list[Value]] = []  # For each, the values that were worked out meanwhile.
+
+    def signed(self, value: Value) -> Polynomial:
+        """An integer read as signed, or a pointer as its base plus an offset in bytes."""
+        return self.readings(value).signed
+
+    def unsigned(self, value: Value) -> Polynomial:
+        return self.readings(value).unsigned
+
+    def modular(self, value: Value) -> Polynomial:
+        """A form that leaves out overflow, for matching: values with the same one have the same bits."""
+        return modular(self.signed(value), self.bits(value))
+
+    def bits(self, value: Value) -> int:
+        type = value.type
+        return type.bits if isinstance(type, IntType) else self.layout.index_type(type).bits
+
+    def unknown(self, value: Value) -> Unknown:
+        return Unknown(value, self._numbers.setdefault(value, len(self._numbers)), self.bits(value))
+
+    def iteration(self, loop: Loop) -> Iteration:
+        return Iteration(loop, self._numbers[loop.header])
+
+    def varies_in(self, polynomial: Polynomial, loop: Loop) -> bool:
+        """Whether the value may differ between two iterations of `loop`."""
+        return any(
+            (leaf.loop if isinstance(leaf, Iteration) else leaf.value) in loop
+            for leaf in polynomial.leaves
+            if isinstance(leaf, Iteration | Unknown | Address)
+        )
+
+    def recurrence(self, polynomial: Polynomial, loop: Loop) -> tuple[Polynomial, Polynomial] | None:
+        """The start and the step, if the value changes by the same amount in each iteration of `loop`."""
+        parts = polynomial.split(self.iteration(loop))
+        return None if parts is None or any(self.varies_in(part, loop) for part in parts) else parts
+
+    def exit_count(self, loop: Loop, exiting: Block) -> ExitCount | None:
+        """How often `loop` jumps back before it leaves from `exiting`, if no other exit comes first."""
+        return exit_count(self, loop, exiting)
+
+    def backedge_count(self, loop: Loop) -> Polynomial | None:
+        """Exactly how often `loop` jumps back, or None."""
+        if loop in self._counts:
+            return self._counts[loop]
+        exits = [self.exit_count(loop, block) for block in dict.fromkeys(b for b, _ in loop.exit_edges)]
+        counts = [found.count for found in exits if found and found.exact]
+        count = extremum("min", counts) if exits and len(counts) == len(exits) else None
+        if not self._open_phis:
+            self._counts[loop] = count
+        return count
+
+    def at_scope(self, polynomial: Polynomial, scope: Loop | None) -> Polynomial:
+        """The value as seen from `scope`: loops that have ended by then get their final counts, if known."""
+        while len(polynomial.key) <= MAX_KEY_LENGTH:
+            finals: dict[Atom, Polynomial] = {}
+            for leaf in polynomial.leaves:
+                if isinstance(leaf, Iteration) and scope not in leaf.loop:
+                    count = self.backedge_count(leaf.loop)
+                    finals |= {leaf: count} if count else {}
+            if not finals:
+                break
+            polynomial = polynomial.substitute(finals)
+        return polynomial
+
+    def readings(self, value: Value) -> Readings:
+        pending = [value]
+        while pending:
+            current = pending[-1]
+            if current in self._known:
+                pending.pop()
+                continue
+            needed = self._inputs(current)
+            if missing := [operand for operand in needed if operand not in self._known]:
+                pending += missing
+                continue
+            found = self._evaluate(current, [self._known[operand] for operand in needed])
+            if found is None or max(len(reading.key) for reading in found) > MAX_KEY_LENGTH:
+                found = self._opaque(current)
+            self._known[current] = found
+            if self._open_phis:
+                self._open_phis[-1].append(current)
+        return self._known[value]
+
+    def _opaque(self, value: Value) -> Readings:
+        itself = Polynomial.of(self.unknown(value))
+        return (
+            readings(self.bits(value), itself)
+            if isinstance(value.type, IntType)
+            else Readings(itself, itself)
+        )
+
+    def _inputs(self, value: Value) -> list[Value]:
+        """What must be known first. These never form a cycle, since back edges are left out."""
+        if isinstance(value, Instruction) and value.block not in self.dominators:
+            return []
+        if not isinstance(value, Phi):
+            return list(inputs(value))
+        index, loop = self.dominators.index, self.loops.headed_by(value.block)
+        entries = [(b, v) for b, v in value.incoming if b in index and (loop is None or b not in loop)]
+        is_forward = all(index[block] < index[value.block] for block, _ in entries)
+        sources = list(dict.fromkeys(source for _, source in entries))
+        return sources if is_forward and len(sources) == 1 else []
+
+    def _evaluate(self, value: Value, operands: list[Readings]) -> Readings | None:
+        if isinstance(value, ConstantInt):
+            return Readings(Polynomial.of(value.value), Polynomial.of(value.unsigned))
+        if not operands:
+            return None
+        if not isinstance(value, Phi):
+            return apply_rule(value, operands, self.layout)
+        loop = self.loops.headed_by(value.block)
+        return operands[0] if loop is None else self._counter(value, loop, operands[0])
+
+    def _counter(self, phi: Phi, loop: Loop, start: Readings) -> Readings | None:
+        """Solve `phi = phi + step`."""
+        if len(self._open_phis) >= MAX_OPEN_PHIS:
+            return None
+        before = self._opaque(phi)
+        after = self._in_terms_of(phi, loop, [phi.value_from(latch) for latch in loop.latches])
+        if after is None:
+            return None
+        bits, count = self.bits(phi), self.iteration(loop)
+        steps = [later - earlier for later, earlier in zip(after, before, strict=True)]
+        signed, unsigned = (
+            None if self.varies_in(step, loop) else first + step * count
+            for first, step in zip(start, steps, strict=True)
+        )
+        is_pointer = isinstance(phi.type, PointerType)
+        if signed or unsigned:
+            return Readings(signed, signed) if signed and is_pointer else readings(bits, signed, unsigned)
+        if not self.varies_in(step := modular(steps[0], bits), loop):
+            total = start.signed + step * count
+            return Readings(*[wrapped_pointer(total, bits)] * 2) if is_pointer else wrapped(bits, total)
+        return self._lagging(loop, start, after, bits)
+
+    def _lagging(self, loop: Loop, start: Readings, after: Readings, bits: int) -> Readings | None:
+        """A PHI that holds what another counter held one iteration earlier."""
+        parts = self.recurrence(after.signed, loop)
+        if parts is None or parts[0] - parts[1] != start.signed:
+            return None
+        value = after.signed - parts[1]
+        return Readings(value, value) if pointer_base(value) else readings(bits, value)
+
+    def _in_terms_of(self, phi: Phi, loop: Loop, updates: list[Value]) -> Readings | None:
+        """What the back edges bring, with `phi` as a variable. All that depends on that is then forgotten."""
+        self._known[phi] = self._opaque(phi)
+        self._open_phis.append([])
+        results = {Readings(*(self.at_scope(p, loop) for p in self.readings(value))) for value in updates}
+        variables = self.unknown(phi), Address(self.unknown(phi))
+        for value in [*self._open_phis.pop(), phi]:
+            if any(v in reading.leaves for reading in self._known[value] for v in variables):
+                del self._known[value]
+            elif self._open_phis:
+                self._open_phis[-1].append(value)
+        return results.pop() if len(results) == 1 else None
+
+
+@analysis
+def scalar_evolution(function: Function) -> ScalarEvolution:
+    return ScalarEvolution(function)

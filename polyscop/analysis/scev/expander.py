@@ -1,0 +1,87 @@
+"""Turn a polynomial back into instructions."""
+
+from collections.abc import Callable
+from functools import reduce
+
+from polyscop.analysis.scev.atoms import Address, Division, Extremum, Unknown, Wrap, pointer_base
+from polyscop.analysis.scev.polynomial import Atom, Polynomial
+from polyscop.ir import I8, Builder, IntType, Value, constant
+
+
+def _own_value(leaf: Atom) -> Value:
+    assert isinstance(leaf, Unknown | Address), f"{leaf} needs a value from the caller"
+    return leaf.value
+
+
+def _machine_type(bits: int) -> IntType:
+    return IntType(max(32, 1 << (bits - 1).bit_length()))
+
+
+class Expander:
+    """The instructions carry no flags and cannot trap, so they may run anywhere that their leaves exist.
+
+    `leaf` gives the value of an `Unknown` or an `Iteration` (a signed integer of any width), or
+    the pointer of an `Address`.
+    """
+
+    def __init__(self, builder: Builder, leaf: Callable[[Atom], Value] = _own_value) -> None:
+        self.builder, self.leaf = builder, leaf
+
+    def pointer(self, polynomial: Polynomial) -> Value:
+        base = pointer_base(polynomial)
+        assert base is not None
+        pointer, offset = self.leaf(base), polynomial - base
+        if offset.constant == 0:
+            return pointer
+        index_type = self.builder.module.layout.index_type(pointer.type)
+        return self.builder.gep(I8, pointer, self.integer(offset, index_type))
+
+    def integer(self, polynomial: Polynomial, type: IntType) -> Value:
+        """The low bits of the polynomial's value."""
+        build = self.builder
+        atoms = {atom: self._atom(atom, type) for atom in polynomial.atoms}
+        total: Value | None = None
+        for monomial, coefficient in polynomial.terms.items():
+            if monomial:
+                term = reduce(lambda a, b: build.binary("mul", a, b), (atoms[atom] for atom in monomial))
+                term = build.binary("mul", term, coefficient)
+                total = term if total is None else build.binary("add", total, term)
+        offset = constant(type, polynomial.terms.get((), 0))
+        return offset if total is None else build.binary("add", total, offset)
+
+    def _atom(self, atom: Atom, type: IntType) -> Value:
+        build = self.builder
+        if isinstance(atom, Wrap):
+            return build.resize(self.integer(atom.operand, IntType(atom.bits)), type, atom.signed)
+        if isinstance(atom, Extremum):
+            wide = _machine_type(atom.bits)
+            operands = (self.integer(operand, wide) for operand in atom.operands)
+            return build.resize(
+                reduce(lambda a, b: build.intrinsic(f"s{atom.kind}", wide, a, b), operands), type
+            )
+        if isinstance(atom, Division):
+            return self._division(atom, type)
+        value = self.leaf(atom)
+        if isinstance(atom, Address):
+            value = build.cast("ptrtoint", value, build.module.layout.index_type(value.type))
+        return build.resize(value, type)
+
+    def _division(self, atom: Division, type: IntType) -> Value:
+        build, divisor = self.builder, atom.divisor
+        is_unsigned = atom.operand.interval[0] >= 0
+        wide = _machine_type(max(atom.bits, divisor.bit_length() + 1) - is_unsigned)
+        value = self.integer(atom.operand, wide)
+        is_remainder = atom.kind in ("mod", "rem")
+        if is_unsigned or atom.kind in ("div", "rem"):
+            opcode = "su"[is_unsigned] + ("rem" if is_remainder else "div")
+            return build.resize(build.binary(opcode, value, divisor), type, signed=not is_unsigned)
+        if divisor.bit_count() == 1:
+            quotient = build.binary("ashr", value, divisor.bit_length() - 1)
+        else:  # For a negative x, floor(x / d) is ~(~x / d).
+            sign = build.binary("ashr", value, wide.bits - 1)
+            quotient = build.binary(
+                "xor", build.binary("udiv", build.binary("xor", value, sign), divisor), sign
+            )
+        if is_remainder:
+            return build.resize(build.binary("sub", value, build.binary("mul", quotient, divisor)), type)
+        return build.resize(quotient, type)

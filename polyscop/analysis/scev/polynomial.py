@@ -1,0 +1,161 @@
+"""Polynomials with integer coefficients in a canonical form, so that equal ones compare equal."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
+
+Interval = tuple[int, int]  # Both ends belong to it.
+
+
+class Keyed:
+    """Compared, hashed and ordered by a text that is unique within a function."""
+
+    key: str
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, type(self)) and self.key == other.key
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __lt__(self, other: Keyed) -> bool:
+        return self.key < other.key
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+class Atom(Keyed):
+    """A variable of a polynomial: a leaf, or an operation that is not a sum or product."""
+
+    operands: tuple[Polynomial, ...] = ()
+    interval: Interval
+
+    def with_operands(self, operands: Sequence[Polynomial]) -> Polynomial:
+        raise NotImplementedError
+
+    def describe(self, leaf: Callable[[Atom], str]) -> str:
+        """Readable text, in which `leaf` names the leaves."""
+        return leaf(self)
+
+
+Monomial = tuple[Atom, ...]  # Sorted, with a power as repeats. Empty for the constant term.
+
+
+class Polynomial(Keyed):
+    def __init__(self, terms: Iterable[tuple[Monomial, int]] = ()) -> None:
+        sums: dict[Monomial, int] = {}
+        for monomial, coefficient in terms:
+            sums[monomial] = sums.get(monomial, 0) + coefficient
+        self.terms = {monomial: sums[monomial] for monomial in sorted(sums) if sums[monomial]}
+        self.key = "+".join("*".join([str(c), *(a.key for a in m)]) for m, c in self.terms.items())
+
+    @staticmethod
+    def of(item: Polynomial | Atom | int) -> Polynomial:
+        if isinstance(item, Polynomial):
+            return item
+        return Polynomial([((), item) if isinstance(item, int) else ((item,), 1)])
+
+    def __add__(self, other: Polynomial | Atom | int) -> Polynomial:
+        return Polynomial([*self.terms.items(), *Polynomial.of(other).terms.items()])
+
+    def __neg__(self) -> Polynomial:
+        return self * -1
+
+    def __sub__(self, other: Polynomial | Atom | int) -> Polynomial:
+        return self + -Polynomial.of(other)
+
+    def __mul__(self, other: Polynomial | Atom | int) -> Polynomial:
+        factors = Polynomial.of(other).terms.items()
+        return Polynomial((tuple(sorted(m + n)), c * d) for m, c in self.terms.items() for n, d in factors)
+
+    @property
+    def constant(self) -> int | None:
+        """The value, if there is no variable."""
+        return None if any(self.terms) else self.terms.get((), 0)
+
+    @property
+    def atom(self) -> Atom | None:
+        """The atom, if this is nothing but one."""
+        if len(self.terms) == 1:
+            [(monomial, coefficient)] = self.terms.items()
+            if len(monomial) == 1 and coefficient == 1:
+                return monomial[0]
+        return None
+
+    @property
+    def atoms(self) -> list[Atom]:
+        """The variables, without looking into them."""
+        return list(dict.fromkeys(atom for monomial in self.terms for atom in monomial))
+
+    def walk(self) -> Iterator[Atom]:
+        """The atoms at every depth."""
+        for atom in self.atoms:
+            yield atom
+            for operand in atom.operands:
+                yield from operand.walk()
+
+    @cached_property
+    def leaves(self) -> dict[Atom, None]:
+        """The atoms without operands at every depth, as an ordered set."""
+        return dict.fromkeys(atom for atom in self.walk() if not atom.operands)
+
+    @cached_property
+    def interval(self) -> Interval:
+        low = high = 0
+        for monomial, coefficient in self.terms.items():
+            ends = [coefficient]
+            for atom in monomial:
+                ends = [end * bound for end in (min(ends), max(ends)) for bound in atom.interval]
+            low, high = low + min(ends), high + max(ends)
+        return low, high
+
+    @property
+    def common_factor(self) -> int:
+        """The greatest number that divides every coefficient; 0 for the zero polynomial."""
+        return math.gcd(*self.terms.values())
+
+    def split(self, atom: Atom) -> tuple[Polynomial, Polynomial] | None:
+        """`start` and `step` such that this is `start + step * atom`, with `atom` in neither."""
+        start = Polynomial(term for term in self.terms.items() if atom not in term[0])
+        step = Polynomial(
+            (m[: m.index(atom)] + m[m.index(atom) + 1 :], c) for m, c in self.terms.items() if atom in m
+        )
+        return None if atom in start.walk() or atom in step.walk() else (start, step)
+
+    def map_atoms(self, mapping: Callable[[Atom], Polynomial | Atom]) -> Polynomial:
+        """Replace each variable, without looking into it."""
+        images = {atom: mapping(atom) for atom in self.atoms}
+        terms: list[tuple[Monomial, int]] = []
+        for monomial, coefficient in self.terms.items():
+            product = Polynomial.of(coefficient)
+            for atom in monomial:
+                product *= images[atom]
+            terms += product.terms.items()
+        return Polynomial(terms)
+
+    def substitute(self, leaves: dict[Atom, Polynomial]) -> Polynomial:
+        """Replace leaves at every depth."""
+
+        def image(atom: Atom) -> Polynomial | Atom:
+            if atom.operands:
+                return atom.with_operands([operand.substitute(leaves) for operand in atom.operands])
+            return leaves.get(atom, atom)
+
+        return self.map_atoms(image) if any(leaf in leaves for leaf in self.leaves) else self
+
+    def describe(self, leaf: Callable[[Atom], str]) -> str:
+        """Readable text, in which `leaf` names the leaves."""
+        parts = []
+        for monomial, coefficient in sorted(self.terms.items(), key=lambda term: not term[0]):
+            factors = [atom.describe(leaf) for atom in monomial]
+            if abs(coefficient) != 1 or not factors:
+                factors.insert(0, str(abs(coefficient)))
+            parts.append(("- " if coefficient < 0 else "+ ") + "*".join(factors))
+        text = " ".join(parts) or "+ 0"
+        return text[2:] if text[0] == "+" else f"-{text[2:]}"
+
+    def __str__(self) -> str:
+        return self.describe(str)

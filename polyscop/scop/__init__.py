@@ -1,0 +1,1 @@
+"""Static control parts: their detection, their frozen model and their dependences."""

@@ -1,0 +1,47 @@
+"""Bound the work of isl, so that a hard problem gives `BudgetExceeded` and never a hang or half an answer."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import islpy as isl
+
+from polyscop.diagnostics import BudgetExceeded
+
+_lock = threading.RLock()  # The quota belongs to the one isl context that all threads share.
+_open_limits: list[int] = []
+
+
+def _is_spent() -> bool:
+    try:
+        isl.Val.zero(isl.DEFAULT_CONTEXT)
+    except isl.Error:
+        return True
+    return False
+
+
+def _start(operations: int) -> None:
+    isl.DEFAULT_CONTEXT.reset_operations()
+    isl.DEFAULT_CONTEXT.set_max_operations(operations)
+
+
+@contextmanager
+def budget(operations: int, task: str) -> Iterator[None]:
+    """Give the block so many isl operations. `task` completes "budget exceeded while ...".
+
+    After an inner budget, the outer one starts afresh.
+    """
+    with _lock:
+        _open_limits.append(operations)
+        _start(operations)
+        try:
+            try:
+                yield
+            except isl.Error:
+                if not _is_spent():
+                    raise
+            if _is_spent():  # Some isl functions return a partial result rather than fail.
+                raise BudgetExceeded(f"work budget exceeded while {task}")
+        finally:
+            _open_limits.pop()
+            _start(_open_limits[-1] if _open_limits else 0)

@@ -1,0 +1,144 @@
+"""The frozen polyhedral model of one SCoP. A transformation makes a new one with `dataclasses.replace`.
+
+A model holds all that code generation needs. The IR that it refers to is never edited.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+import islpy as isl
+
+from polyscop.analysis.loops import Loop
+from polyscop.analysis.scev import Polynomial
+from polyscop.diagnostics import Location
+from polyscop.ir import Block, Function, Instruction, Load, Type, Value
+
+
+class AccessKind(Enum):
+    READ = auto()
+    MUST_WRITE = auto()  # Overwrites every element named, so it hides earlier writes.
+    MAY_WRITE = auto()  # Might leave an element alone, so earlier writes stay visible.
+
+
+class Origin(Enum):
+    EXPLICIT = auto()  # A load, a store or a memory intrinsic.
+    SCALAR = auto()  # An SSA value that is used in another statement or after the SCoP.
+    PHI = auto()  # Read where the PHI stands, written at the end of each incoming statement.
+    EXIT_PHI = auto()  # A PHI in the exit block: only written, and reloaded afterwards.
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Parameter:
+    """An integer that does not change while the SCoP runs."""
+
+    name: str  # In isl objects.
+    source_name: str  # The user's variable, or an expression in the user's variables.
+    value: Polynomial  # Its leaves exist before the SCoP or are invariant loads.
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Array:
+    """Memory behind one base pointer, the cell of one scalar, or a temporary that a rewrite made."""
+
+    name: str  # In isl objects: `MemRef_A`.
+    source_name: str
+    origin: Origin
+    value: Value | None  # The base pointer, the scalar or the PHI. None for a temporary.
+    element_type: Type
+    shape: tuple[isl.PwAff | None, ...] = ()  # Row-major. Only a temporary's outermost size is known.
+
+
+@dataclass(frozen=True, slots=True, eq=False)  # Two loads of A[i] are two accesses.
+class MemoryAccess:
+    """The array elements that one read or write touches in each iteration.
+
+    A rewrite may redirect an access of any origin to any array; `origin` still says when it happens
+    (implicit reads before the statement's body, implicit writes after it) and `value` what it moves.
+    """
+
+    kind: AccessKind
+    origin: Origin
+    array: Array
+    relation: isl.Map  # Iteration to element: { Stmt_body[i0, i1] -> MemRef_A[i0, i1 + 1] }
+    location: Location
+    value: Value  # The instruction of an explicit access; else the scalar or the PHI.
+    incoming: tuple[tuple[Block, Value], ...] = ()  # What a PHI write stores, by the edge that is taken.
+    exact: bool = True  # False if the relation only covers what is touched, as for an indirect subscript.
+
+    @property
+    def is_write(self) -> bool:
+        return self.kind is not AccessKind.READ
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Statement:
+    """A block, part of one, or a subregion whose control flow is not affine.
+
+    An operand of its instructions is a constant, one of those instructions, the value of an implicit
+    read, an invariant load, or else can be recomputed from its scalar evolution.
+    """
+
+    name: str  # In isl objects: `Stmt_body`.
+    domain: isl.Set  # Dimension k counts the iterations of `loops[k]` from 0.
+    loops: tuple[Loop, ...]
+    blocks: tuple[Block, ...]  # One, or a subregion's with its entry first.
+    instructions: tuple[Instruction, ...]  # What it runs, in order; a subregion's include its branches.
+    accesses: tuple[MemoryAccess, ...]
+    location: Location
+    exit: Block | None = None  # The block after a subregion; None for any other statement.
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class InvariantLoad:
+    """Loads of one address that nothing in the SCoP writes, done once before it."""
+
+    loads: tuple[Load, ...]
+    access: MemoryAccess
+    address: Polynomial  # Its leaves exist before the SCoP or are earlier invariant loads.
+    when: isl.Set  # The parameter values for which the original code runs one of them.
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Assumption:
+    """A condition under which the model holds. Generated code tests it and else runs the original."""
+
+    kind: str  # "no-overlap", "shape", "no-wrap", "no-error", "bounded"...
+    description: str  # In the user's terms.
+    location: Location
+    holds: isl.Set | None  # Parameter values; None for "no-overlap", which an AliasGroup spells out.
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class AliasGroup:
+    """Arrays that might overlap. The model holds if none that is written overlaps another."""
+
+    written: tuple[Array, ...]
+    read_only: tuple[Array, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Scop:
+    function: Function
+    entry: Block  # All edges from outside the SCoP lead here.
+    exit: Block  # The first block after it.
+    blocks: tuple[Block, ...]
+    parameters: tuple[Parameter, ...]
+    arrays: tuple[Array, ...]
+    statements: tuple[Statement, ...]
+    schedule: isl.Schedule  # The original order, with one band for each loop.
+    context: isl.Set  # What is known of the parameters without any test.
+    assumptions: tuple[Assumption, ...]
+    alias_groups: tuple[AliasGroup, ...]
+    invariant_loads: tuple[InvariantLoad, ...]
+    location: Location
+
+    @property
+    def assumed_context(self) -> isl.Set:
+        """The parameter values for which the model holds."""
+        valid = self.context
+        for assumption in self.assumptions:
+            if assumption.holds is not None:
+                valid = valid.intersect(assumption.holds)
+        return valid.coalesce()
