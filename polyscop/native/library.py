@@ -27,6 +27,7 @@ class Library:
     """Native code in this process. It is unloaded when the last reference to this object goes."""
 
     def __init__(self, text: str, target: Target) -> None:
+        _check_runs_here(target)
         text = outline.edit_definitions(normalized(text), exported)
         self._references = outline.reference_graph(text)
         self._missing = _missing_symbols(text)
@@ -64,6 +65,12 @@ class Library:
 def link(text: str, target: Target) -> Library:
     """Compile a module as it is, without optimizing, and load it."""
     return Library(text, target)
+
+
+def _check_runs_here(target: Target) -> None:
+    host = Target.host()
+    if target.vector_bits > host.vector_bits or target.has_fma > host.has_fma:
+        raise CompileError(f"code for {target.cpu} needs instructions that this {host.cpu} CPU does not have")
 
 
 def _missing_symbols(text: str) -> set[str]:

@@ -1,0 +1,133 @@
+"""Compiled functions as Python callables. Arguments are checked first, and the call releases the GIL."""
+
+import ctypes
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from typing import Any
+
+from polyscop.diagnostics import CompileError
+from polyscop.ir import Argument, Function, IntType, Module
+from polyscop.ir.debuginfo import source_name
+from polyscop.native import Library, Target, link
+from polyscop.runtime.arguments import ArgumentError, check_extent, converter, ctypes_type
+from polyscop.runtime.openmp import load_openmp
+from polyscop.runtime.signature import signature_of
+
+# From the integer arguments, as signed values, to the bytes [start, end) that are certain to be accessed
+# through each pointer argument. A pointer about which nothing is known is left out.
+Extents = Callable[[Mapping[Argument, int]], Mapping[Argument, tuple[int, int]]]
+
+_REMEMBERED_SIZES = 256
+
+
+class NativeFunction:
+    """One function of a library. `function` is its IR from before optimization."""
+
+    def __init__(self, library: Library, function: Function, extents: Extents | None = None) -> None:
+        self.signature = signature_of(function)
+        self.__name__ = source_name(function)
+        self._library = library  # The code lives only as long as this does.
+        parameters = self.signature.parameters
+        self._converters = [converter(self.__name__, parameter) for parameter in parameters]
+        prototype = ctypes.CFUNCTYPE(ctypes_type(self.signature.result), *map(ctypes_type, parameters))
+        self._native = prototype(library.address(function.name))
+        self._integers = [
+            i for i, argument in enumerate(function.arguments) if isinstance(argument.type, IntType)
+        ]
+        self._needed_bytes = extents and _by_position(function, extents)
+
+    def __call__(self, /, *arguments: Any, **named: Any) -> Any:
+        if named or len(arguments) != len(self._converters):
+            arguments = self._in_order(arguments, named)
+        values = [convert(argument) for convert, argument in zip(self._converters, arguments, strict=True)]
+        if self._needed_bytes:
+            for position, start, end in self._needed_bytes(*[values[index] for index in self._integers]):
+                subject = f"{self.__name__}(): {self.signature.parameters[position].name}"
+                check_extent(subject, arguments[position], start, end)
+        return self._native(*values)
+
+    def _in_order(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
+        count = len(self._converters)
+        rest = [parameter.name for parameter in self.signature.parameters[len(arguments) :]]
+        if unexpected := [name for name in named if name not in rest]:
+            raise ArgumentError(f"{self.signature} got an unknown or repeated argument {unexpected[0]!r}")
+        if len(arguments) + len(named) != count:
+            raise ArgumentError(
+                f"{self.signature} takes {count} arguments, not {len(arguments) + len(named)}"
+            )
+        return (*arguments, *(named[name] for name in rest))
+
+    def __repr__(self) -> str:
+        return f"<native function {self.signature}>"
+
+
+class NativeModule:
+    """Compiled code whose functions are its attributes: `compiled.gemm`, or `compiled["odd.name"]`.
+
+    `text` is the IR to load, `source` the module it was made from, and `extents_of` is asked about each
+    function when that is first used.
+    """
+
+    def __init__(
+        self,
+        text: str,
+        target: Target,
+        source: Module,
+        extents_of: Callable[[Function], Extents | None] = lambda function: None,
+    ) -> None:
+        if "@GOMP_" in text:
+            load_openmp()
+        self._library = link(text, target)
+        compiled = set(self._library.functions)
+        self._sources = [function for function in source.functions if function.name in compiled]
+        self._extents_of = extents_of
+        self._functions: dict[str, NativeFunction] = {}
+
+    def __getitem__(self, name: str) -> NativeFunction:
+        if name not in self._functions:
+            function = self._find(name)
+            self._functions[name] = NativeFunction(self._library, function, self._extents_of(function))
+        return self._functions[name]
+
+    def __getattr__(self, name: str) -> NativeFunction:
+        if name.startswith("__") or "_functions" not in vars(self):
+            raise AttributeError(name)
+        return self[name]
+
+    def __dir__(self) -> list[str]:
+        return sorted({source_name(function) for function in self._sources})
+
+    def __repr__(self) -> str:
+        return f"<native code for {', '.join(dir(self)) or 'no function'}>"
+
+    def _find(self, name: str) -> Function:
+        """By its symbol, or by its name in the source if that is not overloaded."""
+        found = [function for function in self._sources if function.name == name]
+        found = found or [function for function in self._sources if source_name(function) == name]
+        if len(found) > 1:
+            symbols = ", ".join(function.name for function in found)
+            raise UnknownFunction(f"{name} is overloaded; ask for one of {symbols}")
+        if not found:
+            raise UnknownFunction(f"no function named {name!r}; there are: {', '.join(dir(self)[:20])}")
+        return found[0]
+
+
+class UnknownFunction(CompileError, AttributeError, LookupError):
+    """A compiled module has no function of that name."""
+
+
+def _by_position(function: Function, extents: Extents) -> Callable[..., list[tuple[int, int, int]]]:
+    """`extents` as a function of the integers in order. Calls tend to repeat their sizes, so it remembers."""
+    widths = {a: a.type.bits for a in function.arguments if isinstance(a.type, IntType)}
+
+    @lru_cache(_REMEMBERED_SIZES)
+    def needed_bytes(*integers: int) -> list[tuple[int, int, int]]:
+        pairs = zip(widths.items(), integers, strict=True)
+        ranges = extents({argument: _signed(value, bits) for (argument, bits), value in pairs})
+        return [(function.arguments.index(pointer), *span) for pointer, span in ranges.items()]
+
+    return needed_bytes
+
+
+def _signed(value: int, bits: int) -> int:
+    return value - (1 << bits) if value >= 1 << (bits - 1) else value
