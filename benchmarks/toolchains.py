@@ -79,7 +79,7 @@ def clang() -> list[str]:
         return [found]
     if importlib.util.find_spec("ziglang"):
         return [sys.executable, "-m", "ziglang", "cc", "-fomit-frame-pointer", "-fno-stack-protector"]
-    raise SystemExit("the benchmarks need clang; pip install 'polyscop[c]' brings one along")
+    raise SystemExit("the benchmarks need clang; polyscop's extra `c` brings one along")
 
 
 def linker() -> list[str]:

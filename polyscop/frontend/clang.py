@@ -91,7 +91,7 @@ def _compiler(language: str) -> list[str]:
     found = f"{clang} is not one" if clang else "there is none on PATH"
     raise InputError(
         f"C and C++ input needs clang {_OLDEST_CLANG} to {LLVM_VERSION}, and {found}\n"
-        "  hint: pip install 'polyscop[c]' brings a compiler along"
+        "  hint: install polyscop with its extra `c`, which brings a compiler along in the ziglang package"
     )
 
 

@@ -20,6 +20,8 @@ from polyscop.native.target import Target
 # What a C or C++ compiler links by default; the back end itself emits calls into the first three.
 _SYSTEM_LIBRARIES = ("libm.so.6", "libgcc_s.so.1", "libatomic.so.1", "libstdc++.so.6", "libc++.1.dylib")
 _HANDLE = "polyscop.handle"
+_NO_ADDRESS = "polyscop.no.address"
+_THREAD_LOCAL = re.compile(rf"^(@({outline.NAME}) =[ a-z_]*?) thread_local(?:\(\w+\))?", re.M)
 _CONSTRUCTOR = re.compile(rf"i32 (\d+), ptr @({outline.NAME})")
 
 
@@ -31,6 +33,7 @@ class Library:
         text = outline.edit_definitions(normalized(text), exported)
         self._references = outline.reference_graph(text)
         self._missing = _missing_symbols(text)
+        text, self._thread_local = _without_thread_locals(text)
         functions = [f.name for f in outline.definitions(text) if f.linkage != "available_externally"]
         self._functions = {outline.unquote(name): name for name in functions}
         constructors = _listed_functions(text, "llvm.global_ctors")
@@ -54,7 +57,12 @@ class Library:
         return self._symbols[name]
 
     def _require(self, roots: list[str], user: str) -> None:
-        needed = outline.reachable(self._references, roots) if self._missing else []
+        needed = outline.reachable(self._references, roots) if self._missing or self._thread_local else []
+        if variables := [outline.unquote(name) for name in needed if name in self._thread_local]:
+            raise CompileError(
+                f"{user} uses the thread-local variable {variables[0]}, which the JIT cannot provide\n"
+                "  hint: write an object file with `polyscop opt` and link that"
+            )
         if missing := [outline.unquote(name) for name in needed if name in self._missing]:
             raise CompileError(
                 f"{user} needs symbols that are defined nowhere: {', '.join(missing)}\n"
@@ -83,6 +91,16 @@ def _missing_symbols(text: str) -> set[str]:
         and " extern_weak " not in line
         and not _system_address(outline.unquote(name).removeprefix("\x01"))
     }
+
+
+def _without_thread_locals(text: str) -> tuple[str, set[str]]:
+    """Make thread-local variables plain, so that the rest of the module links, and name them."""
+    names = {found[2] for found in _THREAD_LOCAL.finditer(text)}
+    if names:
+        text = _THREAD_LOCAL.sub(r"\1", text).replace("@llvm.threadlocal.address.p0(", f"@{_NO_ADDRESS}(")
+        text = re.sub(rf"^declare .*@{_NO_ADDRESS}.*\n", "", text, flags=re.M)
+        text += f"\ndefine ptr @{_NO_ADDRESS}(ptr) {{\n  unreachable\n}}\n"
+    return text, names
 
 
 def _with_own_handle(text: str) -> str:
