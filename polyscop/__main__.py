@@ -1,0 +1,5 @@
+import sys
+
+from polyscop.cli import main
+
+sys.exit(main())

@@ -1,0 +1,50 @@
+"""The stages, and the order in which they run.
+
+source -> LLVM IR -> canonicalize -> fold-phis, gvn                  before
+       -> detect -> model -> dependences -> schedule -> generate     polyhedral
+       -> vectorize-exits, nary-reassociate, gvn                     after
+       -> LLVM O3 -> object file or JIT
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from polyscop.diagnostics import PolyscopError, Remark
+from polyscop.ir import Function, Module
+from polyscop.native import Target
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    target: Target
+    threads: int = 1
+    reassociate: bool = False  # Whether floating-point reductions may be reordered.
+
+    @staticmethod
+    def of(cpu: str | None = None, threads: int = 1, reassociate: bool = False) -> "Options":
+        if not isinstance(threads, int) or threads < 1:
+            raise PolyscopError(f"the number of threads must be a whole number from 1 up, not {threads!r}")
+        return Options(
+            Target.host() if cpu in (None, "native") else Target.named(str(cpu)), threads, reassociate
+        )
+
+
+Pass = Callable[[Function, Options], list[Remark]]
+
+PASSES: dict[str, Pass] = {}
+
+BEFORE: list[Pass] = []
+AFTER: list[Pass] = []
+DEFAULT: list[Pass] = [*BEFORE, *AFTER]
+
+
+def passes_named(names: Iterable[str]) -> list[Pass]:
+    try:
+        return [PASSES[name] for name in names]
+    except KeyError as error:
+        raise PolyscopError(f"there is no pass {error}; the passes are {', '.join(PASSES)}") from None
+
+
+def run(module: Module, passes: Sequence[Pass], options: Options) -> list[Remark]:
+    """Edit every function of `module`, and return what the passes have to say."""
+    return [remark for function in module.functions for each in passes for remark in each(function, options)]
