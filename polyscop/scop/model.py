@@ -5,8 +5,7 @@ A model holds all that code generation needs. The IR that it refers to is never 
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from enum import Enum, auto
+from dataclasses import dataclass, field
 
 import islpy as isl
 
@@ -14,19 +13,8 @@ from polyscop.analysis.loops import Loop
 from polyscop.analysis.scev import Polynomial
 from polyscop.diagnostics import Location
 from polyscop.ir import Block, Function, Instruction, Load, Type, Value
-
-
-class AccessKind(Enum):
-    READ = auto()
-    MUST_WRITE = auto()  # Overwrites every element named, so it hides earlier writes.
-    MAY_WRITE = auto()  # Might leave an element alone, so earlier writes stay visible.
-
-
-class Origin(Enum):
-    EXPLICIT = auto()  # A load, a store or a memory intrinsic.
-    SCALAR = auto()  # An SSA value that is used in another statement or after the SCoP.
-    PHI = auto()  # Read where the PHI stands, written at the end of each incoming statement.
-    EXIT_PHI = auto()  # A PHI in the exit block: only written, and reloaded afterwards.
+from polyscop.scop.dependences import Dependences
+from polyscop.scop.kinds import AccessKind, Origin
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -133,6 +121,7 @@ class Scop:
     alias_groups: tuple[AliasGroup, ...]
     invariant_loads: tuple[InvariantLoad, ...]
     location: Location
+    _dependences: dict[bool, Dependences] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def assumed_context(self) -> isl.Set:
@@ -142,3 +131,9 @@ class Scop:
             if assumption.holds is not None:
                 valid = valid.intersect(assumption.holds)
         return valid.coalesce()
+
+    def dependences(self, *, memory_based: bool = False) -> Dependences:
+        """Which instances must stay in order. Raises `BudgetExceeded` if that is too hard to tell."""
+        if memory_based not in self._dependences:
+            self._dependences[memory_based] = Dependences(self, memory_based)
+        return self._dependences[memory_based]

@@ -1,0 +1,63 @@
+"""Which instance's access to an element comes before which, by isl's flow analysis.
+
+    kind   sinks    sources   hidden by
+    RAW    reads    writes    a must-write in between
+    WAR    writes   reads     a must-write in between
+    WAW    writes   writes    a must-write in between
+
+A dependence that a must-write hides follows from two that pass through that write, so an order
+that keeps the value-based dependences keeps the memory-based ones too. An instance is one
+indivisible step: it never depends on itself.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from functools import reduce
+from typing import TYPE_CHECKING
+
+import islpy as isl
+
+if TYPE_CHECKING:
+    from polyscop.scop.model import MemoryAccess, Scop
+
+KINDS = ("RAW", "WAR", "WAW")
+
+
+def union(relations: Iterable[isl.Map | isl.UnionMap]) -> isl.UnionMap:
+    return reduce(isl.UnionMap.union, relations, isl.UnionMap("{ }"))
+
+
+def maps_in(relation: isl.UnionMap) -> list[isl.Map]:
+    """One map for each pair of spaces, in no particular order."""
+    maps: list[isl.Map] = []
+    relation.foreach_map(maps.append)
+    return maps
+
+
+def accessed(scop: Scop, wanted: Callable[[MemoryAccess], bool]) -> isl.UnionMap:
+    """From the instances that run to the elements that their `wanted` accesses touch."""
+    return union(
+        access.relation.intersect_domain(statement.domain)
+        for statement in scop.statements
+        for access in statement.accesses
+        if wanted(access)
+    ).coalesce()
+
+
+def flows(scop: Scop, hides: Callable[[MemoryAccess], bool]) -> dict[str, isl.UnionMap]:
+    """For each kind, `{ source -> [sink -> element] }`. `hides` picks the writes that hide earlier ones."""
+    reads = accessed(scop, lambda access: not access.is_write)
+    writes = accessed(scop, lambda access: access.is_write)
+    hiding = accessed(scop, hides)
+    others = accessed(scop, lambda access: access.is_write and not hides(access))
+
+    def after_writes(sinks: isl.UnionMap) -> isl.UnionAccessInfo:
+        return isl.UnionAccessInfo.from_sink(sinks).set_must_source(hiding).set_may_source(others)
+
+    after_reads = isl.UnionAccessInfo.from_sink(writes).set_may_source(reads).set_kill(hiding)
+    problems = (after_writes(reads), after_reads, after_writes(writes))
+    return {
+        kind: problem.set_schedule(scop.schedule).compute_flow().get_full_may_dependence()
+        for kind, problem in zip(KINDS, problems, strict=True)
+    }
