@@ -7,7 +7,6 @@ from inside a loop. Sizes include whatever is inlined into a callee, so a call g
 
 import re
 from collections import Counter
-from graphlib import CycleError, TopologicalSorter
 
 from polyscop.native import outline
 from polyscop.native.outline import NAME, Definition
@@ -79,12 +78,16 @@ def _loop_code(body: str) -> str:
 
 def _callees_first(calls: dict[str, Counter[str]]) -> list[str]:
     """The functions in bottom-up order, leaving out one on each cycle so that inlining ends."""
-    graph = {name: list(callees) for name, callees in calls.items()}
+    finished: dict[str, None] = {}
     recursive = set()
-    while True:
-        try:
-            return [name for name in TopologicalSorter(graph).static_order() if name not in recursive]
-        except CycleError as error:
-            name = error.args[1][0]
-            recursive.add(name)
-            graph[name] = []
+    path = {"": iter(calls)}  # A depth-first search from an imaginary caller of everything.
+    while path:
+        caller = next(reversed(path))
+        callee = next(path[caller], None)
+        if callee is None:
+            finished[path.popitem()[0]] = None
+        elif callee in path:
+            recursive.add(callee)
+        elif callee not in finished:
+            path[callee] = iter(calls[callee])
+    return [name for name in finished if name and name not in recursive]

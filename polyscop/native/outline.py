@@ -13,7 +13,7 @@ NAME = r'(?:[-\w$.]+|"[^"]*")'
 _FUNCTION = re.compile(rf"^(define [^@\n]*@({NAME})\(.*) \{{\n((?:.*\n)*?)\}}$", re.M)
 _DECLARATION = re.compile(rf"^declare [^@\n]*@({NAME})\(.*$", re.M)
 _VARIABLE = re.compile(rf"^@({NAME}) = .*$", re.M)
-_ATTRIBUTE_GROUP = re.compile(r"^attributes (#\d+) = \{ (.*) \}$", re.M)
+_ATTRIBUTE_GROUP = re.compile(r"\nattributes (#\d+) = \{ (.*) \}")
 _HEADER_CLAUSE = re.compile(r" (?:#|!|section|partition|comdat|align|gc|prefix|prologue|personality)")
 _STRING_OR_REFERENCE = re.compile(rf'"[^"]*"|@({NAME})')
 
@@ -79,7 +79,7 @@ def edit_attribute_groups(text: str, edit: Callable[[str, str], str]) -> str:
 
     def edited(group: re.Match[str]) -> str:
         attributes = edit(group[1], group[2]).strip() or '"no-attributes"'  # A group cannot be empty.
-        return f"attributes {group[1]} = {{ {attributes} }}"
+        return f"\nattributes {group[1]} = {{ {attributes} }}"
 
     return _ATTRIBUTE_GROUP.sub(edited, text)
 
