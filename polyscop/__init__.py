@@ -10,8 +10,10 @@ from polyscop.diagnostics import (
     Remark,
 )
 from polyscop.program import Program, load, parse
+from polyscop.runtime import ArgumentError
 
 __all__ = [
+    "ArgumentError",
     "BudgetExceeded",
     "CompileError",
     "InputError",

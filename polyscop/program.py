@@ -14,6 +14,7 @@ from polyscop.ir import Function, Module, print_module, read_module
 from polyscop.ir.debuginfo import source_name
 from polyscop.output import write_file
 from polyscop.pipeline import Options, Pass
+from polyscop.runtime import NativeModule
 
 
 class Program:
@@ -61,6 +62,15 @@ class Program:
         options = Options.of(cpu, threads, reassociate)
         program = self._after(pipeline.DEFAULT, options)
         return Program(native.optimize(program.text, options.target), self.name, program.remarks)
+
+    def compile(
+        self, *, optimize: bool = True, cpu: str | None = None, threads: int = 1, reassociate: bool = False
+    ) -> NativeModule:
+        """Native code whose functions are its attributes. With `optimize=False`, LLVM alone optimizes it."""
+        options = Options.of(cpu, threads, reassociate)
+        text = self._after(pipeline.DEFAULT, options).text if optimize else self.text
+        text = native.optimize(text, options.target, keep_static=True)
+        return NativeModule(text, options.target, self.module)
 
     def save(self, path: str | os.PathLike[str], *, cpu: str | None = None) -> None:
         """Write this program as it is: text (.ll), bitcode (.bc), assembly (.s) or an object file (.o)."""
