@@ -13,6 +13,7 @@ from polyscop.native import outline, worker
 from polyscop.native.inlining import choose_callees
 from polyscop.native.isolation import LLVMError, in_child
 from polyscop.native.outline import NAME, Definition
+from polyscop.native.retargeting import foreign_triple
 from polyscop.native.target import Target
 
 _TIDY = ("sroa", "simplify_cfg", "sroa", "dead_code_elimination", "simplify_cfg")
@@ -28,7 +29,7 @@ _INCOMING_BLOCK = re.compile(rf", %({NAME}) \]")
 def canonicalize(text: str) -> str:
     """Canonicalize a module, given and returned as LLVM's canonical text."""
     try:
-        text = _run(outline.edit_attribute_groups(text, _allow_optimization), *_TIDY)
+        text = _run(outline.edit_attribute_groups(_with_layout(text), _allow_optimization), *_TIDY)
         text = _run(_inline_small_callees(text), "loop_simplify")
         return in_child(worker.reprint, outline.edit_definitions(text, _split_entry))
     except LLVMError as error:
@@ -43,6 +44,14 @@ def _run(text: str, *passes: str) -> str:
     hidden = outline.edit_attribute_groups(text, lambda _, group: re.sub(r'"(?=target-|tune-)', '"~', group))
     result = in_child(worker.run_passes, hidden, passes, (Target.host().triple, "", ""))
     return outline.edit_attribute_groups(result, lambda _, group: re.sub(r'"~(?=target-|tune-)', '"', group))
+
+
+def _with_layout(text: str) -> str:
+    """Give IR without a data layout the host's now, before any pass relies on LLVM's default offsets."""
+    host = Target.host()
+    if re.search("^target datalayout", text, re.M) or foreign_triple(text, host):
+        return text
+    return f'target datalayout = "{host.data_layout}"\n{text}'
 
 
 def _allow_optimization(_number: str, attributes: str) -> str:

@@ -8,7 +8,7 @@ from polyscop.diagnostics import CompileError
 from polyscop.native import outline, worker
 from polyscop.native.isolation import LLVMError, Result, in_child
 from polyscop.native.outline import Definition
-from polyscop.native.retargeting import retarget
+from polyscop.native.retargeting import foreign_triple, retarget
 from polyscop.native.target import Target
 
 
@@ -16,8 +16,12 @@ def optimize(text: str, target: Target, *, keep_static: bool = False) -> str:
     """Run O3 with both vectorizers at the full vector width.
 
     With `keep_static`, static functions become visible, so that they survive and can be called.
+    IR for another architecture stays IR for that one.
     """
-    text = retarget(normalized(text), target)
+    text = normalized(text)
+    if triple := foreign_triple(text, target):
+        return _run(worker.run_o3, text, (triple, "", ""))
+    text = retarget(text, target)
     if keep_static:
         text = outline.edit_definitions(text, exported)
     return _run(worker.run_o3, text, target.machine)

@@ -34,11 +34,16 @@ def retarget(text: str, target: Target) -> str:
     return f'target datalayout = "{target.data_layout}"\ntarget triple = "{target.triple}"\n{text}'
 
 
-def _check_architecture(text: str, target: Target) -> None:
+def foreign_triple(text: str, target: Target) -> str:
+    """The module's triple if that is for another architecture, else empty."""
     found = re.search(r'^target triple = "(.+)"', text, re.M)
-    if found and architecture_of(found[1]) not in (target.architecture, "unknown"):
+    return found[1] if found and architecture_of(found[1]) not in (target.architecture, "unknown") else ""
+
+
+def _check_architecture(text: str, target: Target) -> None:
+    if triple := foreign_triple(text, target):
         raise CompileError(
-            f"this IR is for {found[1]}: it can be analysed, but not compiled for {target.triple}\n"
+            f"this IR is for {triple}: it can be analysed, but not compiled for {target.triple}\n"
             "  hint: produce it again for this machine"
         )
 

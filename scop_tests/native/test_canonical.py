@@ -103,3 +103,14 @@ def test_ir_for_another_target_keeps_its_target(triple):
         }}""")
     )
     assert triple in text and '"target-cpu"="exotic"' in text and "alloca" not in text
+
+
+def test_ir_without_a_layout_is_laid_out_as_on_the_host():
+    text = native.read_text("""define i64 @f(ptr %p) {
+          %copy = alloca {i32, i64}
+          call void @llvm.memcpy.p0.p0.i64(ptr %copy, ptr %p, i64 16, i1 false)
+          %field = getelementptr {i32, i64}, ptr %copy, i32 0, i32 1
+          %x = load i64, ptr %field
+          ret i64 %x
+        }""")
+    assert raw_function(native.canonicalize(text), "f", ctypes.c_int64)(np.array([1, 2])) == 2

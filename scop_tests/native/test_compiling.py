@@ -155,3 +155,9 @@ def test_dropped_libraries_give_their_memory_back():
 
     before = resident_after(3)
     assert resident_after(40) - before < 20 << 20
+
+
+def test_foreign_ir_is_optimized_for_its_own_target():
+    text = 'target triple = "riscv64-unknown-elf"\ndefine i32 @f() {\n %x = add i32 1, 2\n ret i32 %x\n}'
+    optimized = native.optimize(text, HOST)
+    assert "riscv64" in optimized and "ret i32 3" in optimized
