@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from polyscop.diagnostics import PolyscopError, Remark
 from polyscop.ir import Function, Module
 from polyscop.native import Target
+from polyscop.passes import fold_phis, gvn, nary_reassociate
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,10 +32,20 @@ class Options:
 
 Pass = Callable[[Function, Options], list[Remark]]
 
-PASSES: dict[str, Pass] = {}
+PASSES: dict[str, Pass] = {
+    "fold-phis": lambda function, _: fold_phis(function),
+    "gvn": lambda function, _: gvn(function),
+    "nary-reassociate": lambda function, _: nary_reassociate(function),
+}
 
-BEFORE: list[Pass] = []
-AFTER: list[Pass] = []
+BEFORE: list[Pass] = [
+    lambda function, _: fold_phis(function, before_model=True),
+    lambda function, _: gvn(function, before_model=True),
+]
+AFTER: list[Pass] = [
+    lambda function, _: nary_reassociate(function, keep_flags=True),
+    lambda function, _: gvn(function, new_recurrences=False),
+]
 DEFAULT: list[Pass] = [*BEFORE, *AFTER]
 
 

@@ -17,7 +17,6 @@ from functools import cache, cached_property
 
 from polyscop.analysis.alias_metadata import scopes_exclude, type_may_be_int, types_may_alias
 from polyscop.analysis.cache import analysis
-from polyscop.analysis.dominators import dominators
 from polyscop.analysis.loops import loop_forest
 from polyscop.analysis.pointers import (
     Address,
@@ -186,16 +185,8 @@ class AliasAnalysis:
         """Whether `value` may be computed more than once in a call of the function."""
         if not isinstance(value, Instruction) or value.parent is self.function.entry:
             return False
-        return self._is_irreducible or loop_forest(self.function).innermost(value.block) is not None
-
-    @cached_property
-    def _is_irreducible(self) -> bool:
-        tree = dominators(self.function)
-        return any(
-            tree.index[target] <= index and not tree.dominates(target, block)
-            for block, index in tree.index.items()
-            for target in block.successors
-        )
+        loops = loop_forest(self.function)
+        return not loops.is_reducible or loops.innermost(value.block) is not None
 
     def _call_effects(self, call: Call, location: MemoryLocation, same_iteration: bool) -> Effects:
         if is_libm_call(call):

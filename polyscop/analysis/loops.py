@@ -60,6 +60,11 @@ class Loop:
 class LoopForest:
     def __init__(self, function: Function) -> None:
         tree = dominators(function)
+        self.is_reducible = all(  # Whether every cycle is a loop.
+            tree.index[target] > index or tree.dominates(target, block)
+            for block, index in tree.index.items()
+            for target in block.successors
+        )
         self._innermost: dict[Block, Loop] = {}
         for header in reversed(tree.reverse_post_order):  # Inner loops first.
             latches = [block for block in header.predecessors if tree.dominates(header, block)]

@@ -12,37 +12,36 @@ work stays linear; a walk that is cut short gives an answer that is true but les
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
 
 from polyscop.analysis.alias import MemoryLocation, alias_analysis
 from polyscop.analysis.cache import analysis
 from polyscop.analysis.dominators import dominators
-from polyscop.ir import Block, Function, Instruction
+from polyscop.ir import VOID, Block, Function, Instruction, Value
 from polyscop.ir.effects import may_write
 
 WALK_BUDGET = 100  # The states that one walk may look at.
 
 
-@dataclass(eq=False, slots=True)
-class MemoryState:
+class MemoryState(Value):
     """The contents of memory at some point. This class itself is the state on entry to the function."""
 
-    block: Block
+    def __init__(self, block: Block) -> None:
+        super().__init__(VOID)
+        self.block = block
 
 
-@dataclass(eq=False, slots=True)
 class MemoryDef(MemoryState):
     """The state after an instruction that may write."""
 
-    instruction: Instruction
-    previous: MemoryState = field(repr=False)
+    def __init__(self, instruction: Instruction, previous: MemoryState) -> None:
+        super().__init__(instruction.block)
+        self.instruction, self.previous = instruction, previous
 
 
-@dataclass(eq=False, slots=True)
 class MemoryPhi(MemoryState):
     """The state at the start of a block where different states meet."""
 
-    incoming: dict[Block, MemoryState] = field(default_factory=dict, repr=False)
+    incoming: dict[Block, MemoryState]
 
 
 class MemorySSA:
@@ -63,7 +62,7 @@ class MemorySSA:
             for instruction in block:
                 self.before[instruction] = state
                 if instruction in writers:
-                    state = self.defs[instruction] = MemoryDef(block, instruction, state)
+                    state = self.defs[instruction] = MemoryDef(instruction, state)
             self.at_end[block] = state
         for block, phi in self.phis.items():
             phi.incoming = {p: self.at_end[p] for p in block.predecessors if p in self._tree}
@@ -92,11 +91,13 @@ class MemorySSA:
         address = self._aliases.address(location.pointer)
         inputs = [address.base, *(term[0] for term in address.terms)]
         homes = [value.parent for value in inputs if isinstance(value, Instruction) and value.parent]
+        has_scopes = bool(location.scopes or location.noalias)  # These may hold for one iteration only.
 
         def may_modify(writer: MemoryDef, join: Block | None) -> bool:
-            around_a_loop = join is not None and all(
-                any(self._tree.dominates(join, block) for block in blocks)
-                for blocks in (homes, [writer.block])
+            around_a_loop = (
+                join is not None
+                and self._tree.dominates(join, writer.block)
+                and (has_scopes or any(self._tree.dominates(join, home) for home in homes))
             )
             return self._aliases.may_modify(writer.instruction, location, same_iteration=not around_a_loop)
 

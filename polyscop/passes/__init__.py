@@ -1,1 +1,7 @@
 """Passes on the IR of one function."""
+
+from polyscop.passes.phi_folding import fold_phis
+from polyscop.passes.reassociation import nary_reassociate
+from polyscop.passes.value_numbering import CongruenceClass, congruence_classes, gvn
+
+__all__ = ["CongruenceClass", "congruence_classes", "fold_phis", "gvn", "nary_reassociate"]

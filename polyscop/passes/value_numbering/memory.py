@@ -1,0 +1,188 @@
+"""Number loads and stores. The states of MemorySSA get value numbers like any other value.
+
+    store %x, %p         a load is the value that its clobber stored at that address, if it did;
+    %a = load %p         otherwise it is the expression (address, clobber), which makes equal loads meet
+    %b = load %q
+    store %b, %q         a store of what memory already holds has the number of the state before it
+
+Two stores of equal values to equal addresses on equal states are equal states, and so a memory PHI of
+them is that state too.
+"""
+
+from typing import NamedTuple
+
+from polyscop.analysis.alias import MemoryLocation, alias_analysis
+from polyscop.analysis.dominators import dominators
+from polyscop.analysis.memory_ssa import MemoryDef, MemoryState, memory_ssa
+from polyscop.ir import (
+    FALSE,
+    VOID,
+    Alloca,
+    Call,
+    Constant,
+    ConstantExpr,
+    ConstantInt,
+    Function,
+    GlobalVariable,
+    Instruction,
+    Load,
+    MemoryInstruction,
+    Store,
+    StructType,
+    Type,
+    Undef,
+    Value,
+    is_sized,
+    member_type,
+)
+from polyscop.ir.effects import call_attributes
+from polyscop.passes.value_numbering.contents import from_bytes, read
+from polyscop.passes.value_numbering.expressions import Expression
+from polyscop.passes.value_numbering.partition import Partition
+
+_STEP_LIMIT = 8  # The address computations, and the clobbers, that one access looks through.
+
+
+class Place(NamedTuple):
+    """An address as the value number of a base plus a constant number of bytes."""
+
+    base: Value
+    offset: int
+
+
+class MemoryNumbering:
+    def __init__(self, function: Function, partition: Partition) -> None:
+        self._ssa, self._aliases = memory_ssa(function), alias_analysis(function)
+        self._tree, self._layout = dominators(function), function.module.layout
+        self._partition = partition
+
+    def load(self, load: Load, pointer: Value) -> tuple[Value | None, Expression]:
+        """The value loaded, if that is known, and the load as an expression."""
+        place = self._place(pointer)
+        state = self._clobber(load, MemoryLocation.of(load), place)
+        expression = Expression("load", load.type, (place.base, state), place.offset)
+        return self._contents(load, place, state), expression
+
+    def store(self, store: Store, pointer: Value, value: Value) -> Value | Expression:
+        """The state after a store."""
+        place, before = self._place(pointer), self._partition.number(self._ssa.before[store])
+        tag = store.metadata.get("tbaa")
+        if self._holds_already(store, place, value):
+            return before
+        return Expression("store", VOID, (place.base, value, before), (place.offset, tag))
+
+    def state_seen_by(self, call: Call) -> Value:
+        return self._partition.number(self._ssa.before[call])
+
+    def _holds_already(self, store: Store, place: Place, value: Value) -> bool:
+        # A store may change the type of its memory, so it overwrites stores of other types too.
+        location = MemoryLocation(store.pointer, self._layout.store_size(value.type))
+        state, tag = self._clobber(store, location, place), store.metadata.get("tbaa")
+        if isinstance(value, Load) and value.metadata.get("tbaa") == tag:
+            source = self._partition.define(value)
+            if source is not None and (source.operands, source.detail) == ((place.base, state), place.offset):
+                return True
+        earlier = self._partition.define(state)
+        return earlier is not None and (earlier.operands[:2], earlier.detail) == (
+            (place.base, value),
+            (place.offset, tag),
+        )
+
+    def constant_offset(self, source_type: Type, indices: tuple[Value, ...]) -> int | None:
+        """The bytes that a `getelementptr` adds, if all its indices are constants."""
+        if not all(isinstance(index, ConstantInt) for index in indices) or not is_sized(source_type):
+            return None
+        offset, type = 0, source_type
+        for position, index in enumerate(indices):
+            assert isinstance(index, ConstantInt)
+            if position and isinstance(type, StructType):
+                offset, type = offset + self._layout.field_offset(type, index.value), type.fields[index.value]
+            else:
+                type = member_type(type, 0) if position else type
+                offset += index.value * self._layout.size(type)
+        return offset
+
+    def _place(self, pointer: Value) -> Place:
+        offset = 0
+        for _ in range(_STEP_LIMIT):
+            step = self._partition.define(pointer)
+            if step is None or step.opcode != "getelementptr":
+                break
+            if (added := self.constant_offset(step.detail, step.operands[1:])) is None:
+                break
+            pointer, offset = step.operands[0], offset + added
+        if isinstance(pointer, ConstantExpr) and not (address := self._aliases.address(pointer)).terms:
+            pointer, offset = address.base, offset + address.offset
+        return Place(pointer, ConstantInt.get(self._layout.index_type(pointer.type), offset).value)
+
+    def _clobber(self, access: MemoryInstruction, location: MemoryLocation, place: Place) -> Value:
+        """MemorySSA's answer, improved by what is known of equal states and equal addresses."""
+        state: Value = self._ssa.before[access]
+        for _ in range(_STEP_LIMIT):
+            assert isinstance(state, MemoryState)
+            # Alias analysis may use what is true on the path of a state only, so that must be our path.
+            found = self._ssa.clobber(location, state) if self._is_above(state, access) else state
+            state = self._partition.number(found)
+            if state is found:
+                store = self._partition.define(state)
+                if store is None or not self._is_beside(store, place, access.accessed_type):
+                    break
+                state = store.operands[2]
+        return state
+
+    def _is_above(self, state: MemoryState, access: Instruction) -> bool:
+        return self._tree.dominates(state.block, access.block)
+
+    def _is_beside(self, store: Expression, place: Place, type: Type) -> bool:
+        base, value, _ = store.operands
+        distance = store.detail[0] - place.offset
+        overlaps = -self._layout.store_size(value.type) < distance < self._layout.store_size(type)
+        return base is place.base and not overlaps
+
+    def _contents(self, load: Load, place: Place, state: Value) -> Value | None:
+        if found := self._read_constant_memory(place, load.type):
+            return found
+        if (store := self._partition.define(state)) is not None:
+            base, value, _ = store.operands
+            offset = place.offset - store.detail[0]
+            if base is place.base and not offset and value.type == load.type:
+                return value
+            if base is place.base and isinstance(value, Constant):
+                return read(value, offset, load.type, self._layout)
+        if isinstance(state, MemoryDef) and isinstance(state.instruction, Call):
+            return self._written_by(state.instruction, load, place)
+        is_fresh = state is self._ssa.entry and all(
+            isinstance(found, Alloca) for found in self._aliases.objects(load.pointer)
+        )
+        return Undef.get(load.type) if is_fresh else None
+
+    def _read_constant_memory(self, place: Place, type: Type) -> Constant | None:
+        whole = place.base.constant_value if isinstance(place.base, GlobalVariable) else None
+        return read(whole, place.offset, type, self._layout) if whole and is_sized(whole.type) else None
+
+    def _written_by(self, call: Call, load: Load, place: Place) -> Constant | None:
+        """What a load sees right after an allocation, the start of a lifetime, a memset or a memcpy."""
+        size = self._layout.store_size(load.type)
+        if call.callee_name.startswith("llvm.lifetime.start"):
+            return (
+                Undef.get(load.type) if self._aliases.objects(load.pointer) == call.arguments[-1:] else None
+            )
+        if self._aliases.objects(load.pointer) == [call]:
+            kind = next((word for word in call_attributes(call) if word.startswith("allockind")), "")
+            if "zeroed" in kind:
+                return from_bytes(bytes(size), load.type, self._layout)
+            return Undef.get(load.type) if '"alloc,uninitialized' in kind else None
+        if not call.callee_name.startswith(("llvm.memset.p", "llvm.memcpy.p", "llvm.memmove.p")):
+            return None
+        destination, source, length, volatile = map(self._partition.number, call.arguments)
+        target = self._place(destination)
+        offset = place.offset - target.offset
+        is_covered = isinstance(length, ConstantInt) and 0 <= offset <= length.unsigned - size
+        if target.base is not place.base or not is_covered or volatile is not FALSE:
+            return None
+        if isinstance(source, ConstantInt):
+            return from_bytes(bytes([source.unsigned]) * size, load.type, self._layout)
+        if call.intrinsic == "memset":
+            return None
+        origin = self._place(source)
+        return self._read_constant_memory(Place(origin.base, origin.offset + offset), load.type)
