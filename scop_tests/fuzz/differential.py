@@ -1,0 +1,98 @@
+"""Run random kernels through the default pipeline and through LLVM alone, and compare every byte.
+
+python -m scop_tests.fuzz.differential --first 0 --count 5000 --jobs 2
+"""
+
+import argparse
+import sys
+import traceback
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, field
+
+import numpy as np
+
+import polyscop as ps
+from scop_tests.fuzz.generator import extent, random_kernel
+
+SIZES = [(0, 0), (0, 5), (1, 1), (2, 7), (8, 4), (16, 17), (33, 31), (48, 64), (97, 70), (129, 150)]
+LAYOUTS = ("apart", "overlapping arrays", "overlapping rows")
+
+
+@dataclass
+class Outcome:
+    seed: int
+    stages: list[str] = field(default_factory=list)  # Those that changed the kernel.
+    failure: str = ""
+
+
+def call(function, dtype, n, m, layout, seed):
+    """The result and all memory afterwards. The arrays are views of one buffer, with gaps between them."""
+    rng = np.random.default_rng(seed)
+    rows = extent(n, m)
+    pitch = max(1, m // 2) if layout == "overlapping rows" else rows + 1
+    lengths = [rows * pitch + rows] * 3 + [rows] * 2
+    starts = np.cumsum([8, *(length + 8 for length in lengths)])
+    if np.issubdtype(dtype, np.floating):
+        memory = rng.uniform(-1, 1, starts[-1]).astype(dtype)
+    else:
+        memory = rng.integers(0, 200, starts[-1]).astype(dtype)
+    if layout == "overlapping arrays":
+        starts[:5] = rng.choice([8, 9, 11, 8 + pitch, 8 + n], 5)
+    arrays = [memory[start : start + length] for start, length in zip(starts, lengths, strict=False)]
+    index = rng.integers(0, rows, rows).astype(np.int32)
+    return np.append(memory, dtype(function(n, m, pitch, *arrays, index)))
+
+
+def same_bits(left, right):
+    """NaN payloads aside."""
+    kind = f"u{left.itemsize}"
+    return bool(np.all((left.view(kind) == right.view(kind)) | ((left != left) & (right != right))))
+
+
+def check(seed, **options):
+    kernel = random_kernel(seed)
+    program = ps.parse(kernel.source)
+    optimized = program.optimize(**options)
+    outcome = Outcome(
+        seed, list(dict.fromkeys(remark.stage for remark in optimized.remarks if remark.applied))
+    )
+    expected, actual = program.compile(optimize=False).f, optimized.compile().f
+    for n, m in SIZES:
+        for layout in LAYOUTS if n * m < 5000 else LAYOUTS[:1]:
+            if not same_bits(*(call(f, kernel.dtype, n, m, layout, seed) for f in (expected, actual))):
+                outcome.failure = f"results differ for n={n}, m={m}, {layout}"
+                return outcome
+    return outcome
+
+
+def _reported(seed, options):
+    try:
+        return check(seed, **options)
+    except Exception:
+        return Outcome(seed, failure=traceback.format_exc(limit=-3))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name, default in (("first", 0), ("count", 100), ("jobs", 1), ("threads", 1)):
+        parser.add_argument(f"--{name}", type=int, default=default)
+    arguments = parser.parse_args()
+    seeds = range(arguments.first, arguments.first + arguments.count)
+    changed, failures = Counter(), 0
+    with ProcessPoolExecutor(arguments.jobs) as pool:
+        for outcome in pool.map(_reported, seeds, [{"threads": arguments.threads}] * len(seeds)):
+            changed.update(outcome.stages)
+            if outcome.failure:
+                failures += 1
+                print(
+                    f"seed {outcome.seed}: {outcome.failure}\n{random_kernel(outcome.seed).source}",
+                    flush=True,
+                )
+    shares = ", ".join(f"{stage} {count / len(seeds):.0%}" for stage, count in changed.most_common())
+    print(f"{len(seeds)} kernels, {failures} failures; changed by {shares}")
+    return int(failures > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

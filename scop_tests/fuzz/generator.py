@@ -1,0 +1,214 @@
+"""Random C kernels without undefined behaviour, shaped so that the optimizer finds work in them.
+
+Counters stay within 0..max(n, m), so every subscript is below `extent(n, m)`. Integer arithmetic on data
+is unsigned, and floating-point data is never converted to an integer.
+"""
+
+import random
+from dataclasses import dataclass
+
+import numpy as np
+
+ELEMENTS = {
+    "double": np.float64,
+    "float": np.float32,
+    "unsigned": np.uint32,
+    "unsigned long": np.uint64,
+    "unsigned short": np.uint16,
+    "unsigned char": np.uint8,
+}
+MATRICES, VECTORS, SCALARS = ("A", "B", "C"), ("x", "y"), ("s", "t")
+
+
+def extent(n, m):
+    return 2 * (n + m) + 4
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """`T f(I n, I m, I p, T *A, T *B, T *C, T *x, T *y, int *index)`; `p` is the length of a row."""
+
+    source: str
+    dtype: type
+
+
+def random_kernel(seed):
+    writer = _Writer(random.Random(seed))
+    return Kernel(writer.function(), ELEMENTS[writer.element])
+
+
+class _Writer:
+    def __init__(self, rng):
+        self.rng = rng
+        self.element = rng.choices(list(ELEMENTS), [6, 3, 3, 1, 1, 1])[0]
+        self.is_float = self.element in ("double", "float")
+        self.is_flat = rng.random() < 0.5
+        self.index = rng.choices(["int", "long", "unsigned long", "unsigned"], [5, 3, 2, 1])[0]
+        self.oddness = rng.choice([0.05, 0.15, 0.35])  # How often a choice leaves the textbook form.
+
+    def odd(self):
+        return self.rng.random() < self.oddness
+
+    def function(self):
+        rng, element = self.rng, self.element
+        shapes = [self.free_nest] * 4 + [self.contraction] * 3 + [self.stencil, self.solver, self.search]
+        body = " ".join(rng.choice(shapes)() for _ in range(rng.choice([1, 1, 1, 2])))
+        arrays = [f"{element} *{name}" if self.is_flat else f"{element} {name}[][p]" for name in MATRICES]
+        arrays += [f"{element} *{name}" for name in VECTORS]
+        sizes = ", ".join(f"{self.index} {name}" for name in "nmp")
+        result = rng.choice(["s", "s + t", "0", "0"])
+        return (
+            f"{element} f({sizes}, {', '.join(arrays)}, const int *index) {{\n"
+            f"{element} s = 1, t = x[1];\n{body}\nreturn {result};\n}}\n"
+        )
+
+    def loop(self, counter, outer, body):
+        rng = self.rng
+        type = rng.choice(["int", "long", "short", "unsigned"]) if self.odd() else self.index
+        low, high = "0", rng.choice("nm")
+        if outer and rng.random() < 0.25:
+            other = rng.choice(outer)
+            low, high = rng.choice([(other, high), (f"{other} + 1", high), (low, other)])
+        elif self.odd():
+            low = "1"
+        header = f"{type} {counter} = {low}; {counter} < {high}; {counter}++"
+        if self.odd():
+            header = rng.choice(
+                [
+                    f"long {counter} = (long){high} - 1; {counter} >= (long){low}; {counter}--",
+                    f"{type} {counter} = {low}; {counter} < {high}; {counter} += {rng.choice([2, 3])}",
+                    f"{type} {counter} = {low}; {counter} + 1 < {high}; {counter}++",
+                    f"{type} {counter} = {low}; {counter} < {high} && {counter} < 9; {counter}++",
+                ]
+            )
+        return f"for ({header}) {{\n{body}}}\n"
+
+    def nest(self, counters, body, outer=()):
+        for depth in reversed(range(len(counters))):
+            body = self.loop(counters[depth], [*outer, *counters[:depth]], body)
+        return body
+
+    def subscript(self, counter, counters):
+        if not self.odd():
+            return counter
+        other = self.rng.choice(counters)
+        forms = [f"{counter} + 1"] * 3 + [f"{counter} + 2", f"2 * {counter}", f"{counter} + {other}", "0"]
+        return self.rng.choice([*forms, f"n + m - {counter}", f"{counter} / 2", f"index[{counter}]", other])
+
+    def at(self, array, row, column):
+        return f"{array}[({row}) * p + {column}]" if self.is_flat else f"{array}[{row}][{column}]"
+
+    def cell(self, counters):
+        rng = self.rng
+        if len(counters) == 1 or rng.random() < 0.25:
+            return f"{rng.choice(VECTORS)}[{self.subscript(rng.choice(counters), counters)}]"
+        pair = counters[-2:] if rng.random() < 0.5 else rng.sample(counters, 2)
+        return self.at(rng.choice(MATRICES), *(self.subscript(counter, counters) for counter in pair))
+
+    def product(self, left, right):
+        return f"{left} * {right} / 8" if self.is_float and self.odd() else f"{self.unit} * {left} * {right}"
+
+    @property
+    def unit(self):
+        """A factor that keeps floating-point values finite and integer arithmetic unsigned."""
+        return f"({self.element})0.125" if self.is_float else "3u"
+
+    def value(self, counters, depth=2):
+        rng = self.rng
+        if depth == 0 or rng.random() < 0.25:
+            if self.odd():
+                return rng.choice([*SCALARS, "2", f"({self.element}){rng.choice(counters)}"])
+            return self.cell(counters)
+        left, right = self.value(counters, depth - 1), self.value(counters, depth - 1)
+        if self.odd():
+            special = f"__builtin_fabs({left})" if self.is_float else f"({left} ^ (0u + {right}) >> 1)"
+            return rng.choice([special, f"({left} < {right} ? {left} : {right})"])
+        if rng.random() < 0.4:
+            return f"({self.product(left, right)})"
+        return f"({self.unit} * {left} {rng.choice('+-')} {right})"
+
+    def condition(self, counters):
+        rng = self.rng
+        first, second = rng.choice(counters), rng.choice([*counters, "m", "3"])
+        affine = [
+            f"{first} < {second}",
+            f"{first} != {second}",
+            f"{first} % 3 == 1",
+            f"{first} + {second} > n",
+        ]
+        return rng.choice([*affine, *[f"{self.cell(counters)} > {self.value(counters, 0)}"] * 4])
+
+    def statement(self, counters):
+        rng = self.rng
+        target = rng.choice(SCALARS) if rng.random() < 0.25 else self.cell(counters)
+        text = f"{target} {rng.choice(['=', '=', '+=', '-='])} {self.value(counters)};\n"
+        if self.odd():
+            otherwise = rng.choice(["", "", f"else {self.cell(counters)} = s;\n", "else break;\n"])
+            return f"if ({self.condition(counters)}) {text}{otherwise}"
+        return text
+
+    def extra(self, counters):
+        return self.statement(counters) if self.odd() else ""
+
+    def free_nest(self, counters=()):
+        rng = self.rng
+        inner = [*counters, "ijk"[len(counters)]]
+        parts = [
+            self.statement(inner) for _ in range(rng.choice([0, 0, 1] if len(inner) == 1 else [1, 1, 2]))
+        ]
+        if len(inner) < 3 and (not parts or rng.random() < 0.4):
+            parts += [self.free_nest(inner) for _ in range(rng.choice([1, 1, 1, 2]))]
+        rng.shuffle(parts)
+        return self.loop(inner[-1], counters, "".join(parts))
+
+    def contraction(self):
+        rng = self.rng
+        outer = rng.choice([["i", "j"], ["i", "j"], ["i"]])
+        counters = [*outer, "k"]
+
+        def operand(array, counter):
+            return self.at(array, *(self.subscript(c, counters) for c in rng.sample([counter, "k"], 2)))
+
+        result = self.at("C", "i", "j") if "j" in outer else "y[i]"
+        arrays = rng.choices(MATRICES, k=2) if self.odd() else ("A", "B")
+        term = self.product(operand(arrays[0], "i"), operand(arrays[1], "j") if "j" in outer else "x[k]")
+        if rng.random() < 0.4:
+            return self.nest(
+                rng.sample(counters, len(counters)), f"{result} += {term};\n{self.extra(counters)}"
+            )
+        start = rng.choice(["s = 0;\n", "s = 0;\n", f"s = {result};\n", ""])
+        end = rng.choice([f"{result} = s;\n", f"{result} += {self.unit} * s;\n"])
+        inner = self.loop("k", outer, f"s += {term};\n{self.extra(counters)}")
+        return self.nest(outer, start + inner + end + self.extra(outer))
+
+    def stencil(self):
+        rng = self.rng
+        pairs = rng.choice([[("A", "A")], [("A", "B"), ("B", "A")], [("A", "B"), ("B", "C")]])
+        sweeps = ""
+        for written, read in pairs:
+            points = [self.at(read, f"i + {rng.randrange(3)}", f"j + {rng.randrange(3)}") for _ in range(3)]
+            total = " + ".join(f"{self.unit} * {point}" for point in points)
+            sweeps += self.nest(
+                "ij", f"{self.at(written, 'i + 1', 'j + 1')} = {total};\n{self.extra(['i', 'j'])}"
+            )
+        return self.loop("k", [], sweeps) if rng.random() < 0.8 else sweeps
+
+    def solver(self):
+        rng = self.rng
+        order, bound = rng.choice(["ijk", "ikj", "kij"]), rng.choice(["i", "j", "n"])
+        update = (
+            f"{self.at('A', 'i', 'j')} -= {self.product(self.at('A', 'i', 'k'), self.at('A', 'k', 'j'))};\n"
+        )
+        if order != "ijk":
+            return self.nest(order, update)
+        inner = f"for ({self.index} k = 0; k < {bound}; k++) {update}"
+        return self.nest("ij", inner + self.extra(["i", "j"]))
+
+    def search(self):
+        rng = self.rng
+        rare = "> 0.97" if self.is_float else "% 61 == 0"
+        test = rng.choice([f"x[j] {rare}", f"x[j] {rare} || y[j + 1] {rare}", "x[j] == y[j]"])
+        leave = rng.choice(["break;", "{ s = j; break; }", "return j;"])
+        before, after = (rng.choice(["", "", "y[j] = x[j];\n", "t += x[j];\n", "y[j] += 1;\n"]) for _ in "ab")
+        text = self.loop("j", [], f"{before}if ({test}) {leave}\n{after}")
+        return self.loop("i", [], text + self.statement(["i"])) if self.odd() else text
