@@ -108,6 +108,16 @@ class DominatorTree:
                     runner = self.parent[runner]
         return frontiers
 
+    def iterated_frontier(self, blocks: Iterable[Block]) -> list[Block]:
+        """Where a variable that is assigned in `blocks` may need a PHI."""
+        found: dict[Block, None] = {}
+        pending = list(blocks)
+        while pending:
+            fresh = [block for block in self.frontiers[pending.pop()] if block not in found]
+            found |= dict.fromkeys(fresh)
+            pending += fresh
+        return list(found)
+
 
 @control_flow_analysis
 def dominators(function: Function) -> DominatorTree:

@@ -51,7 +51,7 @@ _LANEWISE_INTRINSICS = frozenset(
 )
 _LAST_ARGUMENT_IS_SCALAR = ("abs", "ctlz", "cttz", "is.fpclass")
 _KEPT_METADATA = ("tbaa", "alias.scope", "noalias", "llvm.access.group")
-_LARGEST_SHUFFLED_STRIDE = 4  # In elements. Beyond it, most of what a wide load brings is thrown away.
+LARGEST_SHUFFLED_STRIDE = 4  # In elements. Beyond it, most of what a wide load brings is thrown away.
 
 
 def is_lane_type(type: Type) -> bool:
@@ -233,8 +233,11 @@ class Widener:
         A read that may pass the end of its object is undefined unless it is `volatile`.
         """
         size, flags = self.builder.module.layout.size(load.type), ["volatile"] * volatile
+        if not stride:
+            self.define_uniform(load, self._plain(load, load.type, address, flags))
+            return
         gap = abs(stride) // size
-        if stride % size or not 0 < gap <= _LARGEST_SHUFFLED_STRIDE or not self._direction(load, size):
+        if stride % size or not 0 < gap <= LARGEST_SHUFFLED_STRIDE or not self._direction(load, size):
             pointers = self._lane_addresses(address, stride)
             self.define_lanes(load, [self._plain(load, load.type, pointer, flags) for pointer in pointers])
             return

@@ -35,7 +35,7 @@ def exit_count(evolution: ScalarEvolution, loop: Loop, exiting: Block) -> ExitCo
     return found and ExitCount(found.count, found.exact and is_always_tested)
 
 
-def _conjuncts(condition: Value, holds: bool) -> list[Value]:
+def conjuncts(condition: Value, holds: bool) -> list[Value]:
     """Two conditions that are both `holds` exactly when `condition` is; else nothing."""
     if isinstance(condition, Binary) and condition.opcode == ("and" if holds else "or"):
         return condition.operands
@@ -53,7 +53,7 @@ def _while(evolution: ScalarEvolution, loop: Loop, test: Value, holds: bool, dep
         if predicate == "ne":
             return _until_equal(evolution, loop, test)
         return None if predicate == "eq" else _while_ordered(evolution, loop, predicate, test)
-    parts = [_while(evolution, loop, part, holds, depth - 1) for part in _conjuncts(test, holds) if depth]
+    parts = [_while(evolution, loop, part, holds, depth - 1) for part in conjuncts(test, holds) if depth]
     if not parts or parts[0] is None or parts[1] is None:
         return None
     return ExitCount(extremum("min", (parts[0].count, parts[1].count)), parts[0].exact and parts[1].exact)

@@ -1,0 +1,52 @@
+"""Vectorize innermost loops that leave on a condition in their data.
+
+    for (i = 0; i < n; i++) {             for (; a vector fits below n and within a's page; i += 8) {
+        if (a[i] == key) break;    =>         if (any(a[i : i + 8] == key)) break;
+        b[i] = a[i] + 1;                      b[i : i + 8] = a[i : i + 8] + 1;
+    }                                     }
+                                          the original loop, from i on
+
+Vector code has none of the loop's exits. It tests their conditions for all lanes before it does anything
+else, and hands any iteration that would leave to scalar code, which so finds the exact exit and the values
+that are used after it. The tests read ahead of the scalar loop, but only within pages that it has touched.
+
+Analysis: `shape`, `recurrences`, `body` (with `expressions` and `narrowing`), `carried`, `dependences`,
+`pages`, `rerolling` and `cost` lead to a `plan`. Rewriting: `rounds`, with `copies`, `origin` and `window`.
+"""
+
+from polyscop.analysis.loops import loop_forest
+from polyscop.diagnostics import Remark
+from polyscop.ir import Block, Function
+from polyscop.native import Target
+from polyscop.passes.exits.expressions import Expressions
+from polyscop.passes.exits.plan import leaves_early, make_plan
+from polyscop.passes.exits.recurrences import Recurrences
+from polyscop.passes.exits.rounds import vectorize
+from polyscop.passes.exits.shape import Unsuitable, check_shape
+
+STAGE = "vectorize-exits"
+
+
+def vectorize_exits(function: Function, target: Target) -> list[Remark]:
+    """Return a remark on each innermost loop that has an exit whose count cannot be computed."""
+    headers = [loop.header for loop in loop_forest(function).loops if not loop.children]
+    return [remark for header in headers if (remark := _try_loop(header, target))]
+
+
+def _try_loop(header: Block, target: Target) -> Remark | None:
+    loop = loop_forest(header.function).headed_by(header)
+    assert loop is not None
+    recurrences = Recurrences(loop)
+    if not leaves_early(recurrences):
+        return None
+    location, expressions = loop.location, Expressions(header.function.module)
+    try:
+        check_shape(loop)
+        plan = make_plan(recurrences, expressions, target)
+    except Unsuitable as reason:
+        return Remark(STAGE, location, f"its early exit was not vectorized: {reason}", applied=False)
+    else:
+        vectorize(plan)
+        return Remark(STAGE, location, plan.describe())
+    finally:
+        expressions.discard()

@@ -1,0 +1,195 @@
+"""What one iteration hands to the next, other than counters.
+
+- A *lagging* value, `previous = a[i]`, is computed again from the iteration before: as `a[i - 1]`.
+- A *reduction*, `sum += a[i]`, combines terms by an operation for which their order does not matter.
+- A *latest* value, `if (a[i] == x) found = i`, is that of the last iteration which assigns it.
+
+No condition, term or stored value may depend on the last two kinds; `plan` checks that.
+"""
+
+from dataclasses import dataclass
+
+from polyscop.analysis.scev.atoms import type_range
+from polyscop.ir import (
+    FALSE,
+    I8,
+    TRUE,
+    Binary,
+    Builder,
+    Call,
+    Compare,
+    IntType,
+    Phi,
+    PointerType,
+    Select,
+    Value,
+    constant,
+    swapped_predicate,
+)
+from polyscop.ir.debuginfo import source_variable
+from polyscop.passes.exits.body import Body, Stream
+from polyscop.passes.exits.narrowing import hull, signedness
+from polyscop.passes.exits.recurrences import Linear
+from polyscop.passes.exits.shape import Unsuitable
+
+_ARITHMETIC = ("add", "mul", "and", "or", "xor")
+EXTREMA = ("smin", "smax", "umin", "umax")
+
+
+@dataclass(frozen=True, slots=True)
+class Term:
+    operation: str
+    value: Value
+    when: Value = TRUE
+
+
+@dataclass(frozen=True, slots=True)
+class Reduction:
+    """Each iteration combines `term` with the PHI. The term may be narrower; it is then to be extended."""
+
+    phi: Phi
+    operation: str
+    term: Value
+    signed: bool
+    wide_operation: str  # On the PHI's type. A signed maximum of zero-extended terms is unsigned on those.
+
+    @property
+    def identity(self) -> Value:
+        assert isinstance(self.term.type, IntType)
+        return _identity(self.operation, self.term.type)
+
+
+@dataclass(frozen=True, slots=True)
+class Latest:
+    phi: Phi
+    when: Value
+    value: Value
+
+
+def _identity(operation: str, type: IntType) -> Value:
+    if operation in EXTREMA:
+        return constant(type, type_range(type.bits, operation[0] == "s")[operation.endswith("min")])
+    return constant(type, {"mul": 1, "and": -1}.get(operation, 0))
+
+
+def variable_name(phi: Phi) -> str:
+    name = source_variable(phi.function, phi)
+    return f"`{name}`" if name else "a value"
+
+
+def resolve_lagging(body: Body) -> dict[Phi, Value]:
+    """Replace each lagging PHI by an expression for it, and return those."""
+    build, counters = body.build, body.recurrences.counters
+    carried = {phi for phi in body.updates if phi not in counters}
+    earlier: dict[Value, Value] = {
+        phi: build.gep(I8, phi, -step) if isinstance(phi.type, PointerType) else build.binary("sub", phi, step)
+        for phi, step in counters.items()
+    }
+    lagging = {}
+    for phi, update in body.updates.items():
+        inputs = build.inputs([update])
+        streams = [stream for stream in body.streams if stream.old in inputs]
+        if phi in carried and carried.isdisjoint(inputs) and all(s.is_always_touched for s in streams):
+            earlier |= {s.old: _one_behind(body, s).old for s in streams if s.old not in earlier}
+            lagging[phi] = build.substitute(update, earlier)
+    replacements: dict[Value, Value] = dict(lagging.items())
+    body.rewrite(lambda value: build.substitute(value, replacements))
+    return lagging
+
+
+def _one_behind(body: Body, stream: Stream) -> Stream:
+    start, step = stream.address.start, stream.address.step
+    behind = body.new_stream(Linear(start - step, step), stream.old)
+    behind.accesses = [access for access in stream.accesses if access not in stream.stores]
+    behind.read_when, behind.is_always_touched = TRUE, True
+    return behind
+
+
+def classify(body: Body, phi: Phi, most_terms: int) -> Reduction | Latest:
+    """`most_terms` is how many iterations may add to one lane before that is added to the PHI."""
+    terms = _terms(body, phi) if isinstance(phi.type, IntType) else None
+    if terms and len({term.operation for term in terms}) == 1:
+        return _reduction(body, phi, terms, most_terms)
+    if latest := _latest(body, phi):
+        return latest
+    raise Unsuitable(f"{variable_name(phi)} is carried between iterations and is no counter or integer reduction")
+
+
+def _terms(body: Body, phi: Phi) -> tuple[Term, ...] | None:
+    """What the update does to `phi`, if it is a series of steps that each use its running value once."""
+    build = body.build
+    known: dict[Value, tuple[Term, ...]] = {phi: ()}
+    for step in build.needed_for([body.updates[phi]]):
+        operation, operands = _combination(step)
+        running = [operand for operand in operands if operand in known]
+        if operation == "sub" and running == operands[:1]:
+            known[step] = *known[operands[0]], Term("add", build.binary("mul", operands[1], -1))
+        elif operation in (*_ARITHMETIC, *EXTREMA) and len(running) == 1:
+            known[step] = *known[running[0]], Term(operation, operands[operands[0] in known])
+        elif isinstance(step, Select) and step.if_true in known and step.if_false in known:
+            left, right = known[step.if_true], known[step.if_false]
+            shared = next((n for n, (a, b) in enumerate(zip(left, right, strict=False)) if a != b), None)
+            shared = min(len(left), len(right)) if shared is None else shared
+            known[step] = left[:shared] + tuple(
+                Term(term.operation, term.value, build.both(when, term.when))
+                for when, rest in ((step.condition, left), (build.negate(step.condition), right))
+                for term in rest[shared:]
+            )
+    return known.get(body.updates[phi])
+
+
+def _combination(step: Value) -> tuple[str, list[Value]]:
+    """An operation with its two operands. `a < b ? a : b` counts as a minimum."""
+    if isinstance(step, Binary):
+        return step.opcode, step.operands
+    if isinstance(step, Call):
+        return step.intrinsic, step.arguments
+    if isinstance(step, Select) and isinstance(test := step.condition, Compare) and test.opcode == "icmp":
+        arms = [step.if_true, step.if_false]
+        if test.predicate[0] in "su" and test.operands in (arms, arms[::-1]):
+            predicate = test.predicate if test.operands == arms else swapped_predicate(test.predicate)
+            return predicate[0] + ("min" if predicate[1] == "l" else "max"), arms
+    return "", []
+
+
+def _reduction(body: Body, phi: Phi, terms: tuple[Term, ...], most_terms: int) -> Reduction:
+    """Join the terms into one, in the narrowest type in which a lane can accumulate them."""
+    build, narrower, operation = body.build, body.narrower, terms[0].operation
+    assert isinstance(phi.type, IntType)
+    low, high = hull(*(narrower.interval(term.value) for term in terms))
+    if operation == "add":
+        low, high = min(low, 0) * most_terms * len(terms), max(high, 0) * most_terms * len(terms)
+    # The identity of a narrow type is no identity of the wide one, except for these operations.
+    can_narrow = operation in ("add", "or", "xor") or (operation != "mul" and terms[0].when is TRUE)
+    widths = [bits for bits in narrower.widths_below(phi) if signedness((low, high), bits) is not None]
+    type = IntType(widths[0]) if widths and can_narrow else phi.type
+    signed = bool(signedness((low, high), type.bits))
+    if operation in EXTREMA and not signed:
+        operation = f"u{operation[1:]}"
+    identity = _identity(operation, type)
+    total, *rest = (build.select(t.when, narrower.compact(t.value, type.bits), identity) for t in terms)
+    for value in rest:
+        total = combine(build, operation, total, value)
+    return Reduction(phi, operation, total, signed, terms[0].operation)
+
+
+def combine(build: Builder, operation: str, left: Value, right: Value) -> Value:
+    if operation in EXTREMA:
+        return build.intrinsic(operation, left.type, left, right)
+    return build.binary(operation, left, right)
+
+
+def _latest(body: Body, phi: Phi) -> Latest | None:
+    build = body.build
+    known: dict[Value, tuple[Value, Value | None]] = {phi: (FALSE, None)}
+    for step in build.needed_for([body.updates[phi]]):
+        if isinstance(step, Select) and (step.if_true in known or step.if_false in known):
+            (when, value), (other_when, other) = (known.get(arm, (TRUE, arm)) for arm in step.operands[1:])
+            merged = build.select(step.condition, value, other) if value and other else value or other
+            known[step] = build.select(step.condition, when, other_when), merged
+    when, value = known.get(body.updates[phi], (FALSE, None))
+    if value is None:
+        return None
+    inputs = build.inputs([value])
+    is_safe = all(stream.is_always_touched for stream in body.streams if stream.old in inputs)
+    return Latest(phi, when, value) if is_safe else None

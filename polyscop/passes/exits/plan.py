@@ -1,0 +1,163 @@
+"""Decide whether and how to vectorize one loop. Nothing here changes the function."""
+
+from dataclasses import dataclass
+
+from polyscop.analysis.scev import scalar_evolution
+from polyscop.ir import I1, Branch, Phi, Value
+from polyscop.native import Target
+from polyscop.passes.exits import cost
+from polyscop.passes.exits.body import Body, Stream
+from polyscop.passes.exits.carried import Latest, Reduction, classify, resolve_lagging, variable_name
+from polyscop.passes.exits.dependences import overlap_bounds
+from polyscop.passes.exits.expressions import Expressions
+from polyscop.passes.exits.pages import NEIGHBOURHOOD, PAGE_BYTES, Cursor, cursors
+from polyscop.passes.exits.recurrences import Linear, Recurrences
+from polyscop.passes.exits.rerolling import reroll
+from polyscop.passes.exits.shape import Unsuitable
+
+
+@dataclass(eq=False, slots=True)
+class Plan:
+    body: Body
+    target: Target
+    lagging: dict[Phi, Value]
+    reductions: list[Reduction]
+    latest: list[Latest]
+    reads: list[Stream]
+    ahead: list[Stream]  # The reads that may go where the scalar loop would not.
+    cursors: list[Cursor]
+    unknown: dict[Stream, Value]  # For each guarded stream, stands for "its page may not be mapped".
+    lanes: int
+    lanes_per_iteration: int
+    interleaving: int
+    bounds: list[Linear]
+    checks_overlap: bool
+
+    @property
+    def iterations(self) -> int:
+        """In one vector."""
+        return self.lanes // self.lanes_per_iteration
+
+    @property
+    def only_tests(self) -> bool:
+        """Whether iterations can be skipped or repeated freely."""
+        return not (self.body.writes or self.reductions or self.latest)
+
+    @property
+    def is_mirrored(self) -> bool:
+        """Whether the first iteration is in the last lane, which spares downward loops their shuffles."""
+        downward = all(stream.address.step <= 0 for stream in self.reads)
+        return downward and all(stream.address.step < 0 for stream in self.body.writes)
+
+    def describe(self) -> str:
+        checks = ", with run-time overlap checks" if self.checks_overlap else ""
+        return f"vectorized with its early exits: {self.lanes} lanes, interleaved by {self.interleaving}{checks}"
+
+
+def leaves_early(recurrences: Recurrences) -> bool:
+    """Whether the loop has an exit whose count cannot be computed."""
+    loop = recurrences.loop
+    evolution = scalar_evolution(loop.header.function)
+    return any(
+        evolution.exit_count(loop, block) is None
+        and (not isinstance(block.terminator, Branch) or recurrences.exit_tests(block)[0])
+        for block, _ in loop.exit_edges
+    )
+
+
+def make_plan(recurrences: Recurrences, build: Expressions, target: Target) -> Plan:
+    body = Body(recurrences, build)
+    lagging = resolve_lagging(body)
+    running = [phi for phi in body.updates if phi not in recurrences.counters and phi not in lagging]
+    _check_inputs(body, body.stops, running, "an exit")
+    # One round stays within a page of some stream, which limits how many terms a lane adds up.
+    most_terms = PAGE_BYTES * 8 // target.vector_bits
+    carried = [classify(body, phi, most_terms) for phi in running]
+    results = _results(body, carried) + list(lagging.values())
+    reads = _reads(body, [*body.stops, *results])
+    tested = build.inputs(body.stops)
+    ahead = [stream for stream in reads if stream.old in tested or not stream.is_always_touched]
+    limits = cursors(ahead, body.streams)
+    unknown = {cursor.stream: Value(I1) for cursor in limits if cursor.is_guarded}
+    _check_streams(ahead)
+    if unknown:  # Their conditions are tested with the exits, so those are computed ahead as well.
+        body.stops += [build.both(stream.read_when, flag) for stream, flag in unknown.items()]
+        ahead = [stream for stream in reads if stream in ahead or stream.old in build.inputs(body.stops)]
+        limits = cursors(ahead, body.streams)
+    _check_inputs(body, [*body.stops, *results], running, "other work")
+    factor = 1 if results else reroll(body)
+    lanes, interleaving = _choose_shape(body, results, factor, target)
+    checks = overlap_bounds(body, reads, lanes * interleaving)
+    return Plan(
+        body,
+        target,
+        lagging,
+        reductions=[item for item in carried if isinstance(item, Reduction)],
+        latest=[item for item in carried if isinstance(item, Latest)],
+        reads=reads,
+        ahead=ahead,
+        cursors=limits,
+        unknown=unknown,
+        lanes=lanes,
+        lanes_per_iteration=factor,
+        interleaving=interleaving,
+        bounds=_useful(body.bounds + checks, lanes // factor),
+        checks_overlap=bool(checks),
+    )
+
+
+def _results(body: Body, carried: list[Reduction | Latest]) -> list[Value]:
+    """What an iteration computes besides its stops."""
+    results = [value for write in body.writes for value in (write.new, write.written_when) if value]
+    for item in carried:
+        results += [item.term] if isinstance(item, Reduction) else [item.when, item.value]
+    return results
+
+
+def _reads(body: Body, roots: list[Value]) -> list[Stream]:
+    """The streams that `roots` need, and those that decide whether one of them is read."""
+    reads: list[Stream] = []
+    while True:
+        inputs = body.build.inputs(roots + [s.read_when for s in reads if not s.is_always_touched])
+        found = [stream for stream in body.streams if stream.old in inputs]
+        if found == reads:
+            return reads
+        reads = found
+
+
+def _check_inputs(body: Body, roots: list[Value], running: list[Phi], user: str) -> None:
+    inputs = body.build.inputs(roots)
+    for value, obstacle in body.obstacles.items():
+        if value in inputs:
+            raise obstacle
+    for phi in running:
+        if phi in inputs:
+            raise Unsuitable(f"{user} depends on {variable_name(phi)}, which earlier iterations compute")
+
+
+def _check_streams(ahead: list[Stream]) -> None:
+    if not any(stream.address.step for stream in ahead):
+        raise Unsuitable("no exit depends on a stream of data in memory")
+    for stream in ahead:
+        if abs(stream.address.step) > NEIGHBOURHOOD:
+            raise Unsuitable.at(stream.accesses[0], f"moves by {abs(stream.address.step)} bytes at a time")
+
+
+def _choose_shape(body: Body, results: list[Value], factor: int, target: Target) -> tuple[int, int]:
+    """The number of lanes, which the narrowest stream fills a register with, and the interleaving."""
+    needed = body.build.needed_for([*body.stops, *results])
+    work = [step for step in needed if step in body.build.varying]
+    streams = [stream for stream in body.streams if stream.old in work] + body.writes
+    narrowest = min(stream.size for stream in streams if stream.address.step)
+    lanes = max(target.vector_bits // (8 * narrowest), factor)
+    vector = cost.vector_cost(work, streams, lanes, factor, target)
+    if not cost.is_profitable(cost.scalar_cost(work, streams), vector, lanes):
+        raise Unsuitable("vector code would not be faster")
+    return lanes, cost.interleaving(vector, target)
+
+
+def _useful(bounds: list[Linear], iterations: int) -> list[Linear]:
+    """The bounds that can fail. None may be sure to fail within the first vector."""
+    if any(bound.start.interval[1] + min(bound.step, 0) * iterations < 0 for bound in bounds):
+        raise Unsuitable("it cannot run as many iterations in a row as a vector holds")
+    return [bound for bound in dict.fromkeys(bounds) if bound.step < 0 or bound.start.interval[0] < 0]

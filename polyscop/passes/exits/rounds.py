@@ -1,0 +1,208 @@
+"""The control flow around the vector code. `next` is the number of the next iteration to run.
+
+    first:   run a few scalar iterations; the last of them is the origin
+    setup:   work out `limit`; if not even one vector fits below it, go to resume
+    round:   `end` is `limit` or the end of the nearest page, whichever comes first
+    wide:    while several vectors fit before `end` and none of their lanes stops: do their work
+    single:  likewise one vector at a time; the last reaches back so that it finishes exactly at `end`
+             if a lane stops, go to resume
+    step:    run one scalar iteration, which enters the next page; go to round
+    resume:  the original loop
+
+A stop that is no exit, because a guarded stream needs a page that is not known yet, must not end the
+vector code for good. So loops with guarded streams go from a stop to `step` instead of `resume`.
+"""
+
+from functools import reduce
+
+from polyscop.ir import I8, I32, I64, Alloca, ArrayType, Block, Builder, Instruction, IntType, Value, constant
+from polyscop.ir.edit import erase_if_dead
+from polyscop.passes.exits.body import Stream
+from polyscop.passes.exits.carried import Reduction, combine
+from polyscop.passes.exits.copies import NOT_UNROLLED, LoopCopies, add_hints
+from polyscop.passes.exits.origin import Origin
+from polyscop.passes.exits.pages import iterations_in_page
+from polyscop.passes.exits.plan import Plan
+from polyscop.passes.exits.window import Window
+
+FIRST_ITERATIONS = 5  # Loops that end this soon pay nothing for the vector code.
+
+
+def vectorize(plan: Plan) -> None:
+    function = plan.body.loop.header.function
+    old_blocks = len(function.blocks)
+    _Rounds(plan).emit()
+    erase_if_dead(instruction for block in function.blocks[old_blocks:] for instruction in block)
+
+
+class _Rounds:
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.loop = plan, LoopCopies(plan.body.loop)
+        self.build = build = self.loop.build
+        self.until = self.loop.slot(I64, "early.until")
+        self.touched = {stream: self.loop.slot(I64, "early.touched") for stream in plan.unknown}
+        self.dummies: dict[Stream, tuple[Value, Value]] = {}
+        self.first, setup, self.round, self.step = self._blocks("first", "setup", "round", "step")
+        build.move_to_end(self.loop.entry)
+        build.store(constant(I64, 1 - FIRST_ITERATIONS), self.loop.next)
+        build.jump(self.first)
+        copies = self.loop.run_until(self.first, lambda: constant(I64, 1), setup)
+        build.move_to_end(setup)
+        self.origin = Origin(plan, copies, build)
+
+    def emit(self) -> None:
+        build, plan = self.build, self.plan
+        for slot in self.touched.values():
+            build.store(constant(I64, 0), slot)
+        build.branch(build.compare("sgt", self.origin.limit, plan.iterations), self.round, self.loop.resume)
+        end = self._start_round()
+        if plan.interleaving > 1:
+            self._wide_loop(end)
+        self._single_loop(end)
+        self._step_loop()
+        self.loop.finish()
+
+    def _blocks(self, *names: str) -> list[Block]:
+        return [self.build.function.add_block(f"early.{name}") for name in names]
+
+    def _continue_if(self, condition: Value, name: str, otherwise: Block) -> None:
+        [block] = self._blocks(name)
+        self.build.branch(condition, block, otherwise)
+        self.build.move_to_end(block)
+
+    def _extremum(self, kind: str, left: Value, right: Value) -> Value:
+        return self.build.intrinsic(kind, I64, left, right)
+
+    def _start_round(self) -> Value:
+        """Go on only if a vector fits between the lowest iteration that may be read and `end`."""
+        build, plan, origin = self.build, self.plan, self.origin
+        build.move_to_end(self.round)
+        following = self.loop.get(self.loop.next)
+        self._continue_if(build.compare("slt", following, origin.limit), "pages", self.loop.resume)
+        last = build.binary("sub", following, 1)
+        one = constant(I64, 1)
+        lowest: Value = one
+        end = origin.limit
+        for cursor in plan.cursors:
+            page_start: Value = one
+            if cursor.stream.address.step:
+                behind, ahead = iterations_in_page(build, cursor, origin.address(cursor.stream, last))
+                end = self._extremum("smin", end, build.binary("add", last, ahead))
+                page_start = self._extremum("smax", build.binary("sub", last, behind), one)
+            if cursor.is_guarded:
+                lowest = self._extremum("smax", lowest, page_start)
+                is_unknown = build.compare("slt", self.loop.get(self.touched[cursor.stream]), page_start)
+                self.dummies[cursor.stream] = is_unknown, self._dummy(cursor.stream)
+        build.store(end, self.until)
+        has_room = build.compare("sge", build.binary("sub", end, lowest), plan.iterations)
+        self._continue_if(build.binary("and", has_room, build.compare("sgt", end, following)), "vector", self.step)
+        if self._may_repeat:  # The last iteration is the first of its page, so its address is aligned.
+            build.store(self._extremum("smax", last, one), self.loop.next)
+        return end
+
+    @property
+    def _may_repeat(self) -> bool:
+        return self.plan.only_tests and not self.plan.unknown
+
+    def _dummy(self, stream: Stream) -> Value:
+        """A pointer with readable memory for a whole vector on either side."""
+        extent = self.plan.lanes * abs(stream.address.step) + stream.size
+        return self.build.gep(I8, self.build.alloca(ArrayType(2 * extent, I8), "early.dummy"), extent)
+
+    def _wide_loop(self, end: Value) -> None:
+        build, plan, loop = self.build, self.plan, self.loop
+        head, done = self._blocks("wide", "wide.done")
+        start = loop.get(loop.next)
+        totals: dict[Reduction, Alloca] = {}
+        for reduction in plan.reductions:
+            identity = build.splat(reduction.identity, plan.lanes)
+            totals[reduction] = loop.slot(identity.type, "early.total")
+            build.store(identity, totals[reduction])
+        last_start = build.binary("sub", end, plan.interleaving * plan.iterations)
+        build.branch(build.compare("sle", start, last_start), head, done)
+        build.move_to_end(head)
+        first = loop.get(loop.next)
+        *firsts, following = (build.binary("add", first, k * plan.iterations) for k in range(plan.interleaving + 1))
+        windows = [Window(self.origin, iteration, self.dummies, None) for iteration in firsts]
+        stops = reduce(lambda a, b: build.binary("or", a, b), [window.stops() for window in windows])
+        self._continue_if(build.binary("xor", windows[0].any_lane(stops), -1), "wide.work", done)
+        for reduction, terms in self._work(windows).items():
+            build.store(combine(build, reduction.operation, loop.get(totals[reduction]), terms), totals[reduction])
+        build.store(following, loop.next)
+        add_hints(build.branch(build.compare("sle", following, last_start), head, done), NOT_UNROLLED)
+        build.move_to_end(done)
+        for reduction, total in totals.items():
+            self._accumulate(reduction, loop.get(total), build.compare("ne", loop.get(loop.next), start))
+
+    def _single_loop(self, end: Value) -> None:
+        build, plan, loop = self.build, self.plan, self.loop
+        head, stopped, finished = self._blocks("single", "stopped", "finished")
+        build.branch(build.compare("slt", loop.get(loop.next), end), head, finished)
+        build.move_to_end(head)
+        start = loop.get(loop.next)
+        following = self._extremum("smin", build.binary("add", start, plan.iterations), end)
+        first = build.binary("sub", following, plan.iterations)
+        done = None if self._may_repeat else build.binary("sub", start, first)
+        window = Window(self.origin, first, self.dummies, done)
+        stops = window.stops()
+        self._continue_if(build.binary("xor", window.any_lane(stops), -1), "single.work", stopped)
+        for reduction, terms in self._work([window]).items():
+            self._accumulate(reduction, terms)
+        build.store(following, loop.next)
+        add_hints(build.branch(build.compare("slt", following, end), head, finished), NOT_UNROLLED)
+        build.move_to_end(finished)
+        self._hand_over(end, end, self.step)
+        build.move_to_end(stopped)
+        stop = window.first_in(stops)
+        self._hand_over(stop if plan.only_tests else start, stop, self.step if plan.unknown else loop.resume)
+
+    def _work(self, windows: list[Window]) -> dict[Reduction, Value]:
+        """Emit all loads, then the stores, and return the terms of each reduction."""
+        build, plan, terms = self.build, self.plan, {}
+        for reduction in plan.reductions:
+            parts = [w.only_fresh(w.vectors([reduction.term])[0], reduction.identity) for w in windows]
+            terms[reduction] = parts[0]
+            for part in parts[1:]:
+                terms[reduction] = combine(build, reduction.operation, terms[reduction], part)
+        for window in windows:
+            window.vectors(value for s in plan.body.writes for value in (s.new, s.written_when) if value)
+            for latest in plan.latest:
+                slot = self.loop.state[latest.phi]
+                build.store(window.latest(latest, self.loop.get(slot)), slot)
+        for stream in plan.body.writes:
+            for window in windows:
+                window.store(stream)
+        return terms
+
+    def _accumulate(self, reduction: Reduction, terms: Value, has_terms: Value | None = None) -> None:
+        """Combine a vector of terms with the scalar variable."""
+        build, slot, type = self.build, self.loop.state[reduction.phi], reduction.phi.type
+        assert isinstance(type, IntType) and isinstance(terms.type.scalar, IntType)
+        if reduction.operation == "add":  # Each lane's sum fits its type, but that of all lanes does not.
+            roomy = I32 if terms.type.scalar.bits < 32 <= type.bits else type
+            terms = build.resize(terms, terms.type.with_scalar(roomy), reduction.signed)
+        total = build.intrinsic(f"vector.reduce.{reduction.operation}", terms.type.scalar, terms)
+        before = self.loop.get(slot)
+        after = combine(build, reduction.wide_operation, before, build.resize(total, type, reduction.signed))
+        build.store(build.select(has_terms, after, before) if has_terms else after, slot)
+
+    def _hand_over(self, iteration: Value, last: Value, target: Block) -> None:
+        """Let scalar code go on from `iteration`. If that is `step`, it runs up to and including `last`."""
+        build, loop = self.build, self.loop
+        for phi in self.plan.body.recurrences.counters:
+            build.store(self.origin.counter(phi, iteration), loop.state[phi])
+        for phi, expression in self.plan.lagging.items():
+            build.store(self.origin.evaluate(expression, iteration), loop.state[phi])
+        build.store(iteration, loop.next)
+        build.store(build.binary("add", last, 1), self.until)
+        build.jump(target)
+
+    def _step_loop(self) -> None:
+        loop = self.loop
+        copies = loop.run_until(self.step, lambda: loop.get(self.until), self.round, [NOT_UNROLLED])
+        for stream, slot in self.touched.items():
+            for access in stream.accesses:
+                copy = copies[access]
+                assert isinstance(copy, Instruction)
+                note = Builder.before(copy)
+                note.store(note.load(I64, loop.next), slot)
