@@ -56,7 +56,7 @@ class MemorySSA:
         self.defs: dict[Instruction, MemoryDef] = {}
         self.at_end: dict[Block, MemoryState] = {}
         writers = {i: block for block in self._tree.pre_order for i in block if may_write(i)}
-        self.phis = self._place_phis(list(dict.fromkeys(writers.values())))
+        self.phis = {b: MemoryPhi(b) for b in self._tree.iterated_frontier(dict.fromkeys(writers.values()))}
         for block in self._tree.pre_order:
             state = self.phis.get(block) or self._above(block)
             for instruction in block:
@@ -66,16 +66,6 @@ class MemorySSA:
             self.at_end[block] = state
         for block, phi in self.phis.items():
             phi.incoming = {p: self.at_end[p] for p in block.predecessors if p in self._tree}
-
-    def _place_phis(self, pending: list[Block]) -> dict[Block, MemoryPhi]:
-        """One in each block of the iterated dominance frontier of the blocks that write."""
-        phis: dict[Block, MemoryPhi] = {}
-        while pending:
-            for block in self._tree.frontiers[pending.pop()]:
-                if block not in phis:
-                    phis[block] = MemoryPhi(block)
-                    pending.append(block)
-        return phis
 
     def _above(self, block: Block) -> MemoryState:
         """The state at the end of the immediate dominator, which every path to `block` starts from."""

@@ -141,8 +141,9 @@ class Builder:
     def extract_value(self, aggregate: Value, *path: int) -> Value:
         return self.insert(ExtractValue(aggregate, path))
 
-    def extract_element(self, vector: Value, lane: int) -> Value:
-        return self.insert(Instruction("extractelement", vector.type.scalar, (vector, constant(I64, lane))))
+    def extract_element(self, vector: Value, lane: Value | int) -> Value:
+        index = constant(I64, lane) if isinstance(lane, int) else lane
+        return self.insert(Instruction("extractelement", vector.type.scalar, (vector, index)))
 
     def insert_element(self, vector: Value, value: Value, lane: int) -> Value:
         return self.insert(Instruction("insertelement", vector.type, (vector, value, constant(I64, lane))))

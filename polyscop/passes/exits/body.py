@@ -125,7 +125,9 @@ class Body:
             self._reach[block] = self.build.either(self._edges[source, block] for source in sources)
         for instruction in block.instructions[:-1]:
             if isinstance(instruction, Phi):
-                self._values[instruction] = instruction if block is self.loop.header else self._merge(instruction)
+                self._values[instruction] = (
+                    instruction if block is self.loop.header else self._merge(instruction)
+                )
             elif isinstance(instruction, Store):
                 self._store(instruction)
             elif not is_hint(instruction):
@@ -233,5 +235,7 @@ class Body:
         if low == high:
             test = Compare("icmp", "eq", value, constant(value.type, low))
         else:
-            test = Compare("icmp", "ule", self.build.binary("sub", value, low), constant(value.type, high - low))
+            test = Compare(
+                "icmp", "ule", self.build.binary("sub", value, low), constant(value.type, high - low)
+            )
         return self.build.simplify(self.build.insert(test))

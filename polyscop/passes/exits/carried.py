@@ -82,7 +82,9 @@ def resolve_lagging(body: Body) -> dict[Phi, Value]:
     build, counters = body.build, body.recurrences.counters
     carried = {phi for phi in body.updates if phi not in counters}
     earlier: dict[Value, Value] = {
-        phi: build.gep(I8, phi, -step) if isinstance(phi.type, PointerType) else build.binary("sub", phi, step)
+        phi: build.gep(I8, phi, -step)
+        if isinstance(phi.type, PointerType)
+        else build.binary("sub", phi, step)
         for phi, step in counters.items()
     }
     lagging = {}
@@ -112,7 +114,9 @@ def classify(body: Body, phi: Phi, most_terms: int) -> Reduction | Latest:
         return _reduction(body, phi, terms, most_terms)
     if latest := _latest(body, phi):
         return latest
-    raise Unsuitable(f"{variable_name(phi)} is carried between iterations and is no counter or integer reduction")
+    raise Unsuitable(
+        f"{variable_name(phi)} is carried between iterations and is no counter or integer reduction"
+    )
 
 
 def _terms(body: Body, phi: Phi) -> tuple[Term, ...] | None:
@@ -188,8 +192,4 @@ def _latest(body: Body, phi: Phi) -> Latest | None:
             merged = build.select(step.condition, value, other) if value and other else value or other
             known[step] = build.select(step.condition, when, other_when), merged
     when, value = known.get(body.updates[phi], (FALSE, None))
-    if value is None:
-        return None
-    inputs = build.inputs([value])
-    is_safe = all(stream.is_always_touched for stream in body.streams if stream.old in inputs)
-    return Latest(phi, when, value) if is_safe else None
+    return None if value is None else Latest(phi, when, value)

@@ -110,7 +110,9 @@ class LoopCopies:
             copy = copies[block]
             assert isinstance(copy, Block)
             for instruction in copy:
-                instruction.metadata = {k: node for k, node in instruction.metadata.items() if k not in _SCOPED}
+                instruction.metadata = {
+                    k: node for k, node in instruction.metadata.items() if k not in _SCOPED
+                }
             for target in block.terminator.targets:
                 for phi in target.phis if target not in copies else ():
                     phi.add_incoming(copy, copies.get(phi.value_from(block), phi.value_from(block)))

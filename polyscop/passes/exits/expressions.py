@@ -57,7 +57,8 @@ class Expressions(Builder):
 
     def copy(self, instruction: Instruction, operand: Callable[[Value], Value]) -> Value:
         if isinstance(instruction, Select):
-            return self.select(*map(operand, instruction.operands))
+            condition, if_true, if_false = map(operand, instruction.operands)
+            return self.select(condition, if_true, if_false)
         copy = instruction.clone(operand)
         copy.flags = instruction.flags.intersection(FAST_MATH_FLAGS)
         copy.metadata = {key: node for key, node in instruction.metadata.items() if key == "dbg"}
@@ -87,7 +88,7 @@ class Expressions(Builder):
 
     def either(self, conditions: Iterable[Value]) -> Value:
         """`a || b || ...`"""
-        return reduce(lambda first, second: self.select(first, TRUE, second), conditions, FALSE)
+        return reduce(lambda first, second: self.select(first, TRUE, second), [FALSE, *conditions])
 
     def needed_for(self, roots: Iterable[Value]) -> list[Instruction]:
         """The instructions here that `roots` are computed by, operands first."""

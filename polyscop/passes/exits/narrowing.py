@@ -37,7 +37,7 @@ def hull(*intervals: Interval) -> Interval:
 
 
 def signedness(interval: Interval, bits: int) -> bool | None:
-    """Whether it takes a signed or an unsigned integer of that width to hold the interval; None if neither."""
+    """Whether a signed or else an unsigned integer of that width holds the interval; None if neither."""
     ranges = ((signed, type_range(bits, signed)) for signed in (True, False))
     return next((signed for signed, whole in ranges if hull(whole, interval) == whole), None)
 
@@ -69,7 +69,9 @@ class Narrower:
             return instruction
         if isinstance(instruction, Compare):
             for bits in self.widths_below(instruction.left):
-                if narrowed := self._compare(instruction.predicate, instruction.left, instruction.right, bits):
+                if narrowed := self._compare(
+                    instruction.predicate, instruction.left, instruction.right, bits
+                ):
                     return narrowed
         elif instruction.opcode == "trunc" and _bits(instruction) >= self.floor:
             return self.low(instruction.operands[0], _bits(instruction))
@@ -92,7 +94,9 @@ class Narrower:
             inner = self.interval(value.value)
             is_same = value.opcode == "sext" or inner[0] >= 0
             return inner if is_same else type_range(_bits(value.value), signed=False)
-        found = self._unwrapped_interval(value) if getattr(value, "parent", None) is self.build.block else None
+        found = (
+            self._unwrapped_interval(value) if getattr(value, "parent", None) is self.build.block else None
+        )
         return found if found and hull(found, whole) == whole else whole
 
     def _unwrapped_interval(self, value: Value) -> Interval | None:
@@ -169,7 +173,9 @@ class Narrower:
             return None
         return self._against_wide(predicate, left, right, type_range(bits, signed), bits)
 
-    def _against_wide(self, predicate: str, left: Value, right: Value, span: Interval, bits: int) -> Value | None:
+    def _against_wide(
+        self, predicate: str, left: Value, right: Value, span: Interval, bits: int
+    ) -> Value | None:
         """Compare narrow data with an invariant. If that lies outside `span`, all lanes give one answer."""
         build = self.build
         if predicate[0] == "u" and span[0] < 0:

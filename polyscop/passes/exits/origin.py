@@ -40,8 +40,8 @@ class Origin:
 
     def _limit(self, expander: Expander, bounds: Sequence[Linear]) -> Value:
         """The first iteration in which one of the bounds fails."""
-        counts = (self._count(expander, bound) for bound in bounds)
-        return reduce(lambda a, b: self.build.intrinsic("umin", I64, a, b), counts, constant(I64, FAR))
+        counts = [self._count(expander, bound) for bound in bounds] or [constant(I64, FAR)]
+        return reduce(lambda a, b: self.build.intrinsic("umin", I64, a, b), counts)
 
     def _count(self, expander: Expander, bound: Linear) -> Value:
         build, (low, high) = self.build, bound.start.interval
@@ -51,17 +51,23 @@ class Origin:
         count: Value = constant(I64, FAR)
         if bound.step < 0:
             capped = build.intrinsic("umin", type, start, constant(type, FAR)) if high > FAR else start
-            count = build.binary("add", build.binary("udiv", build.resize(capped, I64), min(-bound.step, FAR)), 1)
+            count = build.binary(
+                "add", build.binary("udiv", build.resize(capped, I64), min(-bound.step, FAR)), 1
+            )
         return count if low >= 0 else build.select(build.compare("slt", start, 0), constant(I64, 0), count)
 
     def address(self, stream: Stream, iteration: Value) -> Value:
-        return self.build.gep(I8, self._starts[stream], self.build.binary("mul", iteration, stream.address.step))
+        return self.build.gep(
+            I8, self._starts[stream], self.build.binary("mul", iteration, stream.address.step)
+        )
 
     def counter(self, phi: Phi, iteration: Value) -> Value:
         build, step = self.build, self.plan.body.recurrences.counters[phi]
         if isinstance(phi.type, PointerType):
             return build.gep(I8, self.value(phi), build.binary("mul", iteration, step))
-        return build.binary("add", self.value(phi), build.binary("mul", build.resize(iteration, phi.type), step))
+        return build.binary(
+            "add", self.value(phi), build.binary("mul", build.resize(iteration, phi.type), step)
+        )
 
     def evaluate(self, expression: Value, iteration: Value) -> Value:
         """An expression of the body for one iteration, all of whose loads must be safe."""

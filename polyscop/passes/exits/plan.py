@@ -51,7 +51,9 @@ class Plan:
 
     def describe(self) -> str:
         checks = ", with run-time overlap checks" if self.checks_overlap else ""
-        return f"vectorized with its early exits: {self.lanes} lanes, interleaved by {self.interleaving}{checks}"
+        return (
+            f"vectorized with its early exits: {self.lanes} lanes, interleaved by {self.interleaving}{checks}"
+        )
 
 
 def leaves_early(recurrences: Recurrences) -> bool:

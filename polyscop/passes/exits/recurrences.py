@@ -137,7 +137,9 @@ class Recurrences:
         if value in self._readings:
             return self._readings[value]
         itself = Polynomial.of(self._evolution.unknown(value))
-        return readings(value.type.bits, itself) if isinstance(value.type, IntType) else Readings(itself, itself)
+        return (
+            readings(value.type.bits, itself) if isinstance(value.type, IntType) else Readings(itself, itself)
+        )
 
     def _counter(self, phi: Phi) -> Readings | None:
         evolution = self._evolution
@@ -147,17 +149,25 @@ class Recurrences:
         self.counters[phi], bits = parts[1].constant, evolution.bits(phi)
         travel, origin = parts[1] * self._iteration, self._read(phi)
         signed, unsigned = (
-            start + travel if (exact := evolution.recurrence(own, self.loop)) and exact[1] == parts[1] else None
+            start + travel
+            if (exact := evolution.recurrence(own, self.loop)) and exact[1] == parts[1]
+            else None
             for start, own in zip(origin, evolution.readings(phi), strict=True)
         )
         if isinstance(phi.type, PointerType):
             return Readings(*[signed or wrapped_pointer(origin.signed + travel, bits)] * 2)
-        return readings(bits, signed, unsigned) if signed or unsigned else wrapped(bits, origin.signed + travel)
+        return (
+            readings(bits, signed, unsigned) if signed or unsigned else wrapped(bits, origin.signed + travel)
+        )
 
     def _by_sign(self, select: Select) -> Readings | None:
         """The readings of a choice by the sign of a counter, on the guess that it is not negative."""
         test = select.condition
-        if not isinstance(test, Compare) or not isinstance(test.right, ConstantInt) or self.is_invariant(test):
+        if (
+            not isinstance(test, Compare)
+            or not isinstance(test.right, ConstantInt)
+            or self.is_invariant(test)
+        ):
             return None
         result = _SIGN_TESTS.get((test.predicate, test.right.value))
         if result is None or (bounds := self._while(test, result, held_at_origin=False)) is None:

@@ -95,7 +95,9 @@ class _Rounds:
                 self.dummies[cursor.stream] = is_unknown, self._dummy(cursor.stream)
         build.store(end, self.until)
         has_room = build.compare("sge", build.binary("sub", end, lowest), plan.iterations)
-        self._continue_if(build.binary("and", has_room, build.compare("sgt", end, following)), "vector", self.step)
+        self._continue_if(
+            build.binary("and", has_room, build.compare("sgt", end, following)), "vector", self.step
+        )
         if self._may_repeat:  # The last iteration is the first of its page, so its address is aligned.
             build.store(self._extremum("smax", last, one), self.loop.next)
         return end
@@ -122,12 +124,16 @@ class _Rounds:
         build.branch(build.compare("sle", start, last_start), head, done)
         build.move_to_end(head)
         first = loop.get(loop.next)
-        *firsts, following = (build.binary("add", first, k * plan.iterations) for k in range(plan.interleaving + 1))
+        *firsts, following = (
+            build.binary("add", first, k * plan.iterations) for k in range(plan.interleaving + 1)
+        )
         windows = [Window(self.origin, iteration, self.dummies, None) for iteration in firsts]
         stops = reduce(lambda a, b: build.binary("or", a, b), [window.stops() for window in windows])
         self._continue_if(build.binary("xor", windows[0].any_lane(stops), -1), "wide.work", done)
         for reduction, terms in self._work(windows).items():
-            build.store(combine(build, reduction.operation, loop.get(totals[reduction]), terms), totals[reduction])
+            build.store(
+                combine(build, reduction.operation, loop.get(totals[reduction]), terms), totals[reduction]
+            )
         build.store(following, loop.next)
         add_hints(build.branch(build.compare("sle", following, last_start), head, done), NOT_UNROLLED)
         build.move_to_end(done)

@@ -141,7 +141,7 @@ def _bare(test: Value, holds: bool) -> tuple[Value, bool]:
         elif isinstance(test, Compare) and test.predicate in ("eq", "ne") and (flag := _flag(test.left)):
             if not isinstance(test.right, ConstantInt) or test.right.value:
                 break
-            test, holds = flag, holds == (test.predicate == "ne")
+            holds, test = holds == (test.predicate == "ne"), flag
         elif (flag := _flag(test)) and flag is not test:
             test = flag
         else:

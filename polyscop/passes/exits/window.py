@@ -37,7 +37,7 @@ class Window:
         self._fresh = None if done is None else self._lanes_from(done)
 
     def stops(self) -> Value:
-        """The mask of the iterations that scalar code must run. Lanes after the first of them mean nothing."""
+        """The mask of the iterations that scalar code must run. Lanes after the first mean nothing."""
         masks = [self.build.freeze(mask) for mask in self.vectors(self.plan.body.stops)]
         return self.only_fresh(reduce(lambda a, b: self.build.binary("or", a, b), masks))
 
@@ -47,7 +47,9 @@ class Window:
     def first_in(self, mask: Value) -> Value:
         """The earliest iteration in a mask that is not empty."""
         lane = self._count_zeros("ctlz" if self.plan.is_mirrored else "cttz", self._bits(mask))
-        return self.build.binary("add", self.first, self.build.binary("udiv", lane, self.plan.lanes_per_iteration))
+        return self.build.binary(
+            "add", self.first, self.build.binary("udiv", lane, self.plan.lanes_per_iteration)
+        )
 
     def vectors(self, values: Iterable[Value]) -> list[Value]:
         values = list(values)
@@ -71,10 +73,15 @@ class Window:
         """The value after these iterations. None of their stores may have happened yet."""
         build, plan = self.build, self.plan
         bits = self._bits(build.freeze(self.only_fresh(*self.vectors([latest.when]))))
-        earliest = 1 << (plan.lanes - 1) * plan.is_mirrored  # Keeps the iteration within the window.
-        later = self._count_zeros("cttz" if plan.is_mirrored else "ctlz", build.binary("or", bits, earliest))
-        iteration = build.binary("sub", build.binary("add", self.first, plan.lanes - 1), later)
-        return build.select(build.compare("ne", bits, 0), self.origin.evaluate(latest.value, iteration), previous)
+        later = self._count_zeros("cttz" if plan.is_mirrored else "ctlz", bits)
+        number = build.binary("xor", later, plan.lanes - 1)
+        if self._streams.keys().isdisjoint(plan.body.build.inputs([latest.value])):
+            value = self.origin.evaluate(latest.value, build.binary("add", self.first, number))
+        else:
+            value = build.extract_element(
+                self.vectors([latest.value])[0], later if plan.is_mirrored else number
+            )
+        return build.select(build.compare("ne", bits, 0), value, previous)
 
     def store(self, stream: Stream) -> None:
         assert stream.new is not None
@@ -108,7 +115,7 @@ class Window:
         build.move_to_end(loop)
         left = build.phi(bits.type, [(before, bits)])
         lane = self._count_zeros("cttz", left)
-        element = build.insert(Instruction("extractelement", vector.type.scalar, (vector, lane)))
+        element = build.extract_element(vector, lane)
         build.store(element, build.gep(I8, address, build.binary("mul", lane, stride)), align=1)
         rest = build.binary("and", left, build.binary("sub", left, 1))
         left.add_incoming(loop, rest)

@@ -17,51 +17,93 @@ DOWN = "for (i = n - 1; i >= 0; i--)"
 KERNELS = {
     **{f"find {type}": (type, f"{FOR} if (a[i] == (T)x) return i; return -1;") for type in TYPES},
     "wide key": (BYTE, f"{FOR} if (a[i] == (int)x || a[i] == (int)x + 261) break; return i;"),
-    "wide threshold": ("short", f"{FOR} if (a[i] <= x || a[i] > x + 65540 || a[i] < x - 65500) break; return i;"),
-    "three exits": ("int", f"{FOR} {{ if (!a[i]) return i; if (!b[i]) return -i; if (a[i] > 99) return 7; }} return 9;"),
+    "wide threshold": (
+        "short",
+        f"{FOR} if (a[i] <= x || a[i] > x + 65540 || a[i] < x - 65500) break; return i;",
+    ),
+    "three exits": (
+        "int",
+        f"{FOR} {{ if (!a[i]) return i; if (!b[i]) return -i; if (a[i] > 99) return 7; }} return 9;",
+    ),
     "while and": (BYTE, "int k = 0; while (k < n && a[k] && a[k] == b[k]) k++; return k;"),
     "pointers": ("short", "T *p = a, *e = a + n; while (p != e && *p == *b) p++, b++; return p - a;"),
     "pointer below": ("long", "T *p = a; for (; p < a + n; p++) if (*p < 1) break; return p - a;"),
     "count down": (UBYTE, "unsigned long m = n; while (m-- && (*out++ = *a++)); return m;"),
     "unsigned index": ("int", "unsigned k = 0; for (; k < (unsigned)n; k++) if (!a[k]) break; return k;"),
-    "wrapping index": (BYTE, f"unsigned char k = 200; {FOR} if (!a[k++ ] || n < 256) break; return i;"),
-    "negative index": ("int", f"{FOR} {{ long k = i - 9; if (!a[k < 0 ? k + n : k] || n < 9) break; }} return i;"),
+    "wrapping index": (BYTE, f"unsigned char k = 200; {FOR} if (n < 256 || !a[k++]) break; return i;"),
+    "negative index": (
+        "int",
+        f"{FOR} {{ long k = i - 3 - 6 * x; if (n < 9 || !a[k < 0 ? k + n : k]) break; }} return i;",
+    ),
     "rotated": ("float", "do { if (a[i] * 2 + b[i] < 2.5f) break; } while (++i < n); return i;"),
     "downward": (BYTE, f"{DOWN} if (!a[i] || a[i] != b[i]) break; return i;"),
     "downward store": ("int", f"{DOWN} {{ if (!a[i]) break; out[i] = a[i] + i; }} return i;"),
-    "both ways": ("short", f"{FOR} {{ if (!a[i] || !b[n - 1 - i]) break; out[n - 1 - i] = a[i]; }} return i;"),
+    "both ways": (
+        "short",
+        f"{FOR} {{ if (!a[i] || !b[n - 1 - i]) break; out[n - 1 - i] = a[i]; }} return i;",
+    ),
     "neighbour": (BYTE, "for (; i + 1 < n; i++) if (a[i] < 9 && a[i + 1] == 0) break; return i;"),
-    "previous": (BYTE, f"int p = 1; {FOR} {{ if (p - a[i] == p && p > 3) break; p = a[i]; }} return i * 99 + p;"),
+    "previous": (
+        BYTE,
+        f"int p = 1; {FOR} {{ if (p - a[i] == p && p > 3) break; p = a[i]; }} return i * 99 + p;",
+    ),
     "guarded": ("int", f"{FOR} if (a[i] < 60 && !b[i]) break; return i;"),
     "two guarded": (UBYTE, f"{FOR} if (a[i] == 7 ? !out[i] : a[i] > 50 && !b[i]) break; return i;"),
-    "guarded work": ("int", f"long s = 0; {FOR} {{ if (!a[i]) break; if (a[i] == 5) s += b[i]; }} return s + i;"),
+    "guarded work": (
+        "int",
+        f"long s = 0; {FOR} {{ if (!a[i]) break; if (a[i] == 5) s += b[i]; }} return s + i;",
+    ),
     "guarded downward": ("short", f"{DOWN} {{ if (a[i] < 30 && !b[i]) break; out[i] = a[i]; }} return i;"),
     "guarded invariant": ("int", f"{FOR} if (!a[i] || (a[i] == 33 && *b == 7)) break; return i;"),
-    "bound in memory": ("long", "for (*out = n; i < *out; i++) { if (!a[i]) break; b[i] += a[i]; } return i;"),
+    "bound in memory": (
+        "long",
+        "for (*out = n; i < *out; i++) { if (!a[i]) break; b[i] += a[i]; } return i;",
+    ),
     "every other": ("int", "for (; i < n; i += 2) if (!a[i]) break; return i;"),
     "every third": (BYTE, "for (i = n - 1; i >= 0; i -= 3) if (!a[i]) break; return i;"),
-    "unrolled": ("int", "for (; i + 3 < n; i += 4) if (!a[i] || !a[i + 1] || !a[i + 2] || !a[i + 3]) break; return i;"),
+    "unrolled": (
+        "int",
+        "for (; i + 3 < n; i += 4) if (!a[i] || !a[i + 1] || !a[i + 2] || !a[i + 3]) break; return i;",
+    ),
     "classes": (BYTE, f"{FOR} if (!((unsigned)(a[i] - 1) < 50 || (a[i] | 32) >= '0')) break; return i;"),
-    "switch": (UBYTE, f"{FOR} switch (a[i]) {{ case 0: case 91: case 92: return i; case 5: out[i] = 3; }} return -1;"),
+    "switch": (
+        UBYTE,
+        f"{FOR} switch (a[i]) {{ case 0: case 91: case 92: return i; case 5: out[i] = 3; }} return -1;",
+    ),
     "difference": (UBYTE, f"{FOR} if (__builtin_abs(a[i] - b[i]) > 3) break; return i;"),
     "square root": ("double", f"{FOR} if (__builtin_sqrt(a[i] * b[i] - (x == 1) * 2) < 1) break; return i;"),
     "stores around": ("int", f"{FOR} {{ out[i] = a[i] * 3; if (!a[i]) break; b[i] += a[i]; }} return i;"),
-    "forwarded": ("int", f"{FOR} {{ if (a[i] > 40) out[i] = 1; else out[i] = a[i]; if (!out[i]) break; }} return i;"),
+    "forwarded": (
+        "int",
+        f"{FOR} {{ if (a[i] > 40) out[i] = 1; else out[i] = a[i]; if (!out[i]) break; }} return i;",
+    ),
     "in place": (BYTE, f"{FOR} {{ if (!a[i]) break; a[i] += 3; }} return i;"),
     "some stores": (BYTE, f"{FOR} {{ if (!a[i]) break; if (a[i] >= 'A') a[i] += 32; }} return i;"),
-    "widening store": (UBYTE, "for (; i < n / 2; i++) { if (!a[i]) break; ((short *)out)[i] = a[i]; } return i;"),
+    "widening store": (
+        UBYTE,
+        "for (; i < n / 2; i++) { if (!a[i]) break; ((short *)out)[i] = a[i]; } return i;",
+    ),
     "one place": ("long", f"{FOR} {{ if (!a[i]) break; *out = i; }} return i;"),
     "sum": (UBYTE, f"long s = 5; {FOR} {{ if (!a[i]) break; s += a[i] + 160; }} return s;"),
     "count": (BYTE, f"int c = 0; {FOR} {{ if (!a[i]) break; if (a[i] != 7) c++; }} return c;"),
-    "balance": ("short", f"int c = 0; {FOR} {{ if (!a[i]) break; if (a[i] > 40) c -= b[i]; else c += 2; }} return c;"),
+    "balance": (
+        "short",
+        f"int c = 0; {FOR} {{ if (!a[i]) break; if (a[i] > 40) c -= b[i]; else c += 2; }} return c;",
+    ),
     "extrema": (
         UBYTE,
         f"int l = 999, h = -999; {FOR} {{ if (!a[i]) break; if (a[i] < l) l = a[i];"
         " h = b[i] * 2 > h ? b[i] * 2 : h; } return l * 1000 + h;",
     ),
-    "bits": ("unsigned", f"T p = 1, o = 0; {FOR} {{ if (!a[i]) break; p *= a[i] | 1; o ^= b[i]; }} return p + o;"),
+    "bits": (
+        "unsigned",
+        f"T p = 1, o = 0; {FOR} {{ if (!a[i]) break; p *= a[i] | 1; o ^= b[i]; }} return p + o;",
+    ),
     "latest": (BYTE, f"long k = -1; {FOR} {{ if (!a[i]) break; if (a[i] == 9) k = i; }} return k;"),
-    "latest downward": ("int", f"T v = -1; {DOWN} {{ if (!a[i]) break; if (a[i] < 9) v = b[i] + i; }} return v;"),
+    "latest downward": (
+        "int",
+        f"T v = -1; {DOWN} {{ if (!a[i]) break; if (a[i] < 9) v = b[i] + i; }} return v;",
+    ),
     "nested": (
         "int",
         f"long s = 0; for (int r = 0; r < 3; r++) {{ for (i = r; i < n; i++) if (!a[i]) break; s += i;"
@@ -90,7 +132,9 @@ def test_same_results(name):
 
 
 @pytest.mark.parametrize("bits", [128, 512])
-@pytest.mark.parametrize("name", ["while and", "downward store", "some stores", "count", "unrolled", "latest"])
+@pytest.mark.parametrize(
+    "name", ["while and", "downward store", "some stores", "count", "unrolled", "latest"]
+)
 def test_other_vector_widths(name, bits):
     """Code for any width runs here, since LLVM splits or pads the vectors."""
     type, body = KERNELS[name]

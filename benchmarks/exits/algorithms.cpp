@@ -1,0 +1,10 @@
+// The C++ library's searches, as its headers spell them.
+#include <algorithm>
+
+extern "C" const short *std_find(const short *values, long n, short key) {
+  return std::find(values, values + n, key);
+}
+
+extern "C" const double *std_mismatch(const double *a, const double *b, long n) {
+  return std::mismatch(a, a + n, b).first;
+}
