@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from polyscop.diagnostics import PolyscopError, Remark
 from polyscop.ir import Function, Module
 from polyscop.native import Target
-from polyscop.passes import fold_phis, gvn, nary_reassociate
+from polyscop.passes import fold_phis, gvn, nary_reassociate, vectorize_exits
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +36,7 @@ PASSES: dict[str, Pass] = {
     "fold-phis": lambda function, _: fold_phis(function),
     "gvn": lambda function, _: gvn(function),
     "nary-reassociate": lambda function, _: nary_reassociate(function),
+    "vectorize-exits": lambda function, options: vectorize_exits(function, options.target),
 }
 
 BEFORE: list[Pass] = [
@@ -43,6 +44,7 @@ BEFORE: list[Pass] = [
     lambda function, _: gvn(function, before_model=True),
 ]
 AFTER: list[Pass] = [
+    PASSES["vectorize-exits"],
     lambda function, _: nary_reassociate(function, keep_flags=True),
     lambda function, _: gvn(function, new_recurrences=False),
 ]
