@@ -21,6 +21,7 @@ class Variable:
     name: str
     type: str  # A reference to its debug type, for `Module.node`.
     in_memory: bool  # The IR value is the variable's address rather than its value.
+    is_inlined: bool = False
 
 
 def text_field(node: MetadataNode, key: str) -> str:
@@ -85,9 +86,12 @@ def variables(function: Function) -> dict[Value, Variable]:
                     value = value.replacement or value
                 name = text_field(node, "name")
                 if name and "DIFlagArtificial" not in node.fields.get("flags", ""):
-                    variable = Variable(name, node.fields.get("type", ""), "declare" in record.pieces[0])
-                    table = inlined if "inlinedAt" in module.node(found[2]).fields else own
-                    table.setdefault(value, variable)
+                    in_memory, is_inlined = (
+                        "declare" in record.pieces[0],
+                        "inlinedAt" in module.node(found[2]).fields,
+                    )
+                    variable = Variable(name, node.fields.get("type", ""), in_memory, is_inlined)
+                    (inlined if is_inlined else own).setdefault(value, variable)
         function.cache[variables] = inlined | own
     return function.cache[variables]
 

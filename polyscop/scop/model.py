@@ -11,10 +11,12 @@ import islpy as isl
 
 from polyscop.analysis.loops import Loop
 from polyscop.analysis.scev import Polynomial
-from polyscop.diagnostics import Location
+from polyscop.diagnostics import Location, Rejection
 from polyscop.ir import Block, Function, Instruction, Load, Type, Value
 from polyscop.scop.dependences import Dependences
+from polyscop.scop.detect.values import RegionValues
 from polyscop.scop.kinds import AccessKind, Origin
+from polyscop.scop.text import function_text, scop_text
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -23,7 +25,7 @@ class Parameter:
 
     name: str  # In isl objects.
     source_name: str  # The user's variable, or an expression in the user's variables.
-    value: Polynomial  # Its leaves exist before the SCoP or are invariant loads.
+    value: Polynomial  # In values from before the SCoP, invariant loads and counters of loops outside it.
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -54,6 +56,8 @@ class MemoryAccess:
     value: Value  # The instruction of an explicit access; else the scalar or the PHI.
     incoming: tuple[tuple[Block, Value], ...] = ()  # What a PHI write stores, by the edge that is taken.
     exact: bool = True  # False if the relation only covers what is touched, as for an indirect subscript.
+    conditional: bool = False  # Whether a subregion may skip it.
+    reason: Rejection | None = None  # Why it is not exact.
 
     @property
     def is_write(self) -> bool:
@@ -65,7 +69,8 @@ class Statement:
     """A block, part of one, or a subregion whose control flow is not affine.
 
     An operand of its instructions is a constant, one of those instructions, the value of an implicit
-    read, an invariant load, or else can be recomputed from its scalar evolution.
+    read, or else has a polynomial from `Scop.recomputed`. In a subregion, a branch to a block that is
+    neither its own nor its exit is an error edge, which is assumed not to be taken.
     """
 
     name: str  # In isl objects: `Stmt_body`.
@@ -106,8 +111,25 @@ class AliasGroup:
     read_only: tuple[Array, ...]
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class ModelledLoop:
+    """A loop as the user wrote it. The model counts its iterations from 0 instead."""
+
+    loop: Loop
+    name: str  # Of its variable. Two loops may have the same.
+    location: Location
+    variable: isl.PwAff  # From the counters of its nest: a start plus a constant step times its own.
+
+    @property
+    def formula(self) -> str:
+        """The variable as text, such as `1 + 2 * i0`."""
+        return function_text(self.variable)
+
+
 @dataclass(frozen=True, eq=False)
 class Scop:
+    """Domains and relations are right for the parameter values in `assumed_context`."""
+
     function: Function
     entry: Block  # All edges from outside the SCoP lead here.
     exit: Block  # The first block after it.
@@ -121,6 +143,9 @@ class Scop:
     alias_groups: tuple[AliasGroup, ...]
     invariant_loads: tuple[InvariantLoad, ...]
     location: Location
+    loops: tuple[ModelledLoop, ...]  # Those around some statement, outer before inner.
+    escaping: tuple[Instruction, ...]  # Used after the SCoP. One that never runs has no write.
+    values: RegionValues = field(repr=False)
     _dependences: dict[bool, Dependences] = field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -131,6 +156,16 @@ class Scop:
             if assumption.holds is not None:
                 valid = valid.intersect(assumption.holds)
         return valid.coalesce()
+
+    def describe(self, loop: Loop) -> ModelledLoop:
+        return next(described for described in self.loops if described.loop is loop)
+
+    def recomputed(self, value: Value, statement: Statement) -> Polynomial | None:
+        """`value` as `statement` sees it, if that takes only counters and what exists before the SCoP."""
+        return self.values.recomputed(value, statement.blocks, statement.loops)
+
+    def __str__(self) -> str:
+        return scop_text(self)
 
     def dependences(self, *, memory_based: bool = False) -> Dependences:
         """Which instances must stay in order. Raises `BudgetExceeded` if that is too hard to tell."""

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import reduce
 
 from polyscop.analysis.scev.atoms import Address, Division, Extremum, Unknown, Wrap, pointer_base
+from polyscop.analysis.scev.operations import Choice, Operation
 from polyscop.analysis.scev.polynomial import Atom, Polynomial
 from polyscop.ir import I8, Builder, IntType, Value, constant
 
@@ -61,10 +62,32 @@ class Expander:
             )
         if isinstance(atom, Division):
             return self._division(atom, type)
+        if isinstance(atom, Operation):
+            return build.resize(self._operation(atom), type)
+        if isinstance(atom, Choice):
+            test, if_negative, otherwise = atom.operands
+            wide = _machine_type(max(max(end, ~end).bit_length() + 1 for end in test.interval))
+            is_negative = build.compare("slt", self.integer(test, wide), 0)
+            return build.select(is_negative, self.integer(if_negative, type), self.integer(otherwise, type))
         value = self.leaf(atom)
         if isinstance(atom, Address):
             value = build.cast("ptrtoint", value, build.module.layout.index_type(value.type))
         return build.resize(value, type)
+
+    def _operation(self, atom: Operation) -> Value:
+        """Operands for which the instruction would trap or give poison are replaced by harmless ones."""
+        build, type = self.builder, IntType(atom.bits)
+        left, right = (self.integer(operand, type) for operand in atom.operands)
+        if atom.opcode in ("shl", "lshr", "ashr"):
+            right = build.intrinsic("umin", type, right, constant(type, atom.bits - 1))
+        elif atom.opcode in ("sdiv", "udiv", "srem", "urem"):
+            left, right = build.freeze(left), build.freeze(right)
+            traps = build.compare("eq", right, 0)
+            if atom.opcode[0] == "s":
+                extremes = build.compare("eq", left, atom.interval[0]), build.compare("eq", right, -1)
+                traps = build.binary("or", traps, build.binary("and", *extremes))
+            right = build.select(traps, constant(type, 1), right)
+        return build.binary(atom.opcode, left, right)
 
     def _division(self, atom: Division, type: IntType) -> Value:
         build, divisor = self.builder, atom.divisor

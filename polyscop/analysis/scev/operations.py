@@ -1,0 +1,59 @@
+"""Atoms for operations that scalar evolution leaves opaque, but that a client may want to look into.
+
+With them `n / m`, `1 << k` and `i < 0 ? i + n : i` become polynomials that can be computed anywhere.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from polyscop.analysis.scev.atoms import type_range
+from polyscop.analysis.scev.polynomial import Atom, Polynomial
+
+SYMBOLS = {"sdiv": "/", "udiv": "/", "srem": "%", "urem": "%", "shl": "<<", "lshr": ">>", "ashr": ">>"}
+SYMBOLS |= {"and": "&", "or": "|", "xor": "^"}
+
+
+class Operation(Atom):
+    """One of `SYMBOLS` on two integers of `bits` bits, read as signed. Any value where that is undefined."""
+
+    def __init__(self, opcode: str, operands: Sequence[Polynomial], bits: int) -> None:
+        self.opcode, self.operands, self.bits = opcode, tuple(operands), bits
+        self.key = f"o{opcode}{bits}({operands[0].key},{operands[1].key})"
+        self.interval = type_range(bits, signed=True)
+
+    def with_operands(self, operands: Sequence[Polynomial]) -> Polynomial:
+        return Polynomial.of(Operation(self.opcode, operands, self.bits))
+
+    def describe(self, leaf: Callable[[Atom], str]) -> str:
+        left, right = (
+            f"({p.describe(leaf)})" if len(p.terms) > 1 else p.describe(leaf) for p in self.operands
+        )
+        return f"({left} {SYMBOLS[self.opcode]} {right})"
+
+    def __str__(self) -> str:
+        return self.describe(str)
+
+
+class Choice(Atom):
+    """The second operand if the first is negative, else the third."""
+
+    def __init__(self, operands: Sequence[Polynomial]) -> None:
+        self.operands, self.key = tuple(operands), f"c({','.join(operand.key for operand in operands)})"
+        lows, highs = zip(*(operand.interval for operand in operands[1:]), strict=True)
+        self.interval = min(lows), max(highs)
+
+    def with_operands(self, operands: Sequence[Polynomial]) -> Polynomial:
+        return choose(*operands)
+
+    def describe(self, leaf: Callable[[Atom], str]) -> str:
+        return "({} < 0 ? {} : {})".format(*(operand.describe(leaf) for operand in self.operands))
+
+    def __str__(self) -> str:
+        return self.describe(str)
+
+
+def choose(test: Polynomial, if_negative: Polynomial, otherwise: Polynomial) -> Polynomial:
+    if test.interval[0] >= 0 or if_negative == otherwise:
+        return otherwise
+    return if_negative if test.interval[1] < 0 else Polynomial.of(Choice((test, if_negative, otherwise)))

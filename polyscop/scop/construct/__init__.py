@@ -1,0 +1,1 @@
+"""From a region's outline to its polyhedral model."""

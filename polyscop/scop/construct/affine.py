@@ -1,0 +1,181 @@
+"""Polynomials and conditions as isl functions and sets, with what must be assumed for that to be right.
+
+    for (unsigned i = 0; i < n; i++) a[i + 1] = 0;      a[uint32(i + 1)]  ->  a[i + 1]  if i + 1 < 2^32
+
+An integer that may wrap is taken not to, and that is recorded as an `Obligation`. Where this proves
+impossible, the model is built again with that wrap as an exact remainder.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import reduce
+
+import islpy as isl
+
+from polyscop.analysis.scev import Address, Atom, Division, Extremum, Iteration, Polynomial, Wrap, wrap
+from polyscop.analysis.scev.atoms import fits
+from polyscop.analysis.scev.operations import Choice, Operation
+from polyscop.ir import Block, Instruction
+from polyscop.scop import limits, rejections
+from polyscop.scop.construct import sets
+from polyscop.scop.construct.parameters import Parameters
+from polyscop.scop.detect.conditions import Comparison, Condition
+from polyscop.scop.detect.outline import Outline
+from polyscop.scop.rejections import Rejected
+from polyscop.scop.sources import expression
+
+ALWAYS_EXACT_BITS = 7  # Integers this narrow are meant to wrap.
+NARROW_BITS = 16  # Half of such an integer's values would be lost by assuming that it is not negative.
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Obligation:
+    """The model is right only if `place` never runs with counters and parameters in `violated`."""
+
+    kind: str
+    description: str
+    place: Instruction
+    violated: isl.Set
+    wrap: Wrap | None = None  # What to model exactly if this cannot be assumed.
+
+
+class Affine:
+    """Every method takes the instruction that uses the value; its statement's loops give the space."""
+
+    def __init__(self, outline: Outline, parameters: Parameters, exact_wraps: Collection[Atom]) -> None:
+        self.outline, self.values, self.parameters = outline, outline.values, parameters
+        self.exact_wraps = exact_wraps
+        self.obligations: list[Obligation] = []
+        self._assumed: set[tuple[Atom, Block]] = set()
+
+    def depth(self, place: Instruction) -> int:
+        return len(self.outline.loops_around(place.block))
+
+    def is_affine(self, polynomial: Polynomial, place: Instruction) -> bool:
+        return self.values.is_affine(polynomial, self.outline.loops_around(place.block))
+
+    def function(self, polynomial: Polynomial, place: Instruction) -> isl.PwAff:
+        depth = self.depth(place)
+        total = sets.constant(polynomial.terms.get((), 0), depth)
+        for term, coefficient in polynomial.terms.items():
+            if len(term) == 1:
+                total = total.add(self._atom(term[0], place).scale_val(sets.number(coefficient)))
+            elif term:
+                product = self.parameters.variable(Polynomial([(term, 1)]), depth)
+                total = total.add(product.scale_val(sets.number(coefficient)))
+            self.check_pieces(total.n_piece(), place)
+        return total
+
+    def condition(self, condition: Condition, place: Instruction) -> isl.Set:
+        if isinstance(condition, Comparison):
+            return self._comparison(condition, place)
+        parts = [self.condition(part, place) for part in condition.parts]
+        if condition.connective == "not":
+            return self.simplified(parts[0].complement(), place)
+        if condition.connective == "or":
+            return self.simplified(sets.union(parts, self.depth(place)), place)
+        return self.simplified(reduce(isl.Set.intersect, parts, sets.universe(self.depth(place))), place)
+
+    def simplified(self, points: isl.Set, place: Instruction) -> isl.Set:
+        points = points.coalesce()
+        self.check_pieces(points.n_basic_set(), place)
+        return points
+
+    def check_pieces(self, count: int, place: Instruction) -> None:
+        if count > limits.MAX_DISJUNCTS:
+            raise Rejected(
+                rejections.too_large_at(place.block, "cases in one condition", limits.MAX_DISJUNCTS)
+            )
+
+    def is_assumed_away(self, atom: Atom | None) -> bool:
+        """Whether this is a wrap that is taken not to happen."""
+        return (
+            isinstance(atom, Wrap)
+            and atom.bits > ALWAYS_EXACT_BITS
+            and atom not in self.exact_wraps
+            and not (atom.bits <= NARROW_BITS and self._is_parameter(atom))
+        )
+
+    def assume_no_wrap(self, atom: Wrap, violated: isl.Set, place: Instruction) -> None:
+        if (atom, place.block) not in self._assumed:
+            self._assumed.add((atom, place.block))
+            self.obligations.append(self._no_wrap(atom, violated, place))
+
+    def _no_wrap(self, atom: Wrap, violated: isl.Set, place: Instruction) -> Obligation:
+        text = expression(self.outline.function, atom.operand)
+        if atom.operand.atom and not atom.signed and self.values.is_fixed(atom):
+            return Obligation("no-wrap", f"{text} is not negative as a signed integer", place, violated, atom)
+        kind = "a signed" if atom.signed else "an unsigned"
+        return Obligation("no-wrap", f"{text} fits {kind} {atom.bits}-bit integer", place, violated, atom)
+
+    def _is_parameter(self, atom: Atom) -> bool:
+        """Whether a fixed atom is better left closed than expressed in its parts."""
+        if not self.values.is_fixed(atom):
+            return False
+        if not atom.operands or isinstance(atom, Operation):
+            return True
+        operand = atom.operands[0]
+        addresses = sum(isinstance(leaf, Address) for leaf in operand.leaves)
+        if isinstance(atom, Wrap):
+            is_narrow_variable = ALWAYS_EXACT_BITS < atom.bits <= NARROW_BITS and operand.atom is not None
+            is_product = any(len(term) > 1 for term in operand.terms)
+            return is_narrow_variable or (atom.signed and is_product)
+        return isinstance(atom, Division) and addresses > 1  # The length of a range of pointers.
+
+    def _atom(self, atom: Atom, place: Instruction) -> isl.PwAff:
+        if self._is_parameter(atom):
+            return self.parameters.variable(Polynomial.of(atom), self.depth(place))
+        if isinstance(atom, Iteration):
+            loops = self.outline.loops_around(place.block)
+            return sets.counter(loops.index(atom.loop), len(loops))
+        if isinstance(atom, Wrap):
+            return self._wrap(atom, place)
+        operands = [self.function(operand, place) for operand in atom.operands]
+        if isinstance(atom, Extremum):
+            return reduce(isl.PwAff.min if atom.kind == "min" else isl.PwAff.max, operands).coalesce()
+        if isinstance(atom, Choice):
+            return operands[0].neg().pos_set().indicator_function().cond(operands[1], operands[2])
+        assert isinstance(atom, Division)
+        if atom.kind in ("div", "rem"):
+            divisor = sets.constant(atom.divisor, self.depth(place))
+            return operands[0].tdiv_q(divisor) if atom.kind == "div" else operands[0].tdiv_r(divisor)
+        if atom.kind == "mod":
+            return operands[0].mod_val(sets.number(atom.divisor))
+        return operands[0].scale_down_val(sets.number(atom.divisor)).floor()
+
+    def _wrap(self, atom: Wrap, place: Instruction) -> isl.PwAff:
+        signed = wrap(atom.operand, atom.bits, signed=True)
+        is_closed = signed.atom is not None and signed.atom != atom and self._is_parameter(signed.atom)
+        value = self.function(signed if is_closed else atom.operand, place)
+        low, high = atom.interval
+        if self.is_assumed_away(atom):
+            self.assume_no_wrap(atom, sets.outside(value, low, high), place)
+            return value
+        shifted = value.add_constant_val(sets.number(-low))
+        return shifted.mod_val(sets.number(high - low + 1)).add_constant_val(sets.number(low))
+
+    def _comparison(self, comparison: Comparison, place: Instruction) -> isl.Set:
+        compare = {"eq": isl.PwAff.eq_set, "lt": isl.PwAff.lt_set, "le": isl.PwAff.le_set}[
+            comparison.relation
+        ]
+        moving, right = comparison.left.atom, self.function(comparison.right, place)
+        if not (isinstance(moving, Wrap) and self._is_range_check(comparison, moving)):
+            return compare(self.function(comparison.left, place), right)
+        # Unsigned x < n says 0 <= x < n, unless x is so far out of range that it comes round again.
+        left, period = self.function(moving.operand, place), 1 << moving.bits
+        comes_round = compare(left.add_constant_val(sets.number(period)), right)
+        too_large = left.add_constant_val(sets.number(-period)).nonneg_set()
+        self.obligations.append(self._no_wrap(moving, comes_round.union(too_large), place))
+        return left.nonneg_set().intersect(compare(left, right))
+
+    def _is_range_check(self, comparison: Comparison, moving: Wrap) -> bool:
+        return (
+            comparison.relation != "eq"
+            and not moving.signed
+            and self.is_assumed_away(moving)
+            and not self.values.is_fixed(moving)
+            and moving.operand.interval[0] < 0
+            and fits(comparison.right, moving.interval)
+        )

@@ -1,0 +1,105 @@
+"""Turn obligations into a few simple conditions on the parameters.
+
+    a[i][j] with j < n, in rows of m        violated if rows > 0 and n > m, so assume n <= m
+
+The exact condition would also allow `rows <= 0`. A stronger one is as safe, since the original code
+runs when it fails, so the simpler form is taken wherever it leaves every loop its real work.
+"""
+
+from __future__ import annotations
+
+import islpy as isl
+
+from polyscop.analysis.scev import Wrap
+from polyscop.diagnostics import Location
+from polyscop.ir.debuginfo import location
+from polyscop.scop import limits, rejections
+from polyscop.scop.construct.affine import Obligation
+from polyscop.scop.construct.domains import Domains
+from polyscop.scop.model import Assumption
+from polyscop.scop.rejections import Rejected
+from polyscop.scop.sources import loop_name
+
+
+class WrapsHappen(Exception):
+    """The model must be built again, with these wraps exact."""
+
+    def __init__(self, wraps: list[Wrap]) -> None:
+        self.wraps = wraps
+
+
+class Assumptions:
+    def __init__(self, domains: Domains, context: isl.Set) -> None:
+        self.domains, self.context = domains, context
+        self.valid = context  # Where all that were made so far hold.
+        self.made: list[Assumption] = []
+        self._work: list[isl.Set] = []  # For each loop, the parameter values that keep it busy.
+        for loop in domains.outline.loops:
+            busy = domains.busy(loop.header).intersect(context)
+            if not busy.is_empty() and not any(busy.plain_is_equal(other) for other in self._work):
+                self._work.append(busy)
+
+    def assume_all(self, obligations: list[Obligation]) -> None:
+        """Raises `WrapsHappen` or `Rejected` if some cannot be assumed."""
+        self._assume_that_loops_end(obligations)
+        failed = [obligation for obligation in obligations if not self._assume_obligation(obligation)]
+        if wraps := [obligation.wrap for obligation in failed if obligation.wrap]:
+            raise WrapsHappen(wraps)
+        if failed:
+            raise Rejected(rejections.impossible_assumption(location(failed[0].place), failed[0].description))
+
+    def _assume_that_loops_end(self, obligations: list[Obligation]) -> None:
+        for loop, endless in self.domains.endless.items():
+            runs = self.domains[loop.header].params()
+            never_ends = runs.is_empty() and not endless.intersect(self.context).is_empty()
+            text = f"the loop over {loop_name(loop)} ends"
+            if never_ends or not self.assume("bounded", text, loop.location, endless, runs.union(endless)):
+                if wraps := [found.wrap for found in obligations if found.wrap and found.place in loop]:
+                    raise WrapsHappen(wraps)
+                raise Rejected(rejections.endless(loop))
+
+    def _assume_obligation(self, obligation: Obligation) -> bool:
+        domain = self.domains[obligation.place.block]
+        if domain.intersect(obligation.violated).intersect_params(self.valid).is_empty():
+            return True
+        if obligation.wrap and not self.domains.can_assume(obligation):
+            return False
+        violations, place = self.domains.violations(obligation), location(obligation.place)
+        return self.assume(obligation.kind, obligation.description, place, violations, domain.params())
+
+    def assume(self, kind: str, text: str, place: Location, violations: isl.Set, matters: isl.Set) -> bool:
+        """Rule out `violations`, which lie within `matters`. False if that would leave some loop idle."""
+        if violations.intersect(self.valid).is_empty():
+            return True
+        exact = self.valid.subtract(violations).coalesce()
+        relevant = self.valid.intersect(matters).coalesce()
+        simple = relevant.subtract(violations).coalesce().gist(relevant).coalesce()
+        for holds in (simple, exact.gist(self.valid).coalesce()):
+            valid = self.valid.intersect(holds).coalesce()
+            is_small = valid.n_basic_set() <= limits.MAX_DISJUNCTS
+            if is_small and not valid.is_empty() and not any(valid.is_disjoint(work) for work in self._work):
+                self.valid = valid
+                self.made.append(Assumption(kind, text, place, holds))
+                return True
+        return False
+
+    def without_redundant(self) -> list[Assumption]:
+        """Those that the others do not imply."""
+        kept = list(self.made)
+        for assumption in self.made:
+            others = self.context
+            for other in kept:
+                others = others if other is assumption else others.intersect(other.holds).coalesce()
+            if others.is_subset(assumption.holds):
+                kept.remove(assumption)
+        return kept
+
+    def simplified(self, domain: isl.Set) -> isl.Set:
+        """`domain` without the pieces that only matter where an assumption fails."""
+        if domain.intersect_params(self.valid).is_empty():
+            return isl.Set.empty(domain.get_space())
+        if domain.n_basic_set() > 1:
+            simpler = domain.intersect_params(self.valid).coalesce().gist_params(self.valid).coalesce()
+            if simpler.n_basic_set() < domain.n_basic_set():
+                return simpler
+        return domain

@@ -1,0 +1,102 @@
+"""Loads that are done once before the SCoP: when they may be, and what must not overwrite them."""
+
+from __future__ import annotations
+
+import re
+
+import islpy as isl
+
+from polyscop.analysis.scev import Polynomial, pointer_base
+from polyscop.ir import Alloca, Argument, GlobalVariable, Load, Value, is_sized
+from polyscop.ir.debuginfo import location
+from polyscop.scop import rejections
+from polyscop.scop.construct import sets
+from polyscop.scop.construct.affine import Obligation
+from polyscop.scop.construct.assumptions import Assumptions
+from polyscop.scop.construct.domains import Domains
+from polyscop.scop.construct.layouts import Footprint
+from polyscop.scop.detect.outline import Outline
+from polyscop.scop.detect.references import Reference
+from polyscop.scop.rejections import Rejected
+from polyscop.scop.sources import value_name
+
+_DEREFERENCEABLE = re.compile(r"dereferenceable\((\d+)\)")
+
+
+def hoisted_references(outline: Outline) -> dict[Value, list[Reference]]:
+    """For each hoisted load, all that read its address. A load comes after those that it needs."""
+    found: dict[Value, list[Reference]] = {}
+    for reference in outline.references:
+        if isinstance(reference.instruction, Load) and (
+            load := outline.values.hoisted_as(reference.instruction)
+        ):
+            found.setdefault(load, []).append(reference)
+    return found
+
+
+def never_overwritten(
+    domains: Domains, read: Reference, footprints: dict[Reference, Footprint]
+) -> list[Obligation]:
+    """Writes through the same base pointer must miss the load. Alias groups see to all others."""
+    cell = footprints[read].relation.range()
+    text = f"{value_name(read.block.function, read.instruction)} does not change"
+    return [
+        Obligation("invariant", text, write.instruction, footprint.relation.intersect_range(cell).domain())
+        for write, footprint in footprints.items()
+        if write.is_write
+    ]
+
+
+def hoisting_conditions(
+    assumptions: Assumptions, hoisted: dict[Value, list[Reference]]
+) -> dict[Value, isl.Set]:
+    """For each load, parameter values for which it is safe, in terms of the loads before it.
+
+    That the SCoP needs the load for no others is assumed.
+    """
+    domains, outline = assumptions.domains, assumptions.domains.outline
+    conditions, unknown = {}, set(hoisted)
+    for load, reads in hoisted.items():
+        parameters = domains.affine.parameters.by_value.values()
+        later = [p.name for p in parameters if unknown.intersection(outline.values.loads_in(p.value))]
+        unknown.remove(load)
+        if _is_dereferenceable(outline, outline.values.addresses[load], reads[0].length):
+            conditions[load] = sets.universe(0).params()
+            continue
+        certain = [
+            read for read in _before_further_checks(outline, reads) if not outline.is_conditional(read.block)
+        ]
+        skipped = assumptions.valid.subtract(_runs(domains, certain))
+        safe = sets.eliminated(assumptions.valid, later).subtract(sets.eliminated(skipped, later))
+        conditions[load] = safe.gist(sets.eliminated(assumptions.context, later)).coalesce()
+        needed, place = _runs(domains, reads), location(reads[0].instruction)
+        text = f"{value_name(outline.function, load)} can be read before the loops"
+        if not assumptions.assume("invariant", text, place, needed.subtract(conditions[load]), needed):
+            raise Rejected(rejections.conditional_load(reads[0].instruction))
+    return conditions
+
+
+def _runs(domains: Domains, reads: list[Reference]) -> isl.Set:
+    return sets.union((isl.Set.from_params(domains[read.block].params()) for read in reads), 0).params()
+
+
+def _before_further_checks(outline: Outline, reads: list[Reference]) -> list[Reference]:
+    """The reads that no check guards but those before the first: a later one may need later loads."""
+    index = outline.regions.dominators.index
+    checks = (index[edge.source] for edge in outline.error_edges)
+    limit = min((check for check in checks if check >= index[reads[0].block]), default=len(index))
+    return [read for read in reads if index[read.block] <= limit]
+
+
+def _is_dereferenceable(outline: Outline, address: Polynomial, length: Polynomial) -> bool:
+    base = pointer_base(address)
+    assert base is not None
+    pointer, layout, size = base.value, outline.function.module.layout, 0
+    if isinstance(pointer, Argument):
+        size = max(map(int, _DEREFERENCEABLE.findall(" ".join(pointer.attributes))), default=0)
+    elif isinstance(pointer, Alloca) and not pointer.operands and is_sized(pointer.allocated_type):
+        size = layout.size(pointer.allocated_type)
+    elif isinstance(pointer, GlobalVariable) and is_sized(pointer.value_type):
+        size = 0 if "extern_weak" in pointer.keywords else layout.size(pointer.value_type)
+    offset = address - base
+    return offset.interval[0] >= 0 and (offset + length).interval[1] <= size

@@ -1,0 +1,66 @@
+"""Small constructions on the unnamed spaces of loop counters."""
+
+from collections.abc import Iterable
+from functools import reduce
+
+import islpy as isl
+
+SET, PARAM = isl.dim_type.set, isl.dim_type.param
+
+
+def _space(depth: int) -> isl.Space:
+    return isl.Space.set_alloc(isl.DEFAULT_CONTEXT, 0, depth)
+
+
+def universe(depth: int) -> isl.Set:
+    return isl.Set.universe(_space(depth))
+
+
+def empty(depth: int) -> isl.Set:
+    return isl.Set.empty(_space(depth))
+
+
+def number(value: int) -> isl.Val:
+    return isl.Val(str(value))
+
+
+def constant(value: int, depth: int) -> isl.PwAff:
+    return isl.PwAff.val_on_domain(universe(depth), number(value))
+
+
+def counter(position: int, depth: int) -> isl.PwAff:
+    return isl.PwAff.var_on_domain(isl.LocalSpace.from_space(_space(depth)), SET, position)
+
+
+def between(value: isl.PwAff, low: int, high: int) -> isl.Set:
+    """Where `low <= value <= high`."""
+    above, below = value.add_constant_val(number(-low)), value.neg().add_constant_val(number(high))
+    return above.nonneg_set().intersect(below.nonneg_set())
+
+
+def outside(value: isl.PwAff, low: int, high: int) -> isl.Set:
+    below, above = value.neg().add_constant_val(number(low)), value.add_constant_val(number(-high))
+    return below.pos_set().union(above.pos_set())
+
+
+def union(sets: Iterable[isl.Set], depth: int) -> isl.Set:
+    return reduce(isl.Set.union, sets, empty(depth)).coalesce()
+
+
+def deepened(points: isl.Set, depth: int) -> isl.Set:
+    """The same constraints, with further inner counters that are free."""
+    return points.add_dims(SET, depth - points.dim(SET))
+
+
+def parameters_in(item: isl.Set | isl.Map | isl.PwAff) -> list[str]:
+    """The names of those that it constrains or uses."""
+    used = (position for position in range(item.dim(PARAM)) if item.involves_dims(PARAM, position, 1))
+    return [item.get_dim_name(PARAM, position) for position in used]
+
+
+def eliminated(points: isl.Set, names: Iterable[str]) -> isl.Set:
+    """What holds for some values of the named parameters."""
+    for name in names:
+        if (position := points.find_dim_by_name(PARAM, name)) >= 0:
+            points = points.project_out(PARAM, position, 1)
+    return points

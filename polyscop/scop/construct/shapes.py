@@ -1,0 +1,166 @@
+"""Guess the shape of an array from its types and from the arithmetic of its addresses.
+
+    base + 8*m*i + 8*j + 8*m        strides m and 1, so rows of m:  [i + 1][j]
+
+Any guess gives subscripts that add up to the right address. It is a true shape only if they also stay
+within their sizes, which the caller assumes or, failing that, tries the next guess.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+from polyscop.analysis.scev import Monomial, Polynomial
+from polyscop.ir import (
+    I8,
+    Alloca,
+    ArrayType,
+    Cast,
+    ConstantExpr,
+    ConstantInt,
+    DataLayout,
+    GetElementPtr,
+    GlobalVariable,
+    Phi,
+    StructType,
+    Type,
+    Value,
+    is_sized,
+    member_type,
+    zero,
+)
+from polyscop.scop.debug_types import row_sizes
+from polyscop.scop.detect.references import Reference
+from polyscop.scop.detect.values import RegionValues
+from polyscop.scop.sources import pointee_type
+
+MAX_ADDRESS_STEPS = 32
+MAX_DIMENSIONS = 8
+
+
+def index_steps(pointer: Value, layout: DataLayout) -> list[tuple[Value, Type]]:
+    """Each index on the way to `pointer` with the type that it counts, through pointer counters too."""
+    found, pending = [], [pointer]
+    for current in pending:
+        if len(pending) > MAX_ADDRESS_STEPS:
+            break
+        if isinstance(current, Phi | Cast) and current.opcode in ("phi", "bitcast"):
+            pending += [operand for operand in current.operands if operand not in pending]
+        elif isinstance(current, GetElementPtr | ConstantExpr) and current.source_type is not None:
+            pending += [operand for operand in current.operands[:1] if operand not in pending]
+            type = current.source_type
+            for position, index in enumerate(current.operands[1:] if is_sized(type) else ()):
+                if position and isinstance(type, StructType) and isinstance(index, ConstantInt):
+                    type = type.fields[index.value]
+                else:
+                    type = member_type(type, 0) if position else type
+                    found += [(index, type)] if position or index is not zero(index.type) else []
+    return found
+
+
+def constant_strides(values: RegionValues, references: Sequence[Reference], unit: int) -> list[list[int]]:
+    """Guesses at the bytes between rows, planes and so on, outermost first. The last guess is none."""
+    function, base = values.region.entry.function, references[0].base
+    layout = function.module.layout
+    steps = [step for reference in references for step in index_steps(reference.pointer, layout)]
+    guesses = [
+        [layout.size(type) for _, type in steps if isinstance(type, ArrayType)],
+        row_sizes(function.module, pointee_type(function, base))[isinstance(base, Alloca) :],
+    ]
+    guesses.insert(0, guesses[0] + guesses[1])
+    if any(type == I8 for _, type in steps) and unit > 1:  # An optimizer has turned types into bytes.
+        guesses += [_row_sizes(base, layout), _counter_strides(values, references)]
+    chains = [sorted({stride for stride in guess if stride > unit}, reverse=True) for guess in guesses]
+    nested = [c for c in chains if c and all(outer % inner == 0 for outer, inner in pairwise([*c, unit]))]
+    return [*map(list, dict.fromkeys(map(tuple, nested))), []]
+
+
+def _row_sizes(base: Value, layout: DataLayout) -> list[int]:
+    type = base.value_type if isinstance(base, GlobalVariable) else getattr(base, "allocated_type", None)
+    sizes = []
+    while isinstance(type, ArrayType) and is_sized(type):
+        sizes.append(layout.size(type))
+        type = type.element
+    return sizes[1:]
+
+
+def _counter_strides(values: RegionValues, references: Sequence[Reference]) -> list[int]:
+    """The constant steps of the counters, but for the smallest in each address."""
+    found = []
+    for reference in references:
+        terms = reference.offset.terms.items()
+        found += sorted({abs(c) for term, c in terms if len(term) == 1 and values.is_counter(term[0])})[1:]
+    return found
+
+
+def variable_sizes(values: RegionValues, offsets: Sequence[Polynomial]) -> Iterator[list[Polynomial]]:
+    """Guesses at inner sizes, outermost first, that leave no counter multiplied by a parameter."""
+
+    def complete(offsets: Sequence[Polynomial], inner: list[Polynomial]) -> Iterator[list[Polynomial]]:
+        strides = _strides(values, offsets)
+        if not strides:
+            yield inner
+        for size in _size_guesses(strides) if len(inner) < MAX_DIMENSIONS else ():
+            quotients, remainders = zip(*(divided(offset, size) for offset in offsets), strict=True)
+            if not _strides(values, remainders):
+                yield from complete(quotients, [size, *inner])
+
+    return complete(offsets, [])
+
+
+def _strides(values: RegionValues, offsets: Sequence[Polynomial]) -> list[Polynomial]:
+    """What each thing that changes is multiplied by, where that is not a constant."""
+    found = []
+    for offset in offsets:
+        factors: dict[Monomial, Polynomial] = {}
+        for term, coefficient in offset.terms.items():
+            changing = tuple(atom for atom in term if not values.is_fixed(atom))
+            fixed = Polynomial([(tuple(atom for atom in term if atom not in changing), coefficient)])
+            factors[changing] = factors.get(changing, Polynomial()) + fixed
+        found += [stride for changing, stride in factors.items() if changing and stride.constant is None]
+    return found
+
+
+def _size_guesses(strides: Sequence[Polynomial]) -> list[Polynomial]:
+    """Whole strides come first. The others serve for a[2*i][j] and for a[i][i]."""
+    whole = [stride if _leading(stride)[1] > 0 else -stride for stride in strides]
+    whole.sort(key=lambda s: (len(_leading(s)[0]), len(s.terms), s.common_factor, abs(s.terms.get((), 0))))
+    reduced = [divided(stride, Polynomial.of(stride.common_factor))[0] for stride in whole]
+    leading = [Polynomial([(_leading(stride)[0], 1)]) for stride in whole]
+    return list(dict.fromkeys([*whole, *reduced, *leading]))
+
+
+def _order(term: Monomial) -> tuple[int, Monomial]:
+    return len(term), term[::-1]
+
+
+def _leading(polynomial: Polynomial) -> tuple[Monomial, int]:
+    return max(polynomial.terms.items(), key=lambda item: _order(item[0]))
+
+
+def divided(dividend: Polynomial, divisor: Polynomial) -> tuple[Polynomial, Polynomial]:
+    """Quotient and remainder. Each coefficient of the remainder is as near to zero as it can be."""
+    lead, scale = _leading(divisor)
+    quotient, remainder = Polynomial(), Polynomial()
+    while dividend.terms:
+        term, coefficient = _leading(dividend)
+        rest = list(term)
+        for atom in lead:
+            if atom in rest:
+                rest.remove(atom)
+        times = (2 * abs(coefficient) + scale - 1) // (2 * scale) * (1 if coefficient > 0 else -1)
+        step = Polynomial([(tuple(rest), times)] if len(rest) + len(lead) == len(term) else [])
+        dividend -= step * divisor
+        left_over = Polynomial([(term, dividend.terms.get(term, 0))])
+        quotient, remainder, dividend = quotient + step, remainder + left_over, dividend - left_over
+    return quotient, remainder
+
+
+def split(offset: Polynomial, sizes: Sequence[Polynomial]) -> list[Polynomial]:
+    """The subscripts for an offset in elements, in an array whose inner dimensions have these sizes."""
+    subscripts = []
+    for size in reversed(sizes):
+        offset, subscript = divided(offset, size)
+        subscripts.append(subscript)
+    return [offset, *reversed(subscripts)]

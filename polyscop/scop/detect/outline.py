@@ -1,0 +1,253 @@
+"""Sort a region's blocks into error paths, subregions and blocks with affine branches, or reject it.
+
+for (i = 0; i < n; i++) {           a modelled loop
+    if (i >= length) abort();       an error edge, assumed never to be taken
+    if (i > 2) a[i] = 0;            an affine branch: it shapes the domains
+    if (b[i] > 0) c[i] = 1;         a subregion: one statement with its own control flow
+}
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from polyscop.analysis.loops import Loop
+from polyscop.analysis.regions import Region, regions
+from polyscop.analysis.scev import Polynomial
+from polyscop.diagnostics import Rejection
+from polyscop.ir import Block, Call, Instruction, Phi
+from polyscop.scop import limits, rejections
+from polyscop.scop.detect.conditions import (
+    ALWAYS,
+    NEVER,
+    Condition,
+    comparisons,
+    edge_conditions,
+    polynomials,
+)
+from polyscop.scop.detect.references import Reference, is_obstacle, references
+from polyscop.scop.detect.values import RegionValues
+from polyscop.scop.rejections import Rejected
+
+
+@dataclass(frozen=True, slots=True)
+class ErrorEdge:
+    source: Block
+    condition: Condition
+    cause: Instruction  # The call that the edge leads to.
+
+
+class Outline:
+    """Raises `Rejected`. With `approximate`, subregions may hold loops and subscripts may be unknown."""
+
+    def __init__(self, region: Region, approximate: bool) -> None:
+        self.region, self.approximate = region, approximate
+        self.function = region.entry.function
+        self.regions = regions(self.function)
+        self.forest = self.regions.loops
+        self._failing = self._find_failing_blocks()
+        self.live = self._find_live_blocks()  # Those that run without an error, in order.
+        self.values = RegionValues(region)
+        self.conditions: dict[Block, dict[Block, Condition]] = {}  # By source and target.
+        self.error_edges: list[ErrorEdge] = []
+        self.subregion_of: dict[Block, Region] = {}
+        self.boxed: dict[Loop, Rejection] = {}  # The loops within subregions.
+        self._sort_branches()
+        headed = (self.forest.headed_by(block) for block in self.live)
+        self.loops = [loop for loop in headed if loop and loop not in self.boxed]
+        self._check_loops()
+        self._find_error_edges()
+        self.references = self._find_references()
+        self.blocks = self._with_private_dead_ends()
+        self.exit_edges = sum(b.terminator.targets.count(region.exit) for b in self.blocks)
+        self.escaping = [i for block in self.live for i in block if self._escapes(i)]
+
+    def head(self, block: Block) -> Block:
+        """The first block of the statement that `block` is in."""
+        return self.subregion_of[block].entry if block in self.subregion_of else block
+
+    def loops_around(self, block: Block) -> tuple[Loop, ...]:
+        """The modelled ones, outermost first."""
+        innermost = self.forest.innermost(self.head(block))
+        return tuple(loop for loop in innermost.nest if loop in self.region) if innermost else ()
+
+    def children(self, loop: Loop | None) -> list[Block | Loop]:
+        """The loops and the statements' first blocks directly within a loop or the region, in order."""
+        found: list[Block | Loop] = []
+        for block in loop.blocks if loop else self.live:
+            if block in self.live and self.head(block) is block:
+                nest: list[Loop | None] = [None, *self.loops_around(block)]
+                if nest[-1] is loop:
+                    found.append(block)
+                elif (inner := self.forest.headed_by(block)) and nest[-2] is loop:
+                    found.append(inner)
+        return found
+
+    def is_conditional(self, block: Block) -> bool:
+        """Whether the statement that `block` is in may run without it."""
+        subregion = self.subregion_of.get(block)
+        return subregion is not None and not all(
+            self.regions.dominators.dominates(block, source)
+            for source in subregion.exit.predecessors
+            if source in subregion and source in self.live
+        )
+
+    def _failure(self, block: Block) -> Instruction | None:
+        return self._failing.get(block) or self.regions.dead_ends.get(block)
+
+    def _find_failing_blocks(self) -> dict[Block, Instruction]:
+        """The blocks that are sure to reach a call with unknown effects, with that call."""
+        failing: dict[Block, Instruction] = {}
+        for block in reversed(self.region.blocks):
+            obstacles = [instruction for instruction in block if is_obstacle(instruction)]
+            later = [failing.get(successor) for successor in self.regions.successors[block]]
+            calls = [obstacle for obstacle in obstacles if isinstance(obstacle, Call)]
+            if cause := calls[0] if calls else later[0] if later and all(later) else None:
+                failing[block] = cause
+                if block is self.region.entry or self.forest.headed_by(block):
+                    raise Rejected(rejections.obstacle(cause))
+            elif obstacles:
+                raise Rejected(rejections.obstacle(obstacles[0]))
+        return failing
+
+    def _find_live_blocks(self) -> dict[Block, None]:
+        tree, reached = self.regions.dominators, {self.region.entry}
+        for block in self.region.blocks:
+            for target in self.regions.successors[block] if block in reached else ():
+                if tree.index[target] <= tree.index[block] and not tree.dominates(target, block):
+                    raise Rejected(rejections.irreducible(block.terminator))
+                if target not in self._failing:
+                    reached.add(target)
+                elif self.forest.innermost(target) is not self.forest.innermost(block):
+                    raise Rejected(rejections.obstacle(self._failing[target]))
+        for loop in filter(None, map(self.forest.headed_by, self.region.blocks)):
+            if not any(latch in reached for latch in loop.latches):
+                causes = (cause for block, cause in reversed(self._failing.items()) if block in loop)
+                raise Rejected(rejections.obstacle(next(causes, next(iter(self._failing.values())))))
+        return {block: None for block in self.region.blocks if block in reached}
+
+    def _sort_branches(self) -> None:
+        for block in self.live:
+            if block in self.subregion_of:
+                continue
+            targets = [target for target in self.regions.successors[block] if target not in self._failing]
+            if len(targets) == 1:
+                self.conditions[block] = {targets[0]: ALWAYS}
+                continue
+            found = edge_conditions(self.values, block)
+            self.conditions[block] = {target: found[target] for target in targets}
+            if culprit := self._non_affine_part(*found.values(), block=block):
+                self._enclose(block, culprit)
+            elif self._needs_more_parameters(found) and (small := self._plain_subregion(block)):
+                self.subregion_of |= dict.fromkeys(small.blocks, small)
+        for block, conditions in self.conditions.items():
+            if block in self.subregion_of:
+                self.conditions[block] = {self.subregion_of[block].exit: ALWAYS}
+            else:
+                self._hoist(*conditions.values())
+
+    def _non_affine_part(self, *conditions: Condition, block: Block) -> Polynomial | None:
+        loops = self.loops_around(block)
+        sides = (side for condition in conditions for side in polynomials(condition))
+        return next((side for side in sides if not self.values.is_affine(side, loops)), None)
+
+    def _needs_more_parameters(self, conditions: dict[Block, Condition]) -> bool:
+        """Whether a branch tests a flag or memory. Each such test would double the model's cases."""
+        tests = (test for condition in conditions.values() for test in comparisons(condition))
+        return any(test.is_flag or self.values.loads_in(test.left - test.right) for test in tests)
+
+    def _plain_subregion(self, block: Block) -> Region | None:
+        """The subregion for a branch, if it hides neither a loop nor an error edge."""
+        found = self.regions.around(block, self.region)
+        if found is None or any(map(self.forest.headed_by, list(found.blocks)[1:])):
+            return None
+        return None if any(self._failure(s) for b in found.blocks for s in b.successors) else found
+
+    def _enclose(self, block: Block, culprit: Polynomial) -> None:
+        """Make a branch that is not affine part of a subregion."""
+        subregion = self.regions.around(block, self.region)
+        inner = (
+            list(filter(None, map(self.forest.headed_by, list(subregion.blocks)[1:]))) if subregion else []
+        )
+        if subregion is None or inner:
+            reason = rejections.non_affine_branch(self.values, block, culprit)
+            # Boxing a whole nest would hide a better SCoP than it gives.
+            if subregion is None or not self.approximate or any(loop.children for loop in inner):
+                raise Rejected(reason)
+            self.boxed = dict.fromkeys(inner, reason) | self.boxed
+        self.subregion_of |= dict.fromkeys(subregion.blocks, subregion)
+
+    def _hoist(self, *conditions: Condition) -> None:
+        for condition in conditions:
+            for side in polynomials(condition):
+                self.values.hoist(side)
+
+    def _check_loops(self) -> None:
+        for loop in self.loops:
+            if len(self.loops_around(loop.header)) > limits.MAX_DEPTH:
+                raise Rejected(rejections.too_large(loop.location, "nested loops", limits.MAX_DEPTH))
+
+    def _find_error_edges(self) -> None:
+        for block in self.live:
+            for target in block.successors:
+                is_ordinary = target in self.regions.successors[block] and target not in self._failing
+                cause = None if is_ordinary else self._failure(target)
+                if cause is not None:
+                    condition = edge_conditions(self.values, block)[target]
+                    if culprit := self._non_affine_part(condition, block=block):
+                        if cause is not target.first or cause.opcode != "unreachable":
+                            raise Rejected(rejections.unpredictable_error(self.values, cause, culprit))
+                        condition = NEVER  # The program promises as much.
+                    self._hoist(condition)
+                    self.error_edges.append(ErrorEdge(block, condition, cause))
+
+    def _find_references(self) -> list[Reference]:
+        found = [r for block in self.live for i in block for r in references(self.values, i)]
+        if len(found) > limits.MAX_ACCESSES:
+            raise Rejected(rejections.too_large_at(self.region.entry, "memory accesses", limits.MAX_ACCESSES))
+        for reference in found:
+            base = Polynomial.of(self.values.evolution.unknown(reference.base))
+            if not self.values.is_fixed(base):
+                raise Rejected(rejections.variant_base(reference.instruction, reference.base))
+            for part in (base, reference.offset, reference.length):
+                self.values.hoist(part)
+                is_known = all(self.values.is_fixed(a) or self.values.is_counter(a) for a in part.leaves)
+                if not (is_known or self.approximate):
+                    raise Rejected(rejections.unknown_subscript(self.values, reference, part))
+        return found
+
+    def _with_private_dead_ends(self) -> dict[Block, None]:
+        """The region's blocks and the dead ends that only they lead to."""
+        blocks = dict(self.region.blocks)
+        pending = [target for block in blocks for target in block.successors]
+        while pending:
+            block = pending.pop()
+            is_new = block not in blocks and block is not self.region.exit and block in self.regions.dead_ends
+            if is_new and all(source in blocks for source in self.regions.predecessors(block)):
+                blocks[block] = None
+                pending += block.successors
+        self._has_side_exit = any(
+            s not in blocks and s is not self.region.exit for b in blocks for s in b.successors
+        )
+        return self.regions.ordered(blocks)
+
+    def _escapes(self, value: Instruction) -> bool:
+        """Whether code after the region needs the value, other than through an exit PHI's own cell."""
+        exit, found = self.region.exit, False
+        for user in value.uses:
+            places = [b for b, v in user.incoming if v is value] if isinstance(user, Phi) else [user.block]
+            for place in places:
+                if place in self.blocks:
+                    found |= user.block is exit and self.exit_edges == 1
+                elif place in self.regions.dominators:
+                    if self._has_side_exit and not self._is_only_reached_by_exit(place):
+                        raise Rejected(rejections.used_after_error(value))
+                    found = True
+        return found
+
+    def _is_only_reached_by_exit(self, block: Block) -> bool:
+        exit, tree = self.region.exit, self.regions.dominators
+        sources = self.regions.predecessors(exit)
+        return tree.dominates(exit, block) and all(
+            b in self.blocks or tree.dominates(exit, b) for b in sources
+        )

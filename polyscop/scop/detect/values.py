@@ -1,0 +1,187 @@
+"""The values of a region as polynomials in its loop counters and in what is fixed while it runs.
+
+    for (i = 0; i < m->rows / step; i++)        the bound is (rows / step), where `rows` is one
+        m->data[i < 2 ? 0 : i] = 0;             load of m->rows before the region
+
+This adds to scalar evolution what depends on the region. A load from a fixed address counts as fixed,
+and all loads of one address become one variable. That is a hope, which the model turns into assumptions
+for the loads that it needs (`hoist`); the others stay ordinary accesses.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from polyscop.analysis.loops import Loop
+from polyscop.analysis.regions import Region
+from polyscop.analysis.scev import Address, Atom, Iteration, Polynomial, Unknown, scalar_evolution, wrap
+from polyscop.analysis.scev.atoms import as_integer
+from polyscop.analysis.scev.evolution import MAX_KEY_LENGTH
+from polyscop.analysis.scev.operations import SYMBOLS, Operation, choose
+from polyscop.ir import (
+    Block,
+    Compare,
+    ConstantZero,
+    Instruction,
+    IntType,
+    Load,
+    PointerType,
+    Select,
+    Store,
+    Type,
+    Undef,
+    Value,
+)
+
+MAX_NESTING = 10  # Of loads and operations within one polynomial.
+
+
+def has_evolution(value: Value) -> bool:
+    return isinstance(value.type, IntType | PointerType)
+
+
+class RegionValues:
+    def __init__(self, region: Region) -> None:
+        self.region = region
+        self.evolution = scalar_evolution(region.entry.function)
+        self.addresses: dict[Value, Polynomial] = {}  # Of each load that stands for all of a fixed address.
+        self.hoisted: dict[Value, None] = {}  # Those of them that the model needs.
+        self._loads: dict[tuple[Polynomial, Type], Load] = {}
+        self._meanings: dict[Value, Polynomial] = {}
+        self._nesting = 0
+        stores = (i for block in region.blocks for i in block if isinstance(i, Store))
+        self._overwritten = {self.evolution.signed(store.pointer) for store in stores}
+
+    def at(self, value: Value, block: Block, signed: bool = True) -> Polynomial:
+        """An integer or a pointer as `block` sees it."""
+        readings = self.evolution.readings(value)
+        return self.seen_from(readings.signed if signed else readings.unsigned, block)
+
+    def seen_from(self, polynomial: Polynomial, block: Block) -> Polynomial:
+        polynomial = self.evolution.at_scope(polynomial, self.evolution.loops.innermost(block))
+        meanings: dict[Atom, Polynomial] = {}
+        for leaf in polynomial.leaves:
+            if isinstance(leaf, Address) and isinstance(leaf.value, ConstantZero):
+                meanings[leaf] = Polynomial()
+            elif isinstance(leaf, Unknown | Address) and leaf.value in self.region:
+                meaning = self._meaning(leaf.value)
+                meaning = as_integer(meaning) if isinstance(leaf, Address) else meaning
+                if meaning.atom != leaf and self._counters_are_open(meaning, block):
+                    meanings[leaf] = meaning
+        return polynomial.substitute(meanings) if meanings else polynomial
+
+    def _counters_are_open(self, polynomial: Polynomial, block: Block) -> bool:
+        loops = (leaf.loop for leaf in polynomial.leaves if isinstance(leaf, Iteration))
+        return all(block in loop for loop in loops if loop in self.region)
+
+    def is_counter(self, atom: Atom) -> bool:
+        """Whether this counts the iterations of one of the region's loops."""
+        return isinstance(atom, Iteration) and atom.loop in self.region
+
+    def is_fixed(self, item: Polynomial | Atom) -> bool:
+        """Whether this has one value while the region runs."""
+        if isinstance(item, Iteration):
+            return item.loop not in self.region
+        if isinstance(item, Unknown | Address):
+            value = item.value
+            return value in self.addresses or not (value in self.region or isinstance(value, Undef))
+        return all(map(self.is_fixed, Polynomial.of(item).leaves))
+
+    def is_affine(self, polynomial: Polynomial, loops: Sequence[Loop]) -> bool:
+        """Whether isl can express this in the counters of `loops` and in parameters."""
+        return all(
+            all(map(self.is_fixed, term)) or (len(term) == 1 and self.is_affine_atom(term[0], loops))
+            for term in polynomial.terms
+        )
+
+    def is_affine_atom(self, atom: Atom, loops: Sequence[Loop]) -> bool:
+        if self.is_fixed(atom) or (isinstance(atom, Iteration) and atom.loop in loops):
+            return True
+        return bool(atom.operands) and all(self.is_affine(operand, loops) for operand in atom.operands)
+
+    def loads_in(self, polynomial: Polynomial) -> list[Value]:
+        """The fixed loads that the polynomial names."""
+        values = (leaf.value for leaf in polynomial.leaves if isinstance(leaf, Unknown | Address))
+        return [value for value in values if value in self.addresses]
+
+    def hoist(self, polynomial: Polynomial) -> None:
+        """Decide that the fixed loads in `polynomial` happen before the region."""
+        pending = self.loads_in(polynomial)
+        while pending:
+            if (load := pending.pop()) not in self.hoisted:
+                self.hoisted[load] = None
+                pending += self.loads_in(self.addresses[load])
+
+    def hoisted_as(self, load: Load) -> Value | None:
+        """The hoisted load that has this one's value."""
+        atom = self._meaning(load).atom if self.hoisted and has_evolution(load) else None
+        return atom.value if isinstance(atom, Unknown) and atom.value in self.hoisted else None
+
+    def recomputed(self, value: Value, blocks: Sequence[Block], loops: Sequence[Loop]) -> Polynomial | None:
+        """`value` for a statement of these blocks and loops, if it needs nothing that the region computes."""
+        if not has_evolution(value):
+            return None
+        if not isinstance(value, Instruction) or value not in self.region:
+            return Polynomial.of(self.evolution.unknown(value))
+        polynomial = self.at(value, value.block if value.block in blocks else blocks[0])
+        for leaf in polynomial.leaves:
+            if isinstance(leaf, Iteration) and leaf.loop in self.region and leaf.loop not in loops:
+                return None
+            if isinstance(leaf, Unknown | Address) and leaf.value in self.region:  # noqa: SIM102
+                if leaf.value not in self.hoisted:
+                    return None
+        return polynomial
+
+    def _meaning(self, value: Value) -> Polynomial:
+        """What an instruction that scalar evolution does not look into stands for; at worst, itself."""
+        assert isinstance(value, Instruction)
+        if value not in self._meanings:
+            self._meanings[value] = Polynomial.of(self.evolution.unknown(value))
+            if self._nesting < MAX_NESTING:
+                self._nesting += 1
+                found = self._look_into(value)
+                self._nesting -= 1
+                if found is not None and len(found.key) <= MAX_KEY_LENGTH:
+                    self._meanings[value] = found
+        return self._meanings[value]
+
+    def _look_into(self, instruction: Instruction) -> Polynomial | None:
+        if isinstance(instruction, Load):
+            return self._fixed_load(instruction)
+        if not isinstance(instruction.type, IntType):
+            return None
+        if isinstance(instruction, Select):
+            return self._choice(instruction)
+        if instruction.opcode not in (*SYMBOLS, "freeze") or instruction.type.bits == 1:
+            return None
+        operands = [self.at(operand, instruction.block) for operand in instruction.operands]
+        if not all(map(self.is_fixed, operands)):
+            return None
+        if instruction.opcode == "freeze":
+            return wrap(operands[0], instruction.type.bits, signed=True)
+        return Polynomial.of(Operation(instruction.opcode, operands, instruction.type.bits))
+
+    def _fixed_load(self, load: Load) -> Polynomial | None:
+        if not load.is_simple or self.evolution.signed(load.pointer) in self._overwritten:
+            return None
+        address = self.at(load.pointer, load.block)
+        if not self.is_fixed(address):
+            return None
+        first = self._loads.setdefault((address, load.type), load)
+        self.addresses[first] = address
+        return Polynomial.of(self.evolution.unknown(first))
+
+    def _choice(self, select: Select) -> Polynomial | None:
+        test, block = select.condition, select.block
+        if not (isinstance(test, Compare) and isinstance(test.left.type, IntType)):
+            return None
+        left, right = (self.at(operand, block, test.predicate[0] != "u") for operand in test.operands)
+        yes, no = self.at(select.if_true, block), self.at(select.if_false, block)
+        if test.predicate in ("ne", "sge", "uge", "sle", "ule"):
+            yes, no = no, yes
+        if test.predicate in ("eq", "ne"):
+            found = choose(left - right, no, choose(right - left, no, yes))
+        else:
+            found = choose(left - right if test.predicate[1:] in ("lt", "ge") else right - left, yes, no)
+        is_known = all(self.is_fixed(leaf) or self.is_counter(leaf) for leaf in found.leaves)
+        return found if is_known and self.evolution.bits(select) > 1 else None

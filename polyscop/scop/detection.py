@@ -1,0 +1,142 @@
+"""Find the maximal SCoPs of a function, and a reason for each loop that is in none.
+
+Blocks are visited in order, so outer regions are tried before those within them. From a block, the
+smallest regions that follow each other form a chain, and the longest prefix that has an exact model
+becomes a SCoP. A nest that has only an approximate model stands alone, so that it costs its
+neighbours nothing. Chains have a bounded size, which keeps the whole search near linear.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from dataclasses import dataclass
+from functools import cache
+
+from polyscop.analysis.loops import Loop
+from polyscop.analysis.regions import Region, regions
+from polyscop.diagnostics import BudgetExceeded, InputError, Rejection
+from polyscop.ir import Block, Function
+from polyscop.scop import limits, rejections
+from polyscop.scop.budget import budget
+from polyscop.scop.construct.builder import build_scop
+from polyscop.scop.detect.outline import Outline
+from polyscop.scop.detect.references import is_obstacle
+from polyscop.scop.model import Scop
+from polyscop.scop.rejections import Rejected
+
+
+@dataclass(frozen=True, slots=True)
+class Detection:
+    scops: tuple[Scop, ...]  # In program order. Each holds a loop.
+    rejections: dict[Loop, Rejection]  # For every loop that is not among a SCoP's `loops`.
+
+
+def find_scops(function: Function, granularity: str | None = None, approximate: bool = True) -> Detection:
+    """Model `function`, which is not edited.
+
+    `granularity` is "bb" for one statement per block, or None for one per independent computation.
+    Without `approximate`, no SCoP has an inexact access or a loop within a statement.
+    """
+    if granularity not in (None, "bb"):
+        raise InputError(f"unknown granularity {granularity!r}: use 'bb', or leave it out")
+    return _Search(function, granularity is None, approximate).run()
+
+
+class _Search:
+    def __init__(self, function: Function, split: bool, approximate: bool) -> None:
+        self.function, self.split, self.approximate = function, split, approximate
+        self.regions = regions(function)
+        self.forest, self.tree = self.regions.loops, self.regions.dominators
+        self.reasons: dict[Loop, Rejection] = {}
+        self.piece = cache(lambda block: self.regions.starting_at(block, limits.MAX_BLOCKS))
+
+    def run(self) -> Detection:
+        scops: list[Scop] = []
+        covered: set[Block] = set()
+        before_loops = self._blocks_that_dominate_loops()
+        for block in self.tree.reverse_post_order[1:]:
+            may_start = len(block.successors) > 1 or self.forest.headed_by(block)
+            if may_start and block in before_loops and block not in covered:
+                region, scop = self._largest_from(block)
+                covered.update(region.blocks if region else ())
+                scops += [scop] if scop else []
+        modelled = {described.loop for scop in scops for described in scop.loops}
+        left_out = (loop for loop in self.forest.loops if loop not in modelled)
+        return Detection(tuple(scops), {x: self.reasons.get(x) or rejections.no_effect(x) for x in left_out})
+
+    def _blocks_that_dominate_loops(self) -> set[Block]:
+        found: set[Block] = set()
+        for loop in self.forest.loops:
+            block: Block | None = loop.header
+            while block is not None and block not in found:
+                found.add(block)
+                block = self.tree.parent[block]
+        return found
+
+    def _largest_from(self, entry: Block) -> tuple[Region | None, Scop | None]:
+        """The region that is dealt with, and its model if it has a loop that does something."""
+        chain, loop = self._chain(entry), self.forest.headed_by(entry)
+        if not chain:
+            if loop is not None:
+                self.reasons[loop] = self._why_no_region(loop)
+            return None, None
+
+        @cache
+        def exact(length: int) -> Scop | Rejection | None:
+            return self._model(Region.joining(chain[:length]), approximate=False)
+
+        def fails(length: int) -> bool:
+            return isinstance(exact(length), Rejection)
+
+        length = len(chain)
+        if fails(length):
+            length = 0 if fails(1) else bisect_left(range(1, length), True, lo=1, key=fails)
+        found = exact(max(length, 1))
+        if not length and loop is not None and self.approximate:
+            found = self._model(chain[0], approximate=True)
+        if not isinstance(found, Rejection):
+            return Region.joining(chain[: max(length, 1)]), found
+        if loop is not None:
+            self.reasons[loop] = found
+        return None, None
+
+    def _chain(self, entry: Block) -> list[Region]:
+        chain: list[Region] = []
+        blocks: set[Block] = set()
+        loops = 0
+        while (piece := self.piece(entry)) is not None:
+            blocks.update(piece.blocks)
+            loops += sum(self.forest.headed_by(block) is not None for block in piece.blocks)
+            if chain and (
+                loops > limits.MAX_JOINED_LOOPS
+                or len(blocks) > limits.MAX_BLOCKS
+                or not blocks.issuperset(self.regions.predecessors(entry))
+                or entry in self.regions.dead_ends
+                or any(map(is_obstacle, entry))
+            ):
+                break
+            chain.append(piece)
+            entry = piece.exit
+        return chain
+
+    def _model(self, region: Region, approximate: bool) -> Scop | Rejection | None:
+        """None for a region that could be part of a SCoP, but has no loop or no statement."""
+        try:
+            outline = Outline(region, approximate)
+            if not outline.loops:
+                return None
+            with budget(limits.MAX_OPERATIONS, "building the model"):
+                scop = build_scop(outline, self.split)
+        except Rejected as rejected:
+            return rejected.rejection
+        except BudgetExceeded:
+            return rejections.over_budget(region.entry)
+        self.reasons |= outline.boxed
+        return scop if scop.statements else None
+
+    def _why_no_region(self, loop: Loop) -> Rejection:
+        if obstacle := next((i for block in loop.blocks for i in block if is_obstacle(i)), None):
+            return rejections.obstacle(obstacle)
+        if len(loop.blocks) > limits.MAX_BLOCKS:
+            return rejections.too_large(loop.location, "blocks", limits.MAX_BLOCKS)
+        return rejections.no_single_exit(loop)

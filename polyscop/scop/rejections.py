@@ -1,0 +1,184 @@
+"""Every reason for leaving a loop out of the model, in the user's terms."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from polyscop.analysis.loops import Loop, loop_forest
+from polyscop.analysis.scev import Address, Iteration, Polynomial, Unknown
+from polyscop.diagnostics import Location, Rejection
+from polyscop.ir import Alloca, Block, Call, Function, Instruction, Load, Phi, Undef, Value
+from polyscop.ir.debuginfo import block_location, location, source_name
+from polyscop.scop.sources import array_name, expression, loop_name, value_name
+
+if TYPE_CHECKING:
+    from polyscop.scop.detect.references import Reference
+    from polyscop.scop.detect.values import RegionValues
+
+_SPLIT = "split the loop or the function, so that each part is smaller"
+
+
+class Rejected(Exception):
+    """Ends the work on one candidate region."""
+
+    def __init__(self, rejection: Rejection) -> None:
+        self.rejection = rejection
+
+
+def action(instruction: Instruction) -> str:
+    """An instruction as the subject of a sentence."""
+    if not isinstance(instruction, Call):
+        return f"the `{instruction.opcode}` instruction"
+    if isinstance(instruction.callee, Function):
+        return f"the call to {source_name(instruction.callee)}"
+    is_assembly = getattr(instruction.callee, "text", "").startswith("asm ")
+    return "inline assembly" if is_assembly else "a call through a pointer"
+
+
+def obstacle(instruction: Instruction) -> Rejection:
+    place = location(instruction)
+    if isinstance(instruction, Alloca) or getattr(instruction, "intrinsic", "").startswith("stack"):
+        message = "stack memory is allocated inside the loop"
+        return Rejection("stack-allocation", place, message, "declare the array before the loop")
+    if isinstance(instruction, Call):
+        message = f"{action(instruction)} has effects that are not known"
+        hint = "move it out of the loop, make it inlinable, or declare it __attribute__((const)) if it is"
+        return Rejection("unknown-call", place, message, hint)
+    if kinds := sorted(instruction.flags & {"volatile", "atomic"}):
+        message = f"{array_name(instruction.function, instruction.operands[-1])} is {kinds[0]}"
+        hint = "work on an ordinary copy inside the loop"
+        return Rejection("ordered-access", place, f"{message}, so its accesses must keep their order", hint)
+    message = f"{action(instruction)} cannot be modelled"
+    return Rejection("unsupported-instruction", place, message, "move it out of the loop")
+
+
+def irreducible(branch: Instruction) -> Rejection:
+    message = "control jumps into the middle of a loop"
+    return Rejection("irreducible", location(branch), message, "enter the loop at its top only")
+
+
+def no_single_exit(loop: Loop) -> Rejection:
+    if not loop.exit_edges:
+        return endless(loop)
+    message = "the ways out of the loop do not meet again before other code joins them"
+    hint = "leave the loop with `break` only, and decide what to do after it"
+    return Rejection("several-exits", location(loop.exit_edges[-1][0].terminator), message, hint)
+
+
+def endless(loop: Loop) -> Rejection:
+    message = "the loop may never end"
+    return Rejection("unbounded-loop", loop.location, message, "compare the counter with its bound by < or >")
+
+
+def _why_not_affine(values: RegionValues, polynomial: Polynomial) -> tuple[bool, str]:
+    """Whether the cause is data rather than arithmetic, and words that follow "the bound" or the like."""
+    function = values.region.entry.function
+    for leaf in polynomial.leaves:
+        if isinstance(leaf, Unknown | Address) and not values.is_fixed(leaf):
+            return _origin(values, leaf.value)
+    if any(len(term) > 1 for atom in polynomial.walk() for p in atom.operands for term in p.terms) or any(
+        len(term) > 1 for term in polynomial.terms
+    ):
+        return False, f"multiplies variables, in {expression(function, polynomial)}"
+    loops = [leaf.loop for leaf in polynomial.leaves if isinstance(leaf, Iteration)]
+    return True, f"depends on how far the loop over {loop_name(loops[-1])} gets"
+
+
+def _origin(values: RegionValues, value: Value) -> tuple[bool, str]:
+    """Trace a value that changes back to the nearest load, call or irregular variable."""
+    function = values.region.entry.function
+    pending, seen = [value], {value}
+    for current in pending:
+        if isinstance(current, Undef):
+            return True, "uses a variable that was never set"
+        if not isinstance(current, Instruction) or current not in values.region:
+            continue
+        if isinstance(current, Load):
+            return (
+                True,
+                f"depends on what is read from {array_name(function, current.pointer)} inside the loop",
+            )
+        if isinstance(current, Call) and not current.intrinsic:
+            return True, f"depends on {action(current)}"
+        if isinstance(current, Phi):
+            if values.evolution.unknown(current) in values.evolution.signed(current).leaves:
+                return (
+                    True,
+                    f"depends on {value_name(function, current)}, which does not change in fixed steps",
+                )
+            continue
+        pending += [operand for operand in current.operands if operand not in seen]
+        seen.update(current.operands)
+    return False, f"uses `{getattr(value, 'opcode', '?')}` in a way that is not affine"
+
+
+def non_affine_branch(values: RegionValues, block: Block, culprit: Polynomial) -> Rejection:
+    loop, place = loop_forest(block.function).innermost(block), location(block.terminator)
+    is_data, cause = _why_not_affine(values, culprit)
+    if loop is None or all(target in loop for target in block.successors):
+        hint = "test the condition inside the inner loop, or outside the whole nest"
+        return Rejection(
+            "data-dependent-branch", place, f"a condition around a loop or an exit {cause}", hint
+        )
+    hint = "count the loop with an integer that moves in constant steps to a bound that is set before it"
+    code = "data-dependent-exit" if is_data else "non-affine-bound"
+    return Rejection(code, place, f"the loop's exit test {cause}", hint)
+
+
+def unpredictable_error(values: RegionValues, cause: Instruction, culprit: Polynomial) -> Rejection:
+    message = f"whether {action(cause)} is reached {_why_not_affine(values, culprit)[1]}"
+    return Rejection("data-dependent-call", location(cause), message, "make this check in a loop of its own")
+
+
+def used_after_error(value: Instruction) -> Rejection:
+    message = f"{value_name(value.function, value)} is used by error handling that other code shares"
+    return Rejection("shared-error-path", location(value), message, "give the loop an error path of its own")
+
+
+def variant_base(access: Instruction, base: Value) -> Rejection:
+    function = access.function
+    if isinstance(base, Load):
+        message = f"a pointer is read from {array_name(function, base.pointer)} anew inside the loop"
+    else:
+        message = f"the pointer {value_name(function, base)} does not stay within one known array"
+    hint = "keep the data in one block of memory and index it, as in a[i*m + j]"
+    return Rejection("variant-base", location(access), message, hint)
+
+
+def unknown_subscript(values: RegionValues, reference: Reference, culprit: Polynomial) -> Rejection:
+    is_data, cause = _why_not_affine(values, culprit)
+    message = f"the index into {value_name(reference.block.function, reference.base)} {cause}"
+    hint = "move this access to a loop of its own, so that the rest can be optimized"
+    code = "indirect-subscript" if is_data else "non-affine-subscript"
+    return Rejection(code, location(reference.instruction), message, hint)
+
+
+def impossible_assumption(place: Location, description: str) -> Rejection:
+    message = f"the model would assume that {description}, which fails whenever the loops do real work"
+    return Rejection("impossible-assumption", place, message, "move this code out of the loop")
+
+
+def no_effect(loop: Loop) -> Rejection:
+    message = "the loop never runs, or computes nothing that is used"
+    return Rejection("no-effect", loop.location, message, "remove it, or store its result")
+
+
+def too_large(place: Location, things: str, limit: int) -> Rejection:
+    return Rejection("too-large", place, f"the model would have more than {limit} {things}", _SPLIT)
+
+
+def too_large_at(block: Block, things: str, limit: int) -> Rejection:
+    return too_large(block_location(block), things, limit)
+
+
+def over_budget(block: Block) -> Rejection:
+    message = "work budget exceeded while building the model"
+    return Rejection("budget-exceeded", block_location(block), message, _SPLIT)
+
+
+def conditional_load(load: Instruction) -> Rejection:
+    name = value_name(load.function, load)
+    message = f"{name} is read only under a condition on data, so it may not be safe to read it earlier"
+    return Rejection(
+        "conditional-load", location(load), message, "copy it to a local variable before the loop"
+    )

@@ -1,0 +1,141 @@
+"""The user's names for values, fields and loops: from debug info where there is any, else from the IR."""
+
+from __future__ import annotations
+
+import re
+
+from polyscop.analysis.loops import Loop
+from polyscop.analysis.scev import (
+    Address,
+    Atom,
+    Iteration,
+    Polynomial,
+    Unknown,
+    Wrap,
+    pointer_base,
+    scalar_evolution,
+)
+from polyscop.ir import Call, Cast, Compare, Function, Global, IntType, Load, Phi, Value
+from polyscop.ir.debuginfo import variables
+from polyscop.scop.debug_types import member_at, pointee
+from polyscop.scop.detect.values import has_evolution
+
+_MAX_LOADS = 4  # In one name, as in `a->b->c`.
+_COMPILER_SUFFIX = re.compile(r"(\.(\d+|addr|i\d*|lcssa\d*|us\d*|ph))+$")
+
+
+def declared_name(function: Function, value: Value) -> str:
+    """The name that debug info gives a value or the field that it was loaded from; else empty."""
+    return _declared(function, value, _MAX_LOADS)[0]
+
+
+def pointee_type(function: Function, pointer: Value) -> str:
+    """A reference to the debug type that `pointer` points to; empty if unknown."""
+    variable = variables(function).get(pointer)
+    if variable and variable.in_memory:
+        return variable.type
+    return pointee(function.module, _declared(function, pointer, _MAX_LOADS)[1])
+
+
+def _declared(function: Function, value: Value, loads: int) -> tuple[str, str]:
+    """A name and a debug type."""
+    variable = variables(function).get(value)
+    if variable and not variable.is_inlined:
+        return variable.name, variable.type
+    if isinstance(value, Load) and loads and (field := _field(function, value, loads - 1)):
+        return field
+    return (variable.name, variable.type) if variable else ("", "")
+
+
+def _field(function: Function, load: Load, loads: int) -> tuple[str, str] | None:
+    address = scalar_evolution(function).signed(load.pointer)
+    base = pointer_base(address)
+    assert base is not None
+    offset = (address - base).constant
+    if isinstance(base.value, Global):
+        return (base.value.name, "") if offset == 0 else None
+    owner, type = _declared(function, base.value, loads)
+    if not owner or offset is None:
+        return None
+    variable = variables(function).get(base.value)
+    is_object = bool(variable and variable.in_memory)
+    path, member = member_at(function.module, type if is_object else pointee(function.module, type), offset)
+    if any(name.startswith("_") for name in path):  # The inside of a library's container.
+        return owner, member
+    if not path:
+        return (owner if is_object else f"*{owner}", member) if offset == 0 else None
+    return owner + ("." if is_object else "->") + ".".join(path), member
+
+
+def value_name(function: Function, value: Value) -> str:
+    """Never empty."""
+    while isinstance(value, Cast) and value not in variables(function):
+        value = value.value
+    if name := declared_name(function, value) or _COMPILER_SUFFIX.sub("", value.name):
+        return name
+    if isinstance(value, Load):
+        return f"{array_name(function, value.pointer)}[...]"
+    if isinstance(value, Call) and value.callee_name:
+        return f"{value.callee_name}(...)"
+    if value in function.arguments:
+        return f"argument {function.arguments.index(value) + 1}"
+    return getattr(value, "text", "an unnamed value")
+
+
+def array_name(function: Function, pointer: Value) -> str:
+    """The name of what `pointer` points into."""
+    for _ in range(_MAX_LOADS):
+        base = pointer_base(scalar_evolution(function).signed(pointer))
+        assert base is not None
+        if not isinstance(base.value, Load) or base.value.name or declared_name(function, base.value):
+            return value_name(function, base.value)
+        pointer = base.value.pointer
+    return "memory"
+
+
+def loop_variable(loop: Loop) -> Phi | None:
+    """The PHI that a reader would call the loop's variable."""
+    function = loop.header.function
+    evolution = scalar_evolution(function)
+    tests = (operand for block, _ in loop.exit_edges for operand in block.terminator.operands[:1])
+    tested = {side for test in tests if isinstance(test, Compare) for side in test.operands}
+
+    def is_counter(phi: Phi) -> bool:
+        return has_evolution(phi) and evolution.iteration(loop) in evolution.signed(phi).leaves
+
+    def rank(phi: Phi) -> tuple[bool, ...]:
+        is_tested = phi in tested or any(value in tested for value in phi.operands)
+        return is_counter(phi), phi in variables(function), is_tested, isinstance(phi.type, IntType)
+
+    best = max(loop.header.phis, key=rank, default=None)
+    return best if best is not None and (is_counter(best) or best in tested) else None
+
+
+def loop_name(loop: Loop) -> str:
+    """The name of the loop's variable, else of its header."""
+    function, phi = loop.header.function, loop_variable(loop)
+    name = phi and (declared_name(function, phi) or _COMPILER_SUFFIX.sub("", phi.name))
+    return name or loop.header.name or f"loop{loop.depth}"
+
+
+def expression(function: Function, polynomial: Polynomial) -> str:
+    """A polynomial in the user's variables, without the conversions between integer types."""
+    evolution = scalar_evolution(function)
+    counters: dict[Atom, Polynomial] = {}
+    for leaf in polynomial.leaves:
+        if isinstance(leaf, Iteration) and (phi := loop_variable(leaf.loop)):
+            parts = evolution.modular(phi).split(leaf)
+            if parts and parts[1].constant in (1, -1) and not pointer_base(parts[0]):
+                counters[leaf] = (Polynomial.of(evolution.unknown(phi)) - parts[0]) * parts[1]
+    for leaf in sorted(counters, reverse=True):  # An inner loop's start may name an outer counter.
+        polynomial = polynomial.substitute({leaf: counters[leaf]})
+    while any(isinstance(atom, Wrap) for atom in polynomial.atoms):
+        polynomial = polynomial.map_atoms(lambda atom: atom.operand if isinstance(atom, Wrap) else atom)
+
+    def name(leaf: Atom) -> str:
+        if isinstance(leaf, Iteration):
+            return f"iterations({loop_name(leaf.loop)})"
+        assert isinstance(leaf, Unknown | Address)
+        return value_name(function, leaf.value)
+
+    return polynomial.describe(name)
