@@ -8,6 +8,7 @@ source -> LLVM IR -> canonicalize -> fold-phis, gvn                  before
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from polyscop.diagnostics import PolyscopError, Remark
 from polyscop.ir import Function, Module
@@ -15,19 +16,19 @@ from polyscop.native import Target
 from polyscop.passes import fold_phis, gvn, nary_reassociate, vectorize_exits
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Options:
-    target: Target
+    cpu: str | None = None  # None is the CPU that this runs on.
     threads: int = 1
     reassociate: bool = False  # Whether floating-point reductions may be reordered.
 
-    @staticmethod
-    def of(cpu: str | None = None, threads: int = 1, reassociate: bool = False) -> "Options":
-        if not isinstance(threads, int) or threads < 1:
-            raise PolyscopError(f"the number of threads must be a whole number from 1 up, not {threads!r}")
-        return Options(
-            Target.host() if cpu in (None, "native") else Target.named(str(cpu)), threads, reassociate
-        )
+    def __post_init__(self) -> None:
+        if not isinstance(self.threads, int) or self.threads < 1:
+            raise PolyscopError(f"the number of threads must be a whole number from 1, not {self.threads!r}")
+
+    @cached_property
+    def target(self) -> Target:
+        return Target.host() if self.cpu is None or self.cpu == "native" else Target.named(self.cpu)
 
 
 Pass = Callable[[Function, Options], list[Remark]]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from polyscop import native, pipeline
@@ -14,16 +14,21 @@ from polyscop.ir import Function, Module, print_module, read_module
 from polyscop.ir.debuginfo import source_name
 from polyscop.output import write_file
 from polyscop.pipeline import Options, Pass
-from polyscop.runtime import NativeModule
+from polyscop.runtime import Extents, NativeModule
+from polyscop.scop import Detection, Scop, find_scops
+from polyscop.scop.extents import certain_extents
 
 
 class Program:
     """LLVM IR that never changes; `str` gives its text. Make one with `load` or `parse`."""
 
-    def __init__(self, text: str, name: str = "<source>", remarks: Sequence[Remark] = ()) -> None:
+    def __init__(self, text: str, name: str = "<source>") -> None:
         """`text` must be in LLVM's canonical form."""
         self.text, self.name = text, name
-        self.remarks = tuple(remarks)  # What the passes that made this program did.
+        self.remarks: tuple[Remark, ...] = ()  # What the passes that made this program did.
+        self.cpu: str | None = None  # The CPU that they worked for, if not this one.
+        self._origin: Program | None = None  # The program before any pass, which defines how to call it.
+        self._detections: dict[tuple[Function, str | None], Detection] = {}
 
     def __str__(self) -> str:
         return self.text
@@ -51,35 +56,53 @@ class Program:
             raise PolyscopError(f"{self.name} has no function {name!r}; its functions: {known}")
         return found
 
+    def scops(self, function: str | None = None, *, granularity: str | None = None) -> list[Scop]:
+        """The SCoPs that hold a loop. With `granularity="bb"` each block is one statement."""
+        return [scop for each in self.select(function) for scop in self._detect(each, granularity).scops]
+
+    def _detect(self, function: Function, granularity: str | None = None) -> Detection:
+        if (function, granularity) not in self._detections:
+            self._detections[function, granularity] = find_scops(function, granularity)
+        return self._detections[function, granularity]
+
     def run_passes(
         self, *names: str, cpu: str | None = None, threads: int = 1, reassociate: bool = False
     ) -> Program:
         """Run these passes and nothing else. The result's `remarks` say what they changed."""
-        return self._after(pipeline.passes_named(names), Options.of(cpu, threads, reassociate))
+        return self._after(pipeline.passes_named(names), Options(cpu or self.cpu, threads, reassociate))
 
     def optimize(self, *, cpu: str | None = None, threads: int = 1, reassociate: bool = False) -> Program:
         """Run the whole pipeline, LLVM's O3 included."""
-        options = Options.of(cpu, threads, reassociate)
+        options = Options(cpu or self.cpu, threads, reassociate)
         program = self._after(pipeline.DEFAULT, options)
-        return Program(native.optimize(program.text, options.target), self.name, program.remarks)
+        return self._derived(native.optimize(program.text, options.target), program.remarks, options)
 
     def compile(
         self, *, optimize: bool = True, cpu: str | None = None, threads: int = 1, reassociate: bool = False
     ) -> NativeModule:
         """Native code whose functions are its attributes. With `optimize=False`, LLVM alone optimizes it."""
-        options = Options.of(cpu, threads, reassociate)
+        options = Options(cpu or self.cpu, threads, reassociate)
         text = self._after(pipeline.DEFAULT, options).text if optimize else self.text
         text = native.optimize(text, options.target, keep_static=True)
-        return NativeModule(text, options.target, self.module)
+        origin = self._origin or self
+        return NativeModule(text, options.target, origin.module, origin._extents)
+
+    def _extents(self, function: Function) -> Extents:
+        return partial(certain_extents, function, self._detect(function).scops)
 
     def save(self, path: str | os.PathLike[str], *, cpu: str | None = None) -> None:
         """Write this program as it is: text (.ll), bitcode (.bc), assembly (.s) or an object file (.o)."""
-        write_file(path, _FORMATS[output_format(path)](self.text, Options.of(cpu).target))
+        write_file(path, _FORMATS[output_format(path)](self.text, Options(cpu or self.cpu).target))
 
     def _after(self, passes: Sequence[Pass], options: Options) -> Program:
         module = read_module(self.text, self.name)
         remarks = pipeline.run(module, passes, options)
-        return Program(native.read_text(print_module(module), "generated code"), self.name, remarks)
+        return self._derived(native.read_text(print_module(module), "generated code"), remarks, options)
+
+    def _derived(self, text: str, remarks: Sequence[Remark], options: Options) -> Program:
+        program = Program(text, self.name)
+        program.remarks, program.cpu, program._origin = tuple(remarks), options.cpu, self._origin or self
+        return program
 
 
 _FORMATS = {

@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from polyscop.cli import optimizing
+from polyscop.cli import analysing, optimizing
 from polyscop.diagnostics import PolyscopError
 
 
@@ -14,7 +14,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         prog="polyscop", description="Model the loops of C, C++ or LLVM IR, and make them faster."
     )
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    optimizing.add_commands(commands)
+    for group in (analysing, optimizing):
+        group.add_commands(commands)
     options = parser.parse_args(arguments)
     try:
         options.run(options)

@@ -128,7 +128,7 @@ class Function(Global):
         super().__init__(type, name, spelling)
         self.module = module
         self.signature = signature
-        self.arguments = [Argument(parameter) for parameter in signature.parameters]
+        self.parameters = [Argument(type) for type in signature.parameters]  # Without parsing the body.
         self.prefix = ""  # Linkage, calling convention and the result's attributes.
         self.suffix = ""  # Attribute group, section, personality and metadata.
         self.unparsed_body: list[str] | None = None
@@ -142,13 +142,22 @@ class Function(Global):
     def is_declaration(self) -> bool:
         return self.unparsed_body is None and not self._blocks
 
-    @property
-    def blocks(self) -> list[Block]:
-        """Read-only for callers."""
+    def _parse(self) -> None:
         if self.unparsed_body is not None:
             assert self.parse_body is not None
             lines, self.unparsed_body = self.unparsed_body, None
             self.parse_body(self, lines)
+
+    @property
+    def arguments(self) -> list[Argument]:
+        """The parameters, with all their uses known."""
+        self._parse()
+        return self.parameters
+
+    @property
+    def blocks(self) -> list[Block]:
+        """Read-only for callers."""
+        self._parse()
         return self._blocks
 
     @blocks.setter

@@ -68,7 +68,7 @@ class FunctionPrinter:
 
     def __init__(self, function: Function) -> None:
         self.function = function
-        values: list[Value] = list(function.arguments)
+        values: list[Value] = list(function.parameters)
         if function.unparsed_body is None:
             for block in function.blocks:
                 values += [block, *(instruction for instruction in block if instruction.type != VOID)]
@@ -93,7 +93,7 @@ class FunctionPrinter:
     def text(self) -> str:
         function = self.function
         has_body = not function.is_declaration
-        parameters = [_join(a.type, *a.attributes, has_body and self.spell(a)) for a in function.arguments]
+        parameters = [_join(a.type, *a.attributes, has_body and self.spell(a)) for a in function.parameters]
         parameters += ["..."] * function.signature.variadic
         header = _join(
             "define" if has_body else "declare",

@@ -89,7 +89,7 @@ def read_function(module: Module, header: str, lines: Iterator[str]) -> Function
     suffix = cursor.rest()
     address_type = _address_type(module, suffix.split()[:2])
     function = Function(module, unquote(spelling[1:]), signature, spelling, address_type)
-    function.arguments, function.prefix, function.suffix = arguments, " ".join(prefix), suffix
+    function.parameters, function.prefix, function.suffix = arguments, " ".join(prefix), suffix
     if has_body:
         function.unparsed_body, function.parse_body = list(iter(lines.__next__, "}")), read_body
     return function

@@ -1,0 +1,53 @@
+"""Remove the scalar dependences that block reordering.
+
+A scalar has one cell, so every iteration that writes it must wait for the last one's readers:
+
+    for i, j:                                   for i, j:
+        s = 0                                       C[i][j] = 0
+        for k: s += A[i][k] * B[k][j]     =>        for k: C[i][j] += A[i][k] * B[k][j]
+        C[i][j] = s
+
+Cheap values are recomputed where they are used (forwarding). The cells of one source variable become
+one (coalescing). What remains moves to the array element that it ends up in, or else to a temporary
+with an element for each iteration (expansion). Once a schedule is known, `contract_temporaries` drops
+the dimensions that it does not need. Every value is still computed by the same operations.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+
+from polyscop.schedule.scalars.cells import written_cells
+from polyscop.schedule.scalars.cleanup import remove_dead_code
+from polyscop.schedule.scalars.coalescing import coalesce_scalars
+from polyscop.schedule.scalars.contraction import contract_temporaries
+from polyscop.schedule.scalars.expansion import expand_scalars
+from polyscop.schedule.scalars.forwarding import forward_operand_trees
+from polyscop.scop.budget import budget
+from polyscop.scop.model import Array, Scop, Statement
+
+__all__ = ["contract_temporaries", "remove_scalar_dependences", "tidy_scalars"]
+
+OPERATIONS = 2_000_000
+Rewrite = Callable[[Scop, Sequence[Array]], Scop]
+
+
+def remove_scalar_dependences(scop: Scop, only: Collection[Statement] | None = None) -> Scop:
+    """Statements keep their names and domains, but those that only copied a value are gone.
+
+    With `only`, scalars that any other statement uses are left as they are.
+    """
+    others = (statement for statement in scop.statements if only is not None and statement not in only)
+    fixed = {access.array for statement in others for access in statement.accesses}
+    return _rewritten(scop, (forward_operand_trees, coalesce_scalars, expand_scalars), fixed)
+
+
+def tidy_scalars(scop: Scop) -> Scop:
+    """Only undo what SSA did to the source's variables, so that each is one scalar again."""
+    return _rewritten(scop, (forward_operand_trees, coalesce_scalars), ())
+
+
+def _rewritten(scop: Scop, rewrites: Iterable[Rewrite], fixed: Collection[Array]) -> Scop:
+    with budget(OPERATIONS, "removing scalar dependences"):
+        for rewrite in rewrites:
+            if cells := [cell for cell in written_cells(scop) if cell not in fixed]:
+                scop = remove_dead_code(rewrite(scop, cells))
+    return scop

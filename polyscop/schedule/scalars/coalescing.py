@@ -1,0 +1,66 @@
+"""Give the scalars that are copied into each other one cell, as a register allocator would.
+
+SSA splits a variable `s` into a PHI, the PHI's value and its updates, with statements that only
+copy between them. Two cells can be one if every read still gets its value from the same write.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import islpy as isl
+
+from polyscop.schedule.scalars.cells import (
+    implicit_reads,
+    is_live_in,
+    is_live_out,
+    redirect,
+    stored_values,
+    uses_of,
+)
+from polyscop.schedule.scalars.timeline import Timeline
+from polyscop.scop.model import Array, Origin, Scop
+
+
+def coalesce_scalars(scop: Scop, cells: Sequence[Array]) -> Scop:
+    timeline = Timeline(scop)
+    merged_into = {cell: cell for cell in cells}
+    for pair in _copies(scop, set(cells)):
+        kept, dropped = (merged_into[cell] for cell in pair)
+        if _is_pinned(scop, dropped):
+            kept, dropped = dropped, kept
+        if (
+            kept is not dropped
+            and not _is_pinned(scop, dropped)
+            and _can_share(scop, timeline, kept, dropped)
+        ):
+            scop = redirect(scop, dropped, kept, lambda _, access: access.relation)
+            merged_into = {cell: kept if home is dropped else home for cell, home in merged_into.items()}
+    return scop
+
+
+def _is_pinned(scop: Scop, cell: Array) -> bool:
+    """Whether code around the SCoP knows the cell."""
+    return is_live_in(scop, cell) or is_live_out(scop, cell)
+
+
+def _copies(scop: Scop, cells: set[Array]) -> list[tuple[Array, Array]]:
+    """Pairs of a cell that a statement writes and the cell that it took the value from, innermost first."""
+    pairs = []
+    for statement in sorted(scop.statements, key=lambda s: -len(s.loops)):
+        reads = implicit_reads(statement)
+        for write in statement.accesses:
+            if write.is_write and write.origin is not Origin.EXPLICIT:
+                pairs += [(write.array, reads[v].array) for v in stored_values(write) if v in reads]
+    return [pair for pair in dict.fromkeys(pairs) if cells.issuperset(pair)]
+
+
+def _can_share(scop: Scop, timeline: Timeline, kept: Array, dropped: Array) -> bool:
+    apart = uses_of(scop, kept, dropped)
+    writers = [statement for statement, access in apart if access.is_write]
+    if len(set(writers)) < len(writers):  # The implicit writes of one statement have no order.
+        return False
+    together = [
+        (s, replace(a, relation=a.relation.set_tuple_name(isl.dim_type.out, kept.name))) for s, a in apart
+    ]
+    final_read = isl.Set("{ [] }").set_tuple_name(kept.name) if is_live_out(scop, kept) else None
+    return timeline.flow(apart, final_read).is_equal(timeline.flow(together, final_read))

@@ -1,0 +1,44 @@
+"""Shrink temporaries to the dimensions that a schedule needs.
+
+Expansion gives a scalar an element for each iteration, so that any order is possible. Under one given
+order most elements are dead before the next is written: `t[i][j]` becomes `t[j]`, or a scalar again.
+"""
+
+from dataclasses import replace
+
+import islpy as isl
+
+from polyscop.schedule.legality import IllegalSchedule, check
+from polyscop.schedule.scalars.cells import redirect, with_statements
+from polyscop.schedule.scalars.expansion import SUFFIX
+from polyscop.scop.model import Array, Scop
+
+
+def contract_temporaries(scop: Scop, tree: isl.Schedule) -> Scop:
+    """`tree` is legal for `scop`, and stays so for the result."""
+    for temporary in [array for array in scop.arrays if array.name.endswith(SUFFIX) and array.value is None]:
+        for dimension in range(-len(temporary.shape), 0):  # From the outside, as those are the largest.
+            position = len(temporary.shape) + dimension
+            smaller = replace(temporary, shape=temporary.shape[:position] + temporary.shape[position + 1 :])
+            candidate = _without_dimension(scop, temporary, smaller, position)
+            if _is_legal(candidate, smaller, tree):
+                scop, temporary = candidate, smaller
+    return scop
+
+
+def _without_dimension(scop: Scop, old: Array, new: Array, position: int) -> Scop:
+    return redirect(
+        scop, old, new, lambda _, access: access.relation.project_out(isl.dim_type.out, position, 1)
+    )
+
+
+def _is_legal(scop: Scop, array: Array, tree: isl.Schedule) -> bool:
+    """Only the dependences through `array` are new, so only those are checked."""
+    statements = [
+        replace(s, accesses=tuple(a for a in s.accesses if a.array is array)) for s in scop.statements
+    ]
+    try:
+        check(with_statements(scop, statements), tree)
+    except IllegalSchedule:
+        return False
+    return True
