@@ -12,11 +12,13 @@ work stays linear; a walk that is cut short gives an answer that is true but les
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
+from functools import cache
+from typing import NamedTuple
 
 from polyscop.analysis.alias import MemoryLocation, alias_analysis
 from polyscop.analysis.cache import analysis
 from polyscop.analysis.dominators import dominators
-from polyscop.ir import VOID, Block, Function, Instruction, Value
+from polyscop.ir import VOID, Block, Call, Function, Instruction, Store, Value
 from polyscop.ir.effects import may_write
 
 WALK_BUDGET = 100  # The states that one walk may look at.
@@ -44,6 +46,20 @@ class MemoryPhi(MemoryState):
     incoming: dict[Block, MemoryState]
 
 
+class _Span(NamedTuple):
+    """Bytes at a constant offset from an address that is computed from `inputs`, its base first."""
+
+    origin: int  # Equal for equal addresses.
+    offset: int
+    size: int | None
+    inputs: tuple[Value, ...]
+
+    def is_beside(self, other: _Span) -> bool:
+        if self.size is None or other.size is None:
+            return False
+        return not -other.size < other.offset - self.offset < self.size
+
+
 class MemorySSA:
     """Covers the reachable blocks."""
 
@@ -51,6 +67,8 @@ class MemorySSA:
         self._tree = dominators(function)
         self._aliases = alias_analysis(function)
         self._answers: dict[Hashable, dict[MemoryState, MemoryState]] = {}
+        self._origins: dict[Hashable, int] = {}
+        self._written, self._are_distinct = cache(self._span_written), cache(self._aliases.distinct_objects)
         self.entry = MemoryState(function.entry)
         self.before: dict[Instruction, MemoryState] = {}  # The state that each instruction sees.
         self.defs: dict[Instruction, MemoryDef] = {}
@@ -78,9 +96,8 @@ class MemorySSA:
         The pointer has the value that it has where `state` is seen, even if the answer lies above the loop
         that computes it.
         """
-        address = self._aliases.address(location.pointer)
-        inputs = [address.base, *(term[0] for term in address.terms)]
-        homes = [value.parent for value in inputs if isinstance(value, Instruction) and value.parent]
+        wanted = self._span(location)
+        homes = [value.parent for value in wanted.inputs if isinstance(value, Instruction) and value.parent]
         has_scopes = bool(location.scopes or location.noalias)  # These may hold for one iteration only.
 
         def may_modify(writer: MemoryDef, join: Block | None) -> bool:
@@ -89,11 +106,38 @@ class MemorySSA:
                 and self._tree.dominates(join, writer.block)
                 and (has_scopes or any(self._tree.dominates(join, home) for home in homes))
             )
+            # Unrolled code has long runs of stores, most of which these two quick tests settle.
+            if (written := self._written(writer)) is not None:
+                if written.origin == wanted.origin and not around_a_loop and written.is_beside(wanted):
+                    return False
+                if self._are_distinct(written.inputs[0], wanted.inputs[0]):
+                    return False
             return self._aliases.may_modify(writer.instruction, location, same_iteration=not around_a_loop)
 
-        promises = location.tbaa, location.scopes, location.noalias
-        key = address.base, address.offset, frozenset(address.terms.items()), location.size, promises
+        key = wanted.origin, wanted.offset, wanted.size, location.tbaa, location.scopes, location.noalias
         return self._walk(state, may_modify, self._answers.setdefault(key, {}))
+
+    def _span(self, location: MemoryLocation) -> _Span:
+        address = self._aliases.address(location.pointer)
+        origin = self._origins.setdefault(
+            (address.base, frozenset(address.terms.items())), len(self._origins)
+        )
+        return _Span(origin, address.offset, location.size, (address.base, *(t[0] for t in address.terms)))
+
+    def _span_written(self, writer: MemoryDef) -> _Span | None:
+        store = writer.instruction
+        return self._span(MemoryLocation.of(store)) if isinstance(store, Store) and store.is_simple else None
+
+    def clobber_of_call(self, call: Call) -> MemoryState:
+        """The earliest state known since which nothing has written what `call` may read."""
+
+        def may_modify(writer: MemoryDef, _join: Block | None) -> bool:
+            store = writer.instruction
+            if not isinstance(store, Store) or not store.is_simple:
+                return True
+            return "read" in self._aliases.effects(call, MemoryLocation.of(store))
+
+        return self._walk(self.before[call], may_modify, {})
 
     def _walk(
         self,
@@ -101,18 +145,16 @@ class MemorySSA:
         may_modify: Callable[[MemoryDef, Block | None], bool],
         answers: dict[MemoryState, MemoryState],
     ) -> MemoryState:
-        passed, budget = [], WALK_BUDGET
+        start, budget = state, WALK_BUDGET
         while state not in answers and budget > 0:
-            passed.append(state)
             if isinstance(state, MemoryDef) and not may_modify(state, None):
                 state, budget = state.previous, budget - 1
             elif isinstance(state, MemoryPhi) and (cost := self._bypass(state, may_modify, budget)):
                 state, budget = self._above(state.block), budget - cost
             else:
                 break
-        found = answers.get(state, state)
-        answers.update(dict.fromkeys(passed, found))
-        return found
+        answers[start] = answers.get(state, state)
+        return answers[start]
 
     def _bypass(self, phi: MemoryPhi, may_modify: Callable[[MemoryDef, Block], bool], budget: int) -> int:
         """How many states lie between `phi` and its dominator; 0 if one may write or they are too many."""

@@ -17,7 +17,9 @@ from polyscop.ir import (
     PointerType,
     StructType,
     Type,
+    Value,
     VectorType,
+    is_sized,
     zero,
 )
 from polyscop.passes.value_numbering.folding import aggregate
@@ -40,6 +42,11 @@ def read(whole: Constant, offset: int, type: Type, layout: DataLayout) -> Consta
     data = [_byte_at(whole, at, layout) for at in range(offset, offset + size)]
     known = bytes(byte for byte in data if byte is not None)
     return from_bytes(known, type, layout) if len(known) == size else None
+
+
+def reinterpret(value: Value, type: Type, layout: DataLayout) -> Constant | None:
+    """A bit cast of a constant, which is defined as a store and a load."""
+    return read(value, 0, type, layout) if isinstance(value, Constant) and is_sized(type) else None
 
 
 def _member_at(whole: Constant, offset: int, layout: DataLayout) -> tuple[Constant, int] | None:

@@ -119,7 +119,7 @@ def _known_operands(
         place = user.blocks[index].terminator if isinstance(user, Phi) else user
         if place.block not in tree:
             continue
-        known = numbering.number_at(operand, numbering.position_of(place))
+        known = numbering.number_at(operand, place)
         if known is not numbering.leader(operand) and (
             not isinstance(known, Instruction) or _is_tested_twin(known, place, tree, replacements)
         ):

@@ -16,6 +16,9 @@ from polyscop.analysis.dominators import dominators
 from polyscop.analysis.memory_ssa import MemoryDef, MemoryState, memory_ssa
 from polyscop.ir import (
     FALSE,
+    I8,
+    I64,
+    PTR,
     VOID,
     Alloca,
     Call,
@@ -37,7 +40,7 @@ from polyscop.ir import (
 )
 from polyscop.ir.effects import call_attributes
 from polyscop.passes.value_numbering.contents import from_bytes, read
-from polyscop.passes.value_numbering.expressions import Expression
+from polyscop.passes.value_numbering.expressions import Expression, integer
 from polyscop.passes.value_numbering.partition import Partition
 
 _STEP_LIMIT = 8  # The address computations, and the clobbers, that one access looks through.
@@ -55,6 +58,7 @@ class MemoryNumbering:
         self._ssa, self._aliases = memory_ssa(function), alias_analysis(function)
         self._tree, self._layout = dominators(function), function.module.layout
         self._partition = partition
+        self._first_to_store: dict[tuple[Place, Value], Store] = {}
 
     def load(self, load: Load, pointer: Value) -> tuple[Value | None, Expression]:
         """The value loaded, if that is known, and the load as an expression."""
@@ -72,9 +76,12 @@ class MemoryNumbering:
         return Expression("store", VOID, (place.base, value, before), (place.offset, tag))
 
     def state_seen_by(self, call: Call) -> Value:
-        return self._partition.number(self._ssa.before[call])
+        return self._partition.number(self._ssa.clobber_of_call(call))
 
     def _holds_already(self, store: Store, place: Place, value: Value) -> bool:
+        is_first = self._first_to_store.setdefault((place, value), store) is store
+        if is_first and not isinstance(value, Load):
+            return False
         # A store may change the type of its memory, so it overwrites stores of other types too.
         location = MemoryLocation(store.pointer, self._layout.store_size(value.type))
         state, tag = self._clobber(store, location, place), store.metadata.get("tbaa")
@@ -88,7 +95,28 @@ class MemoryNumbering:
             (place.offset, tag),
         )
 
-    def constant_offset(self, source_type: Type, indices: tuple[Value, ...]) -> int | None:
+    def in_bytes(self, address: Expression) -> Expression:
+        """One form for all ways to add a constant, but for steps back and forth, which may leave bounds."""
+        pointer, *indices = address.operands
+        offset = self._constant_offset(address.detail, address.operands[1:])
+        if offset is None or (len(indices) > 1 and any((integer(index) or 0) < 0 for index in indices)):
+            return address
+        return address._replace(operands=(pointer, ConstantInt.get(I64, offset)), detail=I8)
+
+    def constant_address(self, address: Expression) -> Constant | None:
+        """An address at a known distance from a global variable."""
+        pointer = address.operands[0]
+        if not isinstance(pointer, Constant) or address.type != PTR:
+            return None
+        base, start = self._place(pointer)
+        added = self._constant_offset(address.detail, address.operands[1:])
+        if added is None or not isinstance(base, GlobalVariable):
+            return None
+        offset = ConstantInt.get(I64, start + added)
+        text = f"getelementptr (i8, ptr {base.text}, i64 {offset.text})"
+        return ConstantExpr.get(PTR, text, "getelementptr", (base, offset), I8) if offset.value else base
+
+    def _constant_offset(self, source_type: Type, indices: tuple[Value, ...]) -> int | None:
         """The bytes that a `getelementptr` adds, if all its indices are constants."""
         if not all(isinstance(index, ConstantInt) for index in indices) or not is_sized(source_type):
             return None
@@ -108,7 +136,7 @@ class MemoryNumbering:
             step = self._partition.define(pointer)
             if step is None or step.opcode != "getelementptr":
                 break
-            if (added := self.constant_offset(step.detail, step.operands[1:])) is None:
+            if (added := self._constant_offset(step.detail, step.operands[1:])) is None:
                 break
             pointer, offset = step.operands[0], offset + added
         if isinstance(pointer, ConstantExpr) and not (address := self._aliases.address(pointer)).terms:
@@ -127,6 +155,9 @@ class MemoryNumbering:
                 store = self._partition.define(state)
                 if store is None or not self._is_beside(store, place, access.accessed_type):
                     break
+                assert isinstance(found, MemoryDef)
+                if not self._aliases.may_modify(found.instruction, location, same_iteration=True):
+                    break  # The walk stopped here for want of budget.
                 state = store.operands[2]
         return state
 
@@ -149,29 +180,40 @@ class MemoryNumbering:
                 return value
             if base is place.base and isinstance(value, Constant):
                 return read(value, offset, load.type, self._layout)
-        if isinstance(state, MemoryDef) and isinstance(state.instruction, Call):
-            return self._written_by(state.instruction, load, place)
-        is_fresh = state is self._ssa.entry and all(
-            isinstance(found, Alloca) for found in self._aliases.objects(load.pointer)
-        )
-        return Undef.get(load.type) if is_fresh else None
+        assert isinstance(state, MemoryState)
+        if found := self._fresh_contents(load, state):
+            return found
+        writer = state.instruction if isinstance(state, MemoryDef) else None
+        return self._written_by(writer, load, place) if isinstance(writer, Call) else None
+
+    def _fresh_contents(self, load: Load, state: MemoryState) -> Constant | None:
+        """What an object holds if nothing has written it since it was allocated."""
+        made, *others = self._aliases.objects(load.pointer)
+        if others or not isinstance(made, Alloca | Call):
+            return None
+        if isinstance(state, MemoryDef):
+            is_older = state.instruction is made or self._tree.is_available(state.instruction, made)
+        else:
+            is_older = self._tree.dominates(state.block, made.block)
+        if not is_older:
+            return None
+        kinds = call_attributes(made) if isinstance(made, Call) else ()
+        if any(kind.startswith('allockind("alloc,zeroed') for kind in kinds):
+            return from_bytes(bytes(self._layout.store_size(load.type)), load.type, self._layout)
+        is_raw = isinstance(made, Alloca) or any(kind.startswith('allockind("alloc,uninit') for kind in kinds)
+        return Undef.get(load.type) if is_raw else None
 
     def _read_constant_memory(self, place: Place, type: Type) -> Constant | None:
         whole = place.base.constant_value if isinstance(place.base, GlobalVariable) else None
         return read(whole, place.offset, type, self._layout) if whole and is_sized(whole.type) else None
 
     def _written_by(self, call: Call, load: Load, place: Place) -> Constant | None:
-        """What a load sees right after an allocation, the start of a lifetime, a memset or a memcpy."""
+        """What a load sees right after the start of a lifetime, a memset or a memcpy."""
         size = self._layout.store_size(load.type)
         if call.callee_name.startswith("llvm.lifetime.start"):
             return (
                 Undef.get(load.type) if self._aliases.objects(load.pointer) == call.arguments[-1:] else None
             )
-        if self._aliases.objects(load.pointer) == [call]:
-            kind = next((word for word in call_attributes(call) if word.startswith("allockind")), "")
-            if "zeroed" in kind:
-                return from_bytes(bytes(size), load.type, self._layout)
-            return Undef.get(load.type) if '"alloc,uninitialized' in kind else None
         if not call.callee_name.startswith(("llvm.memset.p", "llvm.memcpy.p", "llvm.memmove.p")):
             return None
         destination, source, length, volatile = map(self._partition.number, call.arguments)

@@ -15,8 +15,6 @@ from collections.abc import Iterable
 from polyscop.analysis.dominators import DominatorTree, dominators
 from polyscop.analysis.memory_ssa import MemoryDef, MemoryPhi, memory_ssa
 from polyscop.ir import (
-    I8,
-    I64,
     Argument,
     Block,
     Branch,
@@ -40,12 +38,14 @@ from polyscop.ir import (
 )
 from polyscop.ir.effects import may_read
 from polyscop.passes.merging import value_promises
-from polyscop.passes.value_numbering.expressions import Expression, expression_of, integer, is_operation
+from polyscop.passes.value_numbering.contents import reinterpret
+from polyscop.passes.value_numbering.expressions import Expression, expression_of, is_operation
 from polyscop.passes.value_numbering.memory import MemoryNumbering
 from polyscop.passes.value_numbering.partition import Partition
 from polyscop.passes.value_numbering.predicates import Predicates
 from polyscop.passes.value_numbering.relations import Relation
 from polyscop.passes.value_numbering.simplification import implied, simplify
+from polyscop.passes.value_numbering.worklist import Worklist
 
 _EQUALITY_STEPS = 4  # How far a chain such as x == y, y == 5 is followed.
 
@@ -57,14 +57,13 @@ class Numbering:
         self.function, self.before_model = function, before_model
         self._tree, self._ssa = dominators(function), memory_ssa(function)
         self._contents = {block: self._values_in(block) for block in self._tree.pre_order}
-        order = [value for block, values in self._contents.items() for value in (block, *values)]
-        self.partition = Partition([*function.arguments, *order])
-        self._predicates = Predicates(self._tree, self.partition.position)
+        self.partition = Partition(Worklist(function, self._contents))
+        self._predicates = Predicates(self._tree)
         self._memory = MemoryNumbering(function, self.partition)
         self._unsimplified: set[Instruction] = set()
         self.sources: dict[Block, dict[Block, None]] = {}  # Of each reachable block, by reachable edges.
         self._reach(None, function.entry)
-        self._solve()
+        self.partition.solve(self._evaluate)
 
     def _values_in(self, block: Block) -> list[Value]:
         """A store that we can reason about stands as the state that it defines."""
@@ -74,16 +73,12 @@ class Numbering:
         ]
         return [phi, *values] if phi else values
 
-    def _solve(self) -> None:
-        for value in self.partition.touched():
-            self.partition.assign(value, self._evaluate(value))
-
     def stop_simplifying(self, instructions: Iterable[Instruction]) -> None:
         """Solve again, with each of `instructions` as nothing but its own expression."""
         for instruction in instructions:
             self._unsimplified.add(instruction)
             self.partition.touch(instruction)
-        self._solve()
+        self.partition.solve(self._evaluate)
 
     def reachable_tree(self) -> DominatorTree:
         """Dominance as it will be once the unreachable edges are gone."""
@@ -95,21 +90,17 @@ class Numbering:
     def leader(self, value: Value) -> Value:
         return self.partition.numbers.get(value, value)
 
-    def position_of(self, instruction: Instruction) -> int:
-        position = self.partition.position
-        return position[instruction if instruction in position else self._ssa.defs[instruction]]
-
     def is_redundant(self, store: Store) -> bool:
         state = self._ssa.defs[store]
         return self.leader(state) is self.leader(state.previous)
 
-    def number_at(self, value: Value, position: int, edge: Iterable[Relation] = ()) -> Value:
+    def number_at(self, value: Value, place: Instruction, edge: Iterable[Relation] = ()) -> Value:
         """The number of `value`, or a simpler one that the conditions in force there make it equal to."""
         number = self.partition.number(value)
         for _ in range(_EQUALITY_STEPS):
             if isinstance(number, Constant):
                 break
-            facts = self._facts(value, number, position)
+            facts = self._facts(value, number, place)
             facts += (fact for fact in edge if fact.left is value or fact.left is number)
             equals = [self.partition.number(fact.right) for fact in facts if self._is_equality(fact)]
             value = min([number, *equals], key=self.partition.rank) if equals else number
@@ -118,9 +109,9 @@ class Numbering:
             number = value
         return number
 
-    def _facts(self, value: Value, number: Value, position: int) -> list[Relation]:
-        facts = self._predicates.about(value, position)
-        return facts if number is value else facts + self._predicates.about(number, position)
+    def _facts(self, value: Value, number: Value, place: Instruction) -> list[Relation]:
+        facts = self._predicates.about(value, place)
+        return facts if number is value else facts + self._predicates.about(number, place)
 
     def _is_equality(self, fact: Relation) -> bool:
         """Whether one side may take the place of the other.
@@ -137,7 +128,6 @@ class Numbering:
         return is_unambiguous or (isinstance(other, ConstantZero) and fact.predicate == "eq")
 
     def _evaluate(self, value: Value) -> Value | Expression:
-        position = self.partition.position[value]
         if isinstance(value, MemoryPhi):
             states = {self.partition.number(value.incoming[block]) for block in self.sources[value.block]}
             states.discard(value)
@@ -145,55 +135,51 @@ class Numbering:
         if isinstance(value, MemoryDef):
             store = value.instruction
             assert isinstance(store, Store)
-            pointer, stored = self.number_at(store.pointer, position), self.number_at(store.value, position)
+            pointer, stored = self.number_at(store.pointer, store), self.number_at(store.value, store)
             return self._memory.store(store, pointer, stored)
         assert isinstance(value, Instruction)
         if value.is_terminator:
             for target in self._targets(value):
                 self._reach(value.block, target)
             return value
-        simpler, expression = self._describe(value, position)
+        simpler, expression = self._describe(value)
         if simpler is not None and value not in self._unsimplified:
             return simpler
         if expression is not None and self.before_model:
             return expression._replace(promises=value_promises(value))
         return expression or value
 
-    def _describe(self, instruction: Instruction, position: int) -> tuple[Value | None, Expression | None]:
+    def _describe(self, instruction: Instruction) -> tuple[Value | None, Expression | None]:
         """The number that an instruction simplifies to, and its expression; either may be missing."""
         if isinstance(instruction, Phi):
             return self._phi(instruction)
         if isinstance(instruction, Load) and _is_plain(instruction):
-            return self._memory.load(instruction, self.number_at(instruction.pointer, position))
+            return self._memory.load(instruction, self.number_at(instruction.pointer, instruction))
         if instruction.opcode == "freeze":
-            frozen = self.number_at(instruction.operands[0], position)
+            frozen = self.number_at(instruction.operands[0], instruction)
             return frozen if _is_well_defined(frozen) else None, None
         if not is_operation(instruction):
             return None, None
-        operands = [self.number_at(operand, position) for operand in instruction.operands]
+        operands = [self.number_at(operand, instruction) for operand in instruction.operands]
         if isinstance(instruction, Call) and may_read(instruction):
             operands.append(self._memory.state_seen_by(instruction))
         expression = expression_of(instruction, operands).ordered(self.partition.rank)
         if expression.opcode == "getelementptr" and not self.before_model:
-            expression = self._in_bytes(expression)
+            expression = self._memory.in_bytes(expression)
+            if address := self._memory.constant_address(expression):
+                return address, expression
         simpler = simplify(expression, self.partition.define)
         if simpler is None and expression.opcode in ("icmp", "fcmp"):
-            simpler = self._implied(instruction, expression, position)
+            simpler = self._implied(instruction, expression)
+        if simpler is None and expression.opcode == "bitcast":
+            simpler = reinterpret(operands[0], expression.type, self.function.module.layout)
         return simpler, expression
 
-    def _in_bytes(self, address: Expression) -> Expression:
-        """One form for all ways to add a constant, but for steps back and forth, which may leave bounds."""
-        pointer, *indices = address.operands
-        offset = self._memory.constant_offset(address.detail, address.operands[1:])
-        if offset is None or (len(indices) > 1 and any((integer(index) or 0) < 0 for index in indices)):
-            return address
-        return address._replace(operands=(pointer, ConstantInt.get(I64, offset)), detail=I8)
-
-    def _implied(self, compare: Instruction, expression: Expression, position: int) -> Value | None:
+    def _implied(self, compare: Instruction, expression: Expression) -> Value | None:
         known = [
-            fact._replace(left=self.number_at(operand, position), right=self.number_at(fact.right, position))
+            fact._replace(left=self.number_at(operand, compare), right=self.number_at(fact.right, compare))
             for operand in compare.operands
-            for fact in self._facts(operand, self.partition.number(operand), position)
+            for fact in self._facts(operand, self.partition.number(operand), compare)
         ]
         return implied(expression, known, self.partition.define) if known else None
 
@@ -238,14 +224,13 @@ class Numbering:
         return self.leader(incoming) is number or self._tree.is_available(number, block.terminator)
 
     def number_on_edge(self, value: Value, source: Block, target: Block) -> Value:
-        position = self.partition.position[source.terminator]
-        return self.number_at(value, position, self._predicates.on_edge.get((source, target), ()))
+        return self.number_at(value, source.terminator, self._predicates.on_edge.get((source, target), ()))
 
     def only_target(self, terminator: Instruction) -> Block | None:
         """Where a branch or switch on a known value goes."""
         if not isinstance(terminator, Branch | Switch) or len(terminator.operands) == 1:
             return None
-        tested = self.number_at(terminator.operands[0], self.partition.position[terminator])
+        tested = self.number_at(terminator.operands[0], terminator)
         if not isinstance(tested, ConstantInt):
             return None
         if isinstance(terminator, Switch):

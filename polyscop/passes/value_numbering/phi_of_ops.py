@@ -63,7 +63,11 @@ class PhiOfOps:
     def run(self, tally: Tally) -> bool:
         """Return whether an operation turned out to be an old value, which may make more values equal."""
         found_old = False
-        for instruction in [i for block in self._tree.pre_order for i in block]:
+        below_a_join: set[Block | None] = set()
+        for block in self._tree.pre_order:
+            if block in self._sources or self._tree.parent[block] in below_a_join:
+                below_a_join.add(block)
+        for instruction in [i for block in self._tree.pre_order if block in below_a_join for i in block]:
             join = self._join_of(instruction)
             if join is not None and (inputs := self._inputs(instruction, join)):
                 tally.note("operations on PHIs replaced by PHIs", instruction)

@@ -31,7 +31,9 @@ class _Scope:
 
 
 class Predicates:
-    def __init__(self, tree: DominatorTree, position: dict[Value, int]) -> None:
+    def __init__(self, tree: DominatorTree) -> None:
+        order = [value for block in tree.pre_order for value in (block, *block)]
+        self._position = position = {value: index for index, value in enumerate(order)}
         self.on_edge: dict[tuple[Block, Block], list[Relation]] = {}
         scopes: dict[Value, list[_Scope]] = defaultdict(list)
 
@@ -50,12 +52,12 @@ class Predicates:
                     add(facts, position[target], target)
         self._steps = {value: _innermost_scopes(found) for value, found in scopes.items()}
 
-    def about(self, value: Value, position: int) -> list[Relation]:
-        """The facts that hold at `position` and have `value` on the left, innermost first."""
+    def about(self, value: Value, place: Instruction) -> list[Relation]:
+        """The facts that hold at `place` and have `value` on the left, innermost first."""
         if value not in self._steps:
             return []
         starts, innermost = self._steps[value]
-        scope, facts = innermost[bisect_right(starts, position) - 1], list[Relation]()
+        scope, facts = innermost[bisect_right(starts, self._position[place]) - 1], list[Relation]()
         while scope is not None and len(facts) < _LIMIT:
             facts.append(scope.fact)
             scope = scope.outer
