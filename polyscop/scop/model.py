@@ -144,6 +144,7 @@ class Scop:
     invariant_loads: tuple[InvariantLoad, ...]
     location: Location
     loops: tuple[ModelledLoop, ...]  # Those around some statement, outer before inner.
+    depth: int  # Of its deepest loop, which may have no statement.
     escaping: tuple[Instruction, ...]  # Used after the SCoP. One that never runs has no write.
     values: RegionValues = field(repr=False)
     _dependences: dict[bool, Dependences] = field(default_factory=dict, init=False, repr=False)

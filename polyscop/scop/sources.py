@@ -118,8 +118,8 @@ def loop_name(loop: Loop) -> str:
     return name or loop.header.name or f"loop{loop.depth}"
 
 
-def expression(function: Function, polynomial: Polynomial) -> str:
-    """A polynomial in the user's variables, without the conversions between integer types."""
+def in_source_variables(function: Function, polynomial: Polynomial) -> Polynomial:
+    """With the loops' variables for their counters, and no conversions between integer types."""
     evolution = scalar_evolution(function)
     counters: dict[Atom, Polynomial] = {}
     for leaf in polynomial.leaves:
@@ -131,6 +131,11 @@ def expression(function: Function, polynomial: Polynomial) -> str:
         polynomial = polynomial.substitute({leaf: counters[leaf]})
     while any(isinstance(atom, Wrap) for atom in polynomial.atoms):
         polynomial = polynomial.map_atoms(lambda atom: atom.operand if isinstance(atom, Wrap) else atom)
+    return polynomial
+
+
+def expression(function: Function, polynomial: Polynomial) -> str:
+    """A polynomial as the user might have written it."""
 
     def name(leaf: Atom) -> str:
         if isinstance(leaf, Iteration):
@@ -138,4 +143,4 @@ def expression(function: Function, polynomial: Polynomial) -> str:
         assert isinstance(leaf, Unknown | Address)
         return value_name(function, leaf.value)
 
-    return polynomial.describe(name)
+    return in_source_variables(function, polynomial).describe(name)

@@ -21,7 +21,7 @@ def scop_text(scop: Scop) -> str:
     lines = [
         f"Function: {scop.function.name}",
         f"Region: %{block_label(scop.entry)}---%{block_label(scop.exit)}",
-        f"Max Loop Depth:  {max((len(statement.loops) for statement in scop.statements), default=0)}",
+        f"Max Loop Depth:  {scop.depth}",
         *_braced("Invariant Accesses:", _invariant_loads(scop)),
         *("Context:", str(scop.context)),
         *("Assumed Context:", str(assumed)),

@@ -7,11 +7,13 @@ from polyscop.analysis.dominators import dominators
 from polyscop.analysis.loops import Loop, loop_forest
 from polyscop.analysis.scev.atoms import Address, Iteration, Unknown, extremum, modular, pointer_base
 from polyscop.analysis.scev.exits import ExitCount, exit_count
+from polyscop.analysis.scev.joins import common_value, equal_on_edge
 from polyscop.analysis.scev.polynomial import Atom, Polynomial
 from polyscop.analysis.scev.rules import Readings, apply_rule, inputs, readings, wrapped, wrapped_pointer
 from polyscop.ir import Block, ConstantInt, Function, Instruction, IntType, Phi, PointerType, Value
 
 MAX_KEY_LENGTH = 600  # A value with a longer polynomial, about 50 terms, becomes a variable itself.
+MAX_JOINED_VALUES = 4  # The inputs of a PHI that are compared with each other.
 MAX_OPEN_PHIS = 12  # How many counters may wait for each other's steps at one time.
 
 
@@ -127,7 +129,10 @@ class ScalarEvolution:
         entries = [(b, v) for b, v in value.incoming if b in index and (loop is None or b not in loop)]
         is_forward = all(index[block] < index[value.block] for block, _ in entries)
         sources = list(dict.fromkeys(source for _, source in entries))
-        return sources if is_forward and len(sources) == 1 else []
+        if not is_forward or len(sources) > (1 if loop else MAX_JOINED_VALUES):
+            return []
+        tested = [side for block, _ in entries for side in equal_on_edge(block, value.block)]
+        return sources if len(sources) == 1 else sources + tested
 
     def _evaluate(self, value: Value, operands: list[Readings]) -> Readings | None:
         if isinstance(value, ConstantInt):
@@ -137,7 +142,10 @@ class ScalarEvolution:
         if not isinstance(value, Phi):
             return apply_rule(value, operands, self.layout)
         loop = self.loops.headed_by(value.block)
-        return operands[0] if loop is None else self._counter(value, loop, operands[0])
+        if loop is not None:
+            return self._counter(value, loop, operands[0])
+        incoming = [(block, source) for block, source in value.incoming if block in self.dominators]
+        return common_value(self, value, incoming)
 
     def _counter(self, phi: Phi, loop: Loop, start: Readings) -> Readings | None:
         """Solve `phi = phi + step`."""

@@ -119,7 +119,9 @@ class Affine:
         operand = atom.operands[0]
         addresses = sum(isinstance(leaf, Address) for leaf in operand.leaves)
         if isinstance(atom, Wrap):
-            is_narrow_variable = ALWAYS_EXACT_BITS < atom.bits <= NARROW_BITS and operand.atom is not None
+            is_narrow_variable = (
+                ALWAYS_EXACT_BITS < atom.bits <= NARROW_BITS and not atom.signed and operand.atom is not None
+            )
             is_product = any(len(term) > 1 for term in operand.terms)
             return is_narrow_variable or (atom.signed and is_product)
         return isinstance(atom, Division) and addresses > 1  # The length of a range of pointers.

@@ -32,6 +32,7 @@ class Assumptions:
     def __init__(self, domains: Domains, context: isl.Set) -> None:
         self.domains, self.context = domains, context
         self.valid = context  # Where all that were made so far hold.
+        self._unviolated = context  # Where they would, had none been made stronger.
         self.made: list[Assumption] = []
         self._work: list[isl.Set] = []  # For each loop, the parameter values that keep it busy.
         for loop in domains.outline.loops:
@@ -79,27 +80,31 @@ class Assumptions:
             is_small = valid.n_basic_set() <= limits.MAX_DISJUNCTS
             if is_small and not valid.is_empty() and not any(valid.is_disjoint(work) for work in self._work):
                 self.valid = valid
+                self._rule_out(violations)
                 self.made.append(Assumption(kind, text, place, holds))
                 return True
         return False
 
-    def without_redundant(self) -> list[Assumption]:
-        """Those that the others do not imply."""
-        kept = list(self.made)
-        for assumption in self.made:
+    def _rule_out(self, violations: isl.Set) -> None:
+        remaining = self._unviolated.subtract(violations).coalesce()
+        self._unviolated = remaining if remaining.n_basic_set() <= limits.MAX_DISJUNCTS else self.valid
+
+    def drop_redundant(self) -> None:
+        """Keep only those that the others do not imply."""
+        for assumption in list(self.made):
             others = self.context
-            for other in kept:
+            for other in self.made:
                 others = others if other is assumption else others.intersect(other.holds).coalesce()
             if others.is_subset(assumption.holds):
-                kept.remove(assumption)
-        return kept
+                self.made.remove(assumption)
 
     def simplified(self, domain: isl.Set) -> isl.Set:
-        """`domain` without the pieces that only matter where an assumption fails."""
+        """`domain` without the pieces in which the original code goes wrong."""
         if domain.intersect_params(self.valid).is_empty():
             return isl.Set.empty(domain.get_space())
         if domain.n_basic_set() > 1:
-            simpler = domain.intersect_params(self.valid).coalesce().gist_params(self.valid).coalesce()
+            simpler = domain.intersect_params(self._unviolated).coalesce()
+            simpler = simpler.gist_params(self._unviolated).coalesce()
             if simpler.n_basic_set() < domain.n_basic_set():
                 return simpler
         return domain

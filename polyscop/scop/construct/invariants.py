@@ -34,9 +34,7 @@ def hoisted_references(outline: Outline) -> dict[Value, list[Reference]]:
     return found
 
 
-def never_overwritten(
-    domains: Domains, read: Reference, footprints: dict[Reference, Footprint]
-) -> list[Obligation]:
+def never_overwritten(read: Reference, footprints: dict[Reference, Footprint]) -> list[Obligation]:
     """Writes through the same base pointer must miss the load. Alias groups see to all others."""
     cell = footprints[read].relation.range()
     text = f"{value_name(read.block.function, read.instruction)} does not change"

@@ -16,8 +16,8 @@ from polyscop.scop.sources import declared_name, expression, loop_variable
 
 
 class Parameters:
-    def __init__(self, values: RegionValues, names: Names) -> None:
-        self.values, self.names = values, names
+    def __init__(self, values: RegionValues) -> None:
+        self.values, self.names = values, Names()
         self.function = values.region.entry.function
         self.by_value: dict[Polynomial, Parameter] = {}
         self.context = universe(0).params()  # What their types say.
@@ -33,7 +33,8 @@ class Parameters:
             entry = self.values.region.entry
             raise Rejected(rejections.too_large_at(entry, "parameters", limits.MAX_PARAMETERS))
         named = self._ir_value(value)
-        wanted = named and (declared_name(self.function, named) or named.name)
+        is_counter = isinstance(value.atom, Iteration)
+        wanted = named and (declared_name(self.function, named) or ("" if is_counter else named.name))
         name = self.names.fresh((wanted or f"p_{len(self.by_value)}").lstrip("*"))
         self.by_value[value] = Parameter(name, expression(self.function, value), value)
         self.context = self.context.intersect(between(_variable(name, 0), *value.interval).params())

@@ -55,6 +55,7 @@ class Parts:
             self.references.setdefault(reference.instruction, []).append(reference)
         self.of_block: dict[Block, list[Part]] = {}  # By first block, in order.
         self._owner: dict[Value, Part] = {}
+        self._writers: dict[tuple[Phi, Block], Part] = {}
         for block in outline.live:
             if outline.head(block) is block:
                 self.of_block[block] = self._parts_of(block)
@@ -77,7 +78,8 @@ class Parts:
             and not is_marker(instruction)
             and self.values.recomputed(instruction, blocks, loops) is None
         ]
-        groups = self._independent_groups(first, members) if self.split and not subregion else [members]
+        divide = self._independent_groups if self.split else _annotated_groups
+        groups = [members] if subregion else divide(first, members)
         return [Part(blocks, loops, subregion.exit if subregion else None, group) for group in groups]
 
     def _independent_groups(self, block: Block, members: list[Instruction]) -> list[list[Instruction]]:
@@ -131,11 +133,24 @@ class Parts:
     def _write_phi(self, phi: Phi, origin: Origin) -> None:
         for block, value in dict(phi.incoming).items():
             if block in self.outline.live:
-                owner = self._owner.get(value)
-                part = owner if owner and block in owner.blocks else self._part_at_end(block)
+                part = self._phi_writer(phi, block)
                 self._read_scalar(value, part)
                 part.accesses[Transfer(True, origin, phi)] = None
                 part.incoming.setdefault(phi, {})[block] = value
+
+    def _phi_writer(self, phi: Phi, block: Block) -> Part:
+        """The statement that computes the value. Variables that pass a value along are written together."""
+        chain, value = [phi], phi.value_from(block)
+        while isinstance(value, Phi) and value.block is phi.block is not block and value not in chain:
+            chain.append(value)
+            value = value.value_from(block)
+        part = next(
+            filter(None, (self._writers.get((link, block)) for link in chain)), self._owner.get(value)
+        )
+        if part is None or block not in part.blocks or not self.split:
+            part = self._part_at_end(block)
+        self._writers |= {(link, block): part for link in chain}
+        return part
 
     def _part_at_end(self, block: Block) -> Part:
         """A statement for a write whose value no instruction of `block` has to compute."""
@@ -144,6 +159,16 @@ class Parts:
         if self.split and block not in self.outline.subregion_of:
             parts.append(Part((first,), self.outline.loops_around(first), None, []))
         return parts[-1]
+
+
+def _annotated_groups(block: Block, members: list[Instruction]) -> list[list[Instruction]]:
+    """One group, unless the IR asks for a new statement after some instruction."""
+    groups: list[list[Instruction]] = [[]]
+    remaining = set(members)
+    for instruction in block:
+        groups[-1] += [instruction] if instruction in remaining else []
+        groups += [[]] if "polly_split_after" in instruction.metadata else []
+    return groups
 
 
 class _Groups:

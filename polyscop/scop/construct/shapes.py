@@ -33,7 +33,7 @@ from polyscop.ir import (
 from polyscop.scop.debug_types import row_sizes
 from polyscop.scop.detect.references import Reference
 from polyscop.scop.detect.values import RegionValues
-from polyscop.scop.sources import pointee_type
+from polyscop.scop.sources import in_source_variables, pointee_type
 
 MAX_ADDRESS_STEPS = 32
 MAX_DIMENSIONS = 8
@@ -50,6 +50,8 @@ def index_steps(pointer: Value, layout: DataLayout) -> list[tuple[Value, Type]]:
         elif isinstance(current, GetElementPtr | ConstantExpr) and current.source_type is not None:
             pending += [operand for operand in current.operands[:1] if operand not in pending]
             type = current.source_type
+            if all(index is zero(index.type) for index in current.operands[1:]):
+                continue
             for position, index in enumerate(current.operands[1:] if is_sized(type) else ()):
                 if position and isinstance(type, StructType) and isinstance(index, ConstantInt):
                     type = type.fields[index.value]
@@ -96,12 +98,15 @@ def _counter_strides(values: RegionValues, references: Sequence[Reference]) -> l
 
 def variable_sizes(values: RegionValues, offsets: Sequence[Polynomial]) -> Iterator[list[Polynomial]]:
     """Guesses at inner sizes, outermost first, that leave no counter multiplied by a parameter."""
+    function = values.region.entry.function
 
     def complete(offsets: Sequence[Polynomial], inner: list[Polynomial]) -> Iterator[list[Polynomial]]:
         strides = _strides(values, offsets)
         if not strides:
             yield inner
-        for size in _size_guesses(strides) if len(inner) < MAX_DIMENSIONS else ():
+        written = _strides(values, [in_source_variables(function, offset) for offset in offsets])
+        written = [stride for stride in written if set(stride.atoms) <= {a for s in strides for a in s.atoms}]
+        for size in _size_guesses(written + strides) if strides and len(inner) < MAX_DIMENSIONS else ():
             quotients, remainders = zip(*(divided(offset, size) for offset in offsets), strict=True)
             if not _strides(values, remainders):
                 yield from complete(quotients, [size, *inner])

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from polyscop.analysis.scev import Iteration, Polynomial, Wrap, pointer_base, wrap
-from polyscop.analysis.scev.atoms import as_integer
+from polyscop.analysis.scev import Address, Iteration, Polynomial, Wrap, pointer_base, wrap
 from polyscop.ir import (
     FALSE,
     I1,
@@ -134,13 +133,17 @@ class _Reader:
     def _sides(self, test: Compare, bits: int) -> tuple[Polynomial, Polynomial]:
         signed = test.predicate[0] != "u"
         left, right = (self.values.at(operand, self.block, signed) for operand in test.operands)
-        base = pointer_base(left)
+        base, other = pointer_base(left), pointer_base(right)
         if base is None:
             return left, right
-        if base == pointer_base(right):
+        if base == other:
             return left - base, right - base
-        left, right = (self.values.seen_from(as_integer(side), self.block) for side in (left, right))
-        return (left, right) if signed else (wrap(left, bits, signed), wrap(right, bits, signed))
+        assert other is not None
+        first, second = (self.values.seen_from(Polynomial.of(Address(b)), self.block) for b in (base, other))
+        if not signed:
+            first, second = wrap(first, bits, signed), wrap(second, bits, signed)
+        # No pointer is moved past either end of the address space, so only the offsets' difference counts.
+        return first + wrap((left - base) - (right - other), bits, signed=True), second
 
     def _depth(self, polynomial: Polynomial) -> int:
         loops = (leaf.loop for leaf in polynomial.leaves if isinstance(leaf, Iteration))

@@ -10,7 +10,6 @@ from polyscop.ir import (
     Alloca,
     Block,
     Call,
-    Function,
     Instruction,
     MemoryInstruction,
     Opaque,
@@ -53,7 +52,7 @@ def is_obstacle(instruction: Instruction) -> bool:
         return isinstance(instruction, Alloca | Opaque) or instruction.opcode in ("ret", "unreachable")
     if is_memory_intrinsic(instruction):
         return instruction.arguments[3] is not FALSE  # It is volatile.
-    if instruction.opcode != "call" or not isinstance(instruction.callee, Function):
+    if instruction.opcode != "call" or "sideeffect" in getattr(instruction.callee, "text", "").split():
         return True
     if is_marker(instruction) or is_libm_call(instruction):
         return False

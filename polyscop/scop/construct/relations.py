@@ -1,0 +1,80 @@
+"""Everything about a region that isl has to work out, before any of it has a name."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from polyscop.analysis.scev import Atom
+from polyscop.ir import Value
+from polyscop.scop import limits, rejections
+from polyscop.scop.construct import facts, invariants, sets
+from polyscop.scop.construct.affine import Affine
+from polyscop.scop.construct.assumptions import Assumptions, WrapsHappen
+from polyscop.scop.construct.domains import Domains
+from polyscop.scop.construct.layouts import Layout, find_layout
+from polyscop.scop.construct.parameters import Parameters
+from polyscop.scop.construct.parts import Part, Parts
+from polyscop.scop.detect.outline import Outline
+from polyscop.scop.detect.references import Reference
+from polyscop.scop.rejections import Rejected
+
+MAX_ATTEMPTS = 4  # Each models further wraps exactly.
+
+
+def find_relations(outline: Outline, parts: Parts) -> Relations:
+    """Raises `Rejected`."""
+    exact_wraps: set[Atom] = set()
+    for _ in range(MAX_ATTEMPTS):
+        try:
+            return Relations(outline, parts, exact_wraps)
+        except WrapsHappen as found:
+            exact_wraps.update(found.wraps)
+    raise Rejected(rejections.impossible_assumption(outline.loops[0].location, "no integer wraps around"))
+
+
+class Relations:
+    def __init__(self, outline: Outline, parts: Parts, exact_wraps: Collection[Atom]) -> None:
+        self.outline, self.parameters = outline, Parameters(outline.values)
+        self.affine = Affine(outline, self.parameters, exact_wraps)
+        self.domains = Domains(self.affine)
+        self.parts = {block: list(filter(self._matters, found)) for block, found in parts.of_block.items()}
+        if sum(map(len, self.parts.values())) > limits.MAX_STATEMENTS:
+            raise Rejected(rejections.too_large_at(outline.region.entry, "statements", limits.MAX_STATEMENTS))
+        self.hoisted = invariants.hoisted_references(outline)
+        self.layouts = {base: self._layout(references) for base, references in self._by_base().items()}
+        for read, *_ in self.hoisted.values():
+            self.affine.obligations += invariants.never_overwritten(read, self.layouts[read.base].footprints)
+        self.assumptions = Assumptions(self.domains, facts.known_on_entry(self.affine))
+        self.assumptions.assume_all(self.affine.obligations)
+        facts.assume_promises(self.affine, self.assumptions)
+        self.hoisted_when = invariants.hoisting_conditions(self.assumptions, self.hoisted)
+        self.assumptions.drop_redundant()
+
+    def _matters(self, part: Part) -> bool:
+        """Whether the statement runs and writes, or holds a loop that might not end."""
+        has_loop = any(map(self.outline.forest.headed_by, part.blocks[1:]))
+        writes = any(access.is_write for access in part.accesses)
+        return (writes or has_loop) and not self.domains[part.blocks[0]].is_empty()
+
+    def _by_base(self) -> dict[Value, list[Reference]]:
+        found: dict[Value, list[Reference]] = {}
+        accesses = [access for parts in self.parts.values() for part in parts for access in part.accesses]
+        for reference in (*accesses, *(reads[0] for reads in self.hoisted.values())):
+            if isinstance(reference, Reference):
+                found.setdefault(reference.base, []).append(reference)
+        return found
+
+    def _layout(self, references: list[Reference]) -> Layout:
+        layout = find_layout(self.domains, references)
+        for footprint in layout.footprints.values():
+            if footprint.reason and not self.outline.approximate:
+                raise Rejected(footprint.reason)
+        return layout
+
+    def used_parameters(self) -> set[str]:
+        """The names of those that the model needs. Others served guesses that were given up."""
+        items = [*(assumption.holds for assumption in self.assumptions.made), *self.hoisted_when.values()]
+        items += [self.domains[block] for block, parts in self.parts.items() if parts]
+        for layout in self.layouts.values():
+            items += [*layout.sizes, *(footprint.relation for footprint in layout.footprints.values())]
+        return {name for item in items for name in sets.parameters_in(item)}
