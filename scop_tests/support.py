@@ -27,6 +27,7 @@ def raw_function(text, name, result=None, *, optimize=False):
     def call(*arguments):
         return ctypes.CFUNCTYPE(result)(library.address(name))(*map(_to_ctypes, arguments))
 
+    call.library = library
     return call
 
 

@@ -1,0 +1,74 @@
+"""The conditions under which a SCoP's new code may run, as tests on its parameters and pointers."""
+
+from dataclasses import dataclass
+from itertools import combinations, product
+
+import islpy as isl
+
+from polyscop.analysis.scev import Polynomial
+from polyscop.codegen.conversion import Names, from_function, from_set
+from polyscop.codegen.memory import linear_index
+from polyscop.codegen.recipes import CannotGenerate
+from polyscop.codegen.tree import Storage
+from polyscop.scop.model import Array, Scop
+
+
+@dataclass(frozen=True, slots=True)
+class Extent:
+    """The lowest and the highest element of an array that a SCoP touches, if it touches any."""
+
+    storage: Storage
+    is_touched: Polynomial
+    first: Polynomial
+    last: Polynomial
+
+
+def assumption_tests(scop: Scop, names: Names) -> list[Polynomial]:
+    conditions = (assumption.holds for assumption in scop.assumptions if assumption.holds is not None)
+    return [from_set(condition.gist_params(scop.context).coalesce(), names) for condition in conditions]
+
+
+def disjoint_pairs(scop: Scop, storages: dict[Array, Storage], names: Names) -> list[tuple[Extent, Extent]]:
+    """The extents that must not overlap."""
+    pairs: list[tuple[Extent, Extent]] = []
+    context = scop.assumed_context
+    for group in scop.alias_groups:
+        written, read = (
+            [extent for array in arrays if (extent := _extent(scop, array, storages[array], names, context))]
+            for arrays in (group.written, group.read_only)
+        )
+        pairs += [*combinations(written, 2), *product(written, read)]
+    return pairs
+
+
+def _extent(scop: Scop, array: Array, storage: Storage, names: Names, context: isl.Set) -> Extent | None:
+    parts = [
+        a.relation.intersect_domain(s.domain).range()
+        for s in scop.statements
+        for a in s.accesses
+        if a.array is array
+    ]
+    parts += [
+        h.access.relation.range().intersect_params(h.when)
+        for h in scop.invariant_loads
+        if h.access.array is array
+    ]
+    if not parts:
+        return None
+    touched = parts[0]
+    for part in parts[1:]:
+        touched = touched.union(part)
+    # A hull is quicker to work with and gives shorter tests, and it only errs on the safe side.
+    touched = touched.intersect_params(context).remove_divs().coalesce()
+    if touched.is_empty():
+        return None
+    if not touched.is_bounded():
+        raise CannotGenerate(
+            f"the part of {array.source_name} that it touches is unknown, so overlap cannot be tested"
+        )
+    ends = []
+    for end in (touched.lexmin_pw_multi_aff(), touched.lexmax_pw_multi_aff()):
+        end = end.gist_params(context).coalesce()
+        subscripts = [from_function(end.get_pw_aff(k), names) for k in range(len(storage.shape))]
+        ends.append(linear_index(storage, subscripts))
+    return Extent(storage, from_set(touched.params().gist_params(context).coalesce(), names), *ends)

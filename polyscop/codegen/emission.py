@@ -1,0 +1,84 @@
+"""Emit a loop tree as instructions."""
+
+from itertools import product
+
+from polyscop.analysis.scev import Atom, Polynomial
+from polyscop.codegen.arithmetic import exact_type
+from polyscop.codegen.blocks import BlockGenerator, Workshop
+from polyscop.codegen.regions import BranchingGenerator, MaskingGenerator
+from polyscop.codegen.threads import share_iterations, team
+from polyscop.codegen.tree import If, Loop, Nodes, Run, walk
+
+
+class Emitter:
+    def __init__(self, shop: Workshop, threads: int) -> None:
+        self.shop, self.code, self.threads = shop, shop.code, threads
+
+    def emit(self, nodes: Nodes) -> None:
+        for node in nodes:
+            if isinstance(node, Run):
+                self._run(node)
+            elif isinstance(node, If):
+                self._if(node)
+            elif isinstance(node, Loop) and node.hints.threads:
+                worker, share = share_iterations(node, self.threads)
+                with team(self.shop, node, worker, self.threads):
+                    self.emit(share)
+            elif isinstance(node, Loop):
+                self._loop(node)
+            else:
+                self.emit(node.body)
+
+    def _run(self, run: Run) -> None:
+        generator: type[BlockGenerator] = BlockGenerator
+        if run.recipe is not None and run.recipe.statement.exit is not None:
+            generator = MaskingGenerator if run.lanes > 1 else BranchingGenerator
+        for numbers in product(*(range(0, point.count, point.lanes) for point in run.points)):
+            first: dict[Atom, Polynomial] = {
+                point.variable: Polynomial.of(number)
+                for point, number in zip(run.points, numbers, strict=True)
+            }
+            generator(self.shop, run, first).generate()
+
+    def _if(self, node: If) -> None:
+        code = self.code
+        then, otherwise, after = map(code.new_block, ("then", "else", "endif"))
+        code.branch(code.test(node.tests), then, otherwise)
+        for block, body in ((then, node.body), (otherwise, node.otherwise)):
+            code.move_to_end(block)
+            with code.scope():
+                self.emit(body)
+            code.jump(after)
+        code.move_to_end(after)
+
+    def _loop(self, loop: Loop) -> None:
+        code, type = self.code, exact_type(Polynomial.of(loop.variable), loop.lower, loop.upper)
+        lower, upper = code.integer(loop.lower, type), code.integer(loop.upper, type)
+        header, after = code.new_block("loop"), code.new_block("loop.done")
+        before = code.branch(code.compare("sle", lower, upper), header, after).block
+        code.move_to_end(header)
+        counter = code.phi(type, [(before, lower)], loop.variable.name)
+        properties = self._open(loop)
+        with code.scope():
+            code.variables[loop.variable] = counter
+            self.emit(loop.body)
+            following = code.binary("add", counter, loop.step, ["nsw"])
+            latch = code.branch(code.compare("sle", following, upper), header, after)
+        counter.add_incoming(latch.block, following)
+        if properties:
+            nodes = [code.module.add_metadata(f"!{{{text}}}") for text in properties]
+            latch.metadata["llvm.loop"] = code.module.add_metadata(f"distinct !{{!self, {', '.join(nodes)}}}")
+        self.shop.access_group = ""
+        code.move_to_end(after)
+
+    def _open(self, loop: Loop) -> list[str]:
+        """What LLVM is told about the loop."""
+        properties, unroll = [], loop.hints.unroll
+        if loop.hints.independent and not any(isinstance(node, Loop) for node, _ in walk(loop.body)):
+            self.shop.access_group = self.code.module.add_metadata("distinct !{}")
+            properties.append(f'!"llvm.loop.parallel_accesses", {self.shop.access_group}')
+        if unroll == 1:
+            properties += ['!"llvm.loop.unroll.disable"', '!"llvm.loop.isvectorized", i32 1']
+        elif unroll:
+            properties.append(f'!"llvm.loop.unroll.count", i32 {unroll}')
+        return properties

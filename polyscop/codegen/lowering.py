@@ -1,0 +1,18 @@
+"""The rewrites between isl's AST and instructions, in their order."""
+
+from collections.abc import Sequence
+
+from polyscop.codegen.affine import Variable
+from polyscop.codegen.packing import Packer
+from polyscop.codegen.registers import keep_in_registers
+from polyscop.codegen.tiles import TileSplitter
+from polyscop.codegen.tree import Nodes
+from polyscop.codegen.vector_loops import vectorize_loops
+from polyscop.native import Target
+
+
+def lower(nodes: Nodes, parameters: Sequence[Variable], target: Target, refusals: list[str]) -> Nodes:
+    nodes = Packer(parameters, refusals).pack(nodes)
+    nodes = TileSplitter(target).split(nodes)
+    nodes = vectorize_loops(nodes, target)
+    return keep_in_registers(nodes)

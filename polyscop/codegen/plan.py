@@ -1,0 +1,154 @@
+"""All that isl has to work out for one SCoP. No IR is edited until every plan is made."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import islpy as isl
+
+from polyscop.analysis.scev import Atom, Polynomial
+from polyscop.analysis.scev.atoms import as_integer
+from polyscop.codegen.affine import ZERO, Variable, magnitude
+from polyscop.codegen.checks import Extent, assumption_tests, disjoint_pairs
+from polyscop.codegen.conversion import Names, from_function, from_set
+from polyscop.codegen.lowering import lower
+from polyscop.codegen.recipes import CannotGenerate, Scope, make_recipe
+from polyscop.codegen.scanning import Scanner
+from polyscop.codegen.strips import StripMiner
+from polyscop.codegen.tree import Home, Nodes, Reference, Run, Storage, runs
+from polyscop.diagnostics import BudgetExceeded
+from polyscop.ir import DataLayout, MemoryInstruction
+from polyscop.native import Target
+from polyscop.schedule import Schedule
+from polyscop.scop.budget import budget
+from polyscop.scop.model import Array, InvariantLoad, MemoryAccess, Origin, Scop, Statement
+
+OPERATIONS = 20_000_000
+LARGEST_PARAMETER = 1 << 48  # Beyond it the original runs, so that loops can count in 64 bits.
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    scope: Scope
+    parameters: dict[Variable, Polynomial]
+    hoisted: tuple[tuple[InvariantLoad, Polynomial], ...]  # Each with the test for whether it would run.
+    assumptions: Sequence[Polynomial]
+    disjoint: Sequence[tuple[Extent, Extent]]
+    storages: dict[Array, Storage]
+    nodes: Nodes
+    refusals: Sequence[str]  # Of directives.
+
+    @property
+    def scop(self) -> Scop:
+        return self.scope.scop
+
+    @property
+    def all_storages(self) -> list[Storage]:
+        used = (reference.storage for run, _ in runs(self.nodes) for reference in run.references)
+        return list(dict.fromkeys([*self.storages.values(), *used]))
+
+    @property
+    def leaves(self) -> list[Atom]:
+        """Those of every evolution that is emitted."""
+        recipes = dict.fromkeys(run.recipe for run, _ in runs(self.nodes) if run.recipe)
+        evolutions = [*self.parameters.values(), *(load.address for load, _ in self.hoisted)]
+        evolutions += [evolution for recipe in recipes for evolution in recipe.recomputed.values()]
+        return list(dict.fromkeys(leaf for evolution in evolutions for leaf in evolution.leaves))
+
+
+def make_plan(schedule: Schedule, target: Target, threads: int) -> Plan:
+    """Raises `BudgetExceeded` or `CannotGenerate`."""
+    scop = schedule.scop
+    scope, dependences = Scope(scop), _dependences(schedule)
+    values = {parameter.name: as_integer(parameter.value) for parameter in scop.parameters}
+    variables = {name: Variable(name, min(magnitude(v), LARGEST_PARAMETER)) for name, v in values.items()}
+    names = {name: Polynomial.of(variable) for name, variable in variables.items()}
+    with budget(OPERATIONS, "generating code"):
+        context = scop.assumed_context
+        if context.is_empty():
+            raise CannotGenerate("its assumptions never hold")
+        storages = {array: _storage(array, names) for array in _arrays(scop)}
+        templates = {s.name: _template(scope, s, storages, names, context) for s in scop.statements}
+
+        def instance(name: str, iteration: Sequence[Polynomial]) -> Run:
+            return templates[name].substitute(dict(zip(_dimensions(len(iteration)), iteration, strict=True)))
+
+        miner = StripMiner(threads)
+        tree = miner.rewrite(schedule.tree, dependences)
+        nodes = Scanner(miner.notes, instance).scan(tree, context, names)
+        return Plan(
+            scope,
+            {variables[name]: value for name, value in values.items()},
+            tuple((load, from_set(load.when, names)) for load in scop.invariant_loads),
+            assumption_tests(scop, names),
+            disjoint_pairs(scop, storages, names),
+            storages,
+            lower(nodes, list(variables.values()), target, miner.refusals),
+            miner.refusals,
+        )
+
+
+def _dependences(schedule: Schedule) -> isl.UnionMap:
+    """Where they cannot be computed, every instance depends on every other."""
+    try:
+        dependences = schedule.scop.dependences().all
+    except BudgetExceeded:
+        return isl.UnionMap.from_domain_and_range(schedule.tree.get_domain(), schedule.tree.get_domain())
+    with budget(OPERATIONS, "generating code"):
+        return dependences.intersect_params(
+            isl.Set.from_basic_set(schedule.scop.assumed_context.simple_hull())
+        )
+
+
+def _arrays(scop: Scop) -> list[Array]:
+    accessed = (access.array for statement in scop.statements for access in statement.accesses)
+    grouped = (array for group in scop.alias_groups for array in group.written + group.read_only)
+    return list(dict.fromkeys([*accessed, *grouped]))
+
+
+def _storage(array: Array, names: Names) -> Storage:
+    shape = tuple(ZERO if size is None else from_function(size, names) for size in array.shape)
+    if array.origin is Origin.EXPLICIT and array.value is not None:
+        return Storage(array.name, Home.PROGRAM, array.element_type, shape, array.value)
+    return Storage(array.name, Home.SHARED, array.element_type, shape)
+
+
+def _dimensions(count: int) -> list[Variable]:
+    return [Variable(f"dimension.{k}", 1 << 64) for k in range(count)]
+
+
+def _template(
+    scope: Scope, statement: Statement, storages: dict[Array, Storage], names: Names, context: isl.Set
+) -> Run:
+    """An instance of the statement, in terms of `_dimensions`."""
+    iteration = tuple(map(Polynomial.of, _dimensions(len(statement.loops))))
+    domain, layout = statement.domain.intersect_params(context), scope.scop.function.module.layout
+    references, addressed = [], []
+    for access in statement.accesses:
+        if access.origin is not Origin.EXPLICIT and not access.is_write and scope.is_given(access.value):
+            continue
+        element = _element(access, domain, layout)
+        subscripts = None if element is None else tuple(from_function(f, names, iteration) for f in element)
+        references.append(Reference(storages[access.array], subscripts, access.is_write, access))
+        if element is not None and access.origin is Origin.EXPLICIT:
+            addressed.append(access.value)
+    return Run(make_recipe(scope, statement, addressed), iteration, tuple(references))
+
+
+def _element(access: MemoryAccess, domain: isl.Set, layout: DataLayout) -> list[isl.PwAff] | None:
+    """The subscripts of an access that touches exactly one element."""
+    if access.origin is Origin.EXPLICIT:
+        if not access.exact or not isinstance(access.value, MemoryInstruction):
+            return None
+        if layout.size(access.value.accessed_type) != layout.size(access.array.element_type):
+            return None
+    if not access.array.shape:
+        return []
+    relation = access.relation
+    if not relation.plain_is_single_valued():
+        relation = relation.intersect_domain(domain)
+        if not relation.is_single_valued():
+            return None
+    element = isl.PwMultiAff.from_map(relation)
+    if element.n_piece() > 1:
+        element = element.intersect_domain(domain).coalesce()
+    return [element.get_pw_aff(k) for k in range(len(access.array.shape))]

@@ -1,0 +1,171 @@
+"""Share a loop's iterations among threads, through the GOMP interface that all OpenMP runtimes offer.
+
+    for (i = 0; i < n; i++)            GOMP_parallel(body, &captured, threads, 0)
+        S(i);                    =>    body: for (worker = thread; worker < threads; worker += team size)
+                                                 for (i in the chunks of worker) S(i);
+
+The loop is emitted in place and then moved into a function. A runtime may start fewer threads than asked,
+hence the loop over workers. When there is little work, the caller runs that function itself.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from math import prod
+
+from polyscop.analysis.scev import Polynomial, extremum
+from polyscop.codegen.affine import ZERO, Variable, floor_divide, magnitude, mentions
+from polyscop.codegen.blocks import Workshop
+from polyscop.codegen.tree import If, Loop, Nodes, Run, walk
+from polyscop.ir import (
+    I32,
+    I64,
+    PTR,
+    VOID,
+    Alloca,
+    Argument,
+    Block,
+    Builder,
+    Function,
+    FunctionType,
+    Instruction,
+    StructType,
+    Value,
+    constant,
+)
+
+LEAST_WORK = 1 << 14  # Statement instances. Waking a team costs about as much as a few thousand of them.
+CHUNKS_PER_WORKER = 32  # Where iterations differ in their work.
+
+
+def share_iterations(loop: Loop, threads: int) -> tuple[Variable, Nodes]:
+    """A variable for the number of a worker, and the part of the loop that this worker runs."""
+    worker = Variable("worker", threads)
+    chunks = threads * (CHUNKS_PER_WORKER if _is_uneven(loop) else 1)
+    chunk = Variable("chunk", chunks + threads)
+    size = floor_divide(_trips(loop) + (chunks - 1), chunks) * loop.step
+    lower = loop.lower + size * chunk
+    upper = extremum("min", [loop.upper, lower + size - 1])
+    part = replace(loop, lower=lower, upper=upper, hints=replace(loop.hints, threads=False))
+    return worker, (Loop(chunk, Polynomial.of(worker), Polynomial.of(chunks - 1), threads, (part,)),)
+
+
+def _trips(loop: Loop) -> Polynomial:
+    return extremum("max", [floor_divide(loop.upper - loop.lower, loop.step) + 1, ZERO])
+
+
+def _is_uneven(loop: Loop) -> bool:
+    """Whether the counter decides how long some loop below runs, other than by cutting a tile short."""
+    inner = [node for node, _ in walk(loop.body) if isinstance(node, Loop)]
+    dependent = [loop.variable]
+    for node in inner:
+        ends = [atom.operands for bound in (node.lower, node.upper) for atom in bound.atoms]
+        spans = [node.upper - node.lower, *(end - node.lower for operands in ends for end in operands)]
+        if mentions([node.lower, node.upper], dependent):
+            if not any(span.constant is not None and span.constant > 0 for span in spans):
+                return True
+            dependent.append(node.variable)
+    return False
+
+
+def _work(nodes: Nodes) -> Polynomial:
+    """About how many instances run, counting up to `LEAST_WORK`. Inner loops are judged at the middle."""
+    total = ZERO
+    for node in nodes:
+        if isinstance(node, Run):
+            total += prod(point.count for point in node.points)
+        elif isinstance(node, Loop):
+            inner = _work(node.body).substitute({node.variable: floor_divide(node.lower + node.upper, 2)})
+            total += _capped(_trips(node)) * _capped(inner)
+        elif isinstance(node, If):
+            total += _work(node.body or node.otherwise)
+        else:
+            total += _work(node.body)
+        if len(total.key) > 4000 or total.interval[0] >= LEAST_WORK:  # So involved a nest is no small job.
+            return Polynomial.of(LEAST_WORK)
+    return total
+
+
+def _capped(count: Polynomial) -> Polynomial:
+    return count if magnitude(count) <= LEAST_WORK else extremum("min", [count, Polynomial.of(LEAST_WORK)])
+
+
+@contextmanager
+def team(shop: Workshop, loop: Loop, worker: Variable, threads: int) -> Iterator[None]:
+    """What is emitted meanwhile runs once for each value of `worker`, on a team of threads."""
+    code, memory = shop.code, shop.memory
+    is_large = code.test([_work((loop,)) - LEAST_WORK, _trips(loop) - 2])
+    before, blocks, slots, bases = (
+        code.block,
+        len(code.function.blocks),
+        len(memory.slots),
+        dict(memory.bases),
+    )
+    code.move_to_end(code.new_block("thread"))
+    with code.scope():
+        thread = code.select(is_large, _ask(shop, "omp_get_thread_num"), constant(I64, 0))
+        size = code.select(is_large, _ask(shop, "omp_get_num_threads"), constant(I64, 1))
+        memory.enter_thread(thread)
+        start, header = code.block, code.new_block("worker")
+        code.continue_in(header)
+        code.variables[worker] = counter = code.phi(I64, [(start, thread)], "worker")
+        yield
+        following, done = code.binary("add", counter, size), code.new_block("thread.done")
+        counter.add_incoming(
+            code.branch(code.compare("slt", following, threads), header, done).block, following
+        )
+        code.move_to_end(done)
+        code.ret()
+    memory.bases = bases
+    code.move_to_end(before)
+    body, captured = _outline(code, code.function.blocks[blocks:], memory.slots[slots:])
+    del memory.slots[slots:]
+    with code.only_if(is_large, "parallel"):
+        start_team = code.module.declare("GOMP_parallel", FunctionType(VOID, (PTR, PTR, I32, I32)))
+        code.call_as(start_team, VOID, body, captured, constant(I32, threads), constant(I32, 0))
+    with code.only_if(code.binary("xor", is_large, -1), "serial"):
+        code.call(body, captured)
+
+
+def _ask(shop: Workshop, name: str) -> Value:
+    callee = shop.code.module.declare(name, FunctionType(I32, ()), ["nounwind"])
+    return shop.code.cast("sext", shop.code.call_as(callee, I32), I64)
+
+
+def _outline(caller: Builder, blocks: Sequence[Block], slots: Sequence[Alloca]) -> tuple[Function, Value]:
+    """Move the last blocks, and their stack slots, to a new function. Returns it and its argument."""
+    home = caller.function
+    attributes = ["noinline", "nounwind", *(text for text in home.attributes if text.startswith('"'))]
+    body = caller.module.add_function(f"{home.name}.thread", FunctionType(VOID, (PTR,)), attributes)
+    body.prefix = "internal"
+    entry = Builder(body.add_block("entry"))
+    for slot in slots:
+        entry.insert(slot)
+    home.blocks, body.blocks = home.blocks[: -len(blocks)], [entry.block, *blocks]
+    for block in blocks:
+        block.function = body
+    instructions = body.instructions()
+    operands = dict.fromkeys(operand for instruction in instructions for operand in instruction.operands)
+    inputs = [
+        v for v in operands if isinstance(v, Argument) or (isinstance(v, Instruction) and v.function is home)
+    ]
+    record = StructType(tuple(value.type for value in inputs))
+    captured = caller.alloca(record, "captured")
+    renamed: dict[Value, Value] = {}
+    for position, value in enumerate(inputs):
+        field = 0, constant(I32, position)
+        caller.store(value, caller.gep(record, captured, *field))
+        renamed[value] = entry.load(value.type, entry.gep(record, body.arguments[0], *field), name=value.name)
+    entry.jump(blocks[0])
+    for instruction in instructions:
+        instruction.map_operands(lambda value: renamed.get(value, value))
+        instruction.metadata.pop("dbg", None)  # Locations are tied to the function that they are in.
+        if _has_location(instruction):
+            del instruction.metadata["llvm.loop"]
+    return body, captured
+
+
+def _has_location(instruction: Instruction) -> bool:
+    module = instruction.function.module
+    elements = module.node(instruction.metadata.get("llvm.loop")).elements
+    return any(module.node(element).kind == "DILocation" for element in elements)

@@ -1,0 +1,109 @@
+"""Put the new code beside the original loops, and let the code after them use the values of either.
+
+                      polyscop.check
+                       /          \\
+        polyscop.optimized      polyscop.original
+                 ...                 the SCoP's blocks
+                       \\          /
+                      polyscop.merge
+
+A value that escapes from a SCoP travels through a stack slot, which both versions write.
+"""
+
+from collections.abc import Container, Sequence
+from dataclasses import dataclass
+
+from polyscop.analysis.dominators import DominatorTree, dominators
+from polyscop.analysis.loops import Loop
+from polyscop.ir import I64, Alloca, Block, Builder, Call, Instruction, Phi, Twin, Value, constant
+from polyscop.ir.edit import split_predecessors
+from polyscop.scop.model import Scop
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    """Blocks of the target function. At first, `check` just jumps to `original`."""
+
+    blocks: frozenset[Block]  # The SCoP's own.
+    check: Block
+    original: Block
+    leave: Block  # Where the original's ways out meet; it jumps to `merge`.
+    merge: Block
+    exit_phis: tuple[Phi, ...]  # In `merge`, one for each PHI of the SCoP's exit.
+
+
+def make_room(scops: Sequence[Scop], twin: Twin) -> list[Site]:
+    """All exits are split first, since the exit of one SCoP may be the entry of another."""
+    insides = [frozenset(twin[block] for block in scop.blocks) for scop in scops]
+    ends = []
+    for scop, inside in zip(scops, insides, strict=True):
+        exit = twin[scop.exit]
+        leave = split_predecessors(exit, [b for b in exit.predecessors if b in inside], "polyscop.leave")
+        merge = split_predecessors(exit, [leave], "polyscop.merge")
+        ends.append((leave, merge, tuple(_merged(phi, leave, merge) for phi in exit.phis)))
+    sites = []
+    for scop, inside, end in zip(scops, insides, ends, strict=True):
+        entry = twin[scop.entry]
+        check = split_predecessors(
+            entry, [b for b in entry.predecessors if b not in inside], "polyscop.check"
+        )
+        sites.append(Site(inside, check, split_predecessors(entry, [check], "polyscop.original"), *end))
+    return sites
+
+
+def _merged(phi: Phi, leave: Block, merge: Block) -> Phi:
+    merged = Builder(merge).phi(phi.type, [(leave, phi.value_from(merge))], phi.name)
+    phi.set_operand(phi.blocks.index(merge), merged)
+    return merged
+
+
+def add_counter(loop: Loop, twin: Twin, sites: Sequence[Site]) -> Value:
+    """A PHI that counts the iterations of a loop that is in no SCoP, though its header may be."""
+    header = twin[loop.header]
+    header = next((site.check for site in sites if header in site.blocks), header)
+    tree, builder = dominators(twin.target), Builder.before(header.first_non_phi)
+    counter = builder.phi(I64, name="polyscop.iteration")
+    following = builder.binary("add", counter, 1)
+    for source in header.predecessors:
+        for _ in range(source.terminator.targets.count(header)):
+            counter.add_incoming(source, following if tree.dominates(header, source) else constant(I64, 0))
+    return counter
+
+
+def forget_lifetimes(site: Site) -> None:
+    """New code has no lifetime markers, so a variable that has one in the SCoP must lose them all."""
+    markers = [
+        i for i in site.check.function.instructions() if isinstance(i, Call) and i.intrinsic == "lifetime"
+    ]
+    variables = {marker.arguments[-1] for marker in markers if marker.block in site.blocks}
+    for marker in markers:
+        if marker.arguments[-1] in variables:
+            marker.erase()
+
+
+def outside_uses(value: Value, blocks: Container[Block]) -> list[tuple[Instruction, int, Block]]:
+    """Each user and operand position outside `blocks`, and where it happens: a PHI's on the edge."""
+    uses = [
+        (user, position, user.blocks[position] if isinstance(user, Phi) else user.block)
+        for user in value.users
+        for position, operand in enumerate(user.operands)
+        if operand is value
+    ]
+    return [use for use in uses if use[2] not in blocks]
+
+
+def reload_outside(value: Instruction, slot: Alloca, site: Site, tree: DominatorTree) -> None:
+    """Have the original store `value` in `slot` too, and all code after the SCoP take it from there."""
+    uses = outside_uses(value, site.blocks | {site.leave})
+    following = value.block.first_non_phi if isinstance(value, Phi) else value.next
+    assert following is not None
+    Builder.before(following).store(value, slot)
+    merged = Builder.before(site.merge.first_non_phi).load(value.type, slot, name=value.name)
+    for user, position, block in uses:
+        if tree.dominates(site.merge, block):
+            user.set_operand(position, merged)
+        else:
+            builder = Builder.before(block.terminator if isinstance(user, Phi) else user)
+            same_edge = isinstance(user, Phi) and user.blocks.index(block) < position
+            earlier = user.value_from(block) if isinstance(user, Phi) and same_edge else None
+            user.set_operand(position, earlier or builder.load(value.type, slot, name=value.name))
