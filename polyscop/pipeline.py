@@ -45,7 +45,7 @@ BEFORE: list[Pass] = [
     lambda function, _: gvn(function, before_model=True),
 ]
 AFTER: list[Pass] = [
-    PASSES["vectorize-exits"],
+    lambda function, options: vectorize_exits(function, options.target, split=True),
     lambda function, _: nary_reassociate(function, keep_flags=True),
     lambda function, _: gvn(function, new_recurrences=False),
 ]

@@ -1,7 +1,7 @@
 // The C++ library's searches, as its headers spell them.
 #include <algorithm>
 
-extern "C" const short *std_find(const short *values, long n, short key) {
+extern "C" const float *std_find(const float *values, long n, float key) {
   return std::find(values, values + n, key);
 }
 

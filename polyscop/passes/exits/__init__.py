@@ -23,17 +23,22 @@ from polyscop.passes.exits.plan import leaves_early, make_plan
 from polyscop.passes.exits.recurrences import Recurrences
 from polyscop.passes.exits.rounds import vectorize
 from polyscop.passes.exits.shape import Unsuitable, check_shape
+from polyscop.passes.exits.splitting import can_split
 
 STAGE = "vectorize-exits"
 
 
-def vectorize_exits(function: Function, target: Target) -> list[Remark]:
-    """Return a remark on each innermost loop that has an exit whose count cannot be computed."""
+def vectorize_exits(function: Function, target: Target, *, split: bool = False) -> list[Remark]:
+    """Return a remark on each innermost loop that has an exit whose count cannot be computed.
+
+    With `split`, the vector code of a small function moves into a new one; see `splitting`.
+    """
     headers = [loop.header for loop in loop_forest(function).loops if not loop.children]
-    return [remark for header in headers if (remark := _try_loop(header, target))]
+    split = split and can_split(function)
+    return [remark for header in headers if (remark := _try_loop(header, target, split))]
 
 
-def _try_loop(header: Block, target: Target) -> Remark | None:
+def _try_loop(header: Block, target: Target, split: bool) -> Remark | None:
     loop = loop_forest(header.function).headed_by(header)
     assert loop is not None
     recurrences = Recurrences(loop)
@@ -46,7 +51,7 @@ def _try_loop(header: Block, target: Target) -> Remark | None:
     except Unsuitable as reason:
         return Remark(STAGE, location, f"its early exit was not vectorized: {reason}", applied=False)
     else:
-        vectorize(plan)
+        vectorize(plan, split)
         return Remark(STAGE, location, plan.describe())
     finally:
         expressions.discard()

@@ -15,7 +15,6 @@ which any stop holds is run by scalar code.
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from itertools import groupby
 
 from polyscop.analysis.dominators import dominators
 from polyscop.ir import (
@@ -25,7 +24,6 @@ from polyscop.ir import (
     Block,
     Branch,
     Call,
-    Compare,
     Instruction,
     Load,
     MemoryInstruction,
@@ -35,7 +33,6 @@ from polyscop.ir import (
     Switch,
     Type,
     Value,
-    constant,
     is_sized,
 )
 from polyscop.ir.effects import is_speculatable
@@ -43,6 +40,7 @@ from polyscop.passes.exits.expressions import Expressions
 from polyscop.passes.exits.narrowing import Narrower
 from polyscop.passes.exits.recurrences import Linear, Recurrences
 from polyscop.passes.exits.shape import Unsuitable, always_reaches, is_hint, is_square_root
+from polyscop.passes.exits.tables import as_comparisons
 from polyscop.passes.widening import DIVISIONS, has_vector_form, is_lane_type
 
 
@@ -182,6 +180,8 @@ class Body:
         return is_lane_type(type) and self.layout.bits(type) in (8, 16, 32, 64)
 
     def _load(self, load: Load) -> Value:
+        if looked_up := as_comparisons(load, self.build, self._value):
+            return looked_up
         stream = self._stream(load)
         if isinstance(stream, str):
             return self._obstacle(load, stream)
@@ -226,16 +226,6 @@ class Body:
         if not isinstance(terminator, Switch):
             return value if terminator.targets[0] in targets else self.build.negate(value)
         by_default = terminator.default in targets
-        cases = sorted(case.value for case, target in terminator.cases if (target in targets) != by_default)
-        runs = ([n for _, n in run] for _, run in groupby(enumerate(cases), lambda pair: pair[1] - pair[0]))
-        matches = self.build.either(self._is_between(value, run[0], run[-1]) for run in runs)
+        cases = [case.value for case, target in terminator.cases if (target in targets) != by_default]
+        matches = self.build.is_among(value, cases)
         return self.build.negate(matches) if by_default else matches
-
-    def _is_between(self, value: Value, low: int, high: int) -> Value:
-        if low == high:
-            test = Compare("icmp", "eq", value, constant(value.type, low))
-        else:
-            test = Compare(
-                "icmp", "ule", self.build.binary("sub", value, low), constant(value.type, high - low)
-            )
-        return self.build.simplify(self.build.insert(test))

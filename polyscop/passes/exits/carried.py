@@ -7,12 +7,14 @@
 No condition, term or stored value may depend on the last two kinds; `plan` checks that.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from polyscop.analysis.scev.atoms import type_range
 from polyscop.ir import (
     FALSE,
     I8,
+    I32,
     TRUE,
     Binary,
     Builder,
@@ -52,6 +54,7 @@ class Reduction:
     term: Value
     signed: bool
     wide_operation: str  # On the PHI's type. A signed maximum of zero-extended terms is unsigned on those.
+    shift: int = 0  # The term counts in units of 2 to this power.
 
     @property
     def identity(self) -> Value:
@@ -107,13 +110,13 @@ def _one_behind(body: Body, stream: Stream) -> Stream:
     return behind
 
 
-def classify(body: Body, phi: Phi, most_terms: int) -> Reduction | Latest:
+def classify(body: Body, phi: Phi, most_terms: int) -> Sequence[Reduction | Latest]:
     """`most_terms` is how many iterations may add to one lane before that is added to the PHI."""
     terms = _terms(body, phi) if isinstance(phi.type, IntType) else None
     if terms and len({term.operation for term in terms}) == 1:
-        return _reduction(body, phi, terms, most_terms)
+        return _in_halves(body, phi, terms, most_terms) or [_reduction(body, phi, terms, most_terms)]
     if latest := _latest(body, phi):
-        return latest
+        return [latest]
     raise Unsuitable(
         f"{variable_name(phi)} is carried between iterations and is no counter or integer reduction"
     )
@@ -154,6 +157,21 @@ def _combination(step: Value) -> tuple[str, list[Value]]:
             predicate = test.predicate if test.operands == arms else swapped_predicate(test.predicate)
             return predicate[0] + ("min" if predicate[1] == "l" else "max"), arms
     return "", []
+
+
+def _in_halves(body: Body, phi: Phi, terms: tuple[Term, ...], most_terms: int) -> list[Reduction]:
+    """Sum 32-bit terms into 64 bits as two sums of their halves, which need no wider lanes."""
+    build, narrower, [term, *others] = body.build, body.narrower, terms
+    if others or term.operation != "add" or 32 not in narrower.widths_below(phi):
+        return []
+    low, high = narrower.interval(term.value)
+    signed = signedness((low, high), 32)
+    if signed is None or signedness((low * most_terms, high * most_terms), 32) is not None:
+        return []
+    value = build.select(term.when, narrower.compact(term.value, 32), constant(I32, 0))
+    upper = build.binary("ashr" if signed else "lshr", value, 16)
+    lower = build.binary("and", value, 0xFFFF)
+    return [Reduction(phi, "add", half, True, "add", shift) for half, shift in ((lower, 0), (upper, 16))]
 
 
 def _reduction(body: Body, phi: Phi, terms: tuple[Term, ...], most_terms: int) -> Reduction:

@@ -5,6 +5,7 @@ Equal expressions are one object. They carry no flags that make poison, except t
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import reduce
+from itertools import groupby
 
 from polyscop.ir import (
     FALSE,
@@ -14,6 +15,7 @@ from polyscop.ir import (
     Binary,
     Builder,
     Call,
+    Compare,
     ConstantInt,
     Function,
     FunctionType,
@@ -21,6 +23,8 @@ from polyscop.ir import (
     Module,
     Select,
     Value,
+    constant,
+    inverse_predicate,
 )
 from polyscop.ir.function import AnyInstruction
 
@@ -64,6 +68,9 @@ class Expressions(Builder):
         copy.metadata = {key: node for key, node in instruction.metadata.items() if key == "dbg"}
         if isinstance(copy, Call):  # `noundef` would turn the poison of a lane past the exit into a fault.
             copy.prefix, copy.argument_attributes = "", ("",) * len(copy.arguments)
+        if isinstance(copy, Compare) and copy.opcode == "icmp" and copy.predicate.endswith("e"):
+            copy.predicate = inverse_predicate(copy.predicate)  # Vector units have only ==, < and >.
+            return self.negate(self.simplify(self.insert(copy)))
         return self.simplify(self.insert(copy))
 
     def select(self, condition: Value, if_true: Value, if_false: Value, name: str = "") -> Value:
@@ -90,6 +97,18 @@ class Expressions(Builder):
         """`a || b || ...`"""
         return reduce(lambda first, second: self.select(first, TRUE, second), [FALSE, *conditions])
 
+    def is_among(self, value: Value, numbers: Iterable[int]) -> Value:
+        tests = []
+        for low, high in runs(numbers):
+            if low == high:
+                test = Compare("icmp", "eq", value, constant(value.type, low))
+            else:
+                test = Compare(
+                    "icmp", "ule", self.binary("sub", value, low), constant(value.type, high - low)
+                )
+            tests.append(self.simplify(self.insert(test)))
+        return self.either(tests)
+
     def needed_for(self, roots: Iterable[Value]) -> list[Instruction]:
         """The instructions here that `roots` are computed by, operands first."""
         needed = set(roots)
@@ -108,6 +127,12 @@ class Expressions(Builder):
             if instruction not in images and not images.keys().isdisjoint(instruction.operands):
                 images[instruction] = self.copy(instruction, lambda value: images.get(value, value))
         return images.get(root, root)
+
+
+def runs(numbers: Iterable[int]) -> list[tuple[int, int]]:
+    """The first and last of each series of consecutive numbers."""
+    groups = groupby(enumerate(sorted(numbers)), lambda pair: pair[1] - pair[0])
+    return [(run[0][1], run[-1][1]) for run in (list(group) for _, group in groups)]
 
 
 def _negated(condition: Value) -> Value | None:

@@ -23,7 +23,6 @@ from polyscop.ir import (
     Select,
     Value,
     constant,
-    inverse_predicate,
     swapped_predicate,
 )
 from polyscop.passes.exits.expressions import Expressions
@@ -178,14 +177,14 @@ class Narrower:
     ) -> Value | None:
         """Compare narrow data with an invariant. If that lies outside `span`, all lanes give one answer."""
         build = self.build
-        if predicate[0] == "u" and span[0] < 0:
+        if predicate.endswith("e") or (predicate[0] == "u" and span[0] < 0):
             return None
-        is_inside = build.compare("ule", build.binary("sub", right, span[0]), span[1] - span[0])
+        low, high = (constant(right.type, end) for end in span)
+        kind = "u" if predicate[0] == "u" else "s"
+        raised = build.intrinsic(f"{kind}max", right.type, right, low)
+        clamped = build.intrinsic(f"{kind}min", right.type, raised, high)
         narrow = predicate if span[0] < 0 or predicate[0] != "s" else f"u{predicate[1:]}"
-        if predicate[-1] == "e":  # `ne`, `le` and `ge` are the negations of what vector units offer.
-            opposite = self._against_wide(inverse_predicate(predicate), left, right, span, bits)
-            return opposite and build.negate(opposite)
-        inside = build.compare(narrow, self.low(left, bits), self.low(right, bits))
+        test = build.compare(narrow, self.low(left, bits), self.low(clamped, bits))
         if predicate == "eq":
-            return build.both(is_inside, inside)
-        return build.select(is_inside, inside, build.compare(predicate, constant(right.type, 0), right))
+            return build.both(build.compare("eq", clamped, right), test)
+        return build.either([build.compare(predicate, high if predicate[1] == "l" else low, right), test])

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import cache, reduce
 
 from polyscop.analysis.scev import Address, Atom, Expander, Unknown
-from polyscop.ir import I8, I64, Builder, IntType, Phi, PointerType, Value, constant
+from polyscop.ir import I8, I64, Alloca, ArrayType, Builder, IntType, Phi, PointerType, Value, constant
 from polyscop.passes.exits.body import Stream
 from polyscop.passes.exits.plan import Plan
 from polyscop.passes.exits.recurrences import Linear
@@ -28,6 +28,16 @@ class Origin:
         expander = Expander(build, cache(self._frozen))
         self._starts = {stream: expander.pointer(stream.address.start) for stream in plan.body.streams}
         self.limit = self._limit(expander, plan.bounds)
+        self.buffers: list[Alloca] = []
+        self._dummies = {stream: self._dummy(stream) for stream in plan.unknown}
+        self.unknown: dict[Stream, Value] = {}  # Whether a guarded stream's page is unknown in this round.
+
+    def _dummy(self, stream: Stream) -> Value:
+        """A pointer with readable memory for all interleaved vectors, in the stream's direction."""
+        step = stream.address.step
+        extent = self.plan.lanes * self.plan.interleaving * abs(step)
+        self.buffers.append(self.build.alloca(ArrayType(extent + stream.size, I8), "early.dummy"))
+        return self.build.gep(I8, self.buffers[-1], extent if step < 0 else 0)
 
     def value(self, value: Value) -> Value:
         """An invariant, or a counter as it is in the origin iteration."""
@@ -60,6 +70,15 @@ class Origin:
         return self.build.gep(
             I8, self._starts[stream], self.build.binary("mul", iteration, stream.address.step)
         )
+
+    def readable_address(self, stream: Stream, iteration: Value) -> Value:
+        """The address, or the stream's dummy while its page is unknown."""
+        if stream not in self.unknown:
+            return self.address(stream, iteration)
+        build, is_unknown = self.build, self.unknown[stream]
+        step = build.select(is_unknown, constant(I64, 0), constant(I64, stream.address.step))
+        start = build.select(is_unknown, self._dummies[stream], self._starts[stream])
+        return build.gep(I8, start, build.binary("mul", iteration, step))
 
     def counter(self, phi: Phi, iteration: Value) -> Value:
         build, step = self.build, self.plan.body.recurrences.counters[phi]

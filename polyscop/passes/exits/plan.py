@@ -74,7 +74,7 @@ def make_plan(recurrences: Recurrences, build: Expressions, target: Target) -> P
     _check_inputs(body, body.stops, running, "an exit")
     # One round stays within a page of some stream, which limits how many terms a lane adds up.
     most_terms = PAGE_BYTES * 8 // target.vector_bits
-    carried = [classify(body, phi, most_terms) for phi in running]
+    carried = [item for phi in running for item in classify(body, phi, most_terms)]
     results = _results(body, carried) + list(lagging.values())
     reads = _reads(body, [*body.stops, *results])
     tested = build.inputs(body.stops)

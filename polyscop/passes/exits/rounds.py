@@ -15,24 +15,26 @@ vector code for good. So loops with guarded streams go from a stop to `step` ins
 
 from functools import reduce
 
-from polyscop.ir import I8, I32, I64, Alloca, ArrayType, Block, Builder, Instruction, IntType, Value, constant
+from polyscop.ir import I32, I64, Alloca, Block, Builder, Instruction, IntType, Value, constant
 from polyscop.ir.edit import erase_if_dead
-from polyscop.passes.exits.body import Stream
 from polyscop.passes.exits.carried import Reduction, combine
 from polyscop.passes.exits.copies import NOT_UNROLLED, LoopCopies, add_hints
 from polyscop.passes.exits.origin import Origin
 from polyscop.passes.exits.pages import iterations_in_page
 from polyscop.passes.exits.plan import Plan
+from polyscop.passes.exits.splitting import split_at
 from polyscop.passes.exits.window import Window
 
 FIRST_ITERATIONS = 5  # Loops that end this soon pay nothing for the vector code.
 
 
-def vectorize(plan: Plan) -> None:
+def vectorize(plan: Plan, split: bool) -> None:
     function = plan.body.loop.header.function
-    old_blocks = len(function.blocks)
-    _Rounds(plan).emit()
+    old_blocks, rounds = len(function.blocks), _Rounds(plan)
+    rounds.emit()
     erase_if_dead(instruction for block in function.blocks[old_blocks:] for instruction in block)
+    if split:
+        split_at(rounds.setup, [buffer for buffer in rounds.origin.buffers if buffer.parent])
 
 
 class _Rounds:
@@ -41,19 +43,19 @@ class _Rounds:
         self.build = build = self.loop.build
         self.until = self.loop.slot(I64, "early.until")
         self.touched = {stream: self.loop.slot(I64, "early.touched") for stream in plan.unknown}
-        self.dummies: dict[Stream, tuple[Value, Value]] = {}
-        self.first, setup, self.round, self.step = self._blocks("first", "setup", "round", "step")
+        first, self.setup, self.round, self.step = self._blocks("first", "setup", "round", "step")
         build.move_to_end(self.loop.entry)
         build.store(constant(I64, 1 - FIRST_ITERATIONS), self.loop.next)
-        build.jump(self.first)
-        copies = self.loop.run_until(self.first, lambda: constant(I64, 1), setup)
-        build.move_to_end(setup)
+        build.jump(first)
+        copies = self.loop.run_until(first, lambda: constant(I64, 1), self.setup)
+        build.move_to_end(self.setup)
         self.origin = Origin(plan, copies, build)
 
     def emit(self) -> None:
         build, plan = self.build, self.plan
         for slot in self.touched.values():
             build.store(constant(I64, 0), slot)
+        self._set_counters(constant(I64, 1))  # As they are, but from values that are needed anyway.
         build.branch(build.compare("sgt", self.origin.limit, plan.iterations), self.round, self.loop.resume)
         end = self._start_round()
         if plan.interleaving > 1:
@@ -92,7 +94,7 @@ class _Rounds:
             if cursor.is_guarded:
                 lowest = self._extremum("smax", lowest, page_start)
                 is_unknown = build.compare("slt", self.loop.get(self.touched[cursor.stream]), page_start)
-                self.dummies[cursor.stream] = is_unknown, self._dummy(cursor.stream)
+                origin.unknown[cursor.stream] = is_unknown
         build.store(end, self.until)
         has_room = build.compare("sge", build.binary("sub", end, lowest), plan.iterations)
         self._continue_if(
@@ -105,11 +107,6 @@ class _Rounds:
     @property
     def _may_repeat(self) -> bool:
         return self.plan.only_tests and not self.plan.unknown
-
-    def _dummy(self, stream: Stream) -> Value:
-        """A pointer with readable memory for a whole vector on either side."""
-        extent = self.plan.lanes * abs(stream.address.step) + stream.size
-        return self.build.gep(I8, self.build.alloca(ArrayType(2 * extent, I8), "early.dummy"), extent)
 
     def _wide_loop(self, end: Value) -> None:
         build, plan, loop = self.build, self.plan, self.loop
@@ -124,10 +121,8 @@ class _Rounds:
         build.branch(build.compare("sle", start, last_start), head, done)
         build.move_to_end(head)
         first = loop.get(loop.next)
-        *firsts, following = (
-            build.binary("add", first, k * plan.iterations) for k in range(plan.interleaving + 1)
-        )
-        windows = [Window(self.origin, iteration, self.dummies, None) for iteration in firsts]
+        following = build.binary("add", first, plan.interleaving * plan.iterations)
+        windows = [Window(self.origin, first, part) for part in range(plan.interleaving)]
         stops = reduce(lambda a, b: build.binary("or", a, b), [window.stops() for window in windows])
         self._continue_if(build.binary("xor", windows[0].any_lane(stops), -1), "wide.work", done)
         for reduction, terms in self._work(windows).items():
@@ -149,7 +144,7 @@ class _Rounds:
         following = self._extremum("smin", build.binary("add", start, plan.iterations), end)
         first = build.binary("sub", following, plan.iterations)
         done = None if self._may_repeat else build.binary("sub", start, first)
-        window = Window(self.origin, first, self.dummies, done)
+        window = Window(self.origin, first, done=done)
         stops = window.stops()
         self._continue_if(build.binary("xor", window.any_lane(stops), -1), "single.work", stopped)
         for reduction, terms in self._work([window]).items():
@@ -189,19 +184,23 @@ class _Rounds:
             terms = build.resize(terms, terms.type.with_scalar(roomy), reduction.signed)
         total = build.intrinsic(f"vector.reduce.{reduction.operation}", terms.type.scalar, terms)
         before = self.loop.get(slot)
-        after = combine(build, reduction.wide_operation, before, build.resize(total, type, reduction.signed))
+        scaled = build.binary("shl", build.resize(total, type, reduction.signed), reduction.shift)
+        after = combine(build, reduction.wide_operation, before, scaled)
         build.store(build.select(has_terms, after, before) if has_terms else after, slot)
 
     def _hand_over(self, iteration: Value, last: Value, target: Block) -> None:
         """Let scalar code go on from `iteration`. If that is `step`, it runs up to and including `last`."""
         build, loop = self.build, self.loop
-        for phi in self.plan.body.recurrences.counters:
-            build.store(self.origin.counter(phi, iteration), loop.state[phi])
+        self._set_counters(iteration)
         for phi, expression in self.plan.lagging.items():
             build.store(self.origin.evaluate(expression, iteration), loop.state[phi])
-        build.store(iteration, loop.next)
         build.store(build.binary("add", last, 1), self.until)
         build.jump(target)
+
+    def _set_counters(self, iteration: Value) -> None:
+        for phi in self.plan.body.recurrences.counters:
+            self.build.store(self.origin.counter(phi, iteration), self.loop.state[phi])
+        self.build.store(iteration, self.loop.next)
 
     def _step_loop(self) -> None:
         loop = self.loop

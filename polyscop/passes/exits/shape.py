@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from polyscop.analysis.loops import Loop
+from polyscop.analysis.loops import Loop, loop_forest
 from polyscop.analysis.scev.exits import conjuncts
 from polyscop.ir import (
     I1,
@@ -16,6 +16,7 @@ from polyscop.ir import (
     MemoryInstruction,
     Module,
     Value,
+    VectorType,
 )
 from polyscop.ir.debuginfo import location
 from polyscop.ir.effects import has_side_effects, is_libm_call, is_marker
@@ -57,6 +58,8 @@ def check_shape(loop: Loop) -> None:
                 raise Unsuitable(reason)
     if sum(len(instruction.operands) for block in loop.blocks for instruction in block) > MAX_OPERANDS:
         raise Unsuitable("its body is too large")
+    if _finishes_vector_loop(loop):
+        raise Unsuitable("it is the remainder of a loop that is vectorized already")
     _check_edges(loop)
     for block in loop.blocks:
         for instruction in block.instructions[:-1]:
@@ -65,6 +68,20 @@ def check_shape(loop: Loop) -> None:
 
 def loop_hints(module: Module, back_edge: Instruction) -> tuple[str, ...]:
     return module.node(back_edge.metadata.get("llvm.loop")).elements[1:]
+
+
+def _finishes_vector_loop(loop: Loop) -> bool:
+    """Whether the loop goes on from where one with vector code has stopped, so has few iterations."""
+    starts = [value for phi in loop.header.phis for block, value in phi.incoming if block not in loop]
+    forest = loop_forest(loop.header.function)
+    sources = (forest.innermost(start.block) for start in starts if isinstance(start, Instruction))
+    return any(
+        isinstance(instruction.type, VectorType)
+        for source in sources
+        if source is not None and loop not in source
+        for block in source.blocks
+        for instruction in block
+    )
 
 
 def _check_edges(loop: Loop) -> None:

@@ -1,12 +1,13 @@
 """Vector code for consecutive iterations: first their stops, then, if none holds, their work."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import reduce
 
 from polyscop.ir import I8, I64, TRUE, Instruction, IntType, Load, Poison, Store, Value, constant
 from polyscop.passes.exits.body import Stream
 from polyscop.passes.exits.carried import Latest
 from polyscop.passes.exits.copies import NOT_UNROLLED, add_hints
+from polyscop.passes.exits.masks import is_logic, union
 from polyscop.passes.exits.origin import Origin
 from polyscop.passes.widening import Widener
 
@@ -14,32 +15,45 @@ _SLOW_MASKED_STORES = ("znver1", "znver2", "znver3")
 
 
 class Window:
-    """One vector of iterations, from `first` on. If `done` is given, that many of them have run already.
+    """One vector of iterations: vector number `part` of those that follow each other from `start` on.
 
-    `dummies` has, for each guarded stream, whether its page is unknown and what to read in that case.
+    If `done` is given, that many of its iterations have run already.
     """
 
-    def __init__(
-        self, origin: Origin, first: Value, dummies: Mapping[Stream, tuple[Value, Value]], done: Value | None
-    ) -> None:
-        self.origin, self.plan, self.build, self.first = origin, origin.plan, origin.build, first
+    def __init__(self, origin: Origin, start: Value, part: int = 0, done: Value | None = None) -> None:
+        self.origin, self.plan, self.build = origin, origin.plan, origin.build
+        self._start, self._skipped = start, part * origin.plan.iterations
+        self.first = first = self.build.binary("add", start, self._skipped)
         plan = self.plan
-        self._dummies = dummies
         self._wide = wide = Widener(self.build, plan.lanes, origin.value)
         self._streams: dict[Value, Stream] = {stream.old: stream for stream in plan.body.streams}
         self._computed: set[Instruction] = set()
+        self._lane_type = IntType(max(8, plan.target.vector_bits // plan.lanes))
         self._sign = -1 if plan.is_mirrored else 1
         in_lane_0 = self.build.binary("add", first, (plan.iterations - 1) * plan.is_mirrored)
         for phi, step in plan.body.recurrences.counters.items():
             wide.define_linear(phi, origin.counter(phi, in_lane_0), self._sign * step)
         for stream, flag in plan.unknown.items():
-            wide.define_uniform(flag, dummies[stream][0])
+            wide.define_uniform(flag, origin.unknown[stream])
         self._fresh = None if done is None else self._lanes_from(done)
 
     def stops(self) -> Value:
         """The mask of the iterations that scalar code must run. Lanes after the first mean nothing."""
-        masks = [self.build.freeze(mask) for mask in self.vectors(self.plan.body.stops)]
-        return self.only_fresh(reduce(lambda a, b: self.build.binary("or", a, b), masks))
+        plan, stops = self.plan, self.plan.body.stops
+        has_mask_registers = plan.target.vector_bits == 512
+        if has_mask_registers or (len(stops) == 1 and not is_logic(stops[0])):
+            frozen = map(self.build.freeze, self.vectors(stops))
+            return self.only_fresh(reduce(lambda a, b: self.build.binary("or", a, b), frozen))
+        mask = union(
+            self.build,
+            stops,
+            self._wide.vector_type(self._lane_type),
+            vector=lambda value: self.vectors([value])[0],
+            is_leaf=lambda value: (
+                not is_logic(value) or getattr(value, "parent", None) is not plan.body.build.block
+            ),
+        )
+        return self.only_fresh(mask)
 
     def any_lane(self, mask: Value) -> Value:
         return self._wide.any_lane(mask)
@@ -122,25 +136,23 @@ class Window:
         add_hints(build.branch(build.compare("ne", rest, 0), loop, after), NOT_UNROLLED)
         build.move_to_end(after)
 
-    def _place(self, stream: Stream) -> tuple[Value, int]:
+    def _place(self, stream: Stream, may_be_dummy: bool = False) -> tuple[Value, int]:
         """The address of lane 0, and the stride from lane to lane."""
         stride = stream.address.step // self.plan.lanes_per_iteration
-        address = self.origin.address(stream, self.first)
-        if self.plan.is_mirrored:
-            address = self.build.gep(I8, address, stride * (self.plan.lanes - 1))
-        return address, self._sign * stride
+        locate = self.origin.readable_address if may_be_dummy else self.origin.address
+        address = locate(stream, self._start)
+        offset = self._skipped * stream.address.step + self.plan.is_mirrored * stride * (self.plan.lanes - 1)
+        return self.build.gep(I8, address, offset), self._sign * stride
 
     def _load(self, stream: Stream) -> None:
-        address, stride = self._place(stream)
-        if stream in self._dummies:
-            address = self.build.select(*self._dummies[stream], address)
+        address, stride = self._place(stream, may_be_dummy=True)
         # What lies between strided elements may be another thread's, which only a volatile read ignores.
         is_exact = stream not in self.plan.ahead and abs(stride) <= stream.size
         self._wide.load_span(stream.old, address, stride, volatile=not is_exact)
 
     def _lanes_from(self, iteration: Value) -> Value:
         plan, build = self.plan, self.build
-        type = IntType(min(32, max(8, plan.target.vector_bits // plan.lanes)))
+        type = self._lane_type
         numbers = self._wide.linear(constant(type, (plan.lanes - 1) * plan.is_mirrored), self._sign)
         lane = build.resize(build.binary("mul", iteration, plan.lanes_per_iteration), type)
         return build.compare("sge", numbers, self._wide.splat(lane))

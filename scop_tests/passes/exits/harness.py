@@ -31,10 +31,10 @@ def source_of(body, type="int"):
     return f"typedef {type} T;\nlong f(T *a, T *b, T *out, long n, long x) {{ long i = 0; {body} }}"
 
 
-def transformed(text, target=HOST, name="f"):
+def transformed(text, target=HOST, name="f", split=False):
     """The verified result of the pass, and its remarks."""
     module = read_module(text)
-    remarks = vectorize_exits(module.function(name), target)
+    remarks = vectorize_exits(module.function(name), target, split=split)
     return native.read_text(print_module(module), "result.ll"), remarks
 
 
@@ -42,7 +42,7 @@ class Kernel:
     """`long f(a, b, out, n, x)` as it was and as the pass leaves it; the pass must apply."""
 
     def __init__(self, text, target=HOST, optimize=True):
-        self.text, self.remarks = transformed(text, target)
+        self.text, self.remarks = transformed(text, target, split=optimize)
         assert self.remarks and all(remark.applied for remark in self.remarks), self.remarks
         vector = native.optimize(self.text, HOST) if optimize else self.text
         self._libraries = native.link(text, HOST), native.link(vector, HOST)

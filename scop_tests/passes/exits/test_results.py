@@ -85,6 +85,11 @@ KERNELS = {
     ),
     "one place": ("long", f"{FOR} {{ if (!a[i]) break; *out = i; }} return i;"),
     "sum": (UBYTE, f"long s = 5; {FOR} {{ if (!a[i]) break; s += a[i] + 160; }} return s;"),
+    "wide sum": ("int", f"long s = 5; {FOR} {{ if (!a[i]) break; s += (a[i] - 45) * 47000001; }} return s;"),
+    "table": (
+        UBYTE,
+        f"static const short t[256] = {{7, [91 ... 95] = 7, [9] = 1}}; {FOR} if (t[a[i]] > 1) break; return i;",
+    ),
     "count": (BYTE, f"int c = 0; {FOR} {{ if (!a[i]) break; if (a[i] != 7) c++; }} return c;"),
     "balance": (
         "short",
