@@ -3,6 +3,7 @@
     first:   run a few scalar iterations; the last of them is the origin
     setup:   work out `limit`; if not even one vector fits below it, go to resume
     round:   `end` is `limit` or the end of the nearest page, whichever comes first
+    align:   get to an aligned address, by repeating the last iteration or by a vector that leaves it out
     wide:    while several vectors fit before `end` and none of their lanes stops: do their work
     single:  likewise one vector at a time; the last reaches back so that it finishes exactly at `end`
              if a lane stops, go to resume
@@ -57,8 +58,9 @@ class _Rounds:
             build.store(constant(I64, 0), slot)
         self._set_counters(constant(I64, 1))  # As they are, but from values that are needed anyway.
         build.branch(build.compare("sgt", self.origin.limit, plan.iterations), self.round, self.loop.resume)
-        end = self._start_round()
+        lowest, end = self._start_round()
         if plan.interleaving > 1:
+            self._align(lowest, end)
             self._wide_loop(end)
         self._single_loop(end)
         self._step_loop()
@@ -75,8 +77,8 @@ class _Rounds:
     def _extremum(self, kind: str, left: Value, right: Value) -> Value:
         return self.build.intrinsic(kind, I64, left, right)
 
-    def _start_round(self) -> Value:
-        """Go on only if a vector fits between the lowest iteration that may be read and `end`."""
+    def _start_round(self) -> tuple[Value, Value]:
+        """Return the lowest iteration that may be read, and `end`. Go on only if a vector fits between."""
         build, plan, origin = self.build, self.plan, self.origin
         build.move_to_end(self.round)
         following = self.loop.get(self.loop.next)
@@ -100,9 +102,33 @@ class _Rounds:
         self._continue_if(
             build.binary("and", has_room, build.compare("sgt", end, following)), "vector", self.step
         )
-        if self._may_repeat:  # The last iteration is the first of its page, so its address is aligned.
-            build.store(self._extremum("smax", last, one), self.loop.next)
-        return end
+        return lowest, end
+
+    def _align(self, lowest: Value, end: Value) -> None:
+        """Start the vectors at the last scalar iteration: the first of its page, so at an aligned address."""
+        build, loop = self.build, self.loop
+        start = loop.get(loop.next)
+        first = self._extremum("smax", build.binary("sub", start, 1), lowest)
+        if self._may_repeat:
+            build.store(first, loop.next)
+        elif not self.plan.only_tests:
+            [aligned] = self._blocks("aligned")
+            following = build.binary("add", first, self.plan.iterations)
+            self._continue_if(build.compare("sle", following, end), "align", aligned)
+            self._one_vector(first, start, aligned)
+            build.jump(aligned)
+            build.move_to_end(aligned)
+
+    def _one_vector(self, first: Value, start: Value, stopped: Block) -> tuple[Window, Value]:
+        """Run the iterations from `start` on of the vector at `first`. Returns it and its stops."""
+        build = self.build
+        window = Window(self.origin, first, done=None if self._may_repeat else build.binary("sub", start, first))
+        stops = window.stops()
+        self._continue_if(build.binary("xor", window.any_lane(stops), -1), "work", stopped)
+        for reduction, terms in self._work([window]).items():
+            self._accumulate(reduction, terms)
+        build.store(build.binary("add", first, self.plan.iterations), self.loop.next)
+        return window, stops
 
     @property
     def _may_repeat(self) -> bool:
@@ -142,14 +168,7 @@ class _Rounds:
         build.move_to_end(head)
         start = loop.get(loop.next)
         following = self._extremum("smin", build.binary("add", start, plan.iterations), end)
-        first = build.binary("sub", following, plan.iterations)
-        done = None if self._may_repeat else build.binary("sub", start, first)
-        window = Window(self.origin, first, done=done)
-        stops = window.stops()
-        self._continue_if(build.binary("xor", window.any_lane(stops), -1), "single.work", stopped)
-        for reduction, terms in self._work([window]).items():
-            self._accumulate(reduction, terms)
-        build.store(following, loop.next)
+        window, stops = self._one_vector(build.binary("sub", following, plan.iterations), start, stopped)
         add_hints(build.branch(build.compare("slt", following, end), head, finished), NOT_UNROLLED)
         build.move_to_end(finished)
         self._hand_over(end, end, self.step)

@@ -1,0 +1,171 @@
+"""Overlapping arguments, poison, and the loops that must be left alone."""
+
+import re
+
+import numpy as np
+import pytest
+
+import polyscop as ps
+from polyscop import native
+from polyscop.frontend import load_text
+from scop_tests.passes.exits.harness import HOST, Kernel, placed, source_of, transformed
+from scop_tests.support import c_to_ir
+
+FOR = "for (; i < n; i++)"
+
+
+@pytest.mark.parametrize(
+    ("type", "body"),
+    [
+        ("int", f"{FOR} {{ out[i] = a[i] - 1; if (!a[i]) break; }} return i;"),
+        ("int", f"{FOR} {{ if (!a[i]) break; out[i] = a[i] - 1; b[i] = i; }} return i;"),
+        ("short", "for (i = n - 1; i >= 0; i--) { if (!a[i]) break; out[i] = a[i] - 1; } return i;"),
+        ("int", f"{FOR} {{ if (!a[i]) break; out[n - 1 - i] = a[i] - 1; }} return i;"),
+        ("int", f"{FOR} {{ if (a[i] == b[99]) break; out[i] = a[i] - 1; }} return i;"),
+        ("short", f"T p = 0; {FOR} {{ T c = a[i]; if (!c) break; out[i] = c + p; p = c; }} return i + p;"),
+    ],
+)
+def test_overlapping_arguments(type, body):
+    kernel = Kernel.of(body, type)
+    assert "overlap checks" in kernel.remarks[0].message
+    values = np.random.default_rng(0).integers(5, 60, 2000)
+    values[[699, 799]] = 60
+    for distance in [*range(-70, 70), -300, 300]:
+        memory = placed(0, type, values + np.arange(2000) % 2 * 100)
+        kernel.check(memory[600:], memory[700 + distance % 3 * 300 :], memory[600 + distance :], 290, 0)
+
+
+def test_restrict_needs_no_checks():
+    source = "void f(int *restrict d, int *s, int n) { for (int i = 0; i < n && s[i]; i++) d[i] = s[i]; }"
+    _, [remark] = transformed(c_to_ir(source))
+    assert remark.applied and "overlap" not in remark.message
+
+
+def test_lanes_after_the_exit_may_be_poison():
+    kernel = Kernel.of(f"{FOR} if (1u << a[i] > 100) break; return i;")
+    assert "freeze <" in kernel.text
+    for position in range(80):
+        a = placed(0, "int", np.append(np.zeros(position), [9, *[77] * 100]))
+        assert kernel.check(a, None, None, len(a), 0) == position
+
+
+def test_an_empty_loop_reads_nothing():
+    kernel = Kernel.of(f"{FOR} if (a[i] == *b) break; return i;")
+    assert [kernel.check(None, None, None, n, 0) for n in (0, -5)] == [0, 0]
+
+
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [
+        (f"{FOR} if (((volatile T *)a)[i]) break;", "is volatile or atomic"),
+        (f"{FOR} if (__atomic_load_n(a + i, __ATOMIC_RELAXED)) break;", "is volatile or atomic"),
+        (f"{FOR} if (!a[i] || x / a[i] > 3) break;", "may trap"),
+        (f"void g(void); {FOR} {{ if (!a[i]) break; g(); }}", "call of g at <source>:2"),
+        (f"{FOR} if (b[a[i]]) break;", "constant step"),
+        (f"{FOR} {{ if (!a[i]) break; out[a[i]]++; }}", "constant step"),
+        (f"{FOR} {{ if (!a[i]) break; a[i + 1] = a[i] - 1; }}", "of a nearby iteration"),
+        (f"int sum = 0; {FOR} if ((sum += a[i]) > x) break;", "an exit depends on `sum`"),
+        (f"float sum = 0; {FOR} {{ if (!a[i]) break; sum += a[i]; }} *out = sum;", "`sum` is carried"),
+        (f"{FOR} if (i * i > x) break;", "no exit depends on a stream"),
+        (f"{FOR} if (a[20 * i]) break;", "would not be faster"),
+        (f"{FOR} if (a[2000 * i]) break;", "moves by 8000 bytes"),
+        (f"_Pragma(\"clang loop vectorize(disable)\") {FOR} if (a[i]) break;", "pragma"),
+    ],
+)
+def test_reasons(body, reason):
+    text = c_to_ir(source_of(f"{body} return i;"))
+    result, [remark] = transformed(text)
+    assert not remark.applied and reason in remark.message and remark.location.line == 2
+    assert "early." not in result
+
+
+@pytest.mark.parametrize("attribute", ["optsize", "minsize", "sanitize_address", "sanitize_thread"])
+def test_marked_functions(attribute):
+    text = c_to_ir(source_of("while (a[i]) i++; return i;"))
+    text = native.read_text(text.replace("attributes #0 = {", f"attributes #0 = {{ {attribute}"), "marked.ll")
+    result, [remark] = transformed(text)
+    assert not remark.applied and "volatile" not in result
+
+
+def test_a_counted_loop_gets_no_remark():
+    assert transformed(c_to_ir(source_of(f"{FOR} {{ if (i >= x) break; out[i] = a[i]; }} return i;")))[1] == []
+
+
+def test_a_second_run_changes_nothing():
+    once, _ = transformed(c_to_ir(source_of("while (a[i] > x) i++; return i;")))
+    twice, remarks = transformed(once)
+    assert twice == once and not any(remark.applied for remark in remarks)
+
+
+def test_a_loop_with_several_entries_and_back_edges():
+    text = """
+    define i64 @f(ptr %a, ptr %b, ptr %out, i64 %n, i64 %x) {
+    entry:
+      switch i64 %x, label %head [i64 1, label %other  i64 2, label %head  i64 3, label %end]
+    other:
+      br label %head
+    head:
+      %i = phi i64 [0, %entry], [0, %entry], [2, %other], [%next, %small], [%next, %large]
+      %count = phi i64 [0, %entry], [0, %entry], [7, %other], [%count, %small], [%more, %large]
+      %p = getelementptr i32, ptr %a, i64 %i
+      %v = load i32, ptr %p
+      %next = add i64 %i, 1
+      %is_small = icmp slt i32 %v, 10
+      br i1 %is_small, label %small, label %large
+    small:
+      switch i32 %v, label %head [i32 0, label %end  i32 -1, label %end]
+    large:
+      %more = add i64 %count, 1000
+      br label %head
+    end:
+      %result = phi i64 [-1, %entry], [%count, %small], [%count, %small]
+      ret i64 %result
+    }
+    """
+    kernel = Kernel(load_text(text, "ll"))
+    for length in range(3, 200, 7):
+        a = placed(0, "int", np.append(np.arange(length) % 20 + 1, 0))
+        for x in range(4):
+            kernel.check(a, None, None, 0, x)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "std::find(a, a + n, double(x))",
+        "std::find_if(a, a + n, [=](double v) { return v < 0.5 + x; })",
+        "std::mismatch(a, a + n, b).first",
+    ],
+)
+def test_library_algorithms(call):
+    source = f'#include <algorithm>\nextern "C" long f(double *a, double *b, double *, long n, long x) {{ return {call} - a; }}'
+    kernel = Kernel(c_to_ir(source, "c++"))
+    for position in (0, 7, 40, 700):
+        a, b = (placed(number, "double", np.ones(701)) for number in range(2))
+        a[position] = 0
+        assert kernel.check(a, b, None, len(a), 0) == position
+
+
+@pytest.mark.parametrize(
+    ("triple", "cpu", "bits", "instruction"),
+    [
+        ("x86_64-linux-gnu", "x86-64", 128, r"pcmpeqb\s.*%xmm"),
+        ("x86_64-linux-gnu", "haswell", 256, r"vpcmpeqb\s.*%ymm"),
+        ("x86_64-linux-gnu", "skylake-avx512", 512, r"vpcmpeqb\s.*%zmm"),
+        ("aarch64-linux-gnu", "generic", 128, r"cmeq\s.*\.16b"),
+    ],
+)
+def test_the_width_follows_the_target(triple, cpu, bits, instruction):
+    target = native.Target(triple, cpu, "", bits)
+    body = f"{FOR} {{ if (!a[i] || a[i] == (T)x) break; if (a[i] > 9) out[i] = a[i]; }} return i;"
+    text, [remark] = transformed(c_to_ir(source_of(body, "signed char")), target)
+    assert f"{bits // 8} lanes" in remark.message
+    portable = re.sub(r"^target .*\n", "", text, flags=re.M)
+    assert re.search(instruction, native.emit_assembly(native.optimize(portable, target), target))
+
+
+def test_on_by_default():
+    program = ps.parse(source_of(f"{FOR} if (a[i] == x) break; return i;"), "c")
+    assert "vectorized with its early exits" in str(program.explain())
+    a = np.arange(1000, dtype=np.int32)
+    assert program.compile().f(a, a, a, len(a), 777) == 777
