@@ -14,9 +14,10 @@ Analysis: `shape`, `recurrences`, `body` (with `expressions` and `narrowing`), `
 `pages`, `rerolling` and `cost` lead to a `plan`. Rewriting: `rounds`, with `copies`, `origin` and `window`.
 """
 
-from polyscop.analysis.loops import loop_forest
+from polyscop.analysis.loops import Loop, loop_forest
 from polyscop.diagnostics import Remark
 from polyscop.ir import Block, Function
+from polyscop.ir.edit import split_predecessors
 from polyscop.native import Target
 from polyscop.passes.exits.expressions import Expressions
 from polyscop.passes.exits.plan import leaves_early, make_plan
@@ -39,8 +40,7 @@ def vectorize_exits(function: Function, target: Target, *, split: bool = False) 
 
 
 def _try_loop(header: Block, target: Target, split: bool) -> Remark | None:
-    loop = loop_forest(header.function).headed_by(header)
-    assert loop is not None
+    loop = _with_one_entry(header)
     recurrences = Recurrences(loop)
     if not leaves_early(recurrences):
         return None
@@ -55,3 +55,13 @@ def _try_loop(header: Block, target: Target, split: bool) -> Remark | None:
         return Remark(STAGE, location, plan.describe())
     finally:
         expressions.discard()
+
+
+def _with_one_entry(header: Block) -> Loop:
+    """The loop of that header. Scalar evolution finds no counter that has several starting values."""
+    loop = loop_forest(header.function).headed_by(header)
+    assert loop is not None
+    if len(loop.entering) > 1 and all(block.terminator.opcode in ("br", "switch") for block in loop.entering):
+        split_predecessors(header, loop.entering, "preheader")
+        return _with_one_entry(header)
+    return loop

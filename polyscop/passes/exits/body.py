@@ -56,6 +56,7 @@ class Stream:
     new: Value | None = None  # What the element holds when the iteration ends, if `written_when`.
     written_when: Value = FALSE
     is_always_touched: bool = False  # By each iteration that runs to its end.
+    lags: bool = False  # Whether it stands for what the iteration before has read.
 
     @property
     def stores(self) -> list[Store]:

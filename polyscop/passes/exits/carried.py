@@ -17,9 +17,12 @@ from polyscop.ir import (
     I32,
     TRUE,
     Binary,
+    Branch,
     Builder,
     Call,
+    Cast,
     Compare,
+    ConstantInt,
     IntType,
     Phi,
     PointerType,
@@ -90,8 +93,9 @@ def resolve_lagging(body: Body) -> dict[Phi, Value]:
         else build.binary("sub", phi, step)
         for phi, step in counters.items()
     }
-    lagging = {}
+    lagging, flags = {}, _flags(body)
     for phi, update in body.updates.items():
+        update = build.substitute(update, flags)
         inputs = build.inputs([update])
         streams = [stream for stream in body.streams if stream.old in inputs]
         if phi in carried and carried.isdisjoint(inputs) and all(s.is_always_touched for s in streams):
@@ -102,11 +106,26 @@ def resolve_lagging(body: Body) -> dict[Phi, Value]:
     return lagging
 
 
+def _flags(body: Body) -> dict[Value, Value]:
+    """The PHIs that have a known value in each iteration which goes on, as in `while (!found)`."""
+    known: dict[Value, Value] = {}
+    for block, _ in body.loop.exit_edges:
+        if block in body.recurrences.every_iteration and isinstance(block.terminator, Branch):
+            for test, result in body.recurrences.exit_tests(block)[0]:
+                if isinstance(test, Compare) and test.predicate == ("eq" if result else "ne"):
+                    known |= {test.left: test.right} if isinstance(test.right, ConstantInt) else {}
+                elif isinstance(test, Cast) and test.opcode == "trunc" and "nuw" in test.flags:
+                    known[test.value] = constant(test.value.type, result)
+                else:
+                    known[test] = TRUE if result else FALSE
+    return {value: number for value, number in known.items() if value in body.updates}
+
+
 def _one_behind(body: Body, stream: Stream) -> Stream:
     start, step = stream.address.start, stream.address.step
     behind = body.new_stream(Linear(start - step, step), stream.old)
     behind.accesses = [access for access in stream.accesses if access not in stream.stores]
-    behind.read_when, behind.is_always_touched = TRUE, True
+    behind.read_when, behind.is_always_touched, behind.lags = TRUE, True, True
     return behind
 
 

@@ -29,8 +29,8 @@ def overlap_bounds(body: Body, reads: Sequence[Stream], window: int) -> list[Lin
         for read in [*reads, *fixed]:
             loads = [a for a in read.accesses if isinstance(a, Load) and _may_be_clobbered(body, a)]
             first_store = body.instructions.index(write.stores[0])
-            is_read_first = read is write or all(body.instructions.index(a) < first_store for a in loads)
-            nearest = int(is_read_first and read not in fixed)
+            is_read_first = all(body.instructions.index(load) < first_store for load in loads)
+            nearest = int(read not in fixed and (is_read_first or read.lags or read is write))
             bounds += _keep_apart(write, read, loads, range(nearest, window))
     return bounds
 

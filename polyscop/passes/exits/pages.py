@@ -30,9 +30,10 @@ class Cursor:
 
 def cursors(ahead: Sequence[Stream], streams: Sequence[Stream]) -> list[Cursor]:
     """What limits the streams that are read `ahead` of the scalar loop. `streams` may serve as witnesses."""
+    witnesses = [stream for stream in streams if stream.is_always_touched and not stream.lags]
     reaches: dict[Stream, int] = {}
     for stream in ahead:
-        leads = {w: lead for w in streams if w.is_always_touched and (lead := _lead(stream, w)) is not None}
+        leads = {w: lead for w in witnesses if (lead := _lead(stream, w)) is not None}
         # A stream that trails all witnesses by more than a step starts in memory that none has passed.
         if leads and max(leads.values()) >= -abs(stream.address.step):
             witness = min(leads, key=leads.__getitem__)

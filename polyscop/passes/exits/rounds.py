@@ -122,7 +122,9 @@ class _Rounds:
     def _one_vector(self, first: Value, start: Value, stopped: Block) -> tuple[Window, Value]:
         """Run the iterations from `start` on of the vector at `first`. Returns it and its stops."""
         build = self.build
-        window = Window(self.origin, first, done=None if self._may_repeat else build.binary("sub", start, first))
+        window = Window(
+            self.origin, first, done=None if self._may_repeat else build.binary("sub", start, first)
+        )
         stops = window.stops()
         self._continue_if(build.binary("xor", window.any_lane(stops), -1), "work", stopped)
         for reduction, terms in self._work([window]).items():

@@ -90,7 +90,7 @@ def test_a_neighbour_that_is_not_read_may_lie_in_the_next_page():
 
 @pytest.mark.parametrize("shift", [1, 2, 3])
 def test_elements_that_straddle_pages(shift):
-    body = "struct __attribute__((packed)) S { int v; } *p = (void *)a; while (p[i].v) i++; return i;"
+    body = "struct __attribute__((packed)) S { int v; } *p = (void *)a; while (p[i].v > 0) i++; return i;"
     kernel = Kernel.of(body)
     for length in lengths("int"):
         a = placed(0, "signed char", np.append(np.ones(4 * length), np.zeros(4)), shift)

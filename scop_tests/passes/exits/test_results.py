@@ -47,6 +47,11 @@ KERNELS = {
         BYTE,
         f"int p = 1; {FOR} {{ if (p - a[i] == p && p > 3) break; p = a[i]; }} return i * 99 + p;",
     ),
+    "flag": (
+        "int",
+        "_Bool found = 0; for (; i < n && !found; i++) if (!a[i]) found = 1; return 2 * i + found;",
+    ),
+    "read ahead": (BYTE, "T c = *a; while (c && i + 1 < n) { a[i] = c + 1; c = a[++i]; } return i + c;"),
     "guarded": ("int", f"{FOR} if (a[i] < 60 && !b[i]) break; return i;"),
     "two guarded": (UBYTE, f"{FOR} if (a[i] == 7 ? !out[i] : a[i] > 50 && !b[i]) break; return i;"),
     "guarded work": (
@@ -88,7 +93,8 @@ KERNELS = {
     "wide sum": ("int", f"long s = 5; {FOR} {{ if (!a[i]) break; s += (a[i] - 45) * 47000001; }} return s;"),
     "table": (
         UBYTE,
-        f"static const short t[256] = {{7, [91 ... 95] = 7, [9] = 1}}; {FOR} if (t[a[i]] > 1) break; return i;",
+        f"static const short t[256] = {{7, [91 ... 95] = 7, [9] = 1}};"
+        f" {FOR} if (t[a[i]] > 1) break; return i;",
     ),
     "count": (BYTE, f"int c = 0; {FOR} {{ if (!a[i]) break; if (a[i] != 7) c++; }} return c;"),
     "balance": (

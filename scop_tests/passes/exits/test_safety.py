@@ -8,7 +8,7 @@ import pytest
 import polyscop as ps
 from polyscop import native
 from polyscop.frontend import load_text
-from scop_tests.passes.exits.harness import HOST, Kernel, placed, source_of, transformed
+from scop_tests.passes.exits.harness import Kernel, placed, source_of, transformed
 from scop_tests.support import c_to_ir
 
 FOR = "for (; i < n; i++)"
@@ -69,7 +69,7 @@ def test_an_empty_loop_reads_nothing():
         (f"{FOR} if (i * i > x) break;", "no exit depends on a stream"),
         (f"{FOR} if (a[20 * i]) break;", "would not be faster"),
         (f"{FOR} if (a[2000 * i]) break;", "moves by 8000 bytes"),
-        (f"_Pragma(\"clang loop vectorize(disable)\") {FOR} if (a[i]) break;", "pragma"),
+        (f'_Pragma("clang loop vectorize(disable)") {FOR} if (a[i]) break;', "pragma"),
     ],
 )
 def test_reasons(body, reason):
@@ -88,7 +88,9 @@ def test_marked_functions(attribute):
 
 
 def test_a_counted_loop_gets_no_remark():
-    assert transformed(c_to_ir(source_of(f"{FOR} {{ if (i >= x) break; out[i] = a[i]; }} return i;")))[1] == []
+    assert (
+        transformed(c_to_ir(source_of(f"{FOR} {{ if (i >= x) break; out[i] = a[i]; }} return i;")))[1] == []
+    )
 
 
 def test_a_second_run_changes_nothing():
@@ -138,7 +140,8 @@ def test_a_loop_with_several_entries_and_back_edges():
     ],
 )
 def test_library_algorithms(call):
-    source = f'#include <algorithm>\nextern "C" long f(double *a, double *b, double *, long n, long x) {{ return {call} - a; }}'
+    header = 'extern "C" long f(double *a, double *b, double *, long n, long x)'
+    source = f"#include <algorithm>\n{header} {{ return {call} - a; }}"
     kernel = Kernel(c_to_ir(source, "c++"))
     for position in (0, 7, 40, 700):
         a, b = (placed(number, "double", np.ones(701)) for number in range(2))
@@ -166,6 +169,6 @@ def test_the_width_follows_the_target(triple, cpu, bits, instruction):
 
 def test_on_by_default():
     program = ps.parse(source_of(f"{FOR} if (a[i] == x) break; return i;"), "c")
-    assert "vectorized with its early exits" in str(program.explain())
+    assert "load volatile <" in str(program.optimize())
     a = np.arange(1000, dtype=np.int32)
     assert program.compile().f(a, a, a, len(a), 777) == 777
