@@ -6,7 +6,6 @@ from polyscop.analysis.scev import Address, Atom, Iteration, Polynomial, Unknown
 from polyscop.codegen.plan import Plan
 from polyscop.codegen.recipes import CannotGenerate
 from polyscop.codegen.tree import Storage
-from polyscop.codegen.versioning import outside_uses
 from polyscop.ir import Instruction, Phi, Value
 from polyscop.scop.model import Origin
 
@@ -17,7 +16,7 @@ Source = Storage | Polynomial | Value | None
 def source_of(plan: Plan, value: Value) -> Source:
     if plan.scope.is_given(value):
         return value
-    cell = _cell(plan, value, Origin.SCALAR)
+    cell = _cell(plan, value, Origin.SCALAR) if value in plan.scop.escaping else None
     evolution = None if cell else plan.scope.evolution(value, plan.scop.exit)
     if evolution and not all(map(plan.scope.is_given_leaf, evolution.leaves)):
         raise CannotGenerate(f"the last value of %{value.name} is unknown")
@@ -32,18 +31,15 @@ def exit_source(plan: Plan, phi: Phi) -> Source:
 
 
 def _cell(plan: Plan, value: Value, origin: Origin) -> Storage | None:
-    writes = (a.array for s in plan.scop.statements for a in s.accesses if a.is_write and a.origin is origin)
-    return next((plan.storages[array] for array in writes if array.value is value and not array.shape), None)
-
-
-def escaping_values(plan: Plan) -> list[Instruction]:
-    instructions = (instruction for block in plan.scop.blocks for instruction in block)
-    return [instruction for instruction in instructions if outside_uses(instruction, plan.scope.blocks)]
+    cells = (
+        storage for array, storage in plan.storages.items() if array.value is value and array.origin is origin
+    )
+    return next(cells, None)
 
 
 def all_leaves(plan: Plan) -> list[Atom]:
     """What the new code takes from the program around it."""
-    sources = [source_of(plan, value) for value in escaping_values(plan)]
+    sources = [source_of(plan, value) for value in plan.scop.escaping]
     sources += [exit_source(plan, phi) for phi in plan.scop.exit.phis]
     leaves = [*plan.leaves, *(leaf for s in sources if isinstance(s, Polynomial) for leaf in s.leaves)]
     return [leaf for leaf in dict.fromkeys(leaves) if plan.scope.is_given_leaf(leaf)]

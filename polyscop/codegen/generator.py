@@ -6,7 +6,7 @@ from itertools import permutations
 from polyscop.analysis.dominators import dominators
 from polyscop.analysis.scev import Atom, Iteration
 from polyscop.codegen.boundary import Version
-from polyscop.codegen.escapes import all_leaves, escaping_values, lent_values
+from polyscop.codegen.escapes import all_leaves, lent_values
 from polyscop.codegen.plan import Plan, make_plan
 from polyscop.codegen.recipes import CannotGenerate
 from polyscop.codegen.versioning import add_counter, forget_lifetimes, make_room, reload_outside
@@ -44,7 +44,7 @@ def _refusal(scop: Scop, message: str) -> Remark:
 def _with_plan(escaping: dict[Plan, list[Instruction]], new: Plan) -> dict[Plan, list[Instruction]]:
     """The values that each SCoP hands on, once one more has joined them."""
     all_leaves(new)
-    joined = {**escaping, new: escaping_values(new)}
+    joined = {**escaping, new: list(new.scop.escaping)}
     for other in escaping:
         for lender, borrower in permutations((other, new)):
             joined[lender] = list(dict.fromkeys([*joined[lender], *lent_values(lender, borrower)]))

@@ -81,7 +81,7 @@ def forget_lifetimes(site: Site) -> None:
             marker.erase()
 
 
-def outside_uses(value: Value, blocks: Container[Block]) -> list[tuple[Instruction, int, Block]]:
+def _outside_uses(value: Value, blocks: Container[Block]) -> list[tuple[Instruction, int, Block]]:
     """Each user and operand position outside `blocks`, and where it happens: a PHI's on the edge."""
     uses = [
         (user, position, user.blocks[position] if isinstance(user, Phi) else user.block)
@@ -94,7 +94,7 @@ def outside_uses(value: Value, blocks: Container[Block]) -> list[tuple[Instructi
 
 def reload_outside(value: Instruction, slot: Alloca, site: Site, tree: DominatorTree) -> None:
     """Have the original store `value` in `slot` too, and all code after the SCoP take it from there."""
-    uses = outside_uses(value, site.blocks | {site.leave})
+    uses = _outside_uses(value, site.blocks | {site.leave})
     following = value.block.first_non_phi if isinstance(value, Phi) else value.next
     assert following is not None
     Builder.before(following).store(value, slot)

@@ -77,14 +77,13 @@ def test_a_subregion_joins_its_paths():
 
 
 def test_a_subregion_with_a_loop_and_an_indirect_access():
-    code = generated("""void f(int n, const int *restrict next, double *restrict a, double *restrict t) {
+    code = generated("""void f(int n, const int *restrict next, double a[restrict][3], double *restrict t) {
       for (int i = 0; i < n; i++) {
-        double x = t[next[i]];
-        for (int k = next[i]; k > 1; k = next[k] / 4) x *= 3;
-        a[i] = x;
+        for (int j = 0; j < 3; j++) a[i][j] = t[next[i + j]];
+        if (t[i] > 1.2) for (int k = next[i]; k > 1; k = next[k] / 4) a[i][0] *= 3;
       }
     }""")
-    assert code.run(20, np.arange(60, dtype=np.int32), random(20), random(60)) == OPTIMIZED
+    assert code.run(20, np.arange(60, dtype=np.int32), random(20, 3), random(60)) == OPTIMIZED
 
 
 def test_values_escape_into_the_next_scop_and_out_of_an_outer_loop():
