@@ -1,0 +1,82 @@
+"""Plan each nest of a SCoP, keep those for which no plan clearly wins, and check the result."""
+
+from dataclasses import dataclass
+
+from polyscop.diagnostics import BudgetExceeded, Remark
+from polyscop.native import Target
+from polyscop.schedule.auto import remarks
+from polyscop.schedule.auto.cost import cycles
+from polyscop.schedule.auto.fusion import fuse_neighbours
+from polyscop.schedule.auto.group import Group
+from polyscop.schedule.auto.original import as_written, source_nests
+from polyscop.schedule.auto.plan import Plan
+from polyscop.schedule.auto.search import Search
+from polyscop.schedule.auto.threads import with_threads
+from polyscop.schedule.auto.tree import interleaved_tree, schedule_tree
+from polyscop.schedule.auto.work import works_of
+from polyscop.schedule.legality import IllegalSchedule
+from polyscop.schedule.scalars import contract_temporaries, remove_scalar_dependences
+from polyscop.schedule.schedule import Schedule
+from polyscop.scop.budget import budget
+from polyscop.scop.model import Scop
+
+SEARCH_OPERATIONS = 10_000_000
+_LEAST_GAIN = 1.15
+_LEAST_CYCLES = 2000  # Below this, the run-time checks would eat the gain.
+_MOST_STATEMENTS = 200
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    schedule: Schedule | None  # None to keep the original code.
+    remarks: list[Remark]
+
+
+def choose_schedule(
+    scop: Scop, target: Target | None = None, threads: int = 1, reassociate: bool = False
+) -> Choice:
+    """The fastest legal schedule that the search finds, with a remark on every nest."""
+    if threads == 1 and all(len(statement.loops) < 2 for statement in scop.statements):
+        return Choice(
+            None, remarks.kept(scop, "a single loop has no other order, and LLVM vectorizes it if it can")
+        )
+    if len(scop.statements) > _MOST_STATEMENTS:
+        return Choice(None, remarks.kept(scop, f"it has more than {_MOST_STATEMENTS} statements"))
+    try:
+        return _choose(scop, target or Target.host(), threads)
+    except BudgetExceeded as error:
+        return Choice(None, remarks.kept(scop, str(error)))
+    except IllegalSchedule as error:
+        return Choice(None, remarks.kept(scop, f"the best plan failed the legality check: {error}"))
+
+
+def _choose(source: Scop, target: Target, threads: int) -> Choice:
+    scop = remove_scalar_dependences(source)
+    dependences = scop.dependences().all
+    with budget(SEARCH_OPERATIONS, "searching for a schedule"):
+        whole = Group.of(works_of(scop), dependences)
+        search = Search(target)
+        nests = [(nest, as_written(nest)) for nest in source_nests(whole)]
+        planned = [(nest, _improved(nest, written, search)) for nest, written in nests]
+        plan = fuse_neighbours(whole, planned, target)
+        plan = with_threads(plan, whole, target) if threads > 1 else plan
+        unchanged = [nest for nest, written in nests if _stands_alone(written, plan)]
+        reason = "no other order is expected to be faster"
+        if len(unchanged) == len(nests):
+            return Choice(None, remarks.kept(source, reason))
+        tree, interleaved = schedule_tree(plan), interleaved_tree(plan)
+    schedule = Schedule(contract_temporaries(scop, interleaved), tree)
+    left = tuple(work for nest in unchanged for work in nest.works)
+    return Choice(schedule, remarks.chosen(scop, plan, left) + remarks.kept(scop, reason, left))
+
+
+def _improved(nest: Group, written: Plan, search: Search) -> Plan:
+    before = cycles(written, nest, search.target)
+    if nest.depth < 2 or before < _LEAST_CYCLES:
+        return written
+    best = search.best(nest)
+    return best if best and cycles(best, nest, search.target) * _LEAST_GAIN < before else written
+
+
+def _stands_alone(nest: Plan, whole: Plan) -> bool:
+    return nest in getattr(whole, "parts", (whole,))

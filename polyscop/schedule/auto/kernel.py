@@ -1,0 +1,187 @@
+"""The cycles of one innermost loop body, with all data in the nearest cache.
+
+The body is as slow as its busiest resource (arithmetic, loads, stores), or as the chain of operations that
+each iteration has to wait for. Strips repeat only what differs between their iterations, which is why a
+tile of U x V multiply-adds needs just U + V loads, and they overlap chains that are independent.
+"""
+
+from dataclasses import dataclass
+from math import prod
+
+from polyscop.ir import IntType
+from polyscop.native import Target
+from polyscop.schedule.auto.group import Row, Strip
+from polyscop.schedule.auto.work import Reference, Stride, Work
+
+_LOAD = 0.5
+_STORE = 1.0
+_ISSUE = 0.4  # Of the sum over all resources, as every instruction also has to be decoded and retired.
+_LANE_MOVE = 0.4  # To put one scalar into a vector or take it out.
+_SCATTER = 3.0  # For each lane of a result that is fetched or stored across rows.
+_BRANCH = 0.25
+_LOOP_START = 8.0
+_VECTOR_LOOP_START = 25.0  # With its scalar remainder.
+_SPILL = 2.0
+
+
+@dataclass(frozen=True, slots=True)
+class Kernel:
+    works: list[Work]
+    row: Row | None  # The innermost loop; None for statements between loops.
+    is_parallel: bool
+    strips: tuple[Strip, ...]
+    packed: frozenset[Reference]
+    target: Target
+
+    def cycles(self, iterations: float) -> float:
+        if self.row is None:
+            return self._body(1)
+        lanes_in_strip = prod(strip.lanes for strip in self.strips)
+        start = _LOOP_START + sum(
+            self._copies(work, reference.axes)
+            * (_SCATTER * lanes_in_strip if self._is_scattered(work, reference) else 1)
+            for work, reference in self._references()
+            if self._stays(work, reference)
+        )
+        lanes = min(iterations, lanes_for(self.works, self.target)) if self._is_left_to_llvm() else 1
+        if lanes > 1:
+            remainder = _VECTOR_LOOP_START * max(self._copies(w, set(range(w.depth))) for w in self.works)
+            return start + remainder + iterations / lanes * self._body(lanes)
+        return start + iterations * max(_BRANCH + self._body(1), self._chain())
+
+    def _body(self, inner_lanes: float) -> float:
+        arithmetic = loads = stores = 0.0
+        lanes = inner_lanes * prod(strip.lanes for strip in self.strips)
+        for work in self.works:
+            for operation in work.operations:
+                varying = work.varying(operation)
+                if (
+                    self.row is None
+                    or self.row.axes.get(work) in varying
+                    or self._updates(work, operation.delays)
+                ):
+                    repeats = self._copies(work, varying) * (1 if operation.has_vector_form else lanes)
+                    arithmetic += operation.timing.cycles * repeats
+        for work, reference in self._references():
+            if not self._stays(work, reference):
+                moves: float = self._copies(work, reference.axes)
+                if self._is_scattered(work, reference):
+                    moves *= lanes
+                    arithmetic += _LANE_MOVE * moves
+                stores += _STORE * moves * reference.access.is_write
+                loads += _LOAD * moves * (not reference.access.is_write)
+        spills = max(0, self._registers() - self.target.vector_registers)
+        return _SPILL * spills + max(arithmetic, loads, stores, _ISSUE * (arithmetic + loads + stores))
+
+    def _references(self) -> list[tuple[Work, Reference]]:
+        """Repeated loads of one element count once."""
+        distinct = {(r.element, r.access.is_write): (work, r) for work in self.works for r in work.references}
+        return list(distinct.values())
+
+    def _copies(self, work: Work, axes: set[int]) -> int:
+        """How many different values a body holds of something that varies along these axes."""
+        if self.row is not None and self.row.axes.get(work) in axes and self._is_skewed(work):
+            axes = axes.union(self.row.values[work].used)
+        return prod(strip.directive.copies for strip in self.strips if strip.row.axes.get(work) in axes)
+
+    def _is_skewed(self, work: Work) -> bool:
+        return self.row is not None and self.row.values[work] not in work.counters
+
+    def _stays(self, work: Work, reference: Reference) -> bool:
+        """Whether the element stays in a register for the whole loop."""
+        return self.row is not None and self.row.axes.get(work) not in reference.axes
+
+    def _updates(self, work: Work, reads: dict) -> bool:
+        return any(write.access.array is read.array for write in work.writes for read in reads)
+
+    def _is_scattered(self, work: Work, reference: Reference) -> bool:
+        axes = [strip.row.axes.get(work) for strip in self.strips if strip.lanes > 1]
+        wide = any(axis is not None and reference.stride(axis) is Stride.WIDE for axis in axes)
+        return wide and reference not in self.packed
+
+    def _is_left_to_llvm(self) -> bool:
+        """Whether LLVM will vectorize the innermost loop with profit."""
+        assert self.row is not None
+        if any(strip.lanes > 1 for strip in self.strips):
+            return False
+        if not self.is_parallel and not all(map(self._is_integer_reduction, self.works)):
+            return False
+        contiguous = all(r.stride(self.row.axes[w]) is not Stride.WIDE for w, r in self._references())
+        return contiguous and all(op.has_vector_form for work in self.works for op in work.operations)
+
+    def _is_integer_reduction(self, work: Work) -> bool:
+        return all(
+            self._stays(work, w) and isinstance(w.access.array.element_type, IntType) for w in work.writes
+        )
+
+    def _carried(self, work: Work) -> list[Reference]:
+        """The reads of what an earlier iteration of the innermost loop wrote."""
+        if self.is_parallel or self.row is None:
+            return []
+        axis = self.row.axes[work]
+        return [
+            read
+            for read in work.references
+            if not read.access.is_write
+            and any(
+                write.access.array is read.access.array and _follows(read, write, axis)
+                for other in self.works
+                for write in other.writes
+            )
+        ]
+
+    def _chain(self) -> float:
+        """The longest way from a value of the last iteration to a result, through all the statements."""
+        ready: dict[object, float] = {}
+        for work in self.works:
+            starts = {r.access: ready[r.element] for r in work.references if r.element in ready}
+            starts |= {read.access: 0.0 for read in self._carried(work) if read.access not in starts}
+            ends = [
+                op.delays[read] + start
+                for op in work.operations
+                for read, start in starts.items()
+                if read in op.delays
+            ]
+            if starts:
+                ready |= dict.fromkeys(
+                    (write.element for write in work.writes), max([*ends, *starts.values()])
+                )
+        return max(ready.values(), default=0.0)
+
+    def _registers(self) -> int:
+        """Results that stay, operands that several copies share, and room for intermediate values."""
+        results = sum(self._copies(w, r.axes) for w in self.works for r in self._carried(w))
+        shared = [
+            sum(
+                self._copies(work, reference.axes)
+                for work, reference in self._references()
+                if not self._stays(work, reference) and strip.row.axes.get(work) not in reference.axes
+            )
+            for strip in self.strips
+            if strip.directive.copies > 1
+        ]
+        scratch = 1 + any(self._has_intermediate_values(work) for work in self.works)
+        return results + scratch + (min(shared) if len(shared) > 1 else 0)
+
+    def _has_intermediate_values(self, work: Work) -> bool:
+        every_copy = self._copies(work, set(range(work.depth)))
+        return sum(self._copies(work, work.varying(op)) == every_copy for op in work.operations) > 1
+
+
+def _follows(read: Reference, write: Reference, axis: int) -> bool:
+    """Whether the two walk the same line of elements along `axis`, the read perhaps some steps apart."""
+    along = [index for index, subscript in enumerate(read.subscripts) if subscript.terms[axis]]
+    apart = [
+        index
+        for index, (ours, theirs) in enumerate(zip(read.subscripts, write.subscripts, strict=True))
+        if (ours.used, ours.constant) != (theirs.used, theirs.constant)
+    ]
+    if any(read.subscripts[index].used != write.subscripts[index].used for index in apart):
+        return False
+    return apart == along
+
+
+def lanes_for(works: list[Work], target: Target) -> int:
+    """How many of the widest elements that these statements move fit in a vector."""
+    widest = max(reference.element_bytes for work in works for reference in work.references)
+    return 1 << max(0, (target.vector_bits // 8 // max(1, widest)).bit_length() - 1)

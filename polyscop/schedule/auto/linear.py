@@ -1,0 +1,73 @@
+"""Affine functions as plain integers, since the search compares them far more often than it calls isl."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import islpy as isl
+
+
+@dataclass(frozen=True, slots=True)
+class Linear:
+    """A sum of multiples of a statement's coordinates and of the SCoP's parameters, plus a constant."""
+
+    terms: tuple[int, ...]
+    parameters: tuple[int, ...]
+    constant: int = 0
+
+    @staticmethod
+    def of(aff: isl.Aff) -> Linear | None:
+        """None if `aff` divides."""
+        if aff.involves_locals() or not aff.get_denominator_val().is_one():
+            return None
+        terms, parameters = (
+            tuple(aff.get_coefficient_val(kind, index).to_python() for index in range(aff.dim(kind)))
+            for kind in (isl.dim_type.in_, isl.dim_type.param)
+        )
+        return Linear(terms, parameters, aff.get_constant_val().to_python())
+
+    @property
+    def used(self) -> list[int]:
+        """The coordinates that this depends on."""
+        return [index for index, factor in enumerate(self.terms) if factor]
+
+    def plus(self, other: Linear, factor: int = 1) -> Linear:
+        return Linear(
+            tuple(a + factor * b for a, b in zip(self.terms, other.terms, strict=True)),
+            tuple(a + factor * b for a, b in zip(self.parameters, other.parameters, strict=True)),
+            self.constant + factor * other.constant,
+        )
+
+    def times(self, factor: int) -> Linear:
+        return self.plus(self, factor - 1)
+
+    def shifted(self, amount: int) -> Linear:
+        return Linear(self.terms, self.parameters, self.constant + amount)
+
+    def offset(self, depth: int) -> Linear:
+        """The part that no coordinate changes, as a function of `depth` coordinates."""
+        return Linear((0,) * depth, self.parameters, self.constant)
+
+    def resized(self, depth: int) -> Linear:
+        """The same function of a longer or shorter list of coordinates."""
+        return Linear((self.terms + (0,) * depth)[:depth], self.parameters, self.constant)
+
+    def substituted(self, coordinates: Sequence[Linear]) -> Linear:
+        """This function after a change of coordinates."""
+        result = self.offset(len(coordinates))
+        for index in self.used:
+            result = result.plus(coordinates[index], self.terms[index])
+        return result
+
+    def to_aff(self, space: isl.Space) -> isl.Aff:
+        aff = isl.Aff.zero_on_domain(isl.LocalSpace.from_space(space)).set_constant_val(_val(self.constant))
+        for kind, factors in ((isl.dim_type.in_, self.terms), (isl.dim_type.param, self.parameters)):
+            for index, factor in enumerate(factors):
+                if factor:
+                    aff = aff.set_coefficient_val(kind, index, _val(factor))
+        return aff
+
+
+def _val(number: int) -> isl.Val:
+    return isl.Val(number if abs(number) < 1 << 62 else str(number))

@@ -1,0 +1,86 @@
+"""What a statement computes, apart from addresses, and what that costs on a typical out-of-order core."""
+
+from dataclasses import dataclass
+
+from polyscop.ir import Call, FloatType, Instruction, Load, Phi, Store, Value
+from polyscop.passes.widening import DIVISIONS, has_vector_form
+from polyscop.scop.model import MemoryAccess, Origin, Statement
+
+
+@dataclass(frozen=True, slots=True)
+class Timing:
+    cycles: float  # Between the starts of two independent operations.
+    latency: float  # Until a dependent one can start.
+
+
+_FREE = Timing(0.0, 0.0)
+_INTEGER = Timing(0.25, 1.0)
+_PRODUCT = Timing(1.0, 3.0)
+_FLOAT = Timing(0.5, 4.5)
+_DIVISION = Timing(5.0, 14.0)
+_ROOT = Timing(8.0, 20.0)
+_CALL = Timing(25.0, 40.0)
+
+
+@dataclass(frozen=True, slots=True)
+class Operation:
+    timing: Timing
+    has_vector_form: bool
+    delays: dict[MemoryAccess, float]  # The reads that it depends on, and how long after each it is done.
+
+
+def operations_of(statement: Statement) -> list[Operation]:
+    """The operations that the statement's stored values and branches need, in order."""
+    reads = {access.value: access for access in statement.accesses if not access.is_write}
+    needed = _needed(statement)
+    delays: dict[Value, dict[MemoryAccess, float]] = {value: {read: 0.0} for value, read in reads.items()}
+    operations = []
+    for instruction in statement.instructions:
+        if instruction not in needed or instruction in reads:
+            continue
+        timing = _timing(instruction)
+        merged = delays[instruction] = {}
+        for operand in instruction.operands:
+            for read, delay in delays.get(operand, {}).items():
+                merged[read] = max(merged.get(read, 0.0), delay + timing.latency)
+        operations.append(Operation(timing, _widens(instruction), merged))
+    return operations
+
+
+def _needed(statement: Statement) -> set[Value]:
+    own = set(statement.instructions)
+    pending: list[Value] = [i for i in statement.instructions if i.is_terminator]
+    for access in statement.accesses:
+        if access.is_write and isinstance(access.value, Store) and access.origin is Origin.EXPLICIT:
+            pending.append(access.value.operands[0])
+        elif access.is_write:
+            pending += [value for _, value in access.incoming] or [access.value]
+    needed: set[Value] = set()
+    while pending:
+        value = pending.pop()
+        if isinstance(value, Instruction) and value in own and value not in needed:
+            needed.add(value)
+            pending += () if isinstance(value, Load) else value.operands
+    return needed
+
+
+def _widens(instruction: Instruction) -> bool:
+    if instruction.opcode in DIVISIONS:
+        return not isinstance(instruction.operands[1], Instruction)
+    return isinstance(instruction, Phi | Load) or instruction.is_terminator or has_vector_form(instruction)
+
+
+def _timing(instruction: Instruction) -> Timing:
+    if isinstance(instruction, Load) or instruction.opcode in ("fneg", "bitcast", "freeze"):
+        return _FREE  # An invariant load is done once; a negation is folded into its user.
+    if isinstance(instruction, Call) and not has_vector_form(instruction):
+        return _ROOT if instruction.callee_name in ("sqrt", "sqrtf") else _CALL
+    if isinstance(instruction, Call) and instruction.callee_name.startswith("llvm.sqrt"):
+        return _ROOT
+    if instruction.opcode in ("fdiv", "frem", *DIVISIONS):
+        return _DIVISION
+    if instruction.opcode in ("select", "phi"):
+        return _INTEGER  # With its comparison it often becomes one minimum or maximum.
+    if instruction.opcode == "mul":
+        return _PRODUCT
+    return _FLOAT if isinstance(instruction.type, FloatType) else _INTEGER

@@ -1,0 +1,83 @@
+"""Feed a register tile from the caches: block the loops around it, and pack the operand of its vectors.
+
+    for j by 120, k by 256:
+        pack B[k..][j..]                        fills half of the second cache, and is read in order
+        for i by 4, j by 12, k: C[i][j] += ...  the four rows of A stay in the first cache
+
+In a solver the packed rows are themselves results. Only the rows on the diagonal block write them, so that
+block runs from the array, and the rows before and after it from the copy.
+"""
+
+from functools import reduce
+from math import lcm, prod
+
+import islpy as isl
+
+from polyscop.native import Target
+from polyscop.schedule.auto.group import Group, Row, Strip
+from polyscop.schedule.auto.plan import Packed, Plan, Split, StripLoop, Tiles
+from polyscop.schedule.auto.work import Reference, Stride, Work
+
+_PANEL_SHARE = 0.5  # Of the second cache.
+_DEEPEST_PANEL = 256
+
+
+def in_panels(group: Group, rows: dict[int, Row], tile: Plan, target: Target) -> Plan | None:
+    """`tile` is a jammed loop around a vectorized one."""
+    assert isinstance(tile, StripLoop) and isinstance(tile.body, StripLoop)
+    jam, vector, anchor = tile.strip, tile.body.strip, group.anchor
+    first, *inner = group.inside_strip(jam).inside_strip(vector).free_axes(anchor)
+    if first not in rows:
+        return None
+    deepest = [work for work in group.works if len(group.free_axes(work)) == group.depth]
+    operands = [(work, read) for work in deepest for read in _operands(work, jam, vector, rows[first])]
+    own = [read for work, read in operands if work is anchor]
+    if not own:
+        return None
+    inner_trips = prod(group.extents()[anchor][axis] for axis in inner)
+    step_bytes = inner_trips * sum(read.element_bytes for read in own)
+    depth = max(1, _DEEPEST_PANEL // (inner_trips * len(own)))
+    unit = lcm(jam.width, vector.width)
+    width = max(1, int(target.l2_bytes * _PANEL_SHARE) // (depth * step_bytes * unit)) * unit
+    if inner:
+        operands = [(work, r) for work, r in operands if r.stride(vector.row.axes[work]) is Stride.WIDE]
+    else:
+        depth = max(jam.width, depth - depth % jam.width)
+    sizes = ((vector.row, width), (rows[first], depth))
+    body = Packed(tuple(operands), tile) if operands else tile
+    diagonal = _diagonal(group, own, jam.row, sizes)
+    return Tiles(sizes, _around_diagonal(group, jam.row, *diagonal, tile, body) if diagonal else body)
+
+
+def _operands(work: Work, jam: Strip, vector: Strip, reduced: Row) -> list[Reference]:
+    """The reads that differ from lane to lane, and that all jammed rows share."""
+    needed = {vector.row.axes.get(work), reduced.axes.get(work)}
+    reads = [reference for reference in work.references if not reference.access.is_write]
+    return [read for read in reads if read.axes >= needed and jam.row.axes.get(work) not in read.axes]
+
+
+def _diagonal(
+    group: Group, operands: list[Reference], jammed: Row, sizes: tuple[tuple[Row, int], ...]
+) -> tuple[Row, int] | None:
+    """The blocked loop that picks which of the jammed loop's results an operand reads, if it reads any."""
+    anchor = group.anchor
+    for write in anchor.writes:
+        for read in (read for read in operands if read.access.array is write.access.array):
+            for written, wanted in zip(write.subscripts, read.subscripts, strict=True):
+                for row, size in sizes:
+                    if written.used == [jammed.axes[anchor]] and wanted.used == [row.axes[anchor]]:
+                        return row, size
+    return None
+
+
+def _around_diagonal(group: Group, jammed: Row, blocked: Row, size: int, on: Plan, off: Plan) -> Plan:
+    def instances(compare: str) -> isl.UnionSet:
+        sets = []
+        for work in group.works:
+            ours, theirs = (
+                work.to_aff(r.values[work]).scale_down_val(size).floor() for r in (jammed, blocked)
+            )
+            sets.append(isl.UnionSet.from_set(getattr(ours, compare)(theirs)))
+        return reduce(isl.UnionSet.union, sets)
+
+    return Split(((instances("lt_set"), off), (instances("eq_set"), on), (instances("gt_set"), off)), off)

@@ -1,0 +1,113 @@
+"""Run a few iterations of one or two outer loops side by side in the innermost loop body.
+
+    for i, j:                           for i by 4, j by 12:
+        for k: C[i][j] += ...     =>        for k: C[i..i+3][j..j+11] += ...
+
+Each result is still computed in its own order, but chains of additions now overlap and every load serves
+several of them. One loop becomes the lanes of vectors; the other is jammed. Where no loop is independent,
+as in a Gauss-Seidel sweep, each jammed row runs a few steps behind the one before it.
+"""
+
+from collections.abc import Iterator
+from itertools import permutations
+
+from polyscop.schedule.auto.group import Group, Row, Strip
+from polyscop.schedule.auto.kernel import lanes_for
+from polyscop.schedule.auto.panels import in_panels
+from polyscop.schedule.auto.plan import Loop, Plan, StripLoop
+from polyscop.schedule.auto.planner import Planner
+from polyscop.schedule.auto.rows import find_skewed_row
+from polyscop.schedule.auto.work import Stride
+from polyscop.schedule.marks import Jam, Vectorize
+
+_JAMMED_ROWS = (2, 4, 6, 8)
+_SKEWED_ROWS = (2, 4, 6)
+_VECTORS = (1, 2, 4, 8)
+_TILE_SHAPES = ((2, 2), (4, 1), (3, 2), (8, 1), (4, 2), (6, 2), (4, 3), (8, 2), (8, 3))  # Rows, vectors.
+_LARGEST_BODY = 400  # Operations and accesses, after copying.
+
+
+def register_tiles(group: Group, rows: dict[int, Row], planner: Planner) -> Iterator[Plan]:
+    anchor = group.anchor
+    results = [axis for axis in group.free_axes(anchor) if any(axis in w.axes for w in anchor.writes)]
+    if len(results) > 2:
+        return  # One of them becomes an outer loop first.
+    lanes = lanes_for(list(group.works), planner.target)
+    vector_axes = [axis for axis in results if axis in rows and lanes > 1]
+    if group.depth == 2 or len(results) == 1:
+        for row in rows.values():
+            yield from _best_shape(group, [[Strip(row, Jam(copies))] for copies in _JAMMED_ROWS], planner)
+    for axis in vector_axes:
+        if not _walks_down_columns(group, rows[axis]):
+            shapes = [[Strip(rows[axis], Vectorize(lanes, copies))] for copies in _VECTORS]
+            yield from _best_shape(group, shapes, planner)
+    for jammed, axis in permutations(vector_axes, 2) if group.depth > 2 else ():
+        shapes = [
+            [Strip(rows[jammed], Jam(height)), Strip(rows[axis], Vectorize(lanes, width))]
+            for height, width in _TILE_SHAPES
+        ]
+        plans = _shapes(group, shapes, planner)
+        blocked = [panels for plan in plans if (panels := in_panels(group, rows, plan, planner.target))]
+        yield from filter(None, [planner.cheapest(plans, group), planner.cheapest(blocked, group)])
+    if group.depth == 2 and len(group.components) == 1:
+        yield from _skewed_rows(group, rows, planner)
+
+
+def _walks_down_columns(group: Group, row: Row) -> bool:
+    """Whether narrow strips of that loop would cut up the rows of arrays that are walked only once."""
+    strides = set()
+    for work in group.works:
+        free = set(group.free_axes(work))
+        for reference in work.references:
+            if len(free) == group.depth and reference.axes >= free and work in row.axes:
+                across = any(reference.stride(axis) is Stride.WIDE for axis in free)
+                strides |= {reference.stride(row.axes[work])} if across else set()
+    return strides == {Stride.UNIT}
+
+
+def _best_shape(group: Group, shapes: list[list[Strip]], planner: Planner) -> Iterator[Plan]:
+    if plan := planner.cheapest(_shapes(group, shapes, planner), group):
+        yield plan
+
+
+def _shapes(group: Group, shapes: list[list[Strip]], planner: Planner) -> list[Plan]:
+    """Shapes of the same loops. The loops below are chosen once, for a shape of middling size."""
+    shapes = [shape for shape in shapes if _is_small_enough(group, shape)]
+    if not shapes:
+        return []
+    inside = group
+    for strip in shapes[len(shapes) // 2]:
+        inside = inside.inside_strip(strip)
+    body = planner.best(inside)
+    return [_nested(shape, body) for shape in shapes] if body else []
+
+
+def _nested(strips: list[Strip], body: Plan) -> Plan:
+    for strip in reversed(strips):
+        body = StripLoop(strip, body)
+    return body
+
+
+def _is_small_enough(group: Group, strips: list[Strip]) -> bool:
+    size = sum(len(work.operations) + len(work.references) for work in group.works)
+    for strip in strips:
+        size *= strip.directive.copies
+    extents = group.extents()[group.anchor]
+    return size <= _LARGEST_BODY and all(s.width <= extents[s.row.axes[group.anchor]] for s in strips)
+
+
+def _skewed_rows(group: Group, rows: dict[int, Row], planner: Planner) -> Iterator[Plan]:
+    """One step more than the dependences demand, so that the copies in a body do not wait for each other."""
+    outer, inner = group.free_axes(group.anchor)
+    if outer not in rows or any(map(group.is_parallel, rows.values())):
+        return
+    if group.anchor.writes[0].stride(inner) is not Stride.UNIT:
+        return
+    if (found := find_skewed_row(group, inner, rows[outer])) is None:
+        return
+    wave = found[0].skewed(rows[outer], 1)
+    shapes = [Strip(rows[outer], Jam(copies)) for copies in _SKEWED_ROWS]
+    if body := planner.best(group.inside_strip(shapes[0]).inside(wave)):
+        loop = Loop(wave, body, is_parallel=False)
+        plans: list[Plan] = [StripLoop(strip, loop) for strip in shapes if _is_small_enough(group, [strip])]
+        yield from filter(None, [planner.cheapest(plans, group)])

@@ -1,0 +1,235 @@
+"""A statement as the scheduler sees it: axes, the stride of each access along them, and likely trip counts.
+
+The model counts every loop from zero, so `for (j = i; j < n; j++) x[j]` reads `x[i + count]`. An *axis* is
+a loop's counter plus whatever multiples of outer counters make the subscripts simplest: here `j` itself.
+Moving along one axis, with the others held still, is what a loop of the new schedule does.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from math import prod
+
+import islpy as isl
+
+from polyscop.schedule.auto.linear import Linear
+from polyscop.schedule.auto.operations import Operation, operations_of
+from polyscop.scop.model import MemoryAccess, Scop, Statement
+
+# Guesses for sizes that only the run knows, by the rank of the widest array that the loop indexes. They
+# make arrays larger than the caches, and are prime so that no tile size happens to divide them.
+_LIKELY_TRIPS = {0: 101, 1: 4099, 2: 1999, 3: 157, 4: 47}
+_LIKELY_WINDOW = 23  # For a loop that slides over a subscript and is reduced over, like a filter's taps.
+_LARGEST_STATED_SIZE = 1 << 24  # A bound above this comes from a type's range, not from the program.
+
+
+class Stride(Enum):
+    ZERO = auto()
+    UNIT = auto()  # To the next or the previous element.
+    WIDE = auto()
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Reference:
+    """An access, with its subscripts as functions of the axes."""
+
+    access: MemoryAccess
+    subscripts: tuple[Linear, ...]
+    element_bytes: int
+
+    @property
+    def axes(self) -> set[int]:
+        return {axis for subscript in self.subscripts for axis in subscript.used}
+
+    @property
+    def element(self) -> object:
+        """Equal for references, in one loop body, to the same element."""
+        return self.access.array, self.subscripts
+
+    def stride(self, axis: int) -> Stride:
+        *outer, last = [subscript.terms[axis] for subscript in self.subscripts] or [0]
+        if any(outer) or abs(last) > 1:
+            return Stride.WIDE
+        return Stride.UNIT if last else Stride.ZERO
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Work:
+    statement: Statement
+    domain: isl.Set  # With all of the SCoP's parameters.
+    nest: tuple[int, ...]  # Numbers that tell the original loops around it apart.
+    axes: tuple[Linear, ...]  # As functions of the counters.
+    counters: tuple[Linear, ...]  # As functions of the axes.
+    trips: tuple[int, ...]
+    references: tuple[Reference, ...]
+    operations: tuple[Operation, ...]
+
+    @property
+    def depth(self) -> int:
+        return len(self.axes)
+
+    @property
+    def writes(self) -> list[Reference]:
+        return [reference for reference in self.references if reference.access.is_write]
+
+    @property
+    def weight(self) -> float:
+        """Roughly the cycles that all its instances take."""
+        return prod(self.trips) * (len(self.references) + sum(op.timing.cycles for op in self.operations))
+
+    def varying(self, operation: Operation) -> set[int]:
+        """The axes along which the operation's result differs."""
+        return {axis for r in self.references if r.access in operation.delays for axis in r.axes}
+
+    def axis(self, index: int) -> Linear:
+        """The function whose value is that axis."""
+        return _coordinate(index, self.depth, self.domain.dim(isl.dim_type.param))
+
+    def to_aff(self, function: Linear) -> isl.Aff:
+        return function.substituted(self.axes).to_aff(self.domain.get_space())
+
+
+def works_of(scop: Scop) -> list[Work]:
+    """One for each statement, in the original order."""
+    parameters = scop.context.get_space()
+    for statement in scop.statements:
+        parameters = parameters.align_params(statement.domain.get_space())
+        for access in statement.accesses:
+            parameters = parameters.align_params(access.relation.get_space())
+    by_name = {statement.name: statement for statement in scop.statements}
+    nests = {by_name[name]: nest for name, nest in _nests(scop.schedule).items() if name in by_name}
+    domains = {statement: statement.domain.align_params(parameters) for statement in nests}
+    subscripts = {a: _subscripts(a, domains[s]) for s in nests for a in s.accesses}
+    loop_axes = _loop_axes(nests, domains, subscripts)
+    axes = {s: tuple(loop_axes[loop].resized(len(nest)) for loop in nest) for s, nest in nests.items()}
+    counters = {statement: _inverse(axes[statement]) for statement in nests}
+    references = {
+        statement: tuple(
+            Reference(
+                access,
+                tuple(subscript.substituted(counters[statement]) for subscript in subscripts[access]),
+                scop.function.module.layout.size(access.array.element_type),
+            )
+            for access in statement.accesses
+        )
+        for statement in nests
+    }
+    likely = _likely_trips(nests, references)
+    return [
+        Work(
+            statement,
+            domains[statement],
+            nest,
+            axes[statement],
+            counters[statement],
+            tuple(_trips(domains[statement], depth, likely[loop]) for depth, loop in enumerate(nest)),
+            references[statement],
+            tuple(operations_of(statement)),
+        )
+        for statement, nest in nests.items()
+    ]
+
+
+def _nests(schedule: isl.Schedule) -> dict[str, tuple[int, ...]]:
+    nests: dict[str, tuple[int, ...]] = {}
+    loops = 0
+    pending: list[tuple[isl.ScheduleNode, tuple[int, ...]]] = [(schedule.get_root(), ())]
+    while pending:
+        node, around = pending.pop()
+        if node.get_type() == isl.schedule_node_type.band:
+            around += tuple(range(loops, loops + node.band_n_member()))
+            loops += node.band_n_member()
+        elif node.get_type() == isl.schedule_node_type.leaf:
+            sets = node.get_universe_domain().get_set_list()
+            nests |= dict.fromkeys(sorted(sets.get_at(i).get_tuple_name() for i in range(len(sets))), around)
+        pending += [(node.child(index), around) for index in reversed(range(node.n_children()))]
+    return nests
+
+
+def _coordinate(index: int, depth: int, parameters: int) -> Linear:
+    return Linear(tuple(int(other == index) for other in range(depth)), (0,) * parameters)
+
+
+def _subscripts(access: MemoryAccess, domain: isl.Set) -> list[Linear]:
+    """One that is not affine counts as a wide stride along every loop that it may depend on."""
+    relation = access.relation.align_params(domain.get_space())
+    rank, depth = relation.dim(isl.dim_type.out), domain.dim(isl.dim_type.set)
+    no_parameters = (0,) * domain.dim(isl.dim_type.param)
+    if relation.is_empty() or not relation.is_single_valued():
+        return [Linear((2,) * depth, no_parameters)] * rank
+    function = relation.as_pw_multi_aff()
+    return [
+        Linear.of(aff)
+        or Linear(tuple(2 * aff.involves_dims(isl.dim_type.in_, d, 1) for d in range(depth)), no_parameters)
+        for aff in (function.get_at(index).get_pieces()[0][1] for index in range(rank))
+    ]
+
+
+def _loop_axes(
+    nests: dict[Statement, tuple[int, ...]],
+    domains: dict[Statement, isl.Set],
+    subscripts: dict[MemoryAccess, list[Linear]],
+) -> dict[int, Linear]:
+    """A result's subscript if there is one; else, for a loop with slanted bounds, the simplest one."""
+    choices: dict[int, list[tuple[tuple[bool, bool, int], Linear]]] = {}
+    for statement, nest in nests.items():
+        for index, loop in enumerate(nest):
+            counter = _coordinate(index, len(nest), domains[statement].dim(isl.dim_type.param))
+            choices.setdefault(loop, []).append(((True, True, 1), counter))
+            is_slanted = _bounds_use_outer_loops(domains[statement], index)
+            for access in (access for access in statement.accesses if access.array.value is not None):
+                for subscript in subscripts[access]:
+                    overlaps = access.is_write and all(abs(factor) < 2 for factor in subscript.terms)
+                    if (
+                        subscript.used[-1:] == [index]
+                        and abs(subscript.terms[index]) == 1
+                        and (is_slanted or overlaps)
+                    ):
+                        axis = subscript.times(subscript.terms[index]) if len(subscript.used) > 1 else counter
+                        choices[loop].append(((False, not access.is_write, len(subscript.used)), axis))
+    return {loop: min(ranked, key=lambda pair: pair[0])[1] for loop, ranked in choices.items()}
+
+
+def _bounds_use_outer_loops(domain: isl.Set, index: int) -> bool:
+    return any(
+        constraint.involves_dims(isl.dim_type.set, index, 1)
+        and constraint.involves_dims(isl.dim_type.set, 0, index)
+        for constraint in domain.polyhedral_hull().get_constraints()
+    )
+
+
+def _inverse(axes: tuple[Linear, ...]) -> tuple[Linear, ...]:
+    """Axis k is counter k plus outer counters, so the counters follow one by one."""
+    counters: list[Linear] = []
+    for index, axis in enumerate(axes):
+        counter = _coordinate(index, len(axes), len(axis.parameters)).plus(axis.offset(len(axes)), -1)
+        for outer in axis.used[:-1]:
+            counter = counter.plus(counters[outer], -axis.terms[outer])
+        counters.append(counter)
+    return tuple(counters)
+
+
+def _likely_trips(
+    nests: dict[Statement, tuple[int, ...]], references: dict[Statement, tuple[Reference, ...]]
+) -> dict[int, int]:
+    ranks: dict[int, int] = {}
+    windows, written = set(), set()
+    for statement, nest in nests.items():
+        for axis, loop in enumerate(nest):
+            moving = [reference for reference in references[statement] if axis in reference.axes]
+            stated = [len(r.subscripts) for r in moving if r.access.array.value is not None]
+            ranks[loop] = max([ranks.get(loop, 0), *stated])
+            if any(reference.access.is_write for reference in moving):
+                written.add(loop)
+            if any(len(s.used) > 1 and axis in s.used for r in moving for s in r.subscripts):
+                windows.add(loop)
+    return {
+        loop: _LIKELY_WINDOW if loop in windows - written else _LIKELY_TRIPS[min(rank, max(_LIKELY_TRIPS))]
+        for loop, rank in ranks.items()
+    }
+
+
+def _trips(domain: isl.Set, index: int, likely: int) -> int:
+    last = domain.dim_max_val(index)
+    return last.to_python() + 1 if last.is_int() and last.to_python() < _LARGEST_STATED_SIZE else likely
