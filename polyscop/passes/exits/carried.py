@@ -10,9 +10,11 @@ No condition, term or stored value may depend on the last two kinds; `plan` chec
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from polyscop.analysis.pointers import underlying_objects
 from polyscop.analysis.scev.atoms import type_range
 from polyscop.ir import (
     FALSE,
+    I1,
     I8,
     I32,
     TRUE,
@@ -114,11 +116,19 @@ def _flags(body: Body) -> dict[Value, Value]:
             for test, result in body.recurrences.exit_tests(block)[0]:
                 if isinstance(test, Compare) and test.predicate == ("eq" if result else "ne"):
                     known |= {test.left: test.right} if isinstance(test.right, ConstantInt) else {}
-                elif isinstance(test, Cast) and test.opcode == "trunc" and "nuw" in test.flags:
+                elif isinstance(test, Cast) and test.opcode == "trunc" and _is_zero_or_one(test.value):
                     known[test.value] = constant(test.value.type, result)
                 else:
                     known[test] = TRUE if result else FALSE
     return {value: number for value, number in known.items() if value in body.updates}
+
+
+def _is_zero_or_one(value: Value) -> bool:
+    return all(
+        (isinstance(source, ConstantInt) and source.unsigned < 2)
+        or (isinstance(source, Cast) and source.opcode == "zext" and source.value.type == I1)
+        for source in underlying_objects(value)  # This looks through PHIs and selects of any type.
+    )
 
 
 def _one_behind(body: Body, stream: Stream) -> Stream:

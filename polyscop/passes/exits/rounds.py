@@ -26,7 +26,7 @@ from polyscop.passes.exits.plan import Plan
 from polyscop.passes.exits.splitting import split_at
 from polyscop.passes.exits.window import Window
 
-FIRST_ITERATIONS = 5  # Loops that end this soon pay nothing for the vector code.
+FIRST_ITERATIONS = 8  # Loops that end this soon pay nothing for the vector code.
 
 
 def vectorize(plan: Plan, split: bool) -> None:

@@ -15,13 +15,13 @@ def lanes(type):
 
 def lengths(type):
     """Every alignment, both for data within one page and for data that has just crossed into it."""
-    few = range(1, 2 * lanes(type) + 8)
+    few = range(1, 2 * lanes(type) + 12)
     return [*few, *(PAGE // np.dtype(TYPES[type]).itemsize + count for count in few)]
 
 
 def exits(type, length):
     """Every position within two vectors of the start or the end."""
-    near = 2 * lanes(type) + 6
+    near = 2 * lanes(type) + 10
     return [position for position in range(length) if min(position, length - 1 - position) < near]
 
 

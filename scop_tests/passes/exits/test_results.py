@@ -115,6 +115,11 @@ KERNELS = {
         "int",
         f"T v = -1; {DOWN} {{ if (!a[i]) break; if (a[i] < 9) v = b[i] + i; }} return v;",
     ),
+    "insertion": (
+        "int",
+        "for (i = n > 9 ? n - 9 : 1; i < n; i++) { T v = a[i] / 20; long j = i - 1;"
+        " while (j >= 0 && a[j] > v) a[j + 1] = a[j], j--; a[j + 1] = v; } return 0;",
+    ),
     "nested": (
         "int",
         f"long s = 0; for (int r = 0; r < 3; r++) {{ for (i = r; i < n; i++) if (!a[i]) break; s += i;"
