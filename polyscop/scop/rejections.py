@@ -8,8 +8,8 @@ from polyscop.analysis.loops import Loop, loop_forest
 from polyscop.analysis.scev import Address, Iteration, Polynomial, Unknown
 from polyscop.diagnostics import Location, Rejection
 from polyscop.ir import Alloca, Block, Call, Function, Instruction, Load, Phi, Undef, Value
-from polyscop.ir.debuginfo import block_location, location, source_name
-from polyscop.scop.sources import array_name, expression, loop_name, value_name
+from polyscop.ir.debuginfo import block_location, location
+from polyscop.scop.sources import array_name, callee_name, expression, loop_name, value_name
 
 if TYPE_CHECKING:
     from polyscop.scop.detect.references import Reference
@@ -30,7 +30,7 @@ def action(instruction: Instruction) -> str:
     if not isinstance(instruction, Call):
         return f"the `{instruction.opcode}` instruction"
     if isinstance(instruction.callee, Function):
-        return f"the call to {source_name(instruction.callee)}"
+        return f"the call to {callee_name(instruction)}"
     is_assembly = getattr(instruction.callee, "text", "").startswith("asm ")
     return "inline assembly" if is_assembly else "a call through a pointer"
 

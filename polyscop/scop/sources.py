@@ -8,6 +8,7 @@ from polyscop.analysis.loops import Loop
 from polyscop.analysis.scev import (
     Address,
     Atom,
+    Division,
     Iteration,
     Polynomial,
     Unknown,
@@ -15,12 +16,13 @@ from polyscop.analysis.scev import (
     pointer_base,
     scalar_evolution,
 )
-from polyscop.ir import Call, Cast, Compare, Function, Global, IntType, Load, Phi, Value
-from polyscop.ir.debuginfo import variables
+from polyscop.ir import Call, Cast, Compare, Function, Global, Instruction, IntType, Load, Phi, Value
+from polyscop.ir.debuginfo import source_name, variables
 from polyscop.scop.debug_types import member_at, pointee
 from polyscop.scop.detect.values import has_evolution
 
 _MAX_LOADS = 4  # In one name, as in `a->b->c`.
+_LENGTH_PREFIX, _RUST_HASH = re.compile(r"[1-9]\d*"), re.compile(r"h[0-9a-f]{16}")
 _COMPILER_SUFFIX = re.compile(r"(\.(\d+|addr|i\d*|lcssa\d*|us\d*|ph))+$")
 
 
@@ -71,15 +73,40 @@ def value_name(function: Function, value: Value) -> str:
     """Never empty."""
     while isinstance(value, Cast) and value not in variables(function):
         value = value.value
-    if name := declared_name(function, value) or _COMPILER_SUFFIX.sub("", value.name):
+    stem = _COMPILER_SUFFIX.sub("", value.name) if isinstance(value, Instruction) else value.name
+    if name := declared_name(function, value) or stem:
         return name
     if isinstance(value, Load):
         return f"{array_name(function, value.pointer)}[...]"
     if isinstance(value, Call) and value.callee_name:
-        return f"{value.callee_name}(...)"
+        return f"{callee_name(value)}(...)"
     if value in function.arguments:
         return f"argument {function.arguments.index(value) + 1}"
     return getattr(value, "text", "an unnamed value")
+
+
+def callee_name(call: Call) -> str:
+    """Without debug info, the last identifier of a mangled C++ or Rust name."""
+    name = source_name(call.callee) if isinstance(call.callee, Function) else call.callee_name
+    rest, identifiers = name if name.startswith(("_Z", "_R")) else "", [name]
+    while found := _LENGTH_PREFIX.search(rest):
+        end = found.end() + int(found[0])
+        identifiers += [rest[found.end() : end]] if end <= len(rest) else []
+        rest = rest[end if end <= len(rest) else found.end() :]
+    return next(word for word in reversed(identifiers) if not _RUST_HASH.fullmatch(word) or word == name)
+
+
+def container_of(function: Function, length: Polynomial) -> str:
+    """The name of the object whose two adjacent pointers are `length` elements apart; else empty."""
+    atom, evolution = length.atom, scalar_evolution(function)
+    loads = [
+        leaf.value for leaf in length.leaves if isinstance(leaf, Address) and isinstance(leaf.value, Load)
+    ]
+    if not isinstance(atom, Division) or len(loads) != 2 or len(length.leaves) != 2:
+        return ""
+    first, second = sorted(loads, key=lambda load: evolution.signed(load.pointer).terms.get((), 0))
+    gap = evolution.signed(second.pointer) - evolution.signed(first.pointer)
+    return value_name(function, first).lstrip("*") if gap.constant == evolution.bits(first) // 8 else ""
 
 
 def array_name(function: Function, pointer: Value) -> str:
@@ -143,4 +170,7 @@ def expression(function: Function, polynomial: Polynomial) -> str:
         assert isinstance(leaf, Unknown | Address)
         return value_name(function, leaf.value)
 
-    return in_source_variables(function, polynomial).describe(name)
+    polynomial = in_source_variables(function, polynomial)
+    if owner := container_of(function, polynomial):
+        return f"{owner}.size()"
+    return polynomial.describe(name)

@@ -10,7 +10,7 @@ from polyscop.analysis.scev.exits import ExitCount, exit_count
 from polyscop.analysis.scev.joins import common_value, equal_on_edge
 from polyscop.analysis.scev.polynomial import Atom, Polynomial
 from polyscop.analysis.scev.rules import Readings, apply_rule, inputs, readings, wrapped, wrapped_pointer
-from polyscop.ir import Block, ConstantInt, Function, Instruction, IntType, Phi, PointerType, Value
+from polyscop.ir import Block, Branch, ConstantInt, Function, Instruction, IntType, Phi, PointerType, Value
 
 MAX_KEY_LENGTH = 600  # A value with a longer polynomial, about 50 terms, becomes a variable itself.
 MAX_JOINED_VALUES = 4  # The inputs of a PHI that are compared with each other.
@@ -152,7 +152,7 @@ class ScalarEvolution:
         if len(self._open_phis) >= MAX_OPEN_PHIS:
             return None
         before = self._opaque(phi)
-        after = self._in_terms_of(phi, loop, [phi.value_from(latch) for latch in loop.latches])
+        after = self._in_terms_of(phi, loop)
         if after is None:
             return None
         bits, count = self.bits(phi), self.iteration(loop)
@@ -171,17 +171,30 @@ class ScalarEvolution:
 
     def _lagging(self, loop: Loop, start: Readings, after: Readings, bits: int) -> Readings | None:
         """A PHI that holds what another counter held one iteration earlier."""
-        parts = self.recurrence(after.signed, loop)
-        if parts is None or parts[0] - parts[1] != start.signed:
-            return None
-        value = after.signed - parts[1]
-        return Readings(value, value) if pointer_base(value) else readings(bits, value)
+        signed, unsigned = (
+            later - parts[1]
+            if (parts := self.recurrence(later, loop)) and parts[0] - parts[1] == first
+            else None
+            for first, later in zip(start, after, strict=True)
+        )
+        if signed and pointer_base(signed):
+            return Readings(signed, signed)
+        return readings(bits, signed, unsigned) if signed or unsigned else None
 
-    def _in_terms_of(self, phi: Phi, loop: Loop, updates: list[Value]) -> Readings | None:
+    def _on_back_edge(self, phi: Phi, loop: Loop, latch: Block) -> Readings:
+        """What `latch` brings. It may use the latch's own test, as Rust's `i += (i < n) as usize` does."""
+        branch = latch.terminator
+        known: dict[Atom, Polynomial] = {}
+        if isinstance(branch, Branch) and branch.condition is not None and len(latch.successors) == 2:
+            known[self.unknown(branch.condition)] = Polynomial.of(-int(branch.targets[0] is loop.header))
+        found = self.readings(phi.value_from(latch))
+        return Readings(*(self.at_scope(reading.substitute(known), loop) for reading in found))
+
+    def _in_terms_of(self, phi: Phi, loop: Loop) -> Readings | None:
         """What the back edges bring, with `phi` as a variable. All that depends on that is then forgotten."""
         self._known[phi] = self._opaque(phi)
         self._open_phis.append([])
-        results = {Readings(*(self.at_scope(p, loop) for p in self.readings(value))) for value in updates}
+        results = {self._on_back_edge(phi, loop, latch) for latch in loop.latches}
         variables = self.unknown(phi), Address(self.unknown(phi))
         for value in [*self._open_phis.pop(), phi]:
             if any(v in reading.leaves for reading in self._known[value] for v in variables):

@@ -14,7 +14,6 @@ import islpy as isl
 
 from polyscop.analysis.loops import Loop
 from polyscop.ir import Block
-from polyscop.scop import rejections
 from polyscop.scop.construct import sets
 from polyscop.scop.construct.affine import Affine, Obligation
 from polyscop.scop.construct.sets import SET
@@ -33,10 +32,6 @@ class Domains:
         self._busy: dict[int, isl.Set] = {}
         self._flow(None, self.outline.region.entry, sets.universe(0))
         self._finish(None, sets.universe(0))
-        for edge in self.outline.error_edges:
-            taken = affine.condition(edge.condition, edge.source.terminator)
-            text = f"{rejections.action(edge.cause)} is not reached"
-            affine.obligations.append(Obligation("no-error", text, edge.source.terminator, taken))
 
     def __getitem__(self, block: Block) -> isl.Set:
         """The domain of the statement that `block` is in."""

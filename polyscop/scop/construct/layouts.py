@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from itertools import islice, pairwise
 
 import islpy as isl
@@ -16,9 +17,11 @@ from polyscop.scop import rejections
 from polyscop.scop.construct.domains import Domains
 from polyscop.scop.construct.shapes import constant_strides, divided, index_steps, split, variable_sizes
 from polyscop.scop.construct.subscripts import Fitting, elements, span
-from polyscop.scop.construct.unwrapping import MAX_GUESSES, unwrapped, unwrapped_offset
+from polyscop.scop.construct.unwrapping import unwrapped, unwrapped_offset
 from polyscop.scop.detect.references import Reference
 from polyscop.scop.sources import value_name
+
+MAX_GUESSES = 6  # At the sizes that are not constant.
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,10 +74,17 @@ class _Search:
                 footprints[reference] = found
             else:
                 self.affine.obligations += fitting.obligations
-                place = self.references[0].instruction
-                functions = [self.affine.function(size, place).project_domain_on_params() for size in sizes]
-                return Layout(self.element_type, functions, footprints)
+                return Layout(self.element_type, list(map(self._size, sizes)), footprints)
         raise AssertionError("a flat array needs no assumption")
+
+    def _size(self, size: Polynomial) -> isl.PwAff:
+        """Without the cases in which nothing is accessed, such as Fortran's `max(n, 0)` has."""
+        function = self.affine.function(size, self.references[0].instruction).project_domain_on_params()
+        if function.n_piece() > 1:
+            runs = (self.domains[reference.block].params() for reference in self.references)
+            pieces = function.intersect_params(reduce(isl.Set.union, runs)).coalesce().get_pieces()
+            return isl.PwAff.from_aff(pieces[0][1]) if len(pieces) == 1 else function
+        return function
 
     def _guesses(self) -> Iterator[tuple[list[int], list[Polynomial], bool]]:
         """The constant strides in bytes, all inner sizes, and whether subscripts may leave their rows."""

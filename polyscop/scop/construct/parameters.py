@@ -12,7 +12,7 @@ from polyscop.scop.detect.values import RegionValues
 from polyscop.scop.model import Parameter
 from polyscop.scop.names import Names
 from polyscop.scop.rejections import Rejected
-from polyscop.scop.sources import declared_name, expression, loop_variable
+from polyscop.scop.sources import container_of, declared_name, expression, loop_variable
 
 
 class Parameters:
@@ -35,6 +35,8 @@ class Parameters:
         named = self._ir_value(value)
         is_counter = isinstance(value.atom, Iteration)
         wanted = named and (declared_name(self.function, named) or ("" if is_counter else named.name))
+        if owner := container_of(self.function, value):
+            wanted = f"{owner}_size"
         name = self.names.fresh((wanted or f"p_{len(self.by_value)}").lstrip("*"))
         self.by_value[value] = Parameter(name, expression(self.function, value), value)
         self.context = self.context.intersect(between(_variable(name, 0), *value.interval).params())

@@ -10,6 +10,7 @@ from polyscop.scop import limits, rejections
 from polyscop.scop.construct import facts, invariants, sets
 from polyscop.scop.construct.affine import Affine
 from polyscop.scop.construct.assumptions import Assumptions, WrapsHappen
+from polyscop.scop.construct.checks import assume_no_errors
 from polyscop.scop.construct.domains import Domains
 from polyscop.scop.construct.layouts import Layout, find_layout
 from polyscop.scop.construct.parameters import Parameters
@@ -37,6 +38,7 @@ class Relations:
         self.outline, self.parameters = outline, Parameters(outline.values)
         self.affine = Affine(outline, self.parameters, exact_wraps)
         self.domains = Domains(self.affine)
+        assume_no_errors(self.domains)
         self.parts = {block: list(filter(self._matters, found)) for block, found in parts.of_block.items()}
         if sum(map(len, self.parts.values())) > limits.MAX_STATEMENTS:
             raise Rejected(rejections.too_large_at(outline.region.entry, "statements", limits.MAX_STATEMENTS))

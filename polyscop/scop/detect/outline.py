@@ -19,7 +19,6 @@ from polyscop.ir import Block, Call, Instruction, Phi
 from polyscop.scop import limits, rejections
 from polyscop.scop.detect.conditions import (
     ALWAYS,
-    NEVER,
     Condition,
     comparisons,
     edge_conditions,
@@ -191,15 +190,19 @@ class Outline:
         for block in self.live:
             for target in block.successors:
                 is_ordinary = target in self.regions.successors[block] and target not in self._failing
-                cause = None if is_ordinary else self._failure(target)
-                if cause is not None:
-                    condition = edge_conditions(self.values, block)[target]
-                    if culprit := self._non_affine_part(condition, block=block):
-                        if cause is not target.first or cause.opcode != "unreachable":
-                            raise Rejected(rejections.unpredictable_error(self.values, cause, culprit))
-                        condition = NEVER  # The program promises as much.
-                    self._hoist(condition)
-                    self.error_edges.append(ErrorEdge(block, condition, cause))
+                if not is_ordinary and (cause := self._failure(target)):
+                    self._add_error_edge(block, target, cause)
+
+    def _add_error_edge(self, block: Block, target: Block, cause: Instruction) -> None:
+        condition = edge_conditions(self.values, block)[target]
+        loops = self.loops_around(block)
+        for side in polynomials(condition):
+            if not all(self.values.is_affine_atom(leaf, loops) for leaf in side.leaves):
+                if cause is target.first and cause.opcode == "unreachable":
+                    return  # The program promises that it is not taken.
+                raise Rejected(rejections.unpredictable_error(self.values, cause, side))
+        self._hoist(condition)
+        self.error_edges.append(ErrorEdge(block, condition, cause))
 
     def _find_references(self) -> list[Reference]:
         found = [r for block in self.live for i in block for r in references(self.values, i)]
