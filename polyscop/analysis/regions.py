@@ -78,13 +78,13 @@ class Regions:
     def ordered(self, blocks: Iterable[Block]) -> dict[Block, None]:
         return dict.fromkeys(sorted(blocks, key=self.dominators.index.__getitem__))
 
-    def starting_at(self, entry: Block, max_blocks: int, whole_loop: bool = True) -> Region | None:
+    def starting_at(self, entry: Block, max_blocks: int, holding: Block | None = None) -> Region | None:
         """The smallest region with this entry, unless it has more than `max_blocks` blocks.
 
-        Without `whole_loop`, it may start at a loop's header and yet be only a part of that loop.
+        If it need only be `holding` some block, it may start at a loop's header and be a part of that loop.
         """
         blocks: set[Block] = set()
-        awaited: set[Block] = set()  # Blocks that jump into the region and so must join it.
+        awaited = {holding or entry}  # Also those that jump into the region, and so must join it.
         pending, exit = [entry], self._after.get(entry)
         while exit is not None:
             while pending:
@@ -97,7 +97,7 @@ class Regions:
                 pending += self.successors[block]
                 if block is not entry:
                     awaited.update(self.predecessors(block))
-                elif whole_loop and (loop := self.loops.headed_by(entry)):
+                elif holding is None and (loop := self.loops.headed_by(entry)):
                     awaited.update(loop.latches)
             awaited -= blocks
             if not awaited:
@@ -109,8 +109,8 @@ class Regions:
         """The smallest region in `within` that holds `block` and in which nothing jumps back to the entry."""
         entry: Block | None = block
         while entry is not None and entry in within:
-            region = self.starting_at(entry, len(within.blocks), whole_loop=False)
-            if region and block in region and not any(p in region for p in entry.predecessors):
+            region = self.starting_at(entry, len(within.blocks), holding=block)
+            if region and not any(p in region for p in entry.predecessors):
                 return region
             entry = self.dominators.parent[entry]
         return None
