@@ -9,6 +9,8 @@ from polyscop.diagnostics import (
     Rejection,
     Remark,
 )
+from polyscop.frontend.python import KernelError
+from polyscop.jit import Kernel, jit
 from polyscop.program import Program, load, parse
 from polyscop.runtime import ArgumentError
 
@@ -17,11 +19,14 @@ __all__ = [
     "BudgetExceeded",
     "CompileError",
     "InputError",
+    "Kernel",
+    "KernelError",
     "Location",
     "PolyscopError",
     "Program",
     "Rejection",
     "Remark",
+    "jit",
     "load",
     "parse",
 ]

@@ -6,6 +6,7 @@ import os
 from collections.abc import Sequence
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 from polyscop import native, pipeline
 from polyscop.diagnostics import PolyscopError, Remark
@@ -85,7 +86,11 @@ class Program:
         text = self._after(pipeline.DEFAULT, options).text if optimize else self.text
         text = native.optimize(text, options.target, keep_static=True)
         origin = self._origin or self
-        return NativeModule(text, options.target, origin.module, origin._extents)
+        return origin.for_callers(NativeModule(text, options.target, origin.module, origin._extents))
+
+    def for_callers(self, module: NativeModule) -> Any:
+        """What `compile` returns. A Python kernel puts its own calling convention in front of the code."""
+        return module
 
     def _extents(self, function: Function) -> Extents:
         return partial(certain_extents, function, self._detect(function).scops)

@@ -83,6 +83,10 @@ class NativeModule:
         self._extents_of = extents_of
         self._functions: dict[str, NativeFunction] = {}
 
+    def address(self, symbol: str) -> int:
+        """Where a function starts. The address is valid only while this module is alive."""
+        return self._library.address(symbol)
+
     def __getitem__(self, name: str) -> NativeFunction:
         if name not in self._functions:
             function = self._find(name)

@@ -1,0 +1,124 @@
+"""Memory for local arrays. The caller owns all of it, so it is freed however the kernel ends.
+
+If the arguments bound an array's size and no loop keeps it into the next iteration, the caller makes it
+before the call and passes it in; loops that use it then hold no call. Any other array lives in a pool of
+slots in the frame, one more than the loops around it can keep alive, and takes a slot that none of them has.
+"""
+
+import operator
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from polyscop import ir
+from polyscop.frontend.python import geometry, integers
+from polyscop.frontend.python.conversions import cast
+from polyscop.frontend.python.emitter import Emitter
+from polyscop.frontend.python.loops import nest
+from polyscop.frontend.python.prover import formula
+from polyscop.frontend.python.values import ONE, ZERO, Array, Object, Scalar, Unsupported, constant, members
+
+_MAX_BYTES = float(1 << 62)
+
+
+@dataclass(frozen=True, slots=True)
+class LocalArray:
+    """An array that the caller makes. It passes the array, and then the sizes of the `passed` dimensions."""
+
+    dtype: np.dtype
+    sizes: tuple[str, ...]  # A formula for each dimension, in the order of memory.
+    passed: tuple[int, ...]
+    is_zeroed: bool
+
+
+def allocate(
+    code: Emitter, dtype: np.dtype, shape: Sequence[Scalar], order: Sequence[int], is_zeroed: bool = False
+) -> Array:
+    """A new array, with its axes laid out in `order` from the longest stride to the shortest."""
+    if not shape:
+        raise Unsupported("arrays without dimensions are not supported", "use a number")
+    shape, site = [_natural(code, extent) for extent in shape], code.site()
+    sizes = [shape[axis] for axis in order]
+    kept = [
+        a
+        for loop in code.loops
+        for value in loop.carried.values()
+        for a in _arrays(value)
+        if site in a.origins
+    ]
+    ceilings = [code.prover.ceiling(size.polynomial, code.inequalities) for size in sizes]
+    if code.prover.may_guard and not kept and all(ceilings):
+        comes_zeroed = is_zeroed and not code.loops
+        owner = constant(len(code.arrays) + len(code.local_arrays))
+        pointer, sizes = _from_caller(code, dtype, sizes, ceilings, comes_zeroed)
+    else:
+        comes_zeroed = False
+        pointer, owner = _from_pool(code, dtype, sizes, kept)
+    strides, axes = geometry.nested_strides(code, sizes[1:]), geometry.dense_axes(shape, order)
+    origins: frozenset[Hashable] = frozenset([site])
+    array = Array(dtype, pointer, strides, (ZERO,) * len(shape), axes, ONE, owner, origins)
+    if is_zeroed and not comes_zeroed:
+        with nest(code, shape, order) as indices:
+            geometry.store(code, array, indices, constant(dtype.type(0)))
+    return array
+
+
+def _natural(code: Emitter, extent: Scalar) -> Scalar:
+    if not code.assume(extent.polynomial):
+        is_negative = integers.compare(code, operator.lt, extent, ZERO)
+        code.check(is_negative.value, ValueError, "negative dimensions are not allowed")
+        code.learn(extent.polynomial)
+    return extent
+
+
+def _arrays(value: Object) -> Iterator[Array]:
+    for _, member in members(value):
+        if isinstance(member, Array):
+            yield member
+        for item in member if isinstance(member, tuple) else ():
+            yield from _arrays(item)
+
+
+def _from_caller(
+    code: Emitter, dtype: np.dtype, sizes: list[Scalar], ceilings: list, is_zeroed: bool
+) -> tuple[ir.Value, list[Scalar]]:
+    pointer = code.add_parameter(ir.PTR, "temporary", "array")
+    pointer.attributes.append("noalias")
+    sizes, passed = list(sizes), []
+    for dimension, (size, ceiling) in enumerate(zip(sizes, ceilings, strict=True)):
+        if dimension and not (
+            size.polynomial == ceiling and isinstance(size.value, ir.Argument | ir.Constant)
+        ):
+            passed.append(dimension)
+            argument = code.add_parameter(ir.I64, f"temporary.shape{dimension}", "int")
+            is_exact = size.polynomial == ceiling
+            sizes[dimension] = (
+                integers.exactly(int, argument, ceiling)
+                if is_exact
+                else integers.unknown(code, int, argument)
+            )
+    formulas = tuple(f"max(0, {formula(ceiling)})" for ceiling in ceilings)
+    code.local_arrays.append(LocalArray(dtype, formulas, tuple(passed), is_zeroed))
+    return pointer, sizes
+
+
+def _from_pool(
+    code: Emitter, dtype: np.dtype, sizes: list[Scalar], kept: list[Array]
+) -> tuple[ir.Value, Scalar]:
+    slots = [code.reserve_words(2) for _ in range(len(kept) + 1)]
+    code.pool_slots += slots
+    owner = constant(-slots[0])
+    for slot in slots[1:]:
+        is_taken: ir.Value = ir.FALSE
+        for array in kept:
+            is_taken = code.either(is_taken, code.compare("eq", array.owner.value, -slot))
+        owner = integers.pick(code, Scalar(bool, is_taken, (0, 1)), owner, constant(-slot))
+    estimate, size = constant(float(dtype.itemsize)).value, constant(dtype.itemsize).value
+    for extent in (integers.maximum(code, extent, ONE) for extent in sizes):
+        estimate = code.binary("fmul", estimate, cast(code, extent, float).value)
+        size = code.binary("mul", size, extent.value)
+    code.check(code.compare("ogt", estimate, _MAX_BYTES), ValueError, "array is too big")
+    pointer = code.call_helper("polyscop.reserve", code.frame_word(integers.negate(code, owner).value), size)
+    code.check(code.compare("eq", pointer, ir.zero(ir.PTR)), MemoryError, "cannot allocate {} bytes", size)
+    return pointer, owner

@@ -1,0 +1,105 @@
+"""Call a lowered kernel: test its guards, make its local arrays, run it, and raise what it raised."""
+
+import ctypes
+import math
+import re
+import struct
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any
+
+import numpy as np
+
+from polyscop.frontend.python.arguments import classify
+from polyscop.frontend.python.emitter import Emitter
+from polyscop.frontend.python.results import Decoder, PoolBlock
+
+ENTRY = "polyscop.enter"
+EntryPoint = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p)  # Such calls release the GIL.
+
+_FORMATS = {"array": "Q", "unsigned": "Q", "int": "q", "shift": "q", "float": "d"}
+_GUARD_NAMES = {"math": math, "inf": math.inf, "nan": math.nan, "may_share_memory": np.may_share_memory}
+
+
+def _evaluator(formulas: Iterable[str]) -> Callable[[list, list], tuple]:
+    """One function of the words and arrays for all formulas. They are our own text, never the user's."""
+    return eval(f"lambda w, a: ({''.join(f'{formula}, ' for formula in formulas)})", dict(_GUARD_NAMES))
+
+
+class Lowered:
+    """A kernel's IR for one signature, valid for the calls that pass its guards."""
+
+    def __init__(self, code: Emitter, text: str, decode: Decoder, global_types: list[Hashable]) -> None:
+        self.text = text
+        self.guards = tuple(code.prover.guards)
+        self._names = {"w": code.word_names, "a": [array.pointer.name for array in code.arrays]}
+        self._test = _evaluator(self.guards)
+        self._watched = list(code.watched.values())
+        self._globals = list(zip(code.findings.global_arrays, global_types, strict=True))
+        self._locals = code.local_arrays
+        self._local_shapes = _evaluator(f"({', '.join(local.sizes)},)" for local in self._locals)
+        self._pack = struct.Struct("".join(_FORMATS[kind] for kind in code.word_kinds)).pack
+        self._frame = ctypes.c_int64 * code.frame_words
+        self._failures, self._pool_slots, self._decode = code.failures, code.pool_slots, decode
+
+    def readable_guards(self) -> list[str]:
+        """The guards with the user's names for the words and arrays."""
+        return [re.sub(r"\b([wa])\[(\d+)]", lambda m: self._names[m[1]][int(m[2])], g) for g in self.guards]
+
+    def add_globals(self, words: list[Any], arrays: list[np.ndarray]) -> bool:
+        """Append the global arrays to a call. False if any global is no longer what it was."""
+        try:
+            for look, item in self._watched:
+                if look() is not item:
+                    return False
+        except (KeyError, ValueError, AttributeError):
+            return False
+        return not self._globals or all(
+            classify(array, words, arrays) == kind for array, kind in self._globals
+        )
+
+    def admit(self, words: list[Any], arrays: list[np.ndarray]) -> frozenset[str] | None:
+        """The guards that a call fails, or None if they cannot even be tested.
+
+        If it fails none, its local arrays are appended, and it is ready to run.
+        """
+        try:
+            outcomes = self._test(words, arrays)
+            if not all(outcomes):
+                return frozenset(
+                    guard for guard, holds in zip(self.guards, outcomes, strict=True) if not holds
+                )
+            if self._locals:
+                self._add_locals(words, arrays)
+        except (ArithmeticError, ValueError, MemoryError):
+            return None
+        return frozenset()
+
+    def _add_locals(self, words: list[Any], arrays: list[np.ndarray]) -> None:
+        for local, shape in zip(self._locals, self._local_shapes(words, arrays), strict=True):
+            arrays.append((np.zeros if local.is_zeroed else np.empty)(shape, local.dtype))
+            words.append(id(arrays[-1]))
+            words += [shape[dimension] for dimension in local.passed]
+
+    def run(self, entry: Any, words: list[Any], arrays: list[np.ndarray]) -> Any:
+        """Make an admitted call to code that was compiled from `text`."""
+        try:
+            packed = self._pack(*words)
+        except struct.error:
+            raise OverflowError("an int argument of a kernel must fit in 64 bits") from None
+        frame = self._frame()
+        owners: Any = arrays
+        try:
+            entry(packed, frame)
+        finally:
+            if self._pool_slots:
+                blocks = {-slot: PoolBlock(frame[slot]) for slot in self._pool_slots}
+                owners = dict(enumerate(arrays)) | blocks
+        if frame[0]:
+            raise self._exception(frame)
+        return self._decode(frame, owners)
+
+    def _exception(self, frame: Any) -> BaseException:
+        failure = self._failures[frame[0] - 1]
+        error = failure.make(frame[1], frame[2])
+        error.add_note(f"raised by the kernel at {failure.place.in_user_code()[0].location}")
+        return error

@@ -1,0 +1,179 @@
+"""Array expressions. A whole right-hand side becomes one loop nest, without temporaries.
+
+NumPy computes the right-hand side before it stores anything. Storing as we go gives the same result if each
+source is the target itself, element for element, or shares no element with it. If neither can be proved,
+the result goes through a temporary.
+"""
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import reduce
+from itertools import islice
+
+import numpy as np
+
+from polyscop.frontend.python import geometry, integers
+from polyscop.frontend.python.allocation import allocate
+from polyscop.frontend.python.arguments import assume_apart
+from polyscop.frontend.python.conversions import cast, for_storing
+from polyscop.frontend.python.emitter import Emitter
+from polyscop.frontend.python.indexing import require_writable
+from polyscop.frontend.python.loops import nest
+from polyscop.frontend.python.merging import for_each_type
+from polyscop.frontend.python.values import (
+    ONE,
+    ZERO,
+    Array,
+    Axis,
+    Elementwise,
+    Object,
+    Scalar,
+    Unsupported,
+    describe,
+    is_array,
+    number,
+)
+
+_MISMATCH = "operands could not be broadcast together: extents {} and {}"
+
+
+def as_expression(value: Array | Elementwise) -> Elementwise:
+    if isinstance(value, Elementwise):
+        return value
+    return Elementwise(value.dtype, (value,), lambda elements: elements[0])
+
+
+def _is(code: Emitter, a: Scalar, b: Scalar) -> Scalar:
+    return integers.compare(code, operator.eq, a, b)
+
+
+def _common_extent(code: Emitter, a: Scalar, b: Scalar) -> Scalar:
+    if 1 in (a.constant, b.constant):
+        return b if a.constant == 1 else a
+    if code.assume_equal(a.polynomial, b.polynomial) or code.assume_equal(b.polynomial, ONE.polynomial):
+        return a
+    return (
+        b if code.assume_equal(a.polynomial, ONE.polynomial) else integers.pick(code, _is(code, a, ONE), b, a)
+    )
+
+
+def _stretched(code: Emitter, axis: Axis, extent: Scalar) -> Axis:
+    own = axis.extent
+    if own.constant != 1 and code.assume_equal(own.polynomial, extent.polynomial):
+        return replace(axis, extent=extent)
+    if code.assume_equal(own.polynomial, ONE.polynomial):
+        return Axis(extent, axis.dimension, ZERO)
+    is_single = _is(code, own, ONE)
+    agrees = code.either(is_single.value, _is(code, own, extent).value)
+    code.check(code.inverse(agrees), ValueError, _MISMATCH, own.value, extent.value)
+    return Axis(extent, axis.dimension, integers.pick(code, is_single, ZERO, axis.step))
+
+
+def broadcast(code: Emitter, value: Array | Elementwise, shape: Sequence[Scalar]) -> Elementwise:
+    """The value with another shape. Axes that it has too many of must have one element."""
+
+    def one(source: Array) -> Array:
+        extra = len(source.axes) - len(shape)
+        axes = [Axis(ONE, 0, ZERO)] * -extra + list(source.axes)
+        stretched = [_stretched(code, *pair) for pair in zip(axes, [*[ONE] * extra, *shape], strict=True)]
+        return replace(source, axes=tuple(stretched[max(extra, 0) :]))
+
+    expression = as_expression(value)
+    return replace(expression, sources=tuple(map(one, expression.sources)))
+
+
+def combine(
+    code: Emitter, function: Callable[..., Scalar], dtype: np.dtype, *operands: Object
+) -> Elementwise:
+    """`function(code, *elements)` at each index. Operands that are not arrays are passed as they are."""
+    shapes = [operand.shape for operand in operands if is_array(operand)]
+    shape = [
+        reduce(lambda a, b: _common_extent(code, a, b), (own[axis] for own in shapes if len(own) >= -axis))
+        for axis in range(-max(map(len, shapes)), 0)
+    ]
+    parts = [broadcast(code, operand, shape) if is_array(operand) else operand for operand in operands]
+    place = code.place
+
+    def compute(elements: list[Scalar]) -> Scalar:
+        rest = iter(elements)
+        own = [x.compute(list(islice(rest, len(x.sources)))) if is_array(x) else x for x in parts]
+        with code.at(place):
+            return function(code, *own)
+
+    return Elementwise(dtype, tuple(source for x in parts if is_array(x) for source in x.sources), compute)
+
+
+def element(code: Emitter, value: Elementwise, indices: Sequence[Scalar]) -> Scalar:
+    return value.compute([geometry.load(code, source, indices) for source in value.sources])
+
+
+def fill(code: Emitter, target: Array, value_at: Callable[[list[Scalar]], Scalar]) -> Array:
+    with nest(code, target.shape, geometry.memory_order(target)) as indices:
+        geometry.store(code, target, indices, cast(code, value_at(indices), target.dtype.type))
+    return target
+
+
+def natural_order(value: Array | Elementwise) -> list[int]:
+    """The layout that NumPy gives a result: that of its operands if they agree, otherwise C order."""
+    whole = [s for s in as_expression(value).sources if all(axis.step.constant != 0 for axis in s.axes)]
+    orders = [geometry.memory_order(source) for source in whole]
+    return orders[0] if orders and all(o == orders[0] for o in orders) else list(range(len(value.shape)))
+
+
+def copy(
+    code: Emitter, value: Array | Elementwise, order: Sequence[int], dtype: np.dtype | None = None
+) -> Array:
+    target = allocate(code, value.dtype if dtype is None else dtype, value.shape, order)
+    return fill(code, target, lambda indices: element(code, as_expression(value), indices))
+
+
+def in_memory(code: Emitter, value: Object) -> Object:
+    """Compute an array expression now. Anything else is returned as it is."""
+    return copy(code, value, natural_order(value)) if isinstance(value, Elementwise) else value
+
+
+def assign(code: Emitter, target: Array, value: Object) -> None:
+    """`target[...] = value`, where the target may be a single element."""
+    require_writable(code, target)
+    if not is_array(value):
+        stored = for_each_type(code, lambda code, x: for_storing(code, number(x), target.dtype.type), value)
+        fill(code, target, lambda _: stored)
+        return
+    if not target.axes:
+        raise Unsupported(f"an element cannot be set to {describe(value)}")
+    expression = broadcast(code, value, target.shape)
+    if not all(_is_harmless(code, target, source) for source in expression.sources):
+        expression = as_expression(copy(code, expression, geometry.memory_order(target)))
+    fill(code, target, lambda indices: element(code, expression, indices))
+
+
+def _is_harmless(code: Emitter, target: Array, source: Array) -> bool:
+    """Whether storing to an element of the target changes no other element of the source."""
+    if target.pointer is not source.pointer or [s.polynomial for s in target.strides] != [
+        s.polynomial for s in source.strides
+    ]:
+        return assume_apart(code, target.origins, source.origins)
+    if _geometry(target) == _geometry(source):
+        return True
+    if any(isinstance(origin, int) and not code.arrays_are_dense[origin] for origin in target.origins):
+        return False
+    spans = [(_span(target, dimension), _span(source, dimension)) for dimension in range(len(target.strides))]
+    gaps = [x[0] - y[1] - 1 for a, b in spans if a and b for x, y in ((a, b), (b, a))]
+    return any(code.proves(gap) for gap in gaps) or any(code.assume(gap) for gap in gaps)
+
+
+def _geometry(array: Array) -> list:
+    moving = [(k, a.dimension, a.step.polynomial) for k, a in enumerate(array.axes) if a.extent.constant != 1]
+    return [*(offset.polynomial for offset in array.offsets), *moving]
+
+
+def _span(array: Array, dimension: int) -> tuple | None:
+    """The least and the greatest subscript in one dimension, if the steps along it are constant."""
+    low = high = array.offsets[dimension].polynomial
+    for axis in (axis for axis in array.axes if axis.dimension == dimension):
+        if axis.step.constant is None:
+            return None
+        reach = (axis.extent.polynomial - 1) * axis.step.constant
+        low, high = (low, high + reach) if axis.step.constant > 0 else (low + reach, high)
+    return low, high

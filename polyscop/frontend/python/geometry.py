@@ -1,0 +1,108 @@
+"""Addresses and rearranged views. Nothing here checks an index."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+
+from polyscop import ir
+from polyscop.frontend.python import integers
+from polyscop.frontend.python.emitter import Emitter
+from polyscop.frontend.python.values import ONE, ZERO, Array, Axis, Scalar, ir_type
+
+
+def product(code: Emitter, extents: Sequence[Scalar]) -> Scalar:
+    """The size of an array that exists, which therefore fits."""
+    return reduce(lambda a, b: integers.multiply(code, a, b, is_safe=True), extents, ONE)
+
+
+def nested_strides(code: Emitter, sizes: Sequence[Scalar]) -> tuple[Scalar, ...]:
+    """The strides of memory whose dimensions after the first have these sizes."""
+    return tuple(product(code, sizes[k:]) for k in range(len(sizes) + 1))
+
+
+def dense_axes(shape: Sequence[Scalar], order: Sequence[int]) -> tuple[Axis, ...]:
+    return tuple(Axis(extent, order.index(axis), ONE) for axis, extent in enumerate(shape))
+
+
+def memory_order(array: Array) -> list[int]:
+    """The axes from the one with the longest stride to the one with the shortest, as far as is known."""
+    return sorted(range(len(array.axes)), key=lambda axis: array.axes[axis].dimension)
+
+
+def _element_type(array: Array) -> ir.Type:
+    return ir.I8 if array.dtype.kind == "b" else ir_type(array.dtype)
+
+
+def moved(code: Emitter, offsets: Sequence[Scalar], axis: Axis, index: Scalar) -> tuple[Scalar, ...]:
+    """The subscripts after going `index` elements along an axis, without leaving it."""
+    distance = integers.multiply(code, index, axis.step, is_safe=True)
+    result = list(offsets)
+    result[axis.dimension] = integers.add(code, distance, offsets[axis.dimension], is_safe=True)
+    return tuple(result)
+
+
+def address(
+    code: Emitter, array: Array, indices: Sequence[Scalar], flags: Sequence[str] = ("inbounds",)
+) -> ir.Value:
+    """One `getelementptr` for each dimension, as clang emits for a variable-length array."""
+    offsets, pointer = array.offsets, array.pointer
+    for axis, index in zip(array.axes, indices, strict=True):
+        offsets = moved(code, offsets, axis, index)
+    for offset, stride in zip(offsets, array.strides, strict=True):
+        if offset.constant != 0:
+            distance = integers.multiply(code, offset, stride, is_safe=True)
+            pointer = code.offset(_element_type(array), pointer, distance.value, *flags)
+    return pointer
+
+
+def load(code: Emitter, array: Array, indices: Sequence[Scalar] = ()) -> Scalar:
+    value = code.insert(ir.Load(_element_type(array), address(code, array, indices), array.dtype.itemsize))
+    return integers.unknown(
+        code, array.dtype.type, code.compare("ne", value, 0) if array.dtype.kind == "b" else value
+    )
+
+
+def store(code: Emitter, array: Array, indices: Sequence[Scalar], number: Scalar) -> None:
+    code.written.update(dict.fromkeys(array.origins))
+    value = code.cast("zext", number.value, _element_type(array))
+    code.insert(ir.Store(value, address(code, array, indices), array.dtype.itemsize))
+
+
+def flattened(code: Emitter, array: Array) -> Array:
+    """The same view as NumPy describes it: the address of its first element, and a stride for each axis."""
+    zeros = (ZERO,) * len(array.axes)
+    return replace(
+        array,
+        pointer=address(code, array, zeros, flags=()),
+        strides=tuple(
+            integers.multiply(code, axis.step, array.strides[axis.dimension]) for axis in array.axes
+        ),
+        offsets=zeros,
+        axes=dense_axes(array.shape, range(len(zeros))),
+    )
+
+
+def transposed(array: Array, axes: Sequence[int]) -> Array:
+    return replace(array, axes=tuple(array.axes[axis] for axis in axes))
+
+
+def is_contiguous(array: Array, order: Sequence[int]) -> bool:
+    """Whether the elements certainly follow one another in memory when the axes are taken in this order."""
+    size = ONE.polynomial
+    for axis in (array.axes[k] for k in reversed(order)):
+        stride = axis.step.polynomial * array.strides[axis.dimension].polynomial
+        if axis.extent.constant != 1 and stride != size:
+            return False
+        size *= axis.extent.polynomial
+    return True
+
+
+def reshaped(code: Emitter, array: Array, shape: Sequence[Scalar]) -> Array:
+    """Another view of C-contiguous elements."""
+    return replace(
+        array,
+        pointer=address(code, array, [ZERO] * len(array.axes), flags=()),
+        strides=nested_strides(code, shape[1:]),
+        offsets=(ZERO,) * len(shape),
+        axes=dense_axes(shape, range(len(shape))),
+    )

@@ -1,0 +1,84 @@
+"""What a `for` loop can run over. Tuples are unrolled; everything else has a length and a k-th item."""
+
+from polyscop.frontend.python import integers
+from polyscop.frontend.python.elementwise import in_memory
+from polyscop.frontend.python.emitter import Emitter
+from polyscop.frontend.python.indexing import as_integer, item_at, require_step
+from polyscop.frontend.python.loops import element_of
+from polyscop.frontend.python.values import (
+    ONE,
+    ZERO,
+    Array,
+    Items,
+    Object,
+    Range,
+    Scalar,
+    Unsupported,
+    constant,
+    describe,
+    is_array,
+)
+
+
+def items_of(code: Emitter, value: Object) -> Items:
+    value = in_memory(code, value)
+    if isinstance(value, Array):
+        return Items(value.shape[0], lambda position: item_at(code, value, position))
+    if isinstance(value, Range):
+        return Items(length(code, value), lambda position: element_of(code, value, position))
+    if not isinstance(value, Items):
+        raise Unsupported(f"a kernel cannot iterate over {describe(value)} here")
+    return value
+
+
+def length(code: Emitter, value: Object, /) -> Scalar:
+    if isinstance(value, Range):
+        return integers.count_steps(code, value.start, value.stop, value.step)
+    if isinstance(value, tuple):
+        return constant(len(value))
+    if not is_array(value):
+        raise Unsupported(f"{describe(value)} has no len()")
+    return value.shape[0]
+
+
+def make_range(code: Emitter, first: Object, stop: Object = None, step: Object = ONE, /) -> Range:
+    start, stop = (ZERO, first) if stop is None else (first, stop)
+    start, stop, step = (as_integer(code, bound) for bound in (start, stop, step))
+    return Range(start, stop, require_step(code, step, "range() arg 3 must not be zero"))
+
+
+def make_enumerate(code: Emitter, iterable: Object, start: Object = ZERO) -> Object:
+    first = as_integer(code, start)
+    if isinstance(iterable, tuple):
+        return tuple((integers.add(code, first, constant(k)), item) for k, item in enumerate(iterable))
+    items = items_of(code, iterable)
+    return Items(items.length, lambda position: (integers.add(code, position, first), items.item(position)))
+
+
+def make_zip(code: Emitter, *iterables: Object) -> Object:
+    if all(isinstance(iterable, tuple) for iterable in iterables):
+        return tuple(zip(*iterables, strict=False))
+    parts = [items_of(code, iterable) for iterable in iterables]
+    shortest = parts[0].length
+    for other in (part.length for part in parts[1:]):
+        if not code.assume(other.polynomial - shortest.polynomial):
+            shortest = integers.minimum(code, shortest, other)
+    return Items(shortest, lambda position: tuple(part.item(position) for part in parts))
+
+
+def make_reversed(code: Emitter, sequence: Object, /) -> Object:
+    if isinstance(sequence, tuple):
+        return sequence[::-1]
+    if isinstance(sequence, Items):
+        raise Unsupported("an iterator cannot be reversed")
+    items = items_of(code, sequence)
+    last = integers.subtract(code, items.length, ONE, is_safe=True)
+    backwards = None
+    if isinstance(sequence, Range) and sequence.step.constant == 1:
+        ends = [end.polynomial - 1 for end in (sequence.start, sequence.stop)]
+        if all(integers.fits(code, end, ONE.dtype) for end in ends):
+            start, stop = (integers.subtract(code, end, ONE) for end in (sequence.stop, sequence.start))
+            backwards = Range(start, stop, constant(-1))
+    return Items(
+        items.length, lambda k: items.item(integers.subtract(code, last, k, is_safe=True)), backwards
+    )

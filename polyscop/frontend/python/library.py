@@ -1,0 +1,179 @@
+"""The functions, methods and attributes that a kernel may use, found by the objects that names stand for."""
+
+import inspect
+import math
+import operator
+import sys
+from collections.abc import Callable, Hashable
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from polyscop.frontend.python import arrays, geometry, iteration, mathematics, operators, prelude, ufuncs
+from polyscop.frontend.python.conversions import for_computing
+from polyscop.frontend.python.emitter import Emitter
+from polyscop.frontend.python.merging import for_each_type
+from polyscop.frontend.python.values import (
+    NUMPY_TYPES,
+    Object,
+    Scalar,
+    Static,
+    Unsupported,
+    constant,
+    describe,
+    is_array,
+    number,
+    number_type,
+    static,
+)
+
+Implementation = Callable[..., Object]
+
+
+def _on_numbers(function: Any, implementation: Implementation) -> Implementation:
+    """Fold constants, and handle numbers of several possible types one type at a time."""
+
+    def one(code: Emitter, *operands: Object) -> Object:
+        numbers = list(map(number, operands))
+        return operators.fold(function, *numbers) or call(code, function, implementation, numbers, {})
+
+    return lambda code, *operands: for_each_type(code, one, *operands)
+
+
+def _constructor(kind: type) -> Implementation:
+    of_number = _on_numbers(kind, lambda code, x, /: for_computing(code, x, kind))
+    return lambda code, x, /: arrays.asarray(code, x, Static(kind)) if is_array(x) else of_number(code, x)
+
+
+def _extreme(pick: Any) -> Implementation:
+    return lambda code, *operands: reduce(partial(operators.extreme, code, pick), operands)
+
+
+def _at_compile_time(function: Any) -> Implementation:
+    def evaluate(_code: Emitter, *operands: Object) -> Static:
+        try:
+            return Static(function(*static(operands, f"an argument of {function.__name__}")))
+        except (TypeError, ValueError) as error:
+            raise Unsupported(str(error)) from None
+
+    return evaluate
+
+
+def _refuse(_code: Emitter, *texts: Object) -> None:
+    raise Unsupported(*static(texts, "a message"))
+
+
+def _addend(code: Emitter, item: Object) -> Object:
+    def one(_code: Emitter, member: Object) -> Object:
+        if sys.version_info >= (3, 12) and isinstance(member, Scalar) and member.type is float:
+            raise Unsupported("sum() compensates for rounding when it adds Python floats", "write a loop")
+        return member
+
+    return for_each_type(code, one, item)
+
+
+def _divmod(code: Emitter, a: Object, b: Object, /) -> Object:
+    return operators.apply(code, operator.floordiv, a, b), operators.apply(code, operator.mod, a, b)
+
+
+FUNCTIONS: dict[Any, Implementation] = {
+    **arrays.FUNCTIONS,
+    **{function: _on_numbers(function, emit) for function, emit in mathematics.FUNCTIONS.items()},
+    **{kind: _constructor(number_type(kind)) for kind in (*NUMPY_TYPES, np.longlong, np.ulonglong)},
+    **{function: _at_compile_time(function) for function in (np.dtype, np.finfo, np.iinfo)},
+    abs: lambda code, x, /: operators.apply(code, operator.abs, x),
+    pow: lambda code, base, exp: operators.apply(code, operator.pow, base, exp),
+    bool: lambda code, x, /: operators.truth(code, x),
+    divmod: _divmod,
+    min: _extreme(min),
+    max: _extreme(max),
+    len: iteration.length,
+    range: iteration.make_range,
+    enumerate: iteration.make_enumerate,
+    zip: iteration.make_zip,
+    reversed: iteration.make_reversed,
+    np.shape: lambda code, a: attribute(code, a, "shape"),
+    np.size: lambda code, a: attribute(code, a, "size"),
+    np.ndim: lambda code, a: attribute(code, a, "ndim"),
+    prelude.refuse: _refuse,
+    prelude.addend: _addend,
+    prelude.is_c_contiguous: lambda code, a: constant(arrays.is_c_contiguous(a)),
+}
+WRITTEN_IN_PYTHON: dict[Any, Any] = {
+    sum: prelude.builtin_sum,
+    any: prelude.builtin_any,
+    all: prelude.builtin_all,
+    np.sum: prelude.array_sum,
+    np.any: prelude.array_any,
+    np.all: prelude.array_all,
+    np.max: prelude.amax,
+    np.min: prelude.amin,
+    np.matmul: prelude.dot,
+    np.ndarray.flatten: prelude.flatten,
+    **{
+        getattr(np, name): getattr(prelude, name)
+        for name in "amax amin argmax argmin count_nonzero mean var std dot outer ravel eye identity".split()
+    },
+}
+
+
+def implementation_of(function: Any) -> Implementation | None:
+    if not isinstance(function, Hashable) or function in WRITTEN_IN_PYTHON:
+        return None
+    if isinstance(function, np.ufunc):
+        return lambda code, *operands: ufuncs.apply(code, function, *operands)
+    return FUNCTIONS.get(function)
+
+
+def is_known(function: Any) -> bool:
+    return isinstance(function, np.ufunc) or (
+        isinstance(function, Hashable) and (function in FUNCTIONS or function in WRITTEN_IN_PYTHON)
+    )
+
+
+def method(name: str) -> Any:
+    """The function that does what an array's method does, given the array first; None if there is none."""
+    options = (getattr(np.ndarray, name), getattr(np, name, None)) if hasattr(np.ndarray, name) else ()
+    return next(filter(is_known, options), None)
+
+
+def name_of(function: Any) -> str:
+    module = {"numpy": "np.", "math": "math."}.get(
+        str(getattr(function, "__module__", "")).partition(".")[0], ""
+    )
+    return module + getattr(function, "__name__", type(function).__name__)
+
+
+def call(
+    code: Emitter, function: Any, implementation: Implementation, positional: list, named: dict
+) -> Object:
+    try:
+        inspect.signature(implementation).bind(code, *positional, **named)
+    except TypeError as error:
+        raise Unsupported(f"this call of {name_of(function)} is not supported: {error}") from None
+    return implementation(code, *positional, **named)
+
+
+def attribute(code: Emitter, value: Object, name: str) -> Object:
+    """An attribute of an array or a NumPy number."""
+    if name == "dtype" and (is_array(value) or (isinstance(value, Scalar) and not value.is_python)):
+        return Static(value.dtype)
+    if is_array(value):
+        match name:
+            case "shape":
+                return value.shape
+            case "ndim":
+                return constant(len(value.shape))
+            case "size":
+                return geometry.product(code, value.shape)
+            case "itemsize":
+                return constant(value.dtype.itemsize)
+            case "T":
+                return arrays.transpose(code, value)
+    raise Unsupported(f"the attribute {name} of {describe(value)} is not supported")
+
+
+def is_immutable(owner: Any) -> bool:
+    """Whether an object's attributes need no watching for changes."""
+    return owner is math or owner is np or isinstance(owner, np.dtype | np.finfo | np.iinfo | np.ufunc)

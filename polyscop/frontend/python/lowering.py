@@ -1,0 +1,123 @@
+"""Lower a function for one signature, and wrap it in an entry function that Python can call.
+
+define void @smooth(ptr %out, i64 %out.shape0, ptr %x, i64 %x.shape0, ptr %frame)    the user's loops
+define void @polyscop.enter(ptr %words, ptr %frame)    unpacks the words and catches exceptions
+"""
+
+from collections.abc import Hashable, Sequence
+
+from polyscop import ir, native
+from polyscop.frontend.python import arguments, results
+from polyscop.frontend.python.calling import ENTRY, Lowered
+from polyscop.frontend.python.emitter import FRAME_HEADER, Emitter, Findings
+from polyscop.frontend.python.expressions import NewGlobalArray
+from polyscop.frontend.python.prover import Prover
+from polyscop.frontend.python.source import Source
+from polyscop.frontend.python.statements import Statements
+from polyscop.frontend.python.values import Unsupported
+from polyscop.ir.edit import remove_unreachable_blocks
+from polyscop.ir.effects import has_side_effects
+
+_MAX_ATTEMPTS = 100
+_JUMP_BUFFER = ir.ArrayType(64, ir.I64)  # More than a `jmp_buf` on any supported system.
+_DATA_FIELD = object.__basicsize__  # In NumPy's ABI, an array's data pointer follows the object header.
+
+
+def lower(source: Source, signature: dict[str, Hashable], refuted: frozenset[str] | None) -> Lowered:
+    """`signature` has a type from `classify` for each parameter. No guard in `refuted` is relied on."""
+    findings = Findings()
+    for _ in range(_MAX_ATTEMPTS):
+        code = Emitter(source, Prover(refuted), findings)
+        findings.is_settled = True
+        global_types = [arguments.classify(array, [], []) for array in findings.global_arrays]
+        try:
+            decode = _attempt(code, source, signature, global_types)
+        except NewGlobalArray:
+            continue
+        except Unsupported as problem:
+            raise code.place.error(problem) from None
+        except RecursionError:
+            raise code.place.error(Unsupported("this code is nested too deeply", "split it up")) from None
+        if findings.is_settled:
+            arguments.mark_unaliased(code)
+            return Lowered(code, _finish(code, source), decode, global_types)
+    raise code.place.error(Unsupported("the types of the variables in a loop keep changing"))
+
+
+def _attempt(
+    code: Emitter, source: Source, signature: dict[str, Hashable], global_types: Sequence[Hashable]
+) -> results.Decoder:
+    values = {name: arguments.receive(code, name, kind) for name, kind in signature.items()}
+    for kind in global_types:
+        arguments.receive(code, "global", kind)
+    body = Statements(code, source, None)
+    result = body.attempt(lambda: body.run(values))
+    if not code.is_reachable:
+        return lambda *_: None
+    decode = results.send(code, result)
+    code.insert(ir.Instruction("ret", ir.VOID))
+    return decode
+
+
+def _finish(code: Emitter, source: Source) -> str:
+    kernel, module = code.function, code.module
+    code.frame.attributes.append("noalias")
+    kernel.arguments.append(code.frame)
+    kernel.signature = ir.FunctionType(ir.VOID, tuple(argument.type for argument in kernel.arguments))
+    kernel.suffix = f"!dbg {code.debug.subprogram(source)}"
+    module.set_attributes(kernel, ["noinline", "nounwind"])
+    remove_unreachable_blocks(kernel)
+    _remove_dead_values(kernel)
+    _keep_only(module, _add_entry(module, kernel, code.word_kinds))
+    return native.canonicalize(native.read_text(ir.print_module(module), f"the IR for {kernel.name}"))
+
+
+def _remove_dead_values(function: ir.Function) -> None:
+    """Unlike LLVM's quick passes, this also finds PHIs that only keep each other alive."""
+    pending = [instruction for instruction in function.instructions() if has_side_effects(instruction)]
+    live = set(pending)
+    while pending:
+        needed = [x for x in pending.pop().operands if isinstance(x, ir.Instruction) and x not in live]
+        live.update(needed)
+        pending += needed
+    for instruction in function.instructions():
+        if instruction not in live:
+            instruction.erase()
+
+
+def _add_entry(module: ir.Module, kernel: ir.Function, word_kinds: Sequence[str]) -> ir.Function:
+    entry = module.add_function(ENTRY, ir.FunctionType(ir.VOID, (ir.PTR, ir.PTR)), ["nounwind"])
+    (words, frame), set_jump = entry.arguments, module.function("_setjmp")
+    assert set_jump
+    start, run, done = (entry.add_block(name) for name in ("entry", "run", "done"))
+    builder = ir.Builder(start)
+    context = builder.alloca(_JUMP_BUFFER, "context", 16)
+    builder.store(context, builder.gep(ir.I64, frame, FRAME_HEADER - 1))
+    builder.branch(builder.compare("eq", builder.call(set_jump, context), 0), run, done)
+    builder.move_to_end(run)
+    values: list[ir.Value] = []
+    for position, (kind, parameter) in enumerate(zip(word_kinds, kernel.arguments, strict=False)):
+        word = builder.gep(ir.I64, words, position)
+        if kind == "array":
+            values.append(builder.load(ir.PTR, builder.gep(ir.I8, builder.load(ir.PTR, word), _DATA_FIELD)))
+        elif kind == "float":
+            values.append(builder.cast("fptrunc", builder.load(ir.DOUBLE, word), parameter.type))
+        else:
+            values.append(builder.cast("trunc", builder.load(ir.I64, word), parameter.type))
+        if kind == "shift":
+            array = max(k for k in range(position) if word_kinds[k] == "array")
+            values[array] = builder.gep(ir.I8, values[array], values[-1])
+    builder.call(kernel, *values, frame)
+    builder.jump(done)
+    builder.move_to_end(done)
+    builder.ret()
+    return entry
+
+
+def _keep_only(module: ir.Module, entry: ir.Function) -> None:
+    """Drop the functions that the entry does not reach."""
+    reached = [entry]
+    for function in reached:
+        callees = (x for i in function.instructions() for x in i.operands if isinstance(x, ir.Function))
+        reached += [callee for callee in dict.fromkeys(callees) if callee not in reached]
+    module.globals = {text: function for text, function in module.globals.items() if function in reached}

@@ -1,0 +1,121 @@
+"""The `math` module and the built-in functions of numbers, with the exceptions that CPython raises."""
+
+import math
+import operator
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from polyscop.frontend.python import floats, operators
+from polyscop.frontend.python.conversions import cast, convert
+from polyscop.frontend.python.emitter import Emitter
+from polyscop.frontend.python.ufuncs import boolean
+from polyscop.frontend.python.values import Object, Scalar, Unsupported, constant, within
+
+_FINITE = (-sys.float_info.max, sys.float_info.max)
+_DOMAINS = {
+    **dict.fromkeys(["log", "log2", "log10"], (math.ulp(0.0), math.inf)),
+    **dict.fromkeys(["sin", "cos", "tan"], _FINITE),
+    **dict.fromkeys(["asin", "acos"], (-1.0, 1.0)),
+    "sqrt": (0.0, math.inf),
+    "log1p": (math.nextafter(-1.0, 0.0), math.inf),
+    "acosh": (1.0, math.inf),
+    "atanh": (math.nextafter(-1.0, 0.0), math.nextafter(1.0, 0.0)),
+}
+_FREE_OF_OVERFLOW = {
+    **dict.fromkeys(["exp", "expm1", "exp2"], (-math.inf, 709.0)),
+    **dict.fromkeys(["sinh", "cosh"], (-709.0, 709.0)),
+}
+_NEVER_RAISING = {1: "atan asinh tanh erf erfc cbrt fabs", 2: "atan2 copysign hypot nextafter"}
+_DOMAIN_ERROR = "math domain error"
+
+
+def _real(code: Emitter, name: str, *operands: Scalar) -> Scalar:
+    reals = [cast(code, operand, float) for operand in operands]
+    x, result = reals[0], floats.library(code, name, *reals)
+    safe = _DOMAINS.get(name) or _FREE_OF_OVERFLOW.get(name) or floats.ANYTHING
+    if within(code.bounds(x), safe) or (
+        result.formula and code.prover.guard(f"{result.formula} is not None")
+    ):
+        return result
+    if name in _DOMAINS:
+        is_outside = code.compare("olt", x.value, safe[0])
+        if safe[1] < math.inf:
+            is_outside = code.either(is_outside, code.compare("ogt", x.value, safe[1]))
+        code.check(is_outside, ValueError, _DOMAIN_ERROR)
+    else:
+        overflows = code.both(floats.is_finite(code, x), floats.is_infinite(code, result))
+        code.check(overflows, OverflowError, "math range error")
+    return result
+
+
+def _log(code: Emitter, x: Scalar, base: Scalar | None = None, /) -> Object:
+    logarithm = _real(code, "log", x)
+    return operators.apply(code, operator.truediv, logarithm, _real(code, "log", base)) if base else logarithm
+
+
+def _fmod(code: Emitter, x: Scalar, y: Scalar, /) -> Scalar:
+    x, y = cast(code, x, float), cast(code, y, float)
+    result = floats.library(code, "fmod", x, y)
+    is_invalid = code.both(code.compare("ord", x.value, y.value), floats.is_nan(code, result))
+    code.check(is_invalid, ValueError, _DOMAIN_ERROR)
+    return result
+
+
+def _pow(code: Emitter, x: Scalar, y: Scalar, /) -> Scalar:
+    return operators.float_power(code, cast(code, x, float), cast(code, y, float), ValueError)
+
+
+def _to_int(rounding: str, takes_numpy_integers: bool) -> Callable[[Emitter, Scalar], Scalar]:
+    """`math.floor` and `math.ceil` take a NumPy integer for the float nearest to it."""
+
+    def rounded(code: Emitter, x: Scalar, /) -> Scalar:
+        if x.is_float or not (x.is_python or takes_numpy_integers):
+            x = floats.library(code, rounding, cast(code, x, float))
+        return convert(code, x, int)
+
+    return rounded
+
+
+def _round(code: Emitter, number: Scalar, ndigits: Scalar | None = None) -> Scalar:
+    if ndigits is not None or number.type is np.bool_:
+        raise Unsupported("round() is supported for one int or float, without a number of digits")
+    return _to_int("roundeven", takes_numpy_integers=True)(code, number)
+
+
+def _test(function: Callable[..., Any]) -> Callable[[Emitter, Scalar], Scalar]:
+    return lambda code, x, /: boolean(function(code, cast(code, x, float)))
+
+
+def _times(factor: float) -> Callable[[Emitter, Scalar], Scalar]:
+    return lambda code, x, /: floats.arithmetic(code, operator.mul, cast(code, x, float), constant(factor))
+
+
+def _of_one(name: str) -> Callable[..., Scalar]:
+    return lambda code, x, /: _real(code, name, x)
+
+
+def _of_two(name: str) -> Callable[..., Scalar]:
+    return lambda code, x, y, /: _real(code, name, x, y)
+
+
+FUNCTIONS: dict[Any, Callable[..., Object]] = {
+    **{getattr(math, n): _of_one(n) for n in (*_DOMAINS, *_FREE_OF_OVERFLOW, *_NEVER_RAISING[1].split())},
+    **{getattr(math, name): _of_two(name) for name in _NEVER_RAISING[2].split()},
+    math.log: _log,
+    math.fmod: _fmod,
+    math.pow: _pow,
+    math.floor: _to_int("floor", takes_numpy_integers=False),
+    math.ceil: _to_int("ceil", takes_numpy_integers=False),
+    math.trunc: _to_int("trunc", takes_numpy_integers=True),
+    math.isnan: _test(floats.is_nan),
+    math.isinf: _test(floats.is_infinite),
+    math.isfinite: _test(floats.is_finite),
+    math.radians: _times(math.pi / 180),
+    math.degrees: _times(180 / math.pi),
+    round: _round,
+    int: lambda code, x, /: convert(code, x, int),
+    float: lambda code, x, /: cast(code, x, float),
+}

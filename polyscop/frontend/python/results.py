@@ -1,0 +1,105 @@
+"""Hand a kernel's result back: the kernel writes words to its frame, and a decoder makes objects of them."""
+
+import ctypes
+import struct
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from polyscop import ir
+from polyscop.frontend.python import geometry
+from polyscop.frontend.python.emitter import Emitter
+from polyscop.frontend.python.values import (
+    MIXED,
+    Array,
+    Choice,
+    Object,
+    Scalar,
+    Static,
+    Unsupported,
+    describe,
+    ir_type,
+)
+
+Owners = Any  # Indexed by `Array.owner`: the arrays of the call, and the blocks of its pool.
+Decoder = Callable[[Any, Owners], Any]  # From the frame.
+
+_free = ctypes.CDLL(None).free
+_free.argtypes, _free.restype = [ctypes.c_void_p], None
+
+
+class PoolBlock:
+    """Memory that a kernel took with malloc. It is freed when no returned array needs it."""
+
+    def __init__(self, address: int) -> None:
+        self._address = address
+
+    def __del__(self, free: Any = _free) -> None:
+        free(self._address)
+
+
+def send(code: Emitter, value: Object) -> Decoder:
+    match value:
+        case Scalar():
+            return _send_number(code, value)
+        case Array():
+            return _send_array(code, geometry.flattened(code, value))
+        case tuple():
+            parts = [send(code, item) for item in value]
+            return lambda frame, owners: tuple([part(frame, owners) for part in parts])
+        case Choice(members):
+            options = [(_send_number(code, Scalar(bool, c, (0, 1))), send(code, m)) for c, m in members]
+            return lambda *call: next(decode for holds, decode in options if holds(*call))(*call)
+        case Static(item) if value != MIXED:
+            return lambda *_: item
+    raise Unsupported(f"a kernel cannot return {describe(value)}")
+
+
+def _send_word(code: Emitter, value: ir.Value, format: str) -> Callable[[Any], Any]:
+    word = code.reserve_words(1)
+    code.insert(ir.Store(value, code.frame_word(word), 8))
+    unpack = struct.Struct(format).unpack_from
+    return lambda frame: unpack(frame, 8 * word)[0]
+
+
+def _send_number(code: Emitter, number: Scalar) -> Decoder:
+    known, kind, dtype = number.constant, number.type, number.dtype
+    if known is not None:
+        return lambda *_: known
+    stored = code.cast("zext", number.value, ir.I8) if ir_type(dtype) == ir.I1 else number.value
+    read = _send_word(code, stored, dtype.char)
+    return lambda frame, _: kind(read(frame))
+
+
+def _send_array(code: Emitter, array: Array) -> Decoder:
+    read_address, dtype = _send_word(code, array.pointer, "Q"), array.dtype
+    read_rest = send(code, (array.owner, array.writable, array.shape, array.strides))
+
+    def decode(frame: Any, owners: Owners) -> np.ndarray:
+        number, is_writable, shape, steps = read_rest(frame, owners)
+        owner, address = owners[number], read_address(frame)
+        strides = tuple(
+            [(step if n > 1 else 1) * dtype.itemsize for n, step in zip(shape, steps, strict=True)]
+        )
+        if isinstance(owner, np.ndarray) and _is_whole(owner, address, shape, strides):
+            return owner
+        interface = {
+            "data": (address, not is_writable),
+            "shape": shape,
+            "strides": strides,
+            "typestr": dtype.str,
+        }
+        return np.asarray(SimpleNamespace(__array_interface__={**interface, "version": 3}, owner=owner))
+
+    return decode
+
+
+def _is_whole(array: np.ndarray, address: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
+    if array.shape != shape or not array.size:
+        return array.shape == shape
+    same_steps = array.strides == strides or all(
+        n == 1 or a == b for n, a, b in zip(shape, array.strides, strides, strict=True)
+    )
+    return same_steps and array.ctypes.data == address

@@ -1,0 +1,132 @@
+"""A function's syntax tree, and places in it."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import inspect
+import linecache
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from types import CodeType, FunctionType
+from typing import Any
+
+from polyscop.diagnostics import CompileError, Location
+from polyscop.frontend.python.liveness import live_at_loops
+from polyscop.frontend.python.values import Unsupported
+
+Definition = ast.FunctionDef | ast.Lambda
+
+
+class KernelError(CompileError):
+    """A Python function cannot be compiled. `location` points at the reason."""
+
+    def __init__(self, message: str, location: Location | None = None) -> None:
+        super().__init__(message)
+        self.location = location
+
+
+class Source:
+    """The text of a function as it was when this object was made."""
+
+    def __init__(self, function: FunctionType) -> None:
+        self.function = function
+        self.code = function.__code__
+        self.file = self.code.co_filename
+        linecache.checkcache(self.file)
+        self._lines = linecache.getlines(self.file, function.__globals__)
+
+    @cached_property
+    def tree(self) -> Definition:
+        name = self.function.__name__
+        if self.code.co_flags & (inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
+            raise Unsupported(f"{name} is a generator or coroutine, which a kernel cannot be")
+        found = [node for node in _definitions("".join(self._lines)) if _defines(node, self.code)]
+        if not found:
+            hint = "define it in a file or a notebook cell"
+            raise Unsupported(f"the source of {name} cannot be found", hint)
+        return max(found, key=lambda node: node.col_offset)  # The innermost of nested lambdas.
+
+    @cached_property
+    def body(self) -> list[ast.stmt]:
+        body = self.tree.body
+        return body if isinstance(body, list) else [ast.copy_location(ast.Return(body), body)]
+
+    @cached_property
+    def live_at_loops(self) -> dict[ast.AST, frozenset[str]]:
+        return live_at_loops(self.body)
+
+    @cached_property
+    def locals(self) -> frozenset[str]:
+        return frozenset(self.code.co_varnames + self.code.co_cellvars)
+
+    def look_up(self, name: str) -> Any:
+        """The present value of a free, global or built-in name. Raises KeyError or ValueError."""
+        function = self.function
+        if name in self.code.co_freevars:
+            assert function.__closure__
+            return function.__closure__[self.code.co_freevars.index(name)].cell_contents
+        return (function.__globals__ if name in function.__globals__ else vars(builtins))[name]
+
+    def line(self, number: int) -> str:
+        return self._lines[number - 1].rstrip() if 0 < number <= len(self._lines) else ""
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """A node of a function, and the call through which that function is being inlined."""
+
+    source: Source
+    node: Any
+    caller: Place | None = None
+
+    @property
+    def location(self) -> Location:
+        source = self.source
+        if self.node is None:
+            return Location(source.file, source.code.co_firstlineno, 0, source.code.co_name)
+        before = source.line(self.node.lineno).encode()[: self.node.col_offset].decode(errors="replace")
+        return Location(source.file, self.node.lineno, len(before) + 1, source.code.co_name)
+
+    def chain(self) -> list[Place]:
+        """This place and its callers, from the inside out."""
+        places = [self]
+        while places[-1].caller:
+            places.append(places[-1].caller)
+        return places
+
+    def in_user_code(self) -> list[Place]:
+        """The chain without the library functions that are themselves written in Python."""
+        own = f"{__package__}."
+        return [place for place in self.chain() if not str(place.source.function.__module__).startswith(own)]
+
+    def error(self, problem: Unsupported) -> KernelError:
+        place, *callers = self.in_user_code()
+        location = place.location
+        lines = [f"{location}: {problem}"]
+        if text := place.source.line(location.line):
+            indent = len(text) - len(text.lstrip())
+            lines += [f"    {text[indent:]}", f"    {'^':>{max(1, location.column - indent)}}"]
+        lines += [f"  called from {where}" for where in dict.fromkeys(caller.location for caller in callers)]
+        if problem.hint:
+            lines.append(f"  hint: {problem.hint}")
+        return KernelError("\n".join(lines), location)
+
+
+@lru_cache(16)
+def _definitions(text: str) -> list[Definition]:
+    try:
+        return [node for node in ast.walk(ast.parse(text)) if isinstance(node, Definition)]
+    except SyntaxError:
+        return []
+
+
+def _defines(node: Definition, code: CodeType) -> bool:
+    if isinstance(node, ast.FunctionDef):
+        first_line = (node.decorator_list[0] if node.decorator_list else node).lineno
+        return node.name == code.co_name and first_line == code.co_firstlineno
+    # Several lambdas may share a line; the right one spans the positions of the code's instructions.
+    starts = [(line, start) for line, _, start, end in code.co_positions() if line and end]
+    first, last = (node.lineno, node.col_offset), (node.end_lineno, node.end_col_offset)
+    is_candidate = code.co_name == "<lambda>" and node.lineno == code.co_firstlineno
+    return is_candidate and all(first <= start < last for start in starts)

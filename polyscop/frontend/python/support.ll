@@ -1,0 +1,90 @@
+; The helpers that lowered kernels call. Those that a kernel does not use are left out of its module.
+
+declare i32 @_setjmp(ptr) returns_twice nounwind
+declare void @_longjmp(ptr, i32) noreturn nounwind
+declare ptr @malloc(i64) nounwind
+declare void @free(ptr) nounwind
+
+; Note the failure and the two numbers for its message in the frame, and jump back to the entry function.
+; Nothing leaks, because the caller owns all memory.
+define internal void @polyscop.raise(ptr %frame, i64 %failure, i64 %first, i64 %second) cold noreturn noinline nounwind {
+  store i64 %failure, ptr %frame
+  %first.word = getelementptr i64, ptr %frame, i64 1
+  store i64 %first, ptr %first.word
+  %second.word = getelementptr i64, ptr %frame, i64 2
+  store i64 %second, ptr %second.word
+  %context.word = getelementptr i64, ptr %frame, i64 3
+  %context = load ptr, ptr %context.word
+  call void @_longjmp(ptr %context, i32 1)
+  unreachable
+}
+
+; The memory of a pool slot, which is a pointer and a capacity, grown if need be. Null if there is none.
+define internal ptr @polyscop.reserve(ptr %slot, i64 %bytes) noinline nounwind {
+  %old = load ptr, ptr %slot
+  %capacity.word = getelementptr i64, ptr %slot, i64 1
+  %capacity = load i64, ptr %capacity.word
+  %fits = icmp ule i64 %bytes, %capacity
+  br i1 %fits, label %keep, label %grow
+keep:
+  ret ptr %old
+grow:
+  call void @free(ptr %old)
+  %new = call ptr @malloc(i64 %bytes)
+  store ptr %new, ptr %slot
+  store i64 %bytes, ptr %capacity.word
+  ret ptr %new
+}
+
+; base ** exponent modulo 2**64, by squaring.
+define internal i64 @polyscop.power(i64 %base, i64 %exponent) noinline nounwind willreturn memory(none) {
+entry:
+  br label %loop
+loop:
+  %result = phi i64 [ 1, %entry ], [ %result.next, %loop ]
+  %square = phi i64 [ %base, %entry ], [ %square.next, %loop ]
+  %bits = phi i64 [ %exponent, %entry ], [ %bits.next, %loop ]
+  %is.odd = trunc i64 %bits to i1
+  %product = mul i64 %result, %square
+  %result.next = select i1 %is.odd, i64 %product, i64 %result
+  %square.next = mul i64 %square, %square
+  %bits.next = lshr i64 %bits, 1
+  %is.done = icmp eq i64 %bits.next, 0
+  br i1 %is.done, label %done, label %loop
+done:
+  ret i64 %result.next
+}
+
+; Python's int / int, which rounds only once even if the operands do not fit in a double. The long way gives
+; a quotient of at least 64 bits, whose last bit also tells whether anything was left over.
+define internal double @polyscop.quotient(i64 %a, i64 %b) noinline nounwind willreturn memory(none) {
+  %a.size = call i64 @llvm.abs.i64(i64 %a, i1 false)
+  %b.size = call i64 @llvm.abs.i64(i64 %b, i1 false)
+  %a.real = sitofp i64 %a to double
+  %b.real = sitofp i64 %b to double
+  %estimate = fdiv double %a.real, %b.real
+  %bits = or i64 %a.size, %b.size
+  %least = call i64 @llvm.umin.i64(i64 %a.size, i64 %b.size)
+  %is.small = icmp ult i64 %bits, 9007199254740992
+  %has.zero = icmp eq i64 %least, 0
+  %is.exact = or i1 %is.small, %has.zero
+  br i1 %is.exact, label %short, label %long
+short:
+  ret double %estimate
+long:
+  %a.wide = zext i64 %a.size to i128
+  %b.wide = zext i64 %b.size to i128
+  %shift = call i128 @llvm.ctlz.i128(i128 %a.wide, i1 false)
+  %numerator = shl i128 %a.wide, %shift
+  %quotient = udiv i128 %numerator, %b.wide
+  %remainder = urem i128 %numerator, %b.wide
+  %is.inexact = icmp ne i128 %remainder, 0
+  %sticky = zext i1 %is.inexact to i128
+  %marked = or i128 %quotient, %sticky
+  %scaled = uitofp i128 %marked to double
+  %scale.wide = shl i128 1, %shift
+  %scale = uitofp i128 %scale.wide to double
+  %size = fdiv double %scaled, %scale
+  %result = call double @llvm.copysign.f64(double %size, double %estimate)
+  ret double %result
+}

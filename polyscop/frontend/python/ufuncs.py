@@ -1,0 +1,260 @@
+"""NumPy's functions of elements, on numbers and on arrays. NumPy itself says which types they compute in."""
+
+import operator
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from polyscop import ir
+from polyscop.frontend.python import elementwise, floats, integers
+from polyscop.frontend.python.conversions import cast, for_computing
+from polyscop.frontend.python.emitter import Emitter
+from polyscop.frontend.python.merging import for_each_type
+from polyscop.frontend.python.values import (
+    ZERO,
+    Object,
+    Scalar,
+    Unsupported,
+    constant,
+    describe,
+    is_array,
+    members,
+    number,
+    number_type,
+)
+
+Emit = Callable[..., Scalar]
+RELATIONS = {
+    np.less: operator.lt,
+    np.less_equal: operator.le,
+    np.greater: operator.gt,
+    np.greater_equal: operator.ge,
+    np.equal: operator.eq,
+    np.not_equal: operator.ne,
+}
+
+
+def boolean(value: ir.Value) -> Scalar:
+    return constant(bool(value.value)) if isinstance(value, ir.ConstantInt) else Scalar(bool, value, (0, 1))
+
+
+def _with(function: Callable[..., Any], *fixed: Any, **named: Any) -> Emit:
+    return lambda code, *operands: function(code, *fixed, *operands, **named)
+
+
+def _same(code: Emitter, a: Scalar) -> Scalar:
+    return a
+
+
+def _logical(opcode: str) -> Emit:
+    return lambda code, *operands: boolean(
+        code.binary(opcode, *(cast(code, x, bool).value for x in operands))
+    )
+
+
+def logical_not(code: Emitter, a: Scalar) -> Scalar:
+    truth = cast(code, a, bool)
+    return replace(boolean(code.inverse(truth.value)), if_true=truth.if_false, if_false=truth.if_true)
+
+
+def _integer_power(code: Emitter, base: Scalar, exponent: Scalar) -> Scalar:
+    if not code.assume(exponent.polynomial):
+        is_negative = integers.compare(code, operator.lt, exponent, ZERO).value
+        code.check(is_negative, ValueError, "Integers to negative integer powers are not allowed.")
+    return integers.power(code, base, exponent)
+
+
+def _integer_sign(code: Emitter, a: Scalar) -> Scalar:
+    at_most_one = integers.minimum(code, a, constant(a.type(1)))
+    return at_most_one if a.dtype.kind == "u" else integers.maximum(code, at_most_one, constant(a.type(-1)))
+
+
+def _scaled(code: Emitter, factor: Callable[[Any], Any], a: Scalar) -> Scalar:
+    return floats.arithmetic(code, operator.mul, a, constant(factor(a.type(1))))
+
+
+def _uniform_power(code: Emitter, base: Scalar, exponent: Scalar) -> Scalar:
+    """With one exponent for all elements, NumPy avoids `pow` for a few values of it."""
+    shortcuts = {
+        2.0: lambda: floats.arithmetic(code, operator.mul, base, base),
+        0.5: lambda: floats.library(code, "sqrt", base),
+        -1.0: lambda: floats.arithmetic(code, operator.truediv, constant(base.type(1)), base),
+    }
+    if exponent.constant in shortcuts:
+        return shortcuts[exponent.constant]()
+    result = floats.library(code, "pow", base, exponent)
+    for special, shortcut in shortcuts.items() if exponent.constant is None else ():
+        value = code.select(code.compare("oeq", exponent.value, special), shortcut().value, result.value)
+        result = Scalar(base.type, value, floats.ANYTHING)
+    return result
+
+
+def _sign_bit(code: Emitter, a: Scalar) -> Scalar:
+    return boolean(code.compare("slt", code.cast("bitcast", a.value, ir.IntType(8 * a.dtype.itemsize)), 0))
+
+
+_LIBM = {
+    **{
+        name: name
+        for name in "sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh".split()
+    },
+    **{name: name for name in "floor ceil trunc fabs hypot copysign fmod nextafter".split()},
+    **{f"arc{name}": f"a{name}" for name in "sin cos tan sinh cosh tanh tan2".split()},
+    "absolute": "fabs",
+    "rint": "roundeven",
+    "power": "pow",
+}
+_ON_FLOATS: dict[str, Emit] = {
+    **{name: _with(floats.library, c_name) for name, c_name in _LIBM.items()},
+    **{ufunc.__name__: _with(floats.compare, relation) for ufunc, relation in RELATIONS.items()},
+    **dict.fromkeys(["radians", "deg2rad"], _with(_scaled, np.radians)),
+    **dict.fromkeys(["degrees", "rad2deg"], _with(_scaled, np.degrees)),
+    "add": _with(floats.arithmetic, operator.add),
+    "subtract": _with(floats.arithmetic, operator.sub),
+    "multiply": _with(floats.arithmetic, operator.mul),
+    "divide": _with(floats.arithmetic, operator.truediv),
+    "floor_divide": lambda code, a, b: floats.divide(code, a, b)[0],
+    "remainder": lambda code, a, b: floats.divide(code, a, b)[1],
+    "negative": floats.negate,
+    "positive": _same,
+    "square": lambda code, a: floats.arithmetic(code, operator.mul, a, a),
+    "reciprocal": lambda code, a: floats.arithmetic(code, operator.truediv, constant(a.type(1)), a),
+    "maximum": _with(floats.extreme, max, keeps_nan=True),
+    "minimum": _with(floats.extreme, min, keeps_nan=True),
+    "fmax": _with(floats.extreme, max, keeps_nan=False),
+    "fmin": _with(floats.extreme, min, keeps_nan=False),
+    "sign": floats.sign,
+    "signbit": _sign_bit,
+    "isnan": lambda code, a: boolean(floats.is_nan(code, a)),
+    "isinf": lambda code, a: boolean(floats.is_infinite(code, a)),
+    "isfinite": lambda code, a: boolean(floats.is_finite(code, a)),
+}
+_ON_WHOLE_NUMBERS: dict[str, Emit] = {
+    **dict.fromkeys(["positive", "floor", "ceil", "trunc"], _same),
+    **dict.fromkeys(["isnan", "isinf"], lambda code, a: constant(False)),
+    "isfinite": lambda code, a: constant(True),
+}
+ON_INTEGERS: dict[str, Emit] = {
+    **_ON_WHOLE_NUMBERS,
+    **{ufunc.__name__: _with(integers.compare, relation) for ufunc, relation in RELATIONS.items()},
+    **{f"bitwise_{opcode}": _with(integers.bitwise, opcode) for opcode in ("and", "or", "xor")},
+    **dict.fromkeys(["maximum", "fmax"], integers.maximum),
+    **dict.fromkeys(["minimum", "fmin"], integers.minimum),
+    "add": integers.add,
+    "subtract": integers.subtract,
+    "multiply": integers.multiply,
+    "floor_divide": lambda code, a, b: integers.divide(code, a, b)[0],
+    "remainder": lambda code, a, b: integers.divide(code, a, b)[1],
+    "power": _integer_power,
+    "negative": integers.negate,
+    "absolute": integers.absolute,
+    "invert": integers.invert,
+    "square": lambda code, a: integers.multiply(code, a, a),
+    "sign": _integer_sign,
+    "left_shift": integers.shift_left,
+    "right_shift": integers.shift_right,
+}
+_ON_BOOLS: dict[str, Emit] = {
+    **_ON_WHOLE_NUMBERS,
+    **dict.fromkeys(["add", "bitwise_or", "maximum", "fmax"], _logical("or")),
+    **dict.fromkeys(["multiply", "bitwise_and", "minimum", "fmin"], _logical("and")),
+    "bitwise_xor": _logical("xor"),
+    "invert": logical_not,
+    "absolute": _same,
+}
+_ON_ANYTHING: dict[str, Emit] = {
+    **{f"logical_{opcode}": _logical(opcode) for opcode in ("and", "or", "xor")},
+    "logical_not": logical_not,
+}
+_TABLES = {"f": _ON_FLOATS, "i": ON_INTEGERS, "u": ON_INTEGERS, "b": _ON_BOOLS}
+
+
+def _loop_types(ufunc: np.ufunc, operands: tuple[Object, ...]) -> list[type]:
+    """The types to which NumPy converts the operands, and that of the result."""
+    weak = [x.type if isinstance(x, Scalar) and x.type in (int, float) else x.dtype for x in operands]
+    if all(isinstance(kind, type) for kind in weak):
+        weak = [np.dtype(kind) for kind in weak]
+    try:
+        return [number_type(dtype) for dtype in ufunc.resolve_dtypes((*weak, None))]
+    except TypeError:
+        names = " and ".join(map(describe, operands))
+        raise Unsupported(f"np.{ufunc.__name__} is not defined for {names}") from None
+
+
+def _plan(
+    ufunc: np.ufunc, operands: tuple[Object, ...], has_shortcuts: bool
+) -> tuple[Emit, list[type], type]:
+    *kinds, result = _loop_types(ufunc, operands)
+    kind = np.dtype(kinds[0]).kind
+    if ufunc in RELATIONS and kind != "f":  # Integers of any types are compared exactly.
+        kinds = [np.uint8 if x.dtype.kind == "b" else x.dtype.type for x in operands]
+        kinds = [
+            int if isinstance(x, Scalar) and x.type is int else k
+            for x, k in zip(operands, kinds, strict=True)
+        ]
+        kind = "i"
+    emit = _ON_ANYTHING.get(ufunc.__name__) or _TABLES[kind].get(ufunc.__name__)
+    if emit is None or getattr(np, ufunc.__name__, None) is not ufunc:
+        raise Unsupported(f"np.{ufunc.__name__} is not supported for {np.dtype(kinds[0])}")
+    if ufunc is np.power and kind == "f" and has_shortcuts and not is_array(operands[1]):
+        emit = _uniform_power
+    return emit, kinds, result
+
+
+def _converted(code: Emitter, operand: Scalar, kind: type) -> Scalar:
+    return operand if operand.type is kind else for_computing(code, operand, kind)
+
+
+def on_numbers(code: Emitter, ufunc: np.ufunc, *operands: Object, has_shortcuts: bool = True) -> Scalar:
+    numbers = tuple(map(number, operands))
+    emit, kinds, result = _plan(ufunc, numbers, has_shortcuts)
+    if ufunc is np.divide:
+        numbers = (
+            numbers[0],
+            positive_if_possible(code, numbers[1]) if numbers[0].bounds[0] >= 0 else numbers[1],
+        )
+    return replace(emit(code, *map(partial(_converted, code), numbers, kinds)), type=result)
+
+
+def positive_if_possible(code: Emitter, divisor: Scalar) -> Scalar:
+    """An integer divisor is mostly a count, and knowing that keeps the sign of the quotient."""
+    if (
+        divisor.is_integer
+        and divisor.bounds[0] < 1 <= divisor.bounds[1]
+        and code.assume(divisor.polynomial - 1)
+    ):
+        return replace(divisor, bounds=(1, divisor.bounds[1]))
+    return divisor
+
+
+def apply(code: Emitter, ufunc: np.ufunc, *operands: Object) -> Object:
+    """`ufunc(*operands)`."""
+    if len(operands) != ufunc.nin or ufunc.nout != 1 or ufunc.signature:
+        raise Unsupported(f"this call of np.{ufunc.__name__} is not supported")
+    if not any(map(is_array, operands)):
+        return for_each_type(code, lambda code, *numbers: on_numbers(code, ufunc, *numbers), *operands)
+    emit, kinds, result = _single_plan(ufunc, operands)
+
+    def prepared(operand: Object, kind: type) -> Object:
+        if is_array(operand):
+            return operand
+        return for_each_type(code, lambda code, x: _converted(code, x, kind), operand)
+
+    def compute(code: Emitter, *elements: Scalar) -> Scalar:
+        return replace(emit(code, *map(partial(_converted, code), elements, kinds)), type=result)
+
+    return elementwise.combine(code, compute, np.dtype(result), *map(prepared, operands, kinds))
+
+
+def _single_plan(ufunc: np.ufunc, operands: tuple[Object, ...]) -> tuple[Emit, list[type], type]:
+    """An array's type cannot depend on the path, so all types of a number must lead to the same plan."""
+    at = next((i for i, operand in enumerate(operands) if not is_array(operand)), 0)
+    options = [m if is_array(m) else number(m) for _, m in members(operands[at])]
+    plans = [_plan(ufunc, (*operands[:at], option, *operands[at + 1 :]), True) for option in options]
+    if any(list(map(np.dtype, plan[1])) != list(map(np.dtype, plans[0][1])) for plan in plans):
+        hint = "give the number one type on all paths, for instance by starting from np.float32(0)"
+        raise Unsupported(f"the type of this array would depend on {describe(operands[at])}", hint)
+    return plans[0]

@@ -1,0 +1,160 @@
+"""`@jit`: Python loops over NumPy arrays, through the same model and pipeline as C.
+
+A kernel is compiled once for each signature, under guards on its arguments that make its checks needless.
+A call that fails some guards gets a variant that does without those, and so on down to one without any.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import threading
+from collections.abc import Callable, Hashable
+from types import FunctionType, MethodType, SimpleNamespace
+from typing import Any, overload
+
+from polyscop.frontend.python import ENTRY, EntryPoint, KernelError, Lowered, Source, classify, lower
+from polyscop.ir import Function
+from polyscop.pipeline import Options
+from polyscop.program import Program
+from polyscop.runtime import ArgumentError, NativeModule
+
+Signature = tuple[Hashable, ...]
+Refuted = frozenset[str] | None  # The guards that a variant does without; None stands for all.
+
+_MAX_VARIANTS = 24  # Of one signature. Lowering one is quick...
+_MAX_COMPILED = 5  # ...but compiling it is not.
+
+
+class Kernel:
+    """A function that is compiled when it is first called with arguments of new types."""
+
+    def __init__(self, function: Callable[..., Any], options: Options) -> None:
+        function = getattr(function, "py_func", function)
+        if not isinstance(function, FunctionType):
+            raise KernelError(f"jit needs a Python function, not {type(function).__name__}")
+        functools.update_wrapper(self, function)
+        self.py_func, self.options = function, options
+        self.source = Source(function)
+        self._parameters = inspect.signature(function, follow_wrapped=False)
+        is_plain = all(p.kind <= p.POSITIONAL_OR_KEYWORD for p in self._parameters.parameters.values())
+        self._plain_count = len(self._parameters.parameters) if is_plain else -1
+        self._variants: dict[Signature, dict[Refuted, KernelProgram]] = {}
+        self._lock = threading.RLock()
+
+    def __call__(self, /, *arguments: Any, **named: Any) -> Any:
+        program, words, arrays = self._prepare(arguments, named)
+        return program.lowered.run(program.entry or self._compile(program), words, arrays)
+
+    def program(self, /, *arguments: Any, **named: Any) -> KernelProgram:
+        """The program that a call with these arguments would run. Nothing is run."""
+        return self._prepare(arguments, named)[0]
+
+    @property
+    def programs(self) -> list[KernelProgram]:
+        """The programs that calls have had compiled so far."""
+        return [
+            program for variants in self._variants.values() for program in variants.values() if program.entry
+        ]
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __reduce__(self) -> str:
+        return self.py_func.__qualname__  # Pickled by name, as a function is.
+
+    def __repr__(self) -> str:
+        return f"<kernel {self.py_func.__name__}{self._parameters}>"
+
+    def flatten(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> tuple[Signature, list, list]:
+        """A call's signature, the words that it passes, and its arrays."""
+        if named or len(arguments) != self._plain_count:
+            bound = self._parameters.bind(*arguments, **named)
+            bound.apply_defaults()
+            arguments = tuple(bound.arguments.values())
+        words: list[Any] = []
+        arrays: list[Any] = []
+        return tuple([classify(argument, words, arrays) for argument in arguments]), words, arrays
+
+    def _prepare(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> tuple[KernelProgram, list, list]:
+        signature, own_words, own_arrays = self.flatten(arguments, named)
+        refuted: Refuted = frozenset()
+        while True:
+            program = self._variants.get(signature, {}).get(refuted) or self._lower(signature, refuted)
+            words, arrays = own_words.copy(), own_arrays.copy()
+            if not program.lowered.add_globals(words, arrays):
+                self._variants, refuted = {}, frozenset()
+                continue
+            failed = program.lowered.admit(words, arrays)
+            if failed is not None and not failed:
+                return program, words, arrays
+            refuted = None if failed is None or refuted is None else refuted | failed
+
+    def _lower(self, signature: Signature, refuted: Refuted) -> KernelProgram:
+        with self._lock:
+            variants = self._variants.setdefault(signature, {})
+            compiled = sum(program.entry is not None for program in variants.values())
+            if len(variants) >= _MAX_VARIANTS or compiled >= _MAX_COMPILED:
+                refuted = None
+            if refuted not in variants:
+                types = dict(zip(self._parameters.parameters, signature, strict=True))
+                variants[refuted] = KernelProgram(self, signature, lower(self.source, types, refuted))
+            return variants[refuted]
+
+    def _compile(self, program: KernelProgram) -> Any:
+        with self._lock:
+            if program.entry is None:
+                options = self.options
+                module = program.compile(threads=options.threads, reassociate=options.reassociate)
+                program.entry = getattr(module, self.py_func.__name__).entry
+            return program.entry
+
+
+class KernelProgram(Program):
+    """A kernel for one signature. Its `guards` are assumed in its IR, and tested before each call."""
+
+    def __init__(self, kernel: Kernel, signature: Signature, lowered: Lowered) -> None:
+        super().__init__(lowered.text, kernel.source.file)
+        self.kernel, self.signature, self.lowered = kernel, signature, lowered
+        self.entry: Any = None  # The code that the kernel itself calls, once it has been compiled.
+
+    @property
+    def guards(self) -> list[str]:
+        return self.lowered.readable_guards()
+
+    def select(self, name: str | None) -> list[Function]:
+        return [function for function in super().select(name) if not function.name.startswith("polyscop.")]
+
+    def for_callers(self, module: NativeModule) -> Any:
+        return SimpleNamespace(**{self.kernel.py_func.__name__: CompiledKernel(self, module)})
+
+
+class CompiledKernel:
+    """Takes the kernel's arguments. A call that fails the program's guards is left to the kernel."""
+
+    def __init__(self, program: KernelProgram, module: NativeModule) -> None:
+        self._program = program
+        self.entry = EntryPoint(module.address(ENTRY))
+        self.entry.module = module  # type: ignore[attr-defined]  # The code lives only as long as this does.
+
+    def __call__(self, /, *arguments: Any, **named: Any) -> Any:
+        program, lowered = self._program, self._program.lowered
+        signature, words, arrays = program.kernel.flatten(arguments, named)
+        if signature != program.signature:
+            raise ArgumentError(
+                f"{program.kernel.py_func.__name__}() was compiled for arguments of other types or layouts\n"
+                "  hint: ask the kernel for the program that suits these arguments"
+            )
+        if lowered.add_globals(words, arrays) and lowered.admit(words, arrays) == frozenset():
+            return lowered.run(self.entry, words, arrays)
+        return program.kernel(*arguments, **named)
+
+
+@overload
+def jit(function: Callable[..., Any], /, *, threads: int = 1, reassociate: bool = False) -> Kernel: ...
+@overload
+def jit(*, threads: int = 1, reassociate: bool = False) -> Callable[[Callable[..., Any]], Kernel]: ...
+def jit(function: Callable[..., Any] | None = None, /, *, threads: int = 1, reassociate: bool = False) -> Any:
+    """Make a function a kernel: `@jit`, or `@jit(threads=4)`."""
+    options = Options(threads=threads, reassociate=reassociate)
+    return functools.partial(Kernel, options=options) if function is None else Kernel(function, options)

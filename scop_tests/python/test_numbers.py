@@ -1,0 +1,189 @@
+"""Every operator and function of numbers, on edge values, against the interpreter."""
+
+import itertools
+import math
+
+import numpy as np
+import pytest
+
+import polyscop as ps
+from scop_tests.python.support import assert_agrees, bits, define, outcome
+
+ARITHMETIC = [f"a {op} b" for op in "+ - * / // % < <= == != > >= and or".split()]
+ARITHMETIC += ["min(a, b)", "max(a, b)", "np.maximum(a, b)", "np.minimum(a, b)", "divmod(a, b)"]
+BITWISE = ["a & b", "a | b", "a ^ b", "a >> b", "a << min(b, 70)", "a ** min(b, 70)"]
+
+
+def edge_values(kind):
+    dtype = np.dtype(kind)
+    if dtype.kind == "b":
+        return [kind(False), kind(True)]
+    if dtype.kind == "f":
+        large = float(np.finfo(dtype).max)
+        return [
+            kind(x)
+            for x in (
+                0.0,
+                -0.0,
+                1,
+                -1,
+                0.1,
+                2,
+                0.5,
+                -7.5,
+                300,
+                2**53,
+                2**63,
+                large,
+                math.inf,
+                -math.inf,
+                math.nan,
+            )
+        ]
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    return [kind(x) for x in (0, 1, -1, 2, 7, -7, 64, 300, 2**53 + 1, low, high) if low <= x <= high]
+
+
+def menu(expressions, parameters):
+    """One kernel for all expressions, which its first argument chooses among."""
+    cases = "".join(f"    if which == {k}:\n        return {text}\n" for k, text in enumerate(expressions))
+    return ps.jit(define(f"def kernel(which, {parameters}):\n{cases}"))
+
+
+def supported(expressions, *samples):
+    """Those for which the interpreter has a result of a type that kernels have."""
+
+    def works(text):
+        try:
+            with np.errstate(all="ignore"):
+                result = eval(text, {"np": np, "math": math}, dict(zip("ab", samples, strict=False)))
+            return not isinstance(result, np.float16)
+        except TypeError:
+            return False
+        except (ValueError, ArithmeticError):
+            return True
+
+    return list(filter(works, expressions))
+
+
+def disagreements(expressions, *kinds):
+    expressions = supported(expressions, *(kind(1) for kind in kinds))
+    kernel = menu(expressions, ", ".join("ab"[: len(kinds)]))
+    found = []
+    for (which, text), values in itertools.product(
+        enumerate(expressions), itertools.product(*map(edge_values, kinds))
+    ):
+        expected, actual = (outcome(function, (which, *values))[0] for function in (kernel.py_func, kernel))
+        if actual != expected and not is_documented(text, values, expected, actual):
+            found.append((text, values, expected, actual))
+    return found
+
+
+def is_documented(text, values, expected, actual):
+    if isinstance(expected, tuple) and expected[0] is complex:
+        return actual is ValueError
+    is_too_large = text.startswith(("int(", "round(", "math.floor", "math.ceil", "math.trunc"))
+    return is_too_large and abs(float(values[0])) >= 2**63 and actual is OverflowError
+
+
+PAIRS = [(int, int), (int, float), (float, float), (bool, int), (np.int8, int), (np.uint64, np.int64)]
+PAIRS += [(np.uint8, np.uint8), (np.float32, float), (int, np.float32), (np.bool_, np.int32)]
+
+
+@pytest.mark.parametrize("kinds", PAIRS, ids=lambda kinds: "-".join(kind.__name__ for kind in kinds))
+def test_binary_operators(kinds):
+    assert disagreements([*ARITHMETIC, *BITWISE], *kinds) == []
+
+
+UNARY = [
+    "-a",
+    "+a",
+    "~a",
+    "not a",
+    "abs(a)",
+    "int(a)",
+    "float(a)",
+    "bool(a)",
+    "round(a)",
+    "a ** 2",
+    "a // 4",
+    "a % 6",
+]
+UNARY += [
+    f"np.{name}(a)"
+    for name in "sqrt floor ceil trunc rint sign square isnan isinf isfinite radians float32".split()
+]
+UNARY += [
+    f"math.{name}(a)"
+    for name in "sqrt exp log log1p sin acos atanh cosh tanh erf floor ceil trunc isinf degrees".split()
+]
+UNARY += [
+    "math.log(a, 2)",
+    "math.pow(a, -1.5)",
+    "math.fmod(3, a)",
+    "math.copysign(2, a)",
+    "np.float64(a)",
+    "np.bool_(a)",
+]
+
+
+@pytest.mark.parametrize("kind", [int, float, np.float32, np.int16, np.uint64])
+def test_functions_of_one_number(kind):
+    assert disagreements(UNARY, kind) == []
+
+
+@pytest.mark.parametrize("kind", [int, float, np.int64])
+def test_a_store_checks_or_wraps_as_numpy_does(kind):
+    @ps.jit
+    def store(which, small, unsigned, real, x):
+        if which == 0:
+            small[0] = x
+        elif which == 1:
+            unsigned[0] = x
+        else:
+            real[0] = x
+
+    arrays = np.zeros(1, np.int8), np.zeros(1, np.uint16), np.zeros(1, np.float32)
+    results = {assert_agrees(store, which, *arrays, x) for which in range(3) for x in edge_values(kind)}
+    assert OverflowError in results
+
+
+def test_true_division_of_large_ints_rounds_once():
+    @ps.jit
+    def divide(out, a, b):
+        for i in range(len(a)):
+            out[i] = int(a[i]) / int(b[i])
+
+    a, b = np.random.default_rng(0).integers(-(2**63), 2**63, (2, 300))
+    assert_agrees(divide, np.zeros(300), a, b >> np.arange(300) % 60)
+    assert (a / b != [int(x) / int(y) for x, y in zip(a, b, strict=True)]).any()
+
+
+def test_a_square_is_pow_for_numbers_and_a_product_for_arrays():
+    @ps.jit
+    def squares(by_number, by_array, x):
+        for i in range(len(x)):
+            by_number[i] = x[i] ** 2
+        by_array[:] = x**2
+
+    x = np.random.default_rng(0).random(20000)
+    assert_agrees(squares, x * 0, x * 0, x)
+
+
+def test_nothing_is_contracted():
+    kernel = ps.jit(lambda a, b, c: a * b + c)
+    assert kernel(1 + 2**-30, 1 - 2**-30, -1.0) == 0.0
+
+
+def test_python_ints_are_64_bit():
+    kernel = ps.jit(lambda a: a * 4)
+    assert bits(kernel(2**62 + 1)) == bits(4)
+    with pytest.raises(OverflowError, match="64 bits"):
+        kernel(2**63)
+
+
+def test_constants_beyond_64_bits_work_with_uint64_and_floats():
+    kernel = ps.jit(lambda h, x: (h * 0x9E3779B97F4A7C15 >> 7, x < 10**20, x * 2**70))
+    assert_agrees(kernel, np.uint64(12345), 3.0)
+    with pytest.raises(ps.KernelError, match="does not fit in 64 bits"):
+        kernel(12345, 3.0)

@@ -1,0 +1,133 @@
+"""Random kernels equal their Python functions: results, types, exceptions and every byte of memory.
+
+Set POLYSCOP_SEEDS to try more of them.
+"""
+
+import os
+import random
+
+import numpy as np
+import pytest
+
+import polyscop as ps
+from scop_tests.python.support import assert_agrees, define, numbers
+
+DTYPES = [np.float64, np.float64, np.float32, np.int64, np.int32, np.uint8]
+VIEWS = [lambda a: a, lambda a: a, lambda a: a.T, lambda a: a[1:, :-1], lambda a: a[::-1]]
+
+
+class Writer:
+    """Most subscripts are near the bounds that the compiler has to prove or check."""
+
+    def __init__(self, seed):
+        self.random = random.Random(seed)
+        self.counters = []
+
+    def pick(self, *options):
+        option = self.random.choice(options)
+        return option() if callable(option) else option
+
+    def index(self):
+        def name():
+            return self.pick(*self.counters * 3, "k", "1")
+
+        if self.random.random() < 0.5:
+            return name()
+        forms = "{} + 1|{} - 1|{} - {}|n - 1 - {}|({} + {}) // 2|({} - {}) % 3|min({} + 2, n - 1)|max({} - 2, 0)|-{}|abs({} - 2)|p % 4|{} * {} & 3"  # noqa: E501
+        return self.pick(*forms.split("|")).format(name(), name())
+
+    def element(self):
+        return self.pick(
+            f"A[{self.index()}, {self.index()}]", f"B[{self.index()}][{self.index()}]", f"v[{self.index()}]"
+        )
+
+    def number(self, depth=2):
+        if depth == 0:
+            return self.pick(self.element, self.element, self.index, "s", "t", "x", "2", "0.5")
+        a, b = self.number(depth - 1), self.number(self.random.randrange(depth))
+        return self.pick(
+            f"({a}) {self.pick('+', '+', '-', '*')} ({b})",
+            f"({a}) + ({b})",
+            f"({a}) {self.pick('/', '//', '%')} ({b})",
+            f"{self.pick('min', 'max')}({a}, {b})",
+            f"math.sqrt({self.pick('abs', 'abs', '')}({a}))",
+            lambda: f"({a} if {self.condition()} else {b})",
+        )
+
+    def condition(self):
+        relation = self.pick("<", "<=", ">", ">=", "==", "!=")
+        return self.pick(
+            f"{self.index()} {relation} {self.index()}",
+            f"{self.number(0)} {relation} {self.number(0)}",
+            f"0 <= {self.index()} < n",
+            f"not ({self.index()} {relation} 2 or s > 1)",
+        )
+
+    def row(self, part):
+        return self.pick(f"A[{self.index()}, {part}]", f"B[{part}, {self.index()}]", f"v[{part}]")
+
+    def slices(self):
+        parts = self.pick(["1:n", ":n - 1", "n - 1:0:-1"], [f":{self.index()}"], ["k:k + 2", "-2:", "0:4:2"])
+        a, b, c = (self.row(self.pick(*parts)) for _ in range(3))
+        return f"{a} = {b} + {c}"
+
+    def loop(self, depth):
+        span = self.pick(
+            "n",
+            "n",
+            "len(v) - 1",
+            "1, n - 1",
+            "n - 1, -1, -1",
+            "k, n, 2",
+            "0, n, k",
+            self.index,
+            f"{self.index()}, n",
+        )
+        self.counters.append("ijl"[len(self.counters)])
+        lines = [f"for {self.counters[-1]} in range({span}):", *self.block(depth - 1)]
+        self.counters.pop()
+        return lines
+
+    def statement(self, depth):
+        chance = self.random.random()
+        if depth and chance < (0.35 if self.counters else 0.8):
+            return self.loop(depth)
+        if depth and chance < 0.55:
+            otherwise = ["else:", *self.block(0)] * self.pick(0, 1)
+            return [f"if {self.condition()}:", *self.block(depth - 1), *otherwise]
+        if self.counters and chance > 0.93:
+            return [f"if {self.condition()}:", f"    {self.pick('break', 'continue', 'return t')}"]
+        update = self.pick("=", "+=")
+        store = f"{self.element()} {update} {self.number()}"
+        return [
+            self.pick(
+                store,
+                store,
+                self.slices,
+                f"{self.pick('s', 't')} {update} {self.number(1)}",
+                f"p {update} {self.index()}",
+            )
+        ]
+
+    def block(self, depth):
+        return [f"    {line}" for _ in range(self.random.randint(1, 2)) for line in self.statement(depth)]
+
+    def kernel(self):
+        lines = [
+            "def kernel(A, B, v, n, k, x):",
+            "    s, t, p = 0.0, 1, 0",
+            *self.block(3),
+            "    return s, t, p",
+        ]
+        return "\n".join(lines) + "\n"
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("POLYSCOP_SEEDS", 12))))
+def test_random_kernel(seed):
+    writer = Writer(seed)
+    kernel = ps.jit(define(writer.kernel()))
+    choose = writer.random.choice
+    matrix, vector, view = choose(DTYPES), choose(DTYPES), choose(VIEWS)
+    a, b, v = numbers(8, 8, dtype=matrix), numbers(8, 8, dtype=matrix, seed=1), numbers(7, dtype=vector)
+    for n, k, other in [(6, 1, b), (5, 2, b), (6, 1, a), (9, -1, b), (0, 0, b)]:
+        assert_agrees(kernel, view(a), other, v, n, k, 1.5)
