@@ -46,8 +46,11 @@ class _Scope:
             work: tuple(min(e, size) if axis == row.axes.get(work) else e for axis, e in enumerate(extents))
             for work, extents in self.extents.items()
         }
-        part = min(1, size / self.trips(row, [work for work in self.extents if work in row.values]))
-        shares = {work: share * (1 if work in row.axes else part) for work, share in self.shares.items()}
+        whole = self.trips(row, [work for work in self.extents if work in row.values])
+        shares = {
+            work: share * min(1, max(size, self.trips(row, [work])) / whole)
+            for work, share in self.shares.items()
+        }
         return replace(self, extents=extents, shares=shares)
 
 
