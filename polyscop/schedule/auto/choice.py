@@ -1,5 +1,6 @@
 """Plan each nest of a SCoP, keep those for which no plan clearly wins, and check the result."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 from polyscop.diagnostics import BudgetExceeded, Remark
@@ -13,9 +14,9 @@ from polyscop.schedule.auto.plan import Plan
 from polyscop.schedule.auto.search import Search
 from polyscop.schedule.auto.threads import with_threads
 from polyscop.schedule.auto.tree import interleaved_tree, schedule_tree
-from polyscop.schedule.auto.work import works_of
+from polyscop.schedule.auto.work import Work, works_of
 from polyscop.schedule.legality import IllegalSchedule
-from polyscop.schedule.scalars import contract_temporaries, remove_scalar_dependences
+from polyscop.schedule.scalars import contract_temporaries, privatize_work_arrays, remove_scalar_dependences
 from polyscop.schedule.schedule import Schedule
 from polyscop.scop.budget import budget
 from polyscop.scop.model import Scop
@@ -50,24 +51,49 @@ def choose_schedule(
         return Choice(None, remarks.kept(scop, f"the best plan failed the legality check: {error}"))
 
 
+@dataclass(frozen=True, slots=True)
+class _Proposal:
+    """The best plan for one version of the SCoP."""
+
+    scop: Scop
+    plan: Plan
+    cycles: float
+    unchanged: tuple[Work, ...]
+
+
 def _choose(source: Scop, target: Target, threads: int) -> Choice:
-    scop = remove_scalar_dependences(source)
+    best = _propose(remove_scalar_dependences(source), target, threads)
+    with suppress(BudgetExceeded):
+        if (private := privatize_work_arrays(source)) is not source:
+            best = _better(best, _propose(remove_scalar_dependences(private), target, threads))
+    reason = "no other order is expected to be faster"
+    if len(best.unchanged) == len(best.scop.statements):
+        return Choice(None, remarks.kept(source, reason))
+    with budget(SEARCH_OPERATIONS, "building the schedule"):
+        tree, interleaved = schedule_tree(best.plan), interleaved_tree(best.plan)
+    schedule = Schedule(contract_temporaries(best.scop, interleaved), tree)
+    said = remarks.chosen(best.scop, best.plan, best.unchanged)
+    places = {remark.location for remark in said}
+    return Choice(
+        schedule,
+        said + [r for r in remarks.kept(best.scop, reason, best.unchanged) if r.location not in places],
+    )
+
+
+def _better(plain: _Proposal, intricate: _Proposal) -> _Proposal:
+    return intricate if intricate.cycles * _LEAST_GAIN < plain.cycles else plain
+
+
+def _propose(scop: Scop, target: Target, threads: int) -> _Proposal:
     dependences = scop.dependences().all
     with budget(SEARCH_OPERATIONS, "searching for a schedule"):
         whole = Group.of(works_of(scop), dependences)
         search = Search(target)
         nests = [(nest, as_written(nest)) for nest in source_nests(whole)]
-        planned = [(nest, _improved(nest, written, search)) for nest, written in nests]
-        plan = fuse_neighbours(whole, planned, target)
+        plan = fuse_neighbours(whole, [(nest, _improved(nest, old, search)) for nest, old in nests], target)
         plan = with_threads(plan, whole, target) if threads > 1 else plan
-        unchanged = [nest for nest, written in nests if _stands_alone(written, plan)]
-        reason = "no other order is expected to be faster"
-        if len(unchanged) == len(nests):
-            return Choice(None, remarks.kept(source, reason))
-        tree, interleaved = schedule_tree(plan), interleaved_tree(plan)
-    schedule = Schedule(contract_temporaries(scop, interleaved), tree)
-    left = tuple(work for nest in unchanged for work in nest.works)
-    return Choice(schedule, remarks.chosen(scop, plan, left) + remarks.kept(scop, reason, left))
+    unchanged = tuple(work for nest, old in nests if _stands_alone(old, plan) for work in nest.works)
+    return _Proposal(scop, plan, cycles(plan, whole, target), unchanged)
 
 
 def _improved(nest: Group, written: Plan, search: Search) -> Plan:

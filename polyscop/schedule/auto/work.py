@@ -231,5 +231,8 @@ def _likely_trips(
 
 
 def _trips(domain: isl.Set, index: int, likely: int) -> int:
-    last = domain.dim_max_val(index)
-    return last.to_python() + 1 if last.is_int() and last.to_python() < _LARGEST_STATED_SIZE else likely
+    """The loop's trip count if the program states it or a small bound on it."""
+    outer = domain.project_out(isl.dim_type.set, index + 1, domain.dim(isl.dim_type.set) - index - 1)
+    values = isl.Map.from_range(outer).move_dims(isl.dim_type.in_, 0, isl.dim_type.out, 0, index)
+    span = values.reverse().apply_range(values).deltas().dim_max_val(0)
+    return span.to_python() + 1 if span.is_int() and span.to_python() < _LARGEST_STATED_SIZE else likely

@@ -21,10 +21,11 @@ from polyscop.schedule.scalars.coalescing import coalesce_scalars
 from polyscop.schedule.scalars.contraction import contract_temporaries
 from polyscop.schedule.scalars.expansion import expand_scalars
 from polyscop.schedule.scalars.forwarding import forward_operand_trees
+from polyscop.schedule.scalars.work_arrays import expand_work_arrays
 from polyscop.scop.budget import budget
 from polyscop.scop.model import Array, Scop, Statement
 
-__all__ = ["contract_temporaries", "remove_scalar_dependences", "tidy_scalars"]
+__all__ = ["contract_temporaries", "privatize_work_arrays", "remove_scalar_dependences", "tidy_scalars"]
 
 OPERATIONS = 2_000_000
 Rewrite = Callable[[Scop, Sequence[Array]], Scop]
@@ -43,6 +44,12 @@ def remove_scalar_dependences(scop: Scop, only: Collection[Statement] | None = N
 def tidy_scalars(scop: Scop) -> Scop:
     """Only undo what SSA did to the source's variables, so that each is one scalar again."""
     return _rewritten(scop, (forward_operand_trees, coalesce_scalars), ())
+
+
+def privatize_work_arrays(scop: Scop) -> Scop:
+    """Treat arrays that are scratch space like scalars. `scop` itself if there are none."""
+    with budget(OPERATIONS, "looking for scratch arrays"):
+        return expand_work_arrays(scop)
 
 
 def _rewritten(scop: Scop, rewrites: Iterable[Rewrite], fixed: Collection[Array]) -> Scop:

@@ -35,13 +35,13 @@ def expand_scalars(scop: Scop, cells: Sequence[Array]) -> Scop:
 
 def _expand(scop: Scop, timeline: Timeline, cell: Array) -> Scop:
     uses = uses_of(scop, cell)
-    depth = _private_depth(timeline, uses)
+    depth = private_depth(timeline, uses)
     if depth == 0:
         return scop
     iterations = reduce(
         isl.Set.union, (s.domain.apply(outer_iterations(s, depth)) for s, _ in uses)
     ).coalesce()
-    place = _final_element(scop, timeline, uses, iterations) or _temporary(cell, iterations)
+    place = _final_element(scop, timeline, uses, iterations) or temporary_for(cell, iterations)
     if place is None:
         return scop
     array, elements = place
@@ -52,7 +52,7 @@ def _expand(scop: Scop, timeline: Timeline, cell: Array) -> Scop:
     return redirect(scop, cell, array, relation)
 
 
-def _private_depth(timeline: Timeline, uses: list[Use]) -> int:
+def private_depth(timeline: Timeline, uses: list[Use]) -> int:
     """How many of the loops around all uses, from the outside, pass no value between iterations."""
     levels = zip(*(statement.loops for statement, _ in uses), strict=False)
     shared = len(list(takewhile(lambda loops: len(set(loops)) == 1, levels)))
@@ -96,7 +96,7 @@ def _is_free(
     return not timeline.is_touched_between(elements, start, end, uses_of(scop, store[1].array))
 
 
-def _temporary(cell: Array, iterations: isl.Set) -> tuple[Array, isl.Map] | None:
+def temporary_for(cell: Array, iterations: isl.Set) -> tuple[Array, isl.Map] | None:
     if not iterations.is_bounded():
         return None
     one = isl.PwAff("{ [(1)] }")
