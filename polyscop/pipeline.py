@@ -10,10 +10,15 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from polyscop.analysis.loops import loop_forest
+from polyscop.codegen import generate
 from polyscop.diagnostics import PolyscopError, Remark
-from polyscop.ir import Function, Module
+from polyscop.ir import Function, Module, Twin
 from polyscop.native import Target
 from polyscop.passes import fold_phis, gvn, nary_reassociate, vectorize_exits
+from polyscop.schedule import Schedule
+from polyscop.schedule.auto import choose_schedule
+from polyscop.scop import find_scops
 
 
 @dataclass(frozen=True)
@@ -33,10 +38,25 @@ class Options:
 
 Pass = Callable[[Function, Options], list[Remark]]
 
+
+def polyhedral(function: Function, options: Options) -> list[Remark]:
+    """Give each SCoP the best schedule that the search finds, and generate code for it."""
+    if not loop_forest(function).loops:
+        return []
+    twin, target, threads = Twin.snapshot(function), options.target, options.threads
+    scops = find_scops(twin.source).scops
+    choices = [choose_schedule(scop, target, threads, options.reassociate) for scop in scops]
+    schedules = [choice.schedule for choice in choices if choice.schedule]
+    return [remark for choice in choices for remark in choice.remarks] + generate(
+        schedules, twin, target, threads
+    )
+
+
 PASSES: dict[str, Pass] = {
     "fold-phis": lambda function, _: fold_phis(function),
     "gvn": lambda function, _: gvn(function),
     "nary-reassociate": lambda function, _: nary_reassociate(function),
+    "polyhedral": polyhedral,
     "vectorize-exits": lambda function, options: vectorize_exits(function, options.target),
 }
 
@@ -49,7 +69,7 @@ AFTER: list[Pass] = [
     lambda function, _: nary_reassociate(function, keep_flags=True),
     lambda function, _: gvn(function, new_recurrences=False),
 ]
-DEFAULT: list[Pass] = [*BEFORE, *AFTER]
+DEFAULT: list[Pass] = [*BEFORE, polyhedral, *AFTER]
 
 
 def passes_named(names: Iterable[str]) -> list[Pass]:
@@ -62,3 +82,17 @@ def passes_named(names: Iterable[str]) -> list[Pass]:
 def run(module: Module, passes: Sequence[Pass], options: Options) -> list[Remark]:
     """Edit every function of `module`, and return what the passes have to say."""
     return [remark for function in module.functions for each in passes for remark in each(function, options)]
+
+
+def apply_schedules(module: Module, schedules: Sequence[Schedule], options: Options) -> list[Remark]:
+    """Generate code into `module`, a copy of the one that the schedules' SCoPs are in."""
+    remarks = []
+    for source in dict.fromkeys(schedule.scop.function for schedule in schedules):
+        own = [schedule for schedule in schedules if schedule.scop.function is source]
+        blocks = [block for schedule in own for block in schedule.scop.blocks]
+        if len(set(blocks)) < len(blocks):
+            raise PolyscopError(f"two of the schedules are for the same loops of {source.name}")
+        copy = module.function(source.name)
+        assert copy is not None
+        remarks += generate(own, Twin(source, copy), options.target, options.threads)
+    return remarks

@@ -16,6 +16,7 @@ from polyscop.ir.debuginfo import source_name
 from polyscop.output import write_file
 from polyscop.pipeline import Options, Pass
 from polyscop.runtime import Extents, NativeModule
+from polyscop.schedule import Schedule
 from polyscop.scop import Detection, Scop, find_scops
 from polyscop.scop.extents import certain_extents
 
@@ -78,12 +79,31 @@ class Program:
         program = self._after(pipeline.DEFAULT, options)
         return self._derived(native.optimize(program.text, options.target), program.remarks, options)
 
+    def apply(self, *schedules: Schedule, cpu: str | None = None, threads: int = 1) -> Program:
+        """Generate code for these schedules of this program's SCoPs, and change nothing else."""
+        if any(schedule.scop.function.module is not self.module for schedule in schedules):
+            raise PolyscopError(f"a schedule is for a SCoP of another program than {self.name}")
+        options, module = Options(cpu or self.cpu, threads), read_module(self.text, self.name)
+        remarks = pipeline.apply_schedules(module, schedules, options)
+        return self._derived(native.read_text(print_module(module), "generated code"), remarks, options)
+
     def compile(
-        self, *, optimize: bool = True, cpu: str | None = None, threads: int = 1, reassociate: bool = False
+        self,
+        *schedules: Schedule,
+        optimize: bool = True,
+        cpu: str | None = None,
+        threads: int = 1,
+        reassociate: bool = False,
     ) -> NativeModule:
-        """Native code whose functions are its attributes. With `optimize=False`, LLVM alone optimizes it."""
+        """Native code whose functions are its attributes.
+
+        Without schedules the automatic pipeline runs, or with `optimize=False`, LLVM alone.
+        """
         options = Options(cpu or self.cpu, threads, reassociate)
-        text = self._after(pipeline.DEFAULT, options).text if optimize else self.text
+        if schedules:
+            text = self.apply(*schedules, cpu=cpu, threads=threads).text
+        else:
+            text = self._after(pipeline.DEFAULT, options).text if optimize else self.text
         text = native.optimize(text, options.target, keep_static=True)
         origin = self._origin or self
         return origin.for_callers(NativeModule(text, options.target, origin.module, origin._extents))
