@@ -37,7 +37,7 @@ def budget(operations: int, task: str) -> Iterator[None]:
         try:
             try:
                 yield
-            except isl.Error:
+            except (isl.Error, TypeError):  # The latter from islpy's implicit conversions.
                 if not _is_spent():
                     raise
             if _is_spent():  # Some isl functions return a partial result rather than fail.

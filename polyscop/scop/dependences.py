@@ -1,29 +1,235 @@
-"""The dependences of a SCoP: pairs of statement instances that must stay in their order."""
+"""The pairs of a SCoP's instances that must stay in order, and questions about them."""
 
 from __future__ import annotations
 
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING
 
+import islpy as isl
+
+from polyscop.analysis.loops import Loop
+from polyscop.diagnostics import Location, PolyscopError
+from polyscop.scop import edges
 from polyscop.scop.budget import budget
-from polyscop.scop.flow import KINDS, flows, union
-from polyscop.scop.kinds import AccessKind
+from polyscop.scop.edges import Dependence
+from polyscop.scop.flow import FLOW_OPERATIONS, KINDS, QUERY_OPERATIONS, flows
+from polyscop.scop.kinds import AccessKind, Origin
+from polyscop.scop.polyhedra import union
+from polyscop.scop.reductions import Reduction, find_reductions, updates
+from polyscop.scop.serialization import Json, dependences_to_json
 
 if TYPE_CHECKING:
-    from polyscop.scop.model import Scop
+    from polyscop.scop.model import MemoryAccess, ModelledLoop, Scop
 
-FLOW_OPERATIONS = 3_000_000
+
+@dataclass(frozen=True, slots=True, eq=False)
+class LoopDependences:
+    """What keeps the iterations of one source loop in order."""
+
+    counter: ModelledLoop
+    carried: tuple[Dependence, ...]  # One for each pair of accesses.
+
+    @property
+    def loop(self) -> Loop:
+        return self.counter.loop
+
+    @property
+    def name(self) -> str:
+        return self.counter.name
+
+    @property
+    def location(self) -> Location:
+        return self.counter.location
+
+    @property
+    def private(self) -> tuple[str, ...]:
+        """The scalars that the iterations share a cell for, but no value."""
+        names = (d.arrays[0].source_name for d in self.carried if d.reduction is None and _only_reuses(d))
+        flowing = {dependence.arrays[0].source_name for dependence in self._binding}
+        return tuple(dict.fromkeys(name for name in names if name not in flowing))
+
+    @property
+    def _binding(self) -> list[Dependence]:
+        return [dependence for dependence in self.carried if not _only_reuses(dependence)]
+
+    @property
+    def reductions(self) -> tuple[Reduction, ...]:
+        return tuple(dict.fromkeys(d.reduction for d in self._binding if d.reduction is not None))
+
+    @property
+    def obstacles(self) -> tuple[Dependence, ...]:
+        """The carried dependences that neither private scalars nor reductions account for."""
+        return tuple(dependence for dependence in self._binding if dependence.reduction is None)
+
+    @property
+    def is_parallel(self) -> bool:
+        """Whether the iterations may run in any order, each with `private` scalars of its own."""
+        return not self._binding
+
+    @property
+    def is_parallel_but_for_reductions(self) -> bool:
+        return bool(self.reductions) and not self.obstacles
+
+    @property
+    def exact(self) -> bool:
+        """False if the obstacles are all approximate, so that the loop may be parallel after all."""
+        return not self.obstacles or any(dependence.exact for dependence in self.obstacles)
+
+    @property
+    def verdict(self) -> str:
+        if self.is_parallel:
+            return "parallel" + (f" with a private {', '.join(self.private)}" if self.private else "")
+        if self.is_parallel_but_for_reductions:
+            return f"parallel but for a reduction ({', '.join(dict.fromkeys(map(str, self.reductions)))})"
+        what = dict.fromkeys(f"{d.kind} on {d.arrays[0].source_name}" for d in self.obstacles)
+        return f"sequential: it {'carries' if self.exact else 'may carry'} {', '.join(what)}"
+
+    def __str__(self) -> str:
+        return f"{self.location}: loop {self.name} is {self.verdict}"
+
+
+def _only_reuses(dependence: Dependence) -> bool:
+    return dependence.kind != "RAW" and dependence.arrays[0].origin is not Origin.EXPLICIT
 
 
 class Dependences:
-    """Relations from the earlier instance to the later. They hold under the SCoP's assumptions."""
+    """Relations from the earlier instance to the later. They hold under the SCoP's assumptions.
+
+    Value-based ones leave out the pairs that have a must-write of the element between them.
+    Every query raises `BudgetExceeded` rather than give part of an answer.
+    """
 
     def __init__(self, scop: Scop, memory_based: bool = False) -> None:
         self.scop, self.memory_based = scop, memory_based
-        with budget(FLOW_OPERATIONS, f"computing the dependences of the loops at {scop.location}"):
-            self.flows = flows(scop, lambda access: access.kind is AccessKind.MUST_WRITE and not memory_based)
+        self.flows = self._flows()  # For each kind: { source -> [sink -> element] }
+        with budget(QUERY_OPERATIONS, self._task):
             self.raw, self.war, self.waw = (self.flows[k].range_factor_domain().coalesce() for k in KINDS)
             self.all = union((self.raw, self.war, self.waw)).coalesce()
+
+    @property
+    def _task(self) -> str:
+        return f"computing the dependences of the loops at {self.scop.location}"
+
+    def _flows(self, movable: Collection[MemoryAccess] = ()) -> dict[str, isl.UnionMap]:
+        def hides(access: MemoryAccess) -> bool:
+            return access.kind is AccessKind.MUST_WRITE and not self.memory_based and access not in movable
+
+        with budget(FLOW_OPERATIONS, self._task):
+            return flows(self.scop, hides)
+
+    @cached_property
+    def per_access(self) -> tuple[Dependence, ...]:
+        """One for each kind, pair of accesses and carrying loop."""
+        reductions = self._reductions
+        with budget(QUERY_OPERATIONS, self._task):
+            return tuple(edges.per_access(self.scop, self.flows, reductions))
+
+    @cached_property
+    def per_statement(self) -> tuple[Dependence, ...]:
+        """One for each kind, pair of statements and carrying loop."""
+        dependences = list(self.per_access)
+        with budget(QUERY_OPERATIONS, self._task):
+            return tuple(edges.per_statement(dependences))
+
+    @property
+    def exact(self) -> bool:
+        """False if some pairs may never happen; those are in the dependences whose `exact` is False."""
+        return all(dependence.exact for dependence in self.per_access)
+
+    @cached_property
+    def loops(self) -> tuple[LoopDependences, ...]:
+        """One for each loop, outer before inner."""
+        if self.memory_based:  # Only value-based dependences tell which scalars are private.
+            return self.scop.dependences().loops
+        return tuple(
+            LoopDependences(counter, tuple(d for d in self.per_access if d.carrier is counter))
+            for counter in self.scop.loops
+        )
+
+    def loop(self, name: str) -> LoopDependences:
+        """The loop with this variable. Where several have it, `j#2` is the second and `j@7` is on line 7."""
+        found = select_loops(name, [(loop.name, loop.location.line) for loop in self.loops])
+        if len(found) > 1:
+            raise PolyscopError(f"{len(found)} loops are called {name}: say {name}#1 or {name}@LINE")
+        return self.loops[found[0]]
+
+    @cached_property
+    def _reductions(self) -> list[Reduction]:
+        with budget(QUERY_OPERATIONS, self._task):
+            return find_reductions(self.scop)
+
+    @cached_property
+    def reductions(self) -> tuple[Reduction, ...]:
+        """A scalar that is accumulated over a whole nest is listed once, with the outermost loop."""
+        return tuple(
+            reduction
+            for reduction in self._reductions
+            if not any(set(reduction.accesses) < set(other.accesses) for other in self._reductions)
+        )
+
+    @cached_property
+    def reduction(self) -> isl.UnionMap:
+        """The dependences among the accesses of reductions. They are in `raw`, `war` and `waw` too."""
+        relations = [d.relation for d in self.per_access if d.reduction is not None]
+        with budget(QUERY_OPERATIONS, self._task):
+            return union(relations).coalesce()
+
+    @cached_property
+    def _updates(self) -> dict[MemoryAccess, str]:
+        """The operator of each access in a statement that reads, combines and writes back one element."""
+        reductions, statements = self._reductions, self.scop.statements
+        with budget(QUERY_OPERATIONS, self._task):
+            return {access: r.operator for r in reductions for s in statements for access in updates(s, r)}
+
+    @cached_property
+    def loose_flows(self) -> dict[str, isl.UnionMap]:
+        """Like `flows`, but a reduction's updates hide nothing, since any of them might come last."""
+        return self._flows(self._updates) if self._updates else self.flows
+
+    @cached_property
+    def reassociated(self) -> tuple[dict[str, isl.UnionMap], isl.UnionMap]:
+        """The flows that must hold if updates may be reordered, and the pairs that only must not race."""
+        operators, loose = self._updates, self.loose_flows
+        binding: dict[str, list[isl.Map]] = {kind: [] for kind in KINDS}
+        free = []
+        with budget(QUERY_OPERATIONS, self._task):
+            for kind, _, first, _, second, flow in edges.access_pairs(self.scop, loose):
+                if first in operators and operators[first] == operators.get(second):
+                    free.append(flow.range_factor_domain())
+                else:
+                    binding[kind].append(flow)
+            return {kind: union(parts).coalesce() for kind, parts in binding.items()}, union(free).coalesce()
+
+    @cached_property
+    def without_reductions(self) -> isl.UnionMap:
+        """The pairs that must stay in order even if the updates of each reduction may come in any.
+
+        This is more than `all` less `reduction`: what reads the result must wait for every update.
+        """
+        binding, _ = self.reassociated
+        with budget(QUERY_OPERATIONS, self._task):
+            return union(flow.range_factor_domain() for flow in binding.values()).coalesce()
+
+    def to_json(self) -> Json:
+        """The relations, reductions, loops and single dependences as plain data."""
+        return dependences_to_json(self)
 
     def __str__(self) -> str:
         relations = zip(KINDS, (self.raw, self.war, self.waw), strict=True)
         return "\n".join(f"\t{kind} dependences:\n\t\t{relation}" for kind, relation in relations)
+
+
+def select_loops(label: str, loops: list[tuple[str, int]]) -> list[int]:
+    """The positions, among (name, line) pairs, of the loops that `j`, `j#2` or `j@7` stands for."""
+    seen: dict[str, int] = {}
+    found = []
+    for position, (name, line) in enumerate(loops):
+        seen[name] = seen.get(name, 0) + 1
+        if label in (name, f"{name}#{seen[name]}", f"{name}@{line}"):
+            found.append(position)
+    if not found:
+        known = (name if count == 1 else f"{name}#1 to {name}#{count}" for name, count in seen.items())
+        raise PolyscopError(f"there is no loop {label!r}; the loops are {', '.join(known) or 'none'}")
+    return found

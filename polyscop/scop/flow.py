@@ -12,27 +12,19 @@ indivisible step: it never depends on itself.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from functools import reduce
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import islpy as isl
+
+from polyscop.scop.polyhedra import union
 
 if TYPE_CHECKING:
     from polyscop.scop.model import MemoryAccess, Scop
 
 KINDS = ("RAW", "WAR", "WAW")
-
-
-def union(relations: Iterable[isl.Map | isl.UnionMap]) -> isl.UnionMap:
-    return reduce(isl.UnionMap.union, relations, isl.UnionMap("{ }"))
-
-
-def maps_in(relation: isl.UnionMap) -> list[isl.Map]:
-    """One map for each pair of spaces, in no particular order."""
-    maps: list[isl.Map] = []
-    relation.foreach_map(maps.append)
-    return maps
+FLOW_OPERATIONS = 3_000_000
+QUERY_OPERATIONS = 10_000_000  # For questions about dependences that are known already.
 
 
 def accessed(scop: Scop, wanted: Callable[[MemoryAccess], bool]) -> isl.UnionMap:

@@ -15,7 +15,9 @@ from polyscop.diagnostics import Location, Rejection
 from polyscop.ir import Block, Function, Instruction, Load, Type, Value
 from polyscop.scop.dependences import Dependences
 from polyscop.scop.detect.values import RegionValues
+from polyscop.scop.jscop import to_jscop
 from polyscop.scop.kinds import AccessKind, Origin
+from polyscop.scop.serialization import Json, scop_to_json
 from polyscop.scop.text import function_text, scop_text
 
 
@@ -125,6 +127,23 @@ class ModelledLoop:
         """The variable as text, such as `1 + 2 * i0`."""
         return function_text(self.variable)
 
+    @property
+    def step(self) -> int:
+        """By how much the variable changes in each iteration."""
+        own = self.variable.dim(isl.dim_type.in_) - 1
+        pieces = (piece.get_coefficient_val(isl.dim_type.in_, own) for _, piece in self.variable.get_pieces())
+        return next((int(str(step)) for step in pieces if not step.is_zero()), 1)
+
+    def value(self, statement: Statement) -> isl.PwAff:
+        """What the variable holds in each instance of a statement in the loop."""
+        inner = len(statement.loops) - self.variable.dim(isl.dim_type.in_)
+        variable = self.variable.add_dims(isl.dim_type.in_, inner)
+        return variable.set_tuple_id(isl.dim_type.in_, statement.domain.get_tuple_id())
+
+    def time(self, statement: Statement) -> isl.PwAff:
+        """The variable, negated if the loop counts down, so that it grows."""
+        return self.value(statement) if self.step > 0 else self.value(statement).neg()
+
 
 @dataclass(frozen=True, eq=False)
 class Scop:
@@ -173,3 +192,11 @@ class Scop:
         if memory_based not in self._dependences:
             self._dependences[memory_based] = Dependences(self, memory_based)
         return self._dependences[memory_based]
+
+    def to_json(self) -> Json:
+        """The model as plain data, with isl objects as text."""
+        return scop_to_json(self)
+
+    def to_jscop(self) -> Json:
+        """The model in the form that Polly imports."""
+        return to_jscop(self, self.schedule)

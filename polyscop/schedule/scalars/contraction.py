@@ -38,7 +38,7 @@ def _is_legal(scop: Scop, array: Array, tree: isl.Schedule) -> bool:
         replace(s, accesses=tuple(a for a in s.accesses if a.array is array)) for s in scop.statements
     ]
     try:
-        check(with_statements(scop, statements), tree)
+        check(with_statements(scop, statements), tree, directives=True)
     except IllegalSchedule:
         return False
     return True

@@ -1,0 +1,15 @@
+"""The automatic scheduler's choice, as a Schedule to print, change or compile."""
+
+from polyscop.native import Target
+from polyscop.schedule.auto import choose_schedule
+from polyscop.schedule.schedule import Schedule
+from polyscop.scop.model import Scop
+
+
+def auto_schedule(
+    scop: Scop, *, cpu: str | None = None, threads: int = 1, reassociate: bool = False
+) -> Schedule:
+    """The order that the automatic pipeline gives this SCoP: the original, if it finds none better."""
+    original = Schedule(scop, reassociate=reassociate)
+    target = Target.named(cpu) if cpu else Target.host()
+    return choose_schedule(scop, target, threads, reassociate).schedule or original

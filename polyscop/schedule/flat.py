@@ -1,0 +1,71 @@
+"""From a map that gives each instance a vector of times to a tree of loops.
+
+    { S[i] -> [0, i]; T[i] -> [1, -i] }      =>      for i: S;  for -i: T
+
+A coordinate that is a constant for each statement becomes a sequence, and any other a loop.
+"""
+
+from functools import reduce
+
+import islpy as isl
+
+from polyscop.schedule.legality import instances, refuse_instances, refuse_merges
+from polyscop.schedule.nest import Leaf, Namer, Nest
+from polyscop.schedule.witness import IllegalSchedule
+from polyscop.scop.model import Scop
+from polyscop.scop.polyhedra import maps_in, union
+
+MAX_TIME_DIMENSIONS = 64
+
+
+def check_names(scop: Scop, spaces: isl.UnionSet, used: isl.Space) -> None:
+    """Refuse statements and parameters that the SCoP does not have."""
+    unknown = spaces.universe().subtract(instances(scop).universe())
+    if not unknown.is_empty():
+        known = ", ".join(f"{s.name}[{len(s.loops)} indices]" for s in scop.statements)
+        raise IllegalSchedule(f"the SCoP has no statement {unknown.drop_unused_params()}; it has {known}")
+    if strangers := [
+        name
+        for name in used.get_var_names(isl.dim_type.param)
+        if name not in [p.name for p in scop.parameters]
+    ]:
+        raise IllegalSchedule(f"the SCoP has no parameter {', '.join(strangers)}")
+
+
+def from_map(scop: Scop, times: isl.UnionMap) -> Nest:
+    """Shorter vectors are padded with zeros. Statements that the map leaves out are left out."""
+    times = times.drop_unused_params()
+    check_names(scop, times.domain(), times.get_space())
+    maps = [m.flatten_range().reset_tuple_id(isl.dim_type.out) for m in maps_in(times)]
+    length = max((m.dim(isl.dim_type.out) for m in maps), default=0)
+    if length > MAX_TIME_DIMENSIONS:
+        raise IllegalSchedule(f"a schedule can have at most {MAX_TIME_DIMENSIONS} dimensions")
+    times = union(_padded(m, length) for m in maps).intersect_domain(instances(scop))
+    if not times.is_single_valued():
+        times = times.intersect_params(scop.assumed_context)
+        other_times = times.range_product(times).subtract_range(times.range().identity().wrap())
+        refuse_instances(scop, other_times.domain(), "would run more than once")
+    refuse_merges(scop, times)
+    functions = {m.get_tuple_name(isl.dim_type.in_): isl.PwMultiAff.from_map(m) for m in maps_in(times)}
+    ordered = [functions[statement.name] for statement in scop.statements if statement.name in functions]
+    return _nest(Namer(scop), ordered, 0, 0) if ordered else ()
+
+
+def _padded(times: isl.Map, length: int) -> isl.Map:
+    for position in range(times.dim(isl.dim_type.out), length):
+        times = times.add_dims(isl.dim_type.out, 1).fix_val(isl.dim_type.out, position, 0)
+    return times
+
+
+def _nest(namer: Namer, functions: list[isl.PwMultiAff], position: int, depth: int) -> Nest:
+    if position == functions[0].dim(isl.dim_type.out):
+        return tuple(Leaf(isl.UnionSet.from_set(function.domain())) for function in functions)
+    times = [function.get_pw_aff(position) for function in functions]
+    constants = [isl.Map.from_pw_aff(time).plain_get_val_if_fixed(isl.dim_type.out, 0) for time in times]
+    if any(constant.is_nan() for constant in constants):
+        time = reduce(isl.UnionPwAff.union_add, map(isl.UnionPwAff.from_pw_aff, times))
+        return (namer.loop(time, depth, _nest(namer, functions, position + 1, depth + 1)),)
+    groups: dict[int, list[isl.PwMultiAff]] = {}
+    for constant, function in zip(constants, functions, strict=True):
+        groups.setdefault(constant.to_python(), []).append(function)
+    return tuple(node for key in sorted(groups) for node in _nest(namer, groups[key], position + 1, depth))

@@ -1,0 +1,178 @@
+"""Dependences one by one: split by pair of accesses and by the loop that carries them.
+
+    for (i...) for (j...) A[i][j] = A[i - 1][j + 1];      RAW on A, carried by i, distance (1, -1)
+
+Distances are differences of the source's loop variables, in steps and in the direction that each loop runs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import islpy as isl
+
+from polyscop.analysis.loops import Loop
+from polyscop.scop.budget import budget
+from polyscop.scop.flow import QUERY_OPERATIONS
+from polyscop.scop.kinds import AccessKind
+from polyscop.scop.polyhedra import integer, maps_in
+from polyscop.scop.reductions import Reduction
+
+if TYPE_CHECKING:
+    from polyscop.scop.model import Array, MemoryAccess, ModelledLoop, Scop, Statement
+
+_DIRECTIONS = {(-1, -1): ">", (-1, 0): ">=", (-1, 1): "*", (0, 0): "=", (0, 1): "<=", (1, 1): "<"}
+
+
+@dataclass(frozen=True, eq=False)
+class Dependence:
+    """Instances of `sink` that must run after instances of `source`."""
+
+    kind: str  # "RAW", "WAR" or "WAW".
+    source: Statement
+    sink: Statement
+    accesses: tuple[tuple[MemoryAccess, MemoryAccess], ...]  # Pairs of the source's and the sink's.
+    relation: isl.Map
+    context: isl.Set  # The parameter values for which the model holds.
+    loops: tuple[ModelledLoop, ...]  # Those around both statements.
+    carrier: ModelledLoop | None  # The outermost loop in which the two instances differ.
+    exact: bool  # False if some of the pairs may never happen.
+    reduction: Reduction | None  # The reduction that this is all about, if any.
+
+    @property
+    def arrays(self) -> tuple[Array, ...]:
+        return tuple(dict.fromkeys(access.array for access, _ in self.accesses))
+
+    @property
+    def distance(self) -> tuple[int | None, ...]:
+        """For each of `loops`, how many steps later the sink runs; None where that varies."""
+        return tuple(low.to_python() if low.eq(high) else None for low, high in self._ranges)
+
+    @property
+    def direction(self) -> tuple[str, ...]:
+        """For each of `loops`, how the source's iteration compares with the sink's; "*" for either way."""
+        return tuple(_DIRECTIONS[low.sgn(), high.sgn()] for low, high in self._ranges)
+
+    @cached_property
+    def _ranges(self) -> list[tuple[isl.Val, isl.Val]]:
+        ranges = []
+        with budget(QUERY_OPERATIONS, "measuring the distance of a dependence"):
+            pairs = self.relation.intersect_params(self.context)
+            for counter in self.loops:
+                first, second = (_position(counter, s) for s in (self.source, self.sink))
+                gaps = pairs.apply_domain(first).apply_range(second).deltas()
+                ranges.append((gaps.dim_min_val(0), gaps.dim_max_val(0)))
+        return ranges
+
+    def __str__(self) -> str:
+        names = ", ".join(dict.fromkeys(array.source_name for array in self.arrays))
+        parts = [f"{self.kind} on {names} from {self.source.name} to {self.sink.name}"]
+        parts.append(f"carried by {self.carrier.name}" if self.carrier else "carried by no loop")
+        if self.loops:
+            steps = (
+                way if gap is None else gap for gap, way in zip(self.distance, self.direction, strict=True)
+            )
+            parts.append(f"distance ({', '.join(map(str, steps))})")
+        parts += [f"reduction {self.reduction}"] if self.reduction else []
+        return ", ".join(parts if self.exact else [*parts, "approximate"])
+
+
+def _position(counter: ModelledLoop, statement: Statement) -> isl.Map:
+    """The loop's variable, scaled to grow by one in each iteration."""
+    return isl.Map.from_pw_aff(counter.time(statement).scale_down_val(integer(abs(counter.step))).floor())
+
+
+def through(flow: isl.Map, first: MemoryAccess, second: MemoryAccess) -> isl.Map:
+    """The part of `{ source -> [sink -> element] }` in which these two accesses touch the element."""
+    any_sink = isl.Map.from_domain_and_range(first.relation.domain(), second.relation.domain())
+    return flow.intersect(any_sink.range_product(first.relation)).intersect_range(second.relation.wrap())
+
+
+def access_pairs(
+    scop: Scop, flows: dict[str, isl.UnionMap]
+) -> Iterator[tuple[str, Statement, MemoryAccess, Statement, MemoryAccess, isl.Map]]:
+    """Each kind and pair of accesses with its part of `flows`, which may be empty, in program order."""
+    order = {statement.name: index for index, statement in enumerate(scop.statements)}
+    for kind, relation in flows.items():
+        keyed = {}
+        for flow in maps_in(relation):
+            target = flow.get_space().range().unwrap()
+            earlier, later = (order[space.get_tuple_name(isl.dim_type.in_)] for space in (flow, target))
+            keyed[earlier, later, target.get_tuple_name(isl.dim_type.out)] = flow
+        for source_index, sink_index, array in sorted(keyed):
+            source, sink = scop.statements[source_index], scop.statements[sink_index]
+            flow = keyed[source_index, sink_index, array]
+            for first in _accesses(source, array, writes=kind != "WAR"):
+                for second in _accesses(sink, array, writes=kind != "RAW"):
+                    yield kind, source, first, sink, second, through(flow, first, second)
+
+
+def _accesses(statement: Statement, array: str, writes: bool) -> list[MemoryAccess]:
+    return [a for a in statement.accesses if a.array.name == array and a.is_write == writes]
+
+
+def is_certain(access: MemoryAccess) -> bool:
+    """Whether every instance touches exactly what the access's relation says."""
+    if access.is_write:
+        return access.kind is AccessKind.MUST_WRITE
+    return access.exact and not access.conditional
+
+
+def per_access(scop: Scop, flows: dict[str, isl.UnionMap], reductions: list[Reduction]) -> list[Dependence]:
+    context, found = scop.assumed_context, []
+    unsure = {a.array for s in scop.statements for a in s.accesses if a.kind is AccessKind.MAY_WRITE}
+    for kind, source, first, sink, second, flow in access_pairs(scop, flows):
+        loops = tuple(scop.describe(loop) for loop in source.loops if loop in sink.loops)
+        exact = is_certain(first) and is_certain(second) and first.array not in unsure
+        for carrier, part in _by_carrier(flow.range_factor_domain().coalesce(), loops):
+            if not part.intersect_params(context).is_empty():
+                reduction = _reduction(reductions, first, second, carrier.loop if carrier else None)
+                pair = ((first, second),)
+                found.append(
+                    Dependence(kind, source, sink, pair, part, context, loops, carrier, exact, reduction)
+                )
+    return found
+
+
+def _by_carrier(
+    relation: isl.Map, loops: Sequence[ModelledLoop]
+) -> Iterator[tuple[ModelledLoop | None, isl.Map]]:
+    for depth, counter in enumerate(loops):
+        if relation.is_empty():
+            return
+        yield counter, relation.order_lt(isl.dim_type.in_, depth, isl.dim_type.out, depth).coalesce()
+        relation = relation.equate(isl.dim_type.in_, depth, isl.dim_type.out, depth)
+    yield None, relation.coalesce()
+
+
+def _reduction(
+    reductions: list[Reduction], first: MemoryAccess, second: MemoryAccess, carrier: Loop | None
+) -> Reduction | None:
+    """The reduction that holds both accesses; updates of one array by one operator count as one."""
+    for reduction in reductions:
+        if first not in reduction.accesses:
+            continue
+        if reduction.loop is not None:
+            if second in reduction.accesses and carrier in (None, reduction.loop):
+                return reduction
+        elif any(
+            other.loop is None and other.operator == reduction.operator and second in other.accesses
+            for other in reductions
+        ):
+            return reduction
+    return None
+
+
+def per_statement(dependences: list[Dependence]) -> list[Dependence]:
+    """Merge those of one kind, pair of statements and carrier. A reduction's stay apart from the rest."""
+    merged: dict[tuple[object, ...], Dependence] = {}
+    for new in dependences:
+        key = (new.kind, new.source, new.sink, new.carrier, new.reduction)
+        if old := merged.get(key):
+            relation, accesses = old.relation.union(new.relation).coalesce(), old.accesses + new.accesses
+            new = replace(old, relation=relation, accesses=accesses, exact=old.exact and new.exact)
+        merged[key] = new
+    return list(merged.values())

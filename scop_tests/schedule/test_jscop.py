@@ -1,0 +1,133 @@
+"""Schedules to and from JSCoP, and files that are malformed or about another SCoP."""
+
+import copy
+import json
+import random
+import re
+
+import pytest
+
+import polyscop as ps
+from scop_tests.schedule.kernels import (
+    ACCUMULATED_PRODUCT,
+    PRODUCT,
+    STENCIL,
+    TWO_PASSES,
+    assert_same_results,
+    load,
+    start,
+)
+
+
+def order(schedule):
+    times = schedule.tree.get_map().intersect_domain(schedule.tree.get_domain())
+    return times.lex_lt_union_map(times)
+
+
+def edited(body, key, text):
+    document = load(body)[1].to_jscop()
+    statement = document["statements"][0]
+    statement[key] = text.replace("S[", f"{statement['name']}[") if isinstance(text, str) else text
+    return document
+
+
+@pytest.mark.parametrize("body", [PRODUCT, ACCUMULATED_PRODUCT])
+def test_round_trip_through_a_file(body, tmp_path):
+    schedule = start(body).interchange("j", "k").strip_mine("k", 4)
+    path = tmp_path / "f.jscop"
+    path.write_text(json.dumps(schedule.to_jscop()))
+    again = ps.Schedule.from_jscop(load(body)[1], path)
+    assert order(again).is_equal(order(schedule))
+    assert_same_results(body, again)
+
+
+def test_numbered_statements_and_parameters_are_matched():
+    schedule = start(TWO_PASSES).distribute("i")
+    text = re.sub(r"\bn\b", "p_0", json.dumps(schedule.to_jscop()))
+    for number, statement in reversed(list(enumerate(schedule.scop.statements))):
+        text = text.replace(statement.name, f"Stmt{number}")
+    assert order(ps.Schedule.from_jscop(schedule.scop, json.loads(text))).is_equal(order(schedule))
+
+
+def test_an_illegal_schedule_has_a_witness():
+    with pytest.raises(ps.IllegalSchedule, match="would now run first"):
+        ps.Schedule.from_jscop(load(STENCIL)[1], edited(STENCIL, "schedule", "{ S[i, j] -> [j, i] }"))
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "message"),
+    [
+        ("schedule", None, 'needs "schedule"'),
+        ("schedule", "{ S[i, j] -> [i * j] }", "not an isl map"),
+        ("schedule", "{ T[i, j] -> [i, j] }", "not about one statement"),
+        ("schedule", "{ S[i, j] -> [" + "(" * 5000 + "i" + ")" * 5000 + "] }", "deeply nested"),
+        ("schedule", "[n, m] -> { S[i, j] -> [i + m, j] }", "parameters"),
+        ("domain", "[n] -> { S[i, j] : 0 <= i, j < n }", "its domain for"),
+    ],
+)
+def test_malformed_and_mismatched_statements(key, value, message):
+    with pytest.raises(ps.InputError, match=message):
+        ps.Schedule.from_jscop(load(STENCIL)[1], edited(STENCIL, key, value))
+
+
+def test_an_edited_access_is_not_silently_ignored():
+    document = load(STENCIL)[1].to_jscop()
+    statement = document["statements"][0]
+    statement["accesses"][0]["relation"] = f"{{ {statement['name']}[i, j] -> MemRef_A[0, j] }}"
+    with pytest.raises(ps.InputError, match="only schedules can be changed"):
+        ps.Schedule.from_jscop(load(STENCIL)[1], document)
+
+
+def test_a_file_for_another_scop():
+    with pytest.raises(ps.InputError, match="are not those of the SCoP"):
+        ps.Schedule.from_jscop(load(PRODUCT)[1], load(TWO_PASSES)[1].to_jscop())
+
+
+@pytest.mark.parametrize("content", [None, b"", b"\xff\x00", b"[]", b"{}", b"[" * 100_000])
+def test_files_that_are_not_jscop(content, tmp_path):
+    path = tmp_path / "bad.jscop"
+    if content is not None:
+        path.write_bytes(content)
+    with pytest.raises(ps.InputError, match=r"bad\.jscop"):
+        ps.Schedule.from_jscop(load(STENCIL)[1], path)
+
+
+def mutated(rng, document):
+    document = copy.deepcopy(document)
+    statement = rng.choice(document["statements"])
+    holder = rng.choice([document, statement, statement, statement, rng.choice(statement["accesses"])])
+    key = rng.choice(sorted(holder))
+    if isinstance(holder[key], str) and rng.random() < 0.85:
+        words = re.findall(r"\w+|->|\S", holder[key])
+        junk = [
+            *words,
+            "",
+            "-",
+            "i0 +",
+            "2 *",
+            "1/2",
+            "NaN",
+            "infty",
+            "9" * 30,
+            "[]",
+            ";",
+            "\0",
+            "é",
+            "[ i0 -> i1 ]",
+        ]
+        words[rng.randrange(len(words))] = rng.choice(junk)
+        holder[key] = " ".join(words)
+    else:
+        holder[key] = rng.choice([None, 3, "", [], [[]], {}, "{ }", "{ [] }", "{ : false }", "{ [] -> [] }"])
+    return document
+
+
+def test_any_mutation_is_accepted_or_clearly_refused():
+    rng, scop = random.Random(0), load(TWO_PASSES)[1]
+    document, outcomes = scop.to_jscop(), set()
+    for _ in range(600):
+        try:
+            outcomes.add(type(ps.Schedule.from_jscop(scop, mutated(rng, document))))
+        except ps.PolyscopError as error:
+            outcomes.add(type(error))
+    assert outcomes == {ps.Schedule, ps.InputError, ps.IllegalSchedule}
