@@ -9,6 +9,7 @@ from polyscop.diagnostics import (
     Rejection,
     Remark,
 )
+from polyscop.explain import Explanation
 from polyscop.frontend.python import KernelError
 from polyscop.jit import Kernel, jit
 from polyscop.program import Program, load, parse
@@ -21,6 +22,7 @@ __all__ = [
     "ArgumentError",
     "BudgetExceeded",
     "CompileError",
+    "Explanation",
     "IllegalSchedule",
     "InputError",
     "Kernel",

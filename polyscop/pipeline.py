@@ -81,7 +81,11 @@ def passes_named(names: Iterable[str]) -> list[Pass]:
 
 def run(module: Module, passes: Sequence[Pass], options: Options) -> list[Remark]:
     """Edit every function of `module`, and return what the passes have to say."""
-    return [remark for function in module.functions for each in passes for remark in each(function, options)]
+    return [remark for function in module.functions for remark in run_on(function, passes, options)]
+
+
+def run_on(function: Function, passes: Sequence[Pass], options: Options) -> list[Remark]:
+    return [remark for each in passes for remark in each(function, options)]
 
 
 def apply_schedules(module: Module, schedules: Sequence[Schedule], options: Options) -> list[Remark]:
@@ -92,7 +96,5 @@ def apply_schedules(module: Module, schedules: Sequence[Schedule], options: Opti
         blocks = [block for schedule in own for block in schedule.scop.blocks]
         if len(set(blocks)) < len(blocks):
             raise PolyscopError(f"two of the schedules are for the same loops of {source.name}")
-        copy = module.function(source.name)
-        assert copy is not None
-        remarks += generate(own, Twin(source, copy), options.target, options.threads)
+        remarks += generate(own, Twin.into(source, module), options.target, options.threads)
     return remarks

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 from polyscop import native, pipeline
+from polyscop.analysis.loops import loop_forest
 from polyscop.diagnostics import PolyscopError, Remark
+from polyscop.explain import Explanation, explain_loops
 from polyscop.frontend import Defines, Includes, load_file, load_text
-from polyscop.ir import Function, Module, print_module, read_module
+from polyscop.ir import Function, Module, Twin, print_module, read_module
 from polyscop.ir.debuginfo import source_name
 from polyscop.output import write_file
 from polyscop.pipeline import Options, Pass
@@ -62,6 +65,23 @@ class Program:
         """The SCoPs that hold a loop. With `granularity="bb"` each block is one statement."""
         return [scop for each in self.select(function) for scop in self._detect(each, granularity).scops]
 
+    def explain(
+        self,
+        function: str | None = None,
+        *,
+        cpu: str | None = None,
+        threads: int = 1,
+        reassociate: bool = False,
+    ) -> Explanation:
+        """Every loop: modelled, parallel, optimized, or why not."""
+        options, module = Options(cpu or self.cpu, threads, reassociate), read_module(self.text, self.name)
+        reports = []
+        for each in self.select(function):
+            if loop_forest(each).loops:
+                remarks = pipeline.run_on(Twin.into(each, module).target, pipeline.DEFAULT, options)
+                reports += explain_loops(each, self._detect(each), remarks)
+        return Explanation(tuple(reports))
+
     def _detect(self, function: Function, granularity: str | None = None) -> Detection:
         if (function, granularity) not in self._detections:
             self._detections[function, granularity] = find_scops(function, granularity)
@@ -73,11 +93,21 @@ class Program:
         """Run these passes and nothing else. The result's `remarks` say what they changed."""
         return self._after(pipeline.passes_named(names), Options(cpu or self.cpu, threads, reassociate))
 
-    def optimize(self, *, cpu: str | None = None, threads: int = 1, reassociate: bool = False) -> Program:
-        """Run the whole pipeline, LLVM's O3 included."""
+    def optimize(
+        self, *schedules: Schedule, cpu: str | None = None, threads: int = 1, reassociate: bool = False
+    ) -> Program:
+        """Run the whole pipeline, or generate code for the given schedules, and then LLVM's O3."""
         options = Options(cpu or self.cpu, threads, reassociate)
-        program = self._after(pipeline.DEFAULT, options)
+        program = self._before_llvm(schedules, options)
         return self._derived(native.optimize(program.text, options.target), program.remarks, options)
+
+    def _before_llvm(self, schedules: Sequence[Schedule], options: Options) -> Program:
+        if not schedules:
+            return self._after(pipeline.DEFAULT, options)
+        program = self.apply(*schedules, cpu=options.cpu, threads=options.threads)
+        for remark in (remark for remark in program.remarks if not remark.applied):
+            warnings.warn(f"{remark.location}: {remark.message}", stacklevel=3)
+        return program
 
     def apply(self, *schedules: Schedule, cpu: str | None = None, threads: int = 1) -> Program:
         """Generate code for these schedules of this program's SCoPs, and change nothing else."""
@@ -100,11 +130,8 @@ class Program:
         Without schedules the automatic pipeline runs, or with `optimize=False`, LLVM alone.
         """
         options = Options(cpu or self.cpu, threads, reassociate)
-        if schedules:
-            text = self.apply(*schedules, cpu=cpu, threads=threads).text
-        else:
-            text = self._after(pipeline.DEFAULT, options).text if optimize else self.text
-        text = native.optimize(text, options.target, keep_static=True)
+        program = self._before_llvm(schedules, options) if optimize or schedules else self
+        text = native.optimize(program.text, options.target, keep_static=True)
         origin = self._origin or self
         return origin.for_callers(NativeModule(text, options.target, origin.module, origin._extents))
 
@@ -115,9 +142,9 @@ class Program:
     def _extents(self, function: Function) -> Extents:
         return partial(certain_extents, function, self._detect(function).scops)
 
-    def save(self, path: str | os.PathLike[str], *, cpu: str | None = None) -> None:
+    def save(self, path: str | os.PathLike[str]) -> None:
         """Write this program as it is: text (.ll), bitcode (.bc), assembly (.s) or an object file (.o)."""
-        write_file(path, _FORMATS[output_format(path)](self.text, Options(cpu or self.cpu).target))
+        write_file(path, _FORMATS[output_format(path)](self.text, Options(self.cpu).target))
 
     def _after(self, passes: Sequence[Pass], options: Options) -> Program:
         module = read_module(self.text, self.name)

@@ -1,33 +1,77 @@
 """`polyscop scops`, `deps` and `explain`."""
 
 import argparse
+import json
 import sys
 
-from polyscop.cli.inputs import Commands, add_file_command, load_program
+from polyscop.cli.inputs import Commands, add_file_command, add_target_options, load_program, target_options
+from polyscop.diagnostics import PolyscopError
 from polyscop.scop import Scop
 
 
 def add_commands(commands: Commands) -> None:
-    for name, run in (("scops", scops), ("deps", deps)):
-        parser = add_file_command(commands, name, run)
+    for run, formats in ((scops, ["jscop"]), (deps, []), (explain, [])):
+        parser = add_file_command(commands, run.__name__, run)
         parser.add_argument("--function", metavar="F", help="only this function")
-        parser.add_argument("--granularity", choices=["bb"], help="one statement for each basic block")
+        parser.add_argument("--format", choices=["text", "json", *formats], default="text")
+        if run is explain:
+            add_target_options(parser)
+        else:
+            parser.add_argument("--granularity", choices=["bb"], help="one statement for each basic block")
+            parser.add_argument("--index", metavar="N", type=int, help="only the Nth SCoP, counting from 0")
+        if run is deps:
+            parser.add_argument("--memory-based", action="store_true", help="keep pairs with a write between")
 
 
-def _scops(options: argparse.Namespace) -> list[Scop]:
+def _chosen_scops(options: argparse.Namespace) -> list[Scop]:
     found = load_program(options).scops(options.function, granularity=options.granularity)
     if not found:
         print("polyscop: no loop was modelled; `polyscop explain` says why", file=sys.stderr)
-    return found
+    if options.index is None:
+        return found
+    if options.index not in range(len(found)):
+        raise PolyscopError(f"there is no SCoP {options.index}: {options.file} has {len(found)}")
+    return [found[options.index]]
+
+
+def _print_json(data: object) -> None:
+    print(json.dumps(data, indent=2))
 
 
 def scops(options: argparse.Namespace) -> None:
     """print the model of each SCoP, with its access relations"""
-    for scop in _scops(options):
-        print(scop)
+    found = _chosen_scops(options)
+    if options.format == "json":
+        _print_json([scop.to_json() for scop in found])
+    elif options.format == "jscop":
+        if len(found) != 1:
+            raise PolyscopError(
+                f"a JSCoP file holds one SCoP, not {len(found)}; choose with --function or --index"
+            )
+        _print_json(found[0].to_jscop())
+    else:
+        for scop in found:
+            print(scop)
 
 
 def deps(options: argparse.Namespace) -> None:
     """print the dependences of each SCoP"""
-    for scop in _scops(options):
-        print(scop.dependences())
+    found = [scop.dependences(memory_based=options.memory_based) for scop in _chosen_scops(options)]
+    if options.format == "json":
+        _print_json([dependences.to_json() for dependences in found])
+        return
+    for dependences in found:
+        scop = dependences.scop
+        lines = [f"Function: {scop.function.name}, SCoP at {scop.location}", dependences, "\tLoops:"]
+        lines += [f"\t\t{loop}" for loop in dependences.loops]
+        lines += ["\tAssuming:"] * bool(scop.assumptions) + [f"\t\t{a.description}" for a in scop.assumptions]
+        print(*lines, sep="\n")
+
+
+def explain(options: argparse.Namespace) -> None:
+    """say of every loop whether it is modelled, parallel and optimized, or why not"""
+    explanation = load_program(options).explain(options.function, **target_options(options))
+    if options.format == "json":
+        _print_json(explanation.to_json())
+    else:
+        print(explanation)

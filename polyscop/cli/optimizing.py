@@ -4,15 +4,20 @@ import argparse
 import sys
 
 from polyscop.cli.inputs import Commands, add_file_command, add_target_options, load_program, target_options
+from polyscop.diagnostics import InputError
 from polyscop.frontend import language_of
 from polyscop.pipeline import PASSES
-from polyscop.program import output_format
+from polyscop.program import Program, output_format
+from polyscop.schedule import Schedule
 
 
 def add_commands(commands: Commands) -> None:
     parser = add_file_command(commands, "opt", opt)
     parser.add_argument("-o", dest="output", metavar="OUT", required=True, help="a .ll, .bc, .s or .o file")
-    parser.add_argument("--passes", metavar="A,B", help=f"run only these, from: {', '.join(PASSES)}")
+    way = parser.add_mutually_exclusive_group()
+    way.add_argument("--passes", metavar="A,B", help=f"run only these, from: {', '.join(PASSES)}")
+    way.add_argument("--schedule", metavar="S.jscop", action="append", help="use this schedule for its SCoP")
+    parser.add_argument("--function", metavar="F", help="the function that --schedule is for")
     parser.add_argument("-v", "--verbose", action="store_true", help="say what each pass did")
     add_target_options(parser)
 
@@ -21,10 +26,30 @@ def opt(options: argparse.Namespace) -> None:
     """optimize a file"""
     output_format(options.output)
     if options.passes is None:
-        program = load_program(options).optimize(**target_options(options))
+        program = load_program(options)
+        schedules = [_schedule(program, options.function, path) for path in options.schedule or ()]
+        program = program.optimize(*schedules, **target_options(options))
     else:
         program = load_program(options, canonicalize=language_of(options.file) in ("c", "c++"))
         program = program.run_passes(*filter(None, options.passes.split(",")), **target_options(options))
-    program.save(options.output, cpu=options.cpu)
+    program.save(options.output)
     for remark in program.remarks if options.verbose else ():
         print(f"{remark.location}: {remark.stage}: {remark.message}", file=sys.stderr)
+
+
+def _schedule(program: Program, function: str | None, path: str) -> Schedule:
+    """The file's schedule, for the one SCoP that it describes at either granularity."""
+    mismatches = []
+    for granularity in (None, "bb"):
+        fitting = []
+        for scop in program.scops(function, granularity=granularity):
+            try:
+                fitting.append(Schedule.from_jscop(scop, path))
+            except InputError as error:
+                mismatches.append(error)
+        if len(fitting) > 1:
+            places = ", ".join(str(schedule.scop.location) for schedule in fitting)
+            raise InputError(f"{path} fits the SCoPs at {places}; choose with --function")
+        if fitting:
+            return fitting[0]
+    raise mismatches[0] if mismatches else InputError(f"{program.name} has no SCoP for {path}")

@@ -9,6 +9,7 @@ from __future__ import annotations
 from typing import TypeVar, cast
 
 from polyscop.ir.function import Function
+from polyscop.ir.module import Module
 from polyscop.ir.printer import print_function
 from polyscop.ir.reader import read_function
 from polyscop.ir.syntax import Cursor
@@ -28,6 +29,11 @@ class Twin:
         """The functions must have the same text; they may be in different modules."""
         self.source, self.target = source, target
         self._values = dict(zip(_local_values(source), _local_values(target), strict=True))
+
+    @staticmethod
+    def into(source: Function, module: Module) -> Twin:
+        """A twin whose target is in `module`, which was read from the same text as the source's."""
+        return Twin(source, cast(Function, module.globals[source.text]))
 
     @staticmethod
     def snapshot(function: Function) -> Twin:

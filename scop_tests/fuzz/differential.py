@@ -57,7 +57,7 @@ def check(seed, **options):
     outcome = Outcome(
         seed, list(dict.fromkeys(remark.stage for remark in optimized.remarks if remark.applied))
     )
-    expected, actual = program.compile(optimize=False).f, optimized.compile().f
+    expected, actual = program.compile(optimize=False).f, optimized.compile(optimize=False).f
     for n, m in SIZES:
         for layout in LAYOUTS if n * m < 5000 else LAYOUTS[:1]:
             if not same_bits(*(call(f, kernel.dtype, n, m, layout, seed) for f in (expected, actual))):

@@ -1,0 +1,53 @@
+import numpy as np
+import pytest
+
+import polyscop as ps
+from polyscop.schedule import Schedule
+from polyscop.schedule.scalars import contract_temporaries, remove_scalar_dependences
+from polyscop.scop.model import Origin
+
+NEST = """double f(int n, double C[n][n], double A[n][n]) {{
+  double s = 1;
+  for (int i = 0; i < n; i++) for (int j = 0; j < n; j++) {{ {} }}
+  return {};
+}}"""
+SUM = "for (int k = 0; k < n; k++) s += A[i][k] * A[k][j];"
+
+
+def written_arrays(scop):
+    arrays = dict.fromkeys(a.array for s in scop.statements for a in s.accesses if a.is_write)
+    return sorted(
+        "scalar" if a.origin is not Origin.EXPLICIT else a.source_name if a.value else f"{len(a.shape)}-D"
+        for a in arrays
+    )
+
+
+@pytest.mark.parametrize(
+    ("body", "result", "expected"),
+    [
+        (f"s = 0; {SUM} C[i][j] = s;", "0", ["C"]),
+        (f"s = C[i][j]; {SUM} C[i][j] = s / 2;", "0", ["C"]),
+        (f"s = 0; {SUM} C[i][j] += s;", "0", ["2-D", "C"]),
+        ("s = 0; for (int k = 0; k < n; k++) s += C[i][k]; C[i][j] = s / n;", "0", ["2-D", "C"]),
+        ("s = 2 * A[i][j]; for (int k = 0; k < n; k++) C[i][k] += s;", "0", ["C"]),
+        ("s = C[i][j]; for (int k = 0; k < n; k++) C[i][k] += s / 9;", "0", ["2-D", "C"]),
+        (f"{SUM} C[i][j] = s;", "s", ["C", "scalar", "scalar"]),  # One is filled, one is returned.
+    ],
+    ids=["mapped", "in place", "old value needed", "row is read", "forwarded", "load overwritten", "carried"],
+)
+def test_rewrite_fires_and_keeps_the_bits(body, result, expected):
+    program = ps.parse(NEST.format(body, result))
+    [scop] = program.scops()
+    rewritten = remove_scalar_dependences(scop)
+    assert written_arrays(rewritten) == expected
+    before, after = program.compile(optimize=False).f, program.compile(Schedule(rewritten)).f
+    for n in (0, 1, 7):
+        ours, theirs = (np.random.default_rng(n).random((2, n, n)) for _ in range(2))
+        assert after(n, *ours) == before(n, *theirs)
+        assert np.array_equal(ours, theirs)
+
+
+def test_the_original_order_needs_no_dimension_of_a_temporary():
+    [scop] = ps.parse(NEST.format(f"s = 0; {SUM} C[i][j] += s;", "0")).scops()
+    expanded = remove_scalar_dependences(scop)
+    assert written_arrays(contract_temporaries(expanded, expanded.schedule)) == ["0-D", "C"]
