@@ -82,13 +82,21 @@ class MemoryLocation:
 class AliasAnalysis:
     def __init__(self, function: Function) -> None:
         self.function, self.module = function, function.module
-        self.address = cache(lambda pointer: decompose(pointer, function.module.layout))
-        self._objects_of_base = cache(underlying_objects)
+        self._addresses: dict[Value, Address] = {}  # Each answer shortens later walks along its chain.
+        self._objects: dict[Value, list[Value]] = {}
         self._is_private = cache(lambda value: is_local_object(value) and not escapes(value))
+
+    def address(self, pointer: Value) -> Address:
+        if pointer not in self._addresses:
+            self._addresses[pointer] = decompose(pointer, self.module.layout, self._addresses)
+        return self._addresses[pointer]
 
     def objects(self, pointer: Value) -> list[Value]:
         """The objects, or pointers of unknown origin, that `pointer` may be derived from."""
-        return self._objects_of_base(self.address(pointer).base)
+        base = self.address(pointer).base
+        if base not in self._objects:
+            self._objects[base] = underlying_objects(base, self._objects)
+        return self._objects[base]
 
     def alias(self, first: MemoryLocation, second: MemoryLocation, *, same_iteration: bool = False) -> Alias:
         if first.size is not None and second.size is not None:

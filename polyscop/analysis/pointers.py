@@ -1,6 +1,8 @@
 """Where a pointer comes from: the objects it may point into, and its offset from a base."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from polyscop.ir import (
     COMMUTATIVE,
@@ -34,6 +36,8 @@ _SAME_OBJECT = ("getelementptr", "bitcast", "addrspacecast", "freeze")
 _INDEX_DEPTH = 8  # How many operations of a subscript are looked through.
 
 Term = tuple[Value, str]  # An integer, and how it reaches the width of an offset: "sext", "zext" or "".
+_MAX_TERMS = 16
+_NOTHING_KNOWN: Mapping[Value, Any] = {}
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,19 +60,19 @@ def _sources(pointer: Value) -> list[Value]:
     return []
 
 
-def underlying_objects(pointer: Value) -> list[Value]:
+def underlying_objects(pointer: Value, known: Mapping[Value, list[Value]] = _NOTHING_KNOWN) -> list[Value]:
     """The arguments, globals, allocas, loads and calls that `pointer` may be derived from."""
     objects, seen, pending = [], {pointer}, [pointer]
     while pending:
         value = pending.pop()
-        sources = _sources(value)
+        sources = [] if value in known else _sources(value)
         if not sources:
-            objects.append(value)
+            objects += known.get(value, [value])
         for source in reversed(sources):
             if source not in seen:
                 seen.add(source)
                 pending.append(source)
-    return objects
+    return list(dict.fromkeys(objects))
 
 
 def is_local_object(value: Value) -> bool:
@@ -121,12 +125,12 @@ def _keeps(user: Instruction, pointer: Value) -> bool:
     return user.opcode not in ("icmp", "ret")
 
 
-def decompose(pointer: Value, layout: DataLayout) -> Address:
-    """Look through a chain of `getelementptr`s."""
+def decompose(pointer: Value, layout: DataLayout, known: Mapping[Value, Address] = _NOTHING_KNOWN) -> Address:
+    """Look through a chain of `getelementptr`s, as far as a pointer whose address is `known`."""
     offset, bits = 0, layout.index_type(pointer.type.scalar).bits
     terms: dict[Term, int] = {}
     seen = set()  # Unreachable code may define a pointer by itself.
-    while pointer not in seen and (steps := _steps(pointer, layout)) is not None:
+    while pointer not in seen and pointer not in known and (steps := _steps(pointer, layout)) is not None:
         seen.add(pointer)
         for index, scale in steps:
             term, factor, addend = _linear(index, bits)
@@ -134,6 +138,9 @@ def decompose(pointer: Value, layout: DataLayout) -> Address:
             if term is not None:
                 terms[term] = terms.get(term, 0) + scale * factor
         pointer = _sources(pointer)[0]
+    if (rest := known.get(pointer)) is not None and len(rest.terms) < _MAX_TERMS:
+        pointer, offset = rest.base, offset + rest.offset
+        terms |= {term: terms.get(term, 0) + scale for term, scale in rest.terms.items()}
     offset = ConstantInt.get(IntType(bits), offset).value
     return Address(pointer, offset, {term: scale for term, scale in terms.items() if scale})
 

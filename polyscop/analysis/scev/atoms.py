@@ -123,6 +123,8 @@ def modular(polynomial: Polynomial, bits: int) -> Polynomial:
     while any(map(is_redundant, polynomial.atoms)):
         polynomial = polynomial.map_atoms(lambda atom: atom.operands[0] if is_redundant(atom) else atom)
     half = 1 << (bits - 1)
+    if all(-half <= coefficient < half for coefficient in polynomial.terms.values()):
+        return polynomial
     return Polynomial((m, (c + half) % (2 * half) - half) for m, c in polynomial.terms.items())
 
 

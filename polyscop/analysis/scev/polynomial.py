@@ -130,6 +130,9 @@ class Polynomial(Keyed):
         images = {atom: mapping(atom) for atom in self.atoms}
         terms: list[tuple[Monomial, int]] = []
         for monomial, coefficient in self.terms.items():
+            if all(images[atom] is atom for atom in monomial):
+                terms.append((monomial, coefficient))
+                continue
             product = Polynomial.of(coefficient)
             for atom in monomial:
                 product *= images[atom]

@@ -15,7 +15,7 @@ from collections import defaultdict
 
 from polyscop.analysis.scev import Polynomial, ScalarEvolution
 from polyscop.diagnostics import Remark
-from polyscop.ir import Function, Instruction, Type
+from polyscop.ir import Function, GetElementPtr, Instruction, Type
 from polyscop.ir.edit import erase_if_dead
 from polyscop.passes.reassociation.poison import Staleness, flags_to_drop
 from polyscop.passes.reassociation.splits import Split, is_reusable, may_split, splits
@@ -31,7 +31,8 @@ def nary_reassociate(function: Function, *, keep_flags: bool = False) -> list[Re
     `keep_flags` leaves out the rewrites that would cost an `nsw` or an `inbounds`.
     """
     tally = Tally("nary-reassociate")
-    while _Round(function, keep_flags, tally).run():
+    _Round(function, keep_flags, tally).run(GetElementPtr)  # First, while their indices still have `nsw`.
+    while _Round(function, keep_flags, tally).run(Instruction):
         pass
     return tally.remarks()
 
@@ -44,8 +45,10 @@ class _Round:
         self._staleness = Staleness(function.module.layout)
         self._seen: dict[tuple[Type, Polynomial], list[Instruction]] = defaultdict(list)
 
-    def run(self) -> bool:
-        instructions = [i for block in self._tree.pre_order for i in block if is_reusable(i)]
+    def run(self, kind: type[Instruction]) -> bool:
+        instructions = [
+            i for block in self._tree.pre_order for i in block if isinstance(i, kind) and is_reusable(i)
+        ]
         types = {instruction.type for instruction in instructions if may_split(instruction)}
         changed = False
         for instruction in instructions:

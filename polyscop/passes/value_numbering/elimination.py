@@ -32,7 +32,11 @@ def eliminate(numbering: Numbering, tally: Tally) -> None:
 
     for instruction, replacement in replacements.items():
         tally.note(_kind(instruction, replacement), instruction)
-        instruction.replace_all_uses_with(replacement)
+        instruction.replacement = replacement
+    for user in dict.fromkeys(user for instruction in replacements for user in instruction.uses):
+        for index, operand in enumerate(user.operands):  # Once for each user, as a PHI may be long.
+            if isinstance(operand, Instruction) and operand in replacements:
+                user.set_operand(index, replacements[operand])
     indirect = _merge_twins(numbering, replacements)
     _weaken_classes(numbering, indirect + [numbering.leader(store.value) for store in stores])
     for user, index, value in known_operands:
