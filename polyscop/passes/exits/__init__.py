@@ -10,8 +10,9 @@ Vector code has none of the loop's exits. It tests their conditions for all lane
 else, and hands any iteration that would leave to scalar code, which so finds the exact exit and the values
 that are used after it. The tests read ahead of the scalar loop, but only within pages that it has touched.
 
-Analysis: `shape`, `recurrences`, `body` (with `expressions` and `narrowing`), `carried`, `dependences`,
-`pages`, `rerolling` and `cost` lead to a `plan`. Rewriting: `rounds`, with `copies`, `origin` and `window`.
+Analysis: `shape`, `recurrences`, `body` (with `expressions`, `narrowing` and `tables`), `carried`,
+`dependences`, `pages`, `rerolling` and `cost` lead to a `plan`.
+Rewriting: `rounds`, with `copies`, `origin`, `window` (with `masks`) and `splitting`.
 """
 
 from polyscop.analysis.loops import Loop, loop_forest
@@ -30,7 +31,7 @@ STAGE = "vectorize-exits"
 
 
 def vectorize_exits(function: Function, target: Target, *, split: bool = False) -> list[Remark]:
-    """Return a remark on each innermost loop that has an exit whose count cannot be computed.
+    """Return a remark on each innermost loop that has an exit which depends on data.
 
     With `split`, the vector code of a small function moves into a new one; see `splitting`.
     """

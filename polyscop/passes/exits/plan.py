@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from polyscop.analysis.scev import scalar_evolution
-from polyscop.ir import I1, Branch, Phi, Value
+from polyscop.ir import I1, Branch, Compare, IntType, Phi, PointerType, Value
 from polyscop.native import Target
 from polyscop.passes.exits import cost
 from polyscop.passes.exits.body import Body, Stream
@@ -57,14 +57,23 @@ class Plan:
 
 
 def leaves_early(recurrences: Recurrences) -> bool:
-    """Whether the loop has an exit whose count cannot be computed."""
+    """Whether the loop has an exit that depends on more than its counters."""
     loop = recurrences.loop
     evolution = scalar_evolution(loop.header.function)
-    return any(
-        evolution.exit_count(loop, block) is None
-        and (not isinstance(block.terminator, Branch) or recurrences.exit_tests(block)[0])
-        for block, _ in loop.exit_edges
-    )
+
+    def is_counted(test: Value) -> bool:
+        """Also by a step that is not constant, which gives no exit count."""
+        if not isinstance(test, Compare) or not isinstance(test.left.type, IntType | PointerType):
+            return False
+        return all(evolution.recurrence(evolution.modular(side), loop) for side in test.operands)
+
+    for block, _ in loop.exit_edges:
+        if not isinstance(block.terminator, Branch):
+            return True
+        tests = [test for test, _ in recurrences.exit_tests(block)[0]]
+        if tests and not (block in recurrences.every_iteration and all(map(is_counted, tests))):
+            return True
+    return False
 
 
 def make_plan(recurrences: Recurrences, build: Expressions, target: Target) -> Plan:
@@ -77,16 +86,10 @@ def make_plan(recurrences: Recurrences, build: Expressions, target: Target) -> P
     carried = [item for phi in running for item in classify(body, phi, most_terms)]
     results = _results(body, carried) + list(lagging.values())
     reads = _reads(body, [*body.stops, *results])
-    tested = build.inputs(body.stops)
-    ahead = [stream for stream in reads if stream.old in tested or not stream.is_always_touched]
-    limits = cursors(ahead, body.streams)
-    unknown = {cursor.stream: Value(I1) for cursor in limits if cursor.is_guarded}
-    _check_streams(ahead)
-    if unknown:  # Their conditions are tested with the exits, so those are computed ahead as well.
-        body.stops += [build.both(stream.read_when, flag) for stream, flag in unknown.items()]
-        ahead = [stream for stream in reads if stream in ahead or stream.old in build.inputs(body.stops)]
-        limits = cursors(ahead, body.streams)
-    _check_inputs(body, [*body.stops, *results], running, "other work")
+    unknown = {c.stream: Value(I1) for c in cursors(_ahead(body, reads), body.streams) if c.is_guarded}
+    body.stops += [build.both(stream.read_when, flag) for stream, flag in unknown.items()]
+    ahead = _ahead(body, reads)
+    _check_inputs(body, [*body.stops, *results], running, "a store or another variable")
     factor = 1 if results else reroll(body)
     lanes, interleaving = _choose_shape(body, results, factor, target)
     checks = overlap_bounds(body, reads, lanes * interleaving)
@@ -98,7 +101,7 @@ def make_plan(recurrences: Recurrences, build: Expressions, target: Target) -> P
         latest=[item for item in carried if isinstance(item, Latest)],
         reads=reads,
         ahead=ahead,
-        cursors=limits,
+        cursors=cursors(ahead, body.streams),
         unknown=unknown,
         lanes=lanes,
         lanes_per_iteration=factor,
@@ -137,12 +140,16 @@ def _check_inputs(body: Body, roots: list[Value], running: list[Phi], user: str)
             raise Unsuitable(f"{user} depends on {variable_name(phi)}, which earlier iterations compute")
 
 
-def _check_streams(ahead: list[Stream]) -> None:
+def _ahead(body: Body, reads: list[Stream]) -> list[Stream]:
+    """Those that are read before the stops are known, or in iterations that would not read them."""
+    tested = body.build.inputs(body.stops)
+    ahead = [stream for stream in reads if stream.old in tested or not stream.is_always_touched]
     if not any(stream.address.step for stream in ahead):
         raise Unsuitable("no exit depends on a stream of data in memory")
     for stream in ahead:
         if abs(stream.address.step) > NEIGHBOURHOOD:
             raise Unsuitable.at(stream.accesses[0], f"moves by {abs(stream.address.step)} bytes at a time")
+    return ahead
 
 
 def _choose_shape(body: Body, results: list[Value], factor: int, target: Target) -> tuple[int, int]:

@@ -9,7 +9,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from scop_tests.passes.exits.harness import HOST, PAGE, TYPES, Kernel, placed
+from polyscop import native
+from scop_tests.passes.exits.harness import HOST, PAGE, TYPES, Kernel, placed, source_of
+from scop_tests.support import c_to_ir
 
 BYTE, UBYTE = "signed char", "unsigned char"
 FOR = "for (; i < n; i++)"
@@ -145,6 +147,15 @@ def trials(kernel, type, count):
 def test_same_results(name):
     type, body = KERNELS[name]
     trials(Kernel.of(body, type), type, 600)
+
+
+@pytest.mark.parametrize(
+    "name", ["while and", "pointers", "downward", "neighbour", "guarded", "count down", "switch"]
+)
+def test_input_that_llvm_has_optimized(name):
+    """Such loops are rotated, have no preheader, and keep loaded values in PHIs."""
+    type, body = KERNELS[name]
+    trials(Kernel(native.optimize(c_to_ir(source_of(body, type)), HOST), optimize=False), type, 300)
 
 
 @pytest.mark.parametrize("bits", [128, 512])

@@ -93,6 +93,24 @@ def test_a_counted_loop_gets_no_remark():
     )
 
 
+def test_a_loop_with_a_variable_step_gets_no_remark():
+    assert transformed(c_to_ir(source_of("for (; i < n; i += x) out[i] = a[i]; return i;")))[1] == []
+
+
+def test_the_remainder_of_vector_code_is_left_alone():
+    body = f"""typedef T V __attribute__((vector_size(16)));
+    for (; i + 4 <= n; i += 4) *(V *)(out + i) = *(V *)(a + i);
+    {FOR} if (!a[i]) break; return i;"""
+    _, [remark] = transformed(c_to_ir(source_of(body)))
+    assert not remark.applied and "remainder" in remark.message
+
+
+def test_an_object_that_is_smaller_than_a_vector():
+    fill = "T t[14]; for (int k = 0; k < 14; k++) t[k] = k == n ? 0 : k + 1;"
+    kernel = Kernel.of(f"{fill} while (t[i] > x) i++; return i;", "signed char")
+    assert [kernel.check(None, None, None, n, 0) for n in range(14)] == list(range(14))
+
+
 def test_a_second_run_changes_nothing():
     once, _ = transformed(c_to_ir(source_of("while (a[i] > x) i++; return i;")))
     twice, remarks = transformed(once)
