@@ -72,14 +72,16 @@ class Body:
         build.simplify = self.narrower.simplify
         self.streams: list[Stream] = []
         self.stops: list[Value] = []  # If any of them holds, the iteration must be left to scalar code.
-        self.bounds: list[Linear] = []
+        self.bounds = list(recurrences.guesses)
         self.obstacles: dict[Value, Unsuitable] = {}  # Values that vector code cannot compute, and why.
         self._values: dict[Value, Value] = {}
         self._reach: dict[Block, Value] = {}
         self._edges: dict[tuple[Block, Block], Value] = {}
         build.varying.update(self.loop.header.phis)
-        for block in self.loop.blocks:
+        for block in recurrences.successors:
             self._convert_block(block)
+        if not any(self.loop.header in targets for targets in recurrences.successors.values()):
+            raise Unsuitable("it is marked as unlikely to repeat")
         self.updates = {phi: self._merge(phi) for phi in self.loop.header.phis}
         for stream in self.streams:
             stream.is_always_touched = self._always(stream.accesses)
@@ -135,7 +137,7 @@ class Body:
 
     def _merge(self, phi: Phi) -> Value:
         """The value that the edges from within the loop bring."""
-        *others, (_, merged) = [(b, self._value(v)) for b, v in phi.incoming if b in self.loop]
+        *others, (_, merged) = [(b, self._value(v)) for b, v in self.recurrences.incoming(phi)]
         for source, value in others:
             merged = self.build.select(self._edges[source, phi.block], value, merged)
         return merged
@@ -209,7 +211,7 @@ class Body:
     def _leave(self, block: Block) -> None:
         """Note the stops of a terminator, and when each edge within the loop is taken."""
         terminator, build = block.terminator, self.build
-        inside = [target for target in block.successors if target in self.loop]
+        inside = [target for target in self.recurrences.successors[block] if target in self.loop]
         outside = [target for target in block.successors if target not in self.loop]
         if outside and isinstance(terminator, Branch):
             tests, bounds = self.recurrences.exit_tests(block)

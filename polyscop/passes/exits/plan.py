@@ -67,7 +67,7 @@ def leaves_early(recurrences: Recurrences) -> bool:
             return False
         return all(evolution.recurrence(evolution.modular(side), loop) for side in test.operands)
 
-    for block, _ in loop.exit_edges:
+    for block in (block for block, _ in loop.exit_edges if block in recurrences.successors):
         if not isinstance(block.terminator, Branch):
             return True
         tests = [test for test, _ in recurrences.exit_tests(block)[0]]

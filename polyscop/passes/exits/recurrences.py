@@ -6,6 +6,8 @@ over its values. That lets them say more than scalar evolution can:
 
 - A load from a fixed address is a constant, such as `v->size`. (`dependences` sees to it that it stays so.)
 - A narrow or unsigned counter is linear until it wraps, and `i < 0 ? i + n : i` is `i` while `i >= 0`.
+- A branch on counters that is marked as very unlikely, like Python's for a negative index, is not taken
+  until its condition changes.
 
 Each such "until" is a bound. So is each exit that compares linear values. Vector code stops short of the
 first bound that fails, and leaves the rest to the original loop.
@@ -34,9 +36,10 @@ from polyscop.ir import (
     inverse_predicate,
 )
 from polyscop.ir.effects import has_side_effects, is_speculatable, may_read
-from polyscop.passes.exits.shape import always_reaches, requirements
+from polyscop.passes.exits.shape import requirements
 
 ADDRESS_BITS = 64
+_OVERWHELMING_ODDS = 100
 _SIGN_TESTS = {("slt", 0): False, ("sle", -1): False, ("sge", 0): True, ("sgt", -1): True}
 
 
@@ -55,15 +58,28 @@ class Recurrences:
     def __init__(self, loop: Loop) -> None:
         self.loop, self._evolution = loop, scalar_evolution(loop.header.function)
         self._iteration = self._evolution.iteration(loop)
-        self.every_iteration = {block for block in loop.blocks if always_reaches(loop, [block])}
+        dominates = self._evolution.dominators.dominates
+        self.every_iteration = {b for b in loop.blocks if all(dominates(b, latch) for latch in loop.latches)}
         self.counters: dict[Phi, int] = {}  # With their steps.
         self.invariants: dict[Instruction, Instruction] = {}  # Each with the first one that equals it.
         self._fixed_loads: dict[tuple[object, ...], Instruction] = {}
         self._readings: dict[Value, Readings] = {}
         self._conditions: dict[Value, Bounds] = {}  # Under which the readings are right.
+        self.guesses: Bounds = ()  # Within which no unlikely branch is taken.
+        self.successors: dict[Block, list[Block]] = {}  # For the blocks that can run then, in order.
+        reached = {loop.header}
         for block in loop.blocks:
-            for instruction in block:
-                self._visit(instruction)
+            if block in reached:
+                for instruction in block:
+                    self._visit(instruction)
+                self.successors[block] = self._likely_successors(block)
+                reached.update(self.successors[block])
+
+    def incoming(self, phi: Phi) -> list[tuple[Block, Value]]:
+        """What a PHI gets over the edges within the loop that can be taken."""
+        return [
+            (block, value) for block, value in phi.incoming if phi.block in self.successors.get(block, ())
+        ]
 
     def is_invariant(self, value: Value) -> bool:
         return value not in self.loop or value in self.invariants
@@ -94,14 +110,30 @@ class Recurrences:
                 tests.append((test, result))
         return tests, bounds
 
+    def _likely_successors(self, block: Block) -> list[Block]:
+        branch = block.terminator
+        profile = block.function.module.node(branch.metadata.get("prof")).elements
+        weights = [int(element.split()[1]) % (1 << 32) for element in profile if element.startswith("i32 ")]
+        is_inner = all(target in self.loop for target in block.successors)
+        if isinstance(branch, Branch) and branch.condition and is_inner and len(weights) == 2:
+            result = weights[0] > weights[1]
+            bounds = self._while(branch.condition, result, held_at_origin=False)
+            if bounds is not None and max(weights) >= _OVERWHELMING_ODDS * max(1, min(weights)):
+                self.guesses += bounds
+                return [branch.targets[not result]]
+        return block.successors
+
     def _visit(self, instruction: Instruction) -> None:
-        if not isinstance(instruction, Phi):
+        if instruction.block is not self.loop.header or not isinstance(instruction, Phi):
             self._note_invariance(instruction)
         if not isinstance(instruction.type, IntType | PointerType):
             return
         sources = list(inputs(instruction))
-        if isinstance(instruction, Phi):
-            found = self._counter(instruction) if instruction.block is self.loop.header else None
+        if isinstance(instruction, Phi) and instruction.block is self.loop.header:
+            found = self._counter(instruction)
+        elif isinstance(instruction, Phi):
+            sources = self._choices(instruction)
+            found = self._read(sources[0]) if len(sources) == 1 else None
         elif self.invariants.get(instruction, instruction) is not instruction:
             found = self._read(self.invariants[instruction])
         elif isinstance(instruction, Select) and (found := self._by_sign(instruction)):
@@ -118,8 +150,14 @@ class Recurrences:
         known = self._conditions.get(value, ())
         self._conditions[value] = tuple(dict.fromkeys(sum(groups, known)))
 
+    def _choices(self, phi: Phi) -> list[Value]:
+        return list(dict.fromkeys(value for _, value in self.incoming(phi)))
+
     def _note_invariance(self, instruction: Instruction) -> None:
-        if not all(map(self.is_invariant, instruction.operands)) or has_side_effects(instruction):
+        operands = self._choices(instruction) if isinstance(instruction, Phi) else instruction.operands
+        if not all(map(self.is_invariant, operands)) or has_side_effects(instruction):
+            return
+        if isinstance(instruction, Phi) and len(operands) > 1:
             return
         always = instruction.block in self.every_iteration
         if isinstance(instruction, Load):

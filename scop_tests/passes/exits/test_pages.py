@@ -5,7 +5,6 @@ import pytest
 
 from scop_tests.passes.exits.harness import HOST, PAGE, TYPES, Kernel, fenced, placed
 
-ENDLESS = 1 << 40  # A loop bound is not a buffer size.
 SIZES = ["signed char", "short", "int", "double"]
 
 
@@ -26,22 +25,14 @@ def exits(type, length):
 
 
 @pytest.mark.parametrize("type", SIZES)
-@pytest.mark.parametrize("header", ["for (; i < n; i++)", "for (;; i++)"])
-def test_fence_after_the_data(type, header):
+@pytest.mark.parametrize(
+    "header", ["for (; i < n + (1L << 40); i++)", "for (;; i++)", "for (i = n - 1;; i--)"]
+)
+def test_a_fence_where_the_data_ends(type, header):
+    """After the data, or before it for a downward loop. A loop bound is not a buffer size."""
     kernel = Kernel.of(f"{header} if (a[i] == x) break; return i;", type)
     for length in lengths(type):
-        a = placed(0, type, np.ones(length))
-        for position in exits(type, length):
-            a[position] = 0
-            assert kernel.vector(a.ctypes.data, None, None, ENDLESS, 0) == position
-            a[position] = 1
-
-
-@pytest.mark.parametrize("type", SIZES)
-def test_fence_before_the_data_of_a_downward_loop(type):
-    kernel = Kernel.of("for (i = n - 1;; i--) if (a[i] == x) break; return i;", type)
-    for length in lengths(type):
-        a = placed(0, type, np.ones(length), at_start=True)
+        a = placed(0, type, np.ones(length), at_start="i--" in header)
         for position in exits(type, length):
             a[position] = 0
             assert kernel.vector(a.ctypes.data, None, None, length, 0) == position

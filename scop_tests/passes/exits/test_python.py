@@ -28,6 +28,13 @@ def copy_from_the_end(a, b, start):
     return i
 
 
+def above_one_element(a, b, start):
+    for i in range(len(a)):
+        if a[i] > b[start]:
+            return i
+    return -1
+
+
 def outcome(function, a, b, start):
     b = b.copy()
     try:
@@ -36,7 +43,7 @@ def outcome(function, a, b, start):
         return IndexError, b.tolist()
 
 
-@pytest.mark.parametrize("function", [find, mismatch, copy_from_the_end])
+@pytest.mark.parametrize("function", [find, mismatch, copy_from_the_end, above_one_element])
 def test_like_the_interpreter(function):
     kernel, a = ps.jit(function), np.arange(1, 301, dtype=np.int16)
     assert any(r.applied and r.stage == "vectorize-exits" for r in kernel.program(a, a, 0).optimize().remarks)

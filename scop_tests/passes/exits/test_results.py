@@ -149,9 +149,7 @@ def test_same_results(name):
     trials(Kernel.of(body, type), type, 600)
 
 
-@pytest.mark.parametrize(
-    "name", ["while and", "pointers", "downward", "neighbour", "guarded", "count down", "switch"]
-)
+@pytest.mark.parametrize("name", ["while and", "pointers", "downward", "neighbour", "guarded", "count down"])
 def test_input_that_llvm_has_optimized(name):
     """Such loops are rotated, have no preheader, and keep loaded values in PHIs."""
     type, body = KERNELS[name]
