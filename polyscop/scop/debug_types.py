@@ -58,6 +58,10 @@ def _bits(module: Module, field: MetadataNode) -> int:
     return _number(field, "size") or _number(_bare(module, field.fields.get("baseType")), "size")
 
 
+def is_array(module: Module, type: str) -> bool:
+    return _bare(module, type).fields.get("tag") == "DW_TAG_array_type"
+
+
 def row_sizes(module: Module, type: str) -> list[int]:
     """The bytes in an array type, in its rows, in their rows and so on, as far as those are constant."""
     node = _bare(module, type)

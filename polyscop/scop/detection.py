@@ -9,6 +9,7 @@ neighbours nothing. Chains have a bounded size, which keeps the whole search nea
 from __future__ import annotations
 
 from bisect import bisect_left
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
@@ -40,6 +41,25 @@ def find_scops(function: Function, granularity: str | None = None, approximate: 
     if granularity not in (None, "bb"):
         raise InputError(f"unknown granularity {granularity!r}: use 'bb', or leave it out")
     return _Search(function, granularity is None, approximate).run()
+
+
+def _outline(region: Region, approximate: bool) -> Outline | Rejection:
+    try:
+        return Outline(region, approximate)
+    except Rejected as rejected:
+        return rejected.rejection
+
+
+def _longest(attempt: Callable[[int], object], most: int) -> int:
+    """The greatest length up to `most` that is not rejected. Short ones are tried first: they cost least."""
+
+    def fails(length: int) -> bool:
+        return isinstance(attempt(length), Rejection)
+
+    good = 0
+    while good < most and not fails(longer := min(2 * good + 1, most)):
+        good = longer
+    return bisect_left(range(most + 1), True, good + 1, min(2 * good + 1, most + 1), key=fails) - 1
 
 
 class _Search:
@@ -82,18 +102,21 @@ class _Search:
             return None, None
 
         @cache
-        def exact(length: int) -> Scop | Rejection | None:
-            return self._model(Region.joining(chain[:length]), approximate=False)
+        def outline(length: int) -> Outline | Rejection:
+            return _outline(Region.joining(chain[:length]), approximate=False)
 
-        def fails(length: int) -> bool:
-            return isinstance(exact(length), Rejection)
+        @cache
+        def model(length: int) -> Scop | Rejection | None:
+            return self._model(outline(length))
 
-        length = len(chain)
-        if fails(length):
-            length = 0 if fails(1) else bisect_left(range(1, length), True, lo=1, key=fails)
-        found = exact(max(length, 1))
-        if not length and loop is not None and self.approximate:
-            found = self._model(chain[0], approximate=True)
+        length = _longest(outline, len(chain))
+        if length and isinstance(model(length), Rejection):
+            length = _longest(model, length - 1)
+        if length:
+            found = model(length)
+        else:
+            is_nest = loop is not None and self.approximate
+            found = self._model(_outline(chain[0], approximate=True)) if is_nest else model(1)
         if not isinstance(found, Rejection):
             return Region.joining(chain[: max(length, 1)]), found
         if loop is not None:
@@ -119,20 +142,19 @@ class _Search:
             entry = piece.exit
         return chain
 
-    def _model(self, region: Region, approximate: bool) -> Scop | Rejection | None:
+    def _model(self, outline: Outline | Rejection) -> Scop | Rejection | None:
         """None for a region that could be part of a SCoP, but has no loop or no statement."""
+        if isinstance(outline, Rejection):
+            return outline
         try:
-            outline = Outline(region, approximate)
-            if not outline.loops:
-                return None
             with budget(limits.MAX_OPERATIONS, "building the model"):
-                scop = build_scop(outline, self.split)
+                scop = build_scop(outline, self.split) if outline.loops else None
         except Rejected as rejected:
             return rejected.rejection
         except BudgetExceeded:
-            return rejections.over_budget(region.entry)
+            return rejections.over_budget(outline.region.entry)
         self.reasons |= outline.boxed
-        return scop if scop.statements else None
+        return scop if scop and scop.statements else None
 
     def _why_no_region(self, loop: Loop) -> Rejection:
         if obstacle := next((i for block in loop.blocks for i in block if is_obstacle(i)), None):

@@ -9,11 +9,11 @@ from polyscop.analysis.scev import Address, Iteration, Polynomial, Unknown
 from polyscop.diagnostics import Location, Rejection
 from polyscop.ir import Alloca, Block, Call, Function, Instruction, Load, Phi, Undef, Value
 from polyscop.ir.debuginfo import block_location, location
+from polyscop.scop.detect.values import RegionValues, has_evolution
 from polyscop.scop.sources import array_name, callee_name, expression, loop_name, value_name
 
 if TYPE_CHECKING:
     from polyscop.scop.detect.references import Reference
-    from polyscop.scop.detect.values import RegionValues
 
 _SPLIT = "split the loop or the function, so that each part is smaller"
 
@@ -101,7 +101,8 @@ def _origin(values: RegionValues, value: Value) -> tuple[bool, str]:
         if isinstance(current, Call) and not current.intrinsic:
             return True, f"depends on {action(current)}"
         if isinstance(current, Phi):
-            if values.evolution.unknown(current) in values.evolution.signed(current).leaves:
+            evolution = values.evolution
+            if not has_evolution(current) or evolution.unknown(current) in evolution.signed(current).leaves:
                 return (
                     True,
                     f"depends on {value_name(function, current)}, which does not change in fixed steps",

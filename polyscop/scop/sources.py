@@ -147,15 +147,24 @@ def loop_name(loop: Loop) -> str:
 
 def in_source_variables(function: Function, polynomial: Polynomial) -> Polynomial:
     """With the loops' variables for their counters, and no conversions between integer types."""
-    evolution = scalar_evolution(function)
-    counters: dict[Atom, Polynomial] = {}
-    for leaf in polynomial.leaves:
-        if isinstance(leaf, Iteration) and (phi := loop_variable(leaf.loop)):
-            parts = evolution.modular(phi).split(leaf)
-            if parts and parts[1].constant in (1, -1) and not pointer_base(parts[0]):
-                counters[leaf] = (Polynomial.of(evolution.unknown(phi)) - parts[0]) * parts[1]
-    for leaf in sorted(counters, reverse=True):  # An inner loop's start may name an outer counter.
-        polynomial = polynomial.substitute({leaf: counters[leaf]})
+    evolution, polynomial = scalar_evolution(function), without_wraps(polynomial)
+    counter = max((atom for atom in polynomial.atoms if isinstance(atom, Iteration)), default=None)
+    while counter is not None:  # Inner loops come first, since their starts may name outer counters.
+        phi, parts = loop_variable(counter.loop), polynomial.split(counter)
+        course = (
+            without_wraps(evolution.signed(phi)).split(counter)
+            if phi and isinstance(phi.type, IntType)
+            else None
+        )
+        step = course and course[1].constant
+        if phi and course and parts and step and parts[1].common_factor % step == 0:
+            factor = parts[1] // step
+            polynomial = parts[0] + factor * (Polynomial.of(evolution.unknown(phi)) - course[0])
+        counter = max((a for a in polynomial.atoms if isinstance(a, Iteration) and a < counter), default=None)
+    return polynomial
+
+
+def without_wraps(polynomial: Polynomial) -> Polynomial:
     while any(isinstance(atom, Wrap) for atom in polynomial.atoms):
         polynomial = polynomial.map_atoms(lambda atom: atom.operand if isinstance(atom, Wrap) else atom)
     return polynomial
@@ -166,7 +175,9 @@ def expression(function: Function, polynomial: Polynomial) -> str:
 
     def name(leaf: Atom) -> str:
         if isinstance(leaf, Iteration):
-            return f"iterations({loop_name(leaf.loop)})"
+            phi = loop_variable(leaf.loop)
+            is_variable = phi and scalar_evolution(function).modular(phi).atom == leaf
+            return loop_name(leaf.loop) if is_variable else f"iterations({loop_name(leaf.loop)})"
         assert isinstance(leaf, Unknown | Address)
         return value_name(function, leaf.value)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
+from operator import itemgetter
 
 Interval = tuple[int, int]  # Both ends belong to it.
 
@@ -49,27 +50,29 @@ class Polynomial(Keyed):
         sums: dict[Monomial, int] = {}
         for monomial, coefficient in terms:
             sums[monomial] = sums.get(monomial, 0) + coefficient
-        self.terms = {monomial: sums[monomial] for monomial in sorted(sums) if sums[monomial]}
+        self.terms = dict(sorted(filter(itemgetter(1), sums.items()), key=itemgetter(0)))
         self.key = "+".join("*".join([str(c), *(a.key for a in m)]) for m, c in self.terms.items())
 
     @staticmethod
     def of(item: Polynomial | Atom | int) -> Polynomial:
-        if isinstance(item, Polynomial):
-            return item
-        return Polynomial([((), item) if isinstance(item, int) else ((item,), 1)])
+        return item if isinstance(item, Polynomial) else Polynomial(_terms(item))
 
     def __add__(self, other: Polynomial | Atom | int) -> Polynomial:
-        return Polynomial([*self.terms.items(), *Polynomial.of(other).terms.items()])
+        return Polynomial([*self.terms.items(), *_terms(other)])
 
     def __neg__(self) -> Polynomial:
-        return self * -1
+        return Polynomial((monomial, -coefficient) for monomial, coefficient in self.terms.items())
 
     def __sub__(self, other: Polynomial | Atom | int) -> Polynomial:
-        return self + -Polynomial.of(other)
+        return Polynomial([*self.terms.items(), *((m, -c) for m, c in _terms(other))])
 
     def __mul__(self, other: Polynomial | Atom | int) -> Polynomial:
-        factors = Polynomial.of(other).terms.items()
+        factors = _terms(other)
         return Polynomial((tuple(sorted(m + n)), c * d) for m, c in self.terms.items() for n, d in factors)
+
+    def __floordiv__(self, divisor: int) -> Polynomial:
+        """`divisor` must divide every coefficient."""
+        return Polynomial((monomial, coefficient // divisor) for monomial, coefficient in self.terms.items())
 
     @property
     def constant(self) -> int | None:
@@ -162,3 +165,9 @@ class Polynomial(Keyed):
 
     def __str__(self) -> str:
         return self.describe(str)
+
+
+def _terms(item: Polynomial | Atom | int) -> Iterable[tuple[Monomial, int]]:
+    if isinstance(item, Polynomial):
+        return item.terms.items()
+    return [((), item) if isinstance(item, int) else ((item,), 1)]

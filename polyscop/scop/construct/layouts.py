@@ -14,12 +14,20 @@ from polyscop.analysis.scev import Polynomial
 from polyscop.diagnostics import Rejection
 from polyscop.ir import IntType, Type
 from polyscop.scop import rejections
+from polyscop.scop.construct import sets
 from polyscop.scop.construct.domains import Domains
-from polyscop.scop.construct.shapes import constant_strides, divided, index_steps, split, variable_sizes
-from polyscop.scop.construct.subscripts import Fitting, elements, span
+from polyscop.scop.construct.shapes import (
+    constant_strides,
+    declared_strides,
+    index_steps,
+    sizes_between,
+    split,
+    variable_sizes,
+)
+from polyscop.scop.construct.subscripts import Fitting, are_exact, elements, span
 from polyscop.scop.construct.unwrapping import unwrapped, unwrapped_offset
 from polyscop.scop.detect.references import Reference
-from polyscop.scop.sources import value_name
+from polyscop.scop.sources import value_name, without_wraps
 
 MAX_GUESSES = 6  # At the sizes that are not constant.
 
@@ -59,23 +67,39 @@ class _Search:
         self.unit = (math.gcd(*(part.common_factor for part in parts)) or 1) if types else 1
         fitting = (type for type in types if self.data.size(type) == self.unit)
         self.element_type = next(fitting, IntType(8 * self.unit))
-        unit = Polynomial.of(self.unit)
-        self.offsets = {reference: divided(offset, unit)[0] for reference, offset in offsets.items()}
-        self.lengths = {reference: divided(length, unit)[0] for reference, length in lengths.items()}
+        self.offsets = {reference: offset // self.unit for reference, offset in offsets.items()}
+        self.lengths = {reference: length // self.unit for reference, length in lengths.items()}
 
     def best(self) -> Layout:
         """The first shape that fits. The flat one always does, though it may not be exact."""
         for strides, sizes, may_straddle in self._guesses():
             fitting = Fitting(self.domains, self.name, sizes, may_straddle)
-            footprints = {}
-            for reference in self.references:
-                if (found := self._footprint(fitting, reference, strides)) is None:
-                    break
-                footprints[reference] = found
-            else:
+            footprints = self._footprints(fitting, strides)
+            if footprints and (strides or self._is_plausible(fitting)):
                 self.affine.obligations += fitting.obligations
                 return Layout(self.element_type, list(map(self._size, sizes)), footprints)
         raise AssertionError("a flat array needs no assumption")
+
+    def _footprints(self, fitting: Fitting, strides: list[int]) -> dict[Reference, Footprint] | None:
+        footprints = {}
+        for reference in self.references:
+            if (found := self._footprint(fitting, reference, strides)) is None:
+                return None
+            footprints[reference] = found
+        return footprints
+
+    def _is_plausible(self, fitting: Fitting) -> bool:
+        """A loop over `a[i]` may well run through all rows, unless its bound is one that rows have."""
+        rowless = {
+            reference.instruction
+            for reference, offset in self.offsets.items()
+            if not (split(offset, fitting.sizes)[0].terms or self.values.is_fixed(offset))
+        }
+        bounds: dict[bool, set[str]] = {True: set(), False: set()}
+        for obligation in fitting.obligations if rowless else ():
+            violations = self.domains.violations(obligation).gist(self.affine.parameters.context)
+            bounds[obligation.place in rowless].update(sets.parameters_in(violations))
+        return bounds[True] <= bounds[False]
 
     def _size(self, size: Polynomial) -> isl.PwAff:
         """Without the cases in which nothing is accessed, such as Fortran's `max(n, 0)` has."""
@@ -86,9 +110,23 @@ class _Search:
             return isl.PwAff.from_aff(pieces[0][1]) if len(pieces) == 1 else function
         return function
 
+    def _declared_sizes(self) -> list[Polynomial]:
+        """Those of a variable-length array, if they account for all of its addresses."""
+        sizes = sizes_between(list(map(without_wraps, declared_strides(self.values, self.references))))
+        offsets = self.offsets.items()
+        parts = (
+            ((part, r.instruction) for r, offset in offsets for part in split(offset, sizes)) if sizes else ()
+        )
+        atoms = {atom for offset in self.offsets.values() for atom in offset.atoms}
+        is_plain = len(constant_strides(self.values, self.references, self.unit)) == 1
+        is_complete = is_plain and all(self.affine.is_affine(part, place) for part, place in parts)
+        return sizes if is_complete and all(atoms.issuperset(size.atoms) for size in sizes) else []
+
     def _guesses(self) -> Iterator[tuple[list[int], list[Polynomial], bool]]:
         """The constant strides in bytes, all inner sizes, and whether subscripts may leave their rows."""
         ends = [self.offsets[r] + self.lengths[r] for r in self.references]
+        if declared := self._declared_sizes():
+            yield [], declared, False
         for may_straddle in (False, True):
             for strides in constant_strides(self.values, self.references, self.unit):
                 fixed = [Polynomial.of(outer // inner) for outer, inner in pairwise([*strides, self.unit])]
@@ -118,18 +156,13 @@ class _Search:
         depth, is_single = self.affine.depth(place), length.constant == 1
         sizes = [self.affine.function(size, place) for size in fitting.sizes]
         subscripts = self._subscripts(reference, fitting.sizes, strides)
+        ends = list(map(Polynomial.__add__, subscripts, split(length, fitting.sizes)))
         first = fitting.fit(subscripts, place, is_boundary=not is_single)
-        if first is None:
+        end = first if is_single or first is None else fitting.fit(ends, place, is_boundary=True)
+        if first is None or end is None:
             return None
-        unknown = [subscript for subscript in subscripts if not self.affine.is_affine(subscript, place)]
-        if is_single:
-            relation = elements(first, sizes, depth)
-        else:
-            ends = list(map(Polynomial.__add__, subscripts, split(length, fitting.sizes)))
-            unknown += [end for end in ends if not self.affine.is_affine(end, place)]
-            end = fitting.fit(ends, place, is_boundary=True)
-            if end is None:
-                return None
-            relation = span(first, end, sizes, depth)
-        reason = rejections.unknown_subscript(self.values, reference, unknown[0]) if unknown else None
-        return Footprint(relation, reason)
+        relation = elements(first, sizes, depth) if is_single else span(first, end, sizes, depth)
+        if are_exact(first) and are_exact(end):
+            return Footprint(relation, None)
+        culprit = next(part for part in subscripts + ends if not self.affine.is_affine(part, place))
+        return Footprint(relation, rejections.unknown_subscript(self.values, reference, culprit))

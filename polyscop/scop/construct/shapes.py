@@ -9,13 +9,14 @@ within their sizes, which the caller assumes or, failing that, tries the next gu
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import count, pairwise
 
 from polyscop.analysis.scev import Monomial, Polynomial
 from polyscop.ir import (
     I8,
     Alloca,
     ArrayType,
+    Binary,
     Cast,
     ConstantExpr,
     ConstantInt,
@@ -30,13 +31,14 @@ from polyscop.ir import (
     member_type,
     zero,
 )
-from polyscop.scop.debug_types import row_sizes
+from polyscop.scop.debug_types import is_array, row_sizes
 from polyscop.scop.detect.references import Reference
 from polyscop.scop.detect.values import RegionValues
 from polyscop.scop.sources import in_source_variables, pointee_type
 
 MAX_ADDRESS_STEPS = 32
-MAX_DIMENSIONS = 8
+MAX_SIZE_GUESSES = 6  # For one dimension.
+MAX_DIVISIONS = 40  # For all dimensions of one array.
 
 
 def index_steps(pointer: Value, layout: DataLayout) -> list[tuple[Value, Type]]:
@@ -96,9 +98,32 @@ def _counter_strides(values: RegionValues, references: Sequence[Reference]) -> l
     return found
 
 
+def declared_strides(values: RegionValues, references: Sequence[Reference]) -> list[Polynomial]:
+    """The elements in each row, plane and so on of a variable-length array, by which C scales its indices."""
+    function = values.region.entry.function
+    if not is_array(function.module, pointee_type(function, references[0].base)):
+        return []
+    strides = (
+        values.at(index.right, reference.block)
+        for reference in references
+        for index, _ in index_steps(reference.pointer, function.module.layout)[1:]
+        if isinstance(index, Binary) and index.opcode == "mul"
+    )
+    return [
+        stride for stride in dict.fromkeys(strides) if values.is_fixed(stride) and stride.constant is None
+    ]
+
+
+def sizes_between(strides: Sequence[Polynomial]) -> list[Polynomial]:
+    """The sizes that give these strides, if each stride is a multiple of the next."""
+    ordered = sorted(set(strides), key=lambda stride: _order(_leading(stride)[0]), reverse=True)
+    ratios = [divided(outer, inner) for outer, inner in pairwise([*ordered, Polynomial.of(1)])]
+    return [] if any(remainder.terms for _, remainder in ratios) else [size for size, _ in ratios]
+
+
 def variable_sizes(values: RegionValues, offsets: Sequence[Polynomial]) -> Iterator[list[Polynomial]]:
     """Guesses at inner sizes, outermost first, that leave no counter multiplied by a parameter."""
-    function = values.region.entry.function
+    function, tried = values.region.entry.function, count()
 
     def complete(offsets: Sequence[Polynomial], inner: list[Polynomial]) -> Iterator[list[Polynomial]]:
         strides = _strides(values, offsets)
@@ -106,12 +131,13 @@ def variable_sizes(values: RegionValues, offsets: Sequence[Polynomial]) -> Itera
             yield inner
         written = _strides(values, [in_source_variables(function, offset) for offset in offsets])
         written = [stride for stride in written if set(stride.atoms) <= {a for s in strides for a in s.atoms}]
-        for size in _size_guesses(written + strides) if strides and len(inner) < MAX_DIMENSIONS else ():
-            quotients, remainders = zip(*(divided(offset, size) for offset in offsets), strict=True)
-            if not _strides(values, remainders):
-                yield from complete(quotients, [size, *inner])
+        for size in _size_guesses(written + strides)[:MAX_SIZE_GUESSES] if strides else ():
+            if next(tried) < MAX_DIVISIONS and not any(
+                _strides(values, divided(o, size)[1:]) for o in offsets
+            ):
+                yield from complete([divided(offset, size)[0] for offset in offsets], [size, *inner])
 
-    return complete(offsets, [])
+    return complete(list(dict.fromkeys(offsets)), [])
 
 
 def _strides(values: RegionValues, offsets: Sequence[Polynomial]) -> list[Polynomial]:
@@ -131,7 +157,7 @@ def _size_guesses(strides: Sequence[Polynomial]) -> list[Polynomial]:
     """Whole strides come first. The others serve for a[2*i][j] and for a[i][i]."""
     whole = [stride if _leading(stride)[1] > 0 else -stride for stride in strides]
     whole.sort(key=lambda s: (len(_leading(s)[0]), len(s.terms), s.common_factor, abs(s.terms.get((), 0))))
-    reduced = [divided(stride, Polynomial.of(stride.common_factor))[0] for stride in whole]
+    reduced = [stride // stride.common_factor for stride in whole]
     leading = [Polynomial([(_leading(stride)[0], 1)]) for stride in whole]
     return list(dict.fromkeys([*whole, *reduced, *leading]))
 
@@ -147,6 +173,8 @@ def _leading(polynomial: Polynomial) -> tuple[Monomial, int]:
 def divided(dividend: Polynomial, divisor: Polynomial) -> tuple[Polynomial, Polynomial]:
     """Quotient and remainder. Each coefficient of the remainder is as near to zero as it can be."""
     lead, scale = _leading(divisor)
+    if not all(any(atom in term for term in dividend.terms) for atom in lead):
+        return Polynomial(), dividend
     quotient, remainder = Polynomial(), Polynomial()
     while dividend.terms:
         term, coefficient = _leading(dividend)

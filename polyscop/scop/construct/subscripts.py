@@ -20,6 +20,7 @@ from polyscop.ir import Instruction
 from polyscop.scop.construct import sets
 from polyscop.scop.construct.affine import Obligation
 from polyscop.scop.construct.domains import Domains
+from polyscop.scop.construct.periodic import periodic_value
 from polyscop.scop.sources import expression
 
 MAX_KNOWN_RANGE = 1 << 16  # A wider range of an unknown value says nothing about a subscript.
@@ -31,6 +32,10 @@ class Range:
 
     low: isl.PwAff
     high: isl.PwAff
+
+
+def are_exact(ranges: Sequence[Range | None]) -> bool:
+    return all(bounds and bounds.low is bounds.high for bounds in ranges)
 
 
 @dataclass(slots=True)
@@ -98,17 +103,21 @@ class Fitting:
     ) -> Range | None:
         affine = self.domains.affine
         low = high = Polynomial()
+        shifts = [] if shift is None else [shift]
         for term, coefficient in subscript.terms.items():
             part = Polynomial([(term, coefficient)])
             if affine.is_affine(part, place):
                 low, high = low + part, high + part
+                continue
+            if len(term) == 1 and (remainder := periodic_value(self.domains, term[0], place)):
+                shifts.append(remainder.scale_val(sets.number(coefficient)))
                 continue
             ends = self._ends(term[0], place) if len(term) == 1 else None
             if ends is None:
                 return None
             low, high = low + ends[coefficient < 0] * coefficient, high + ends[coefficient > 0] * coefficient
         functions = [affine.function(end, place) for end in dict.fromkeys((low, high))]
-        functions = [function if shift is None else function.add(shift) for function in functions]
+        functions = [reduce(isl.PwAff.add, shifts, function) for function in functions]
         return Range(functions[0], functions[-1])
 
     def _ends(self, atom: Atom, place: Instruction) -> tuple[Polynomial, Polynomial] | None:
@@ -118,8 +127,7 @@ class Fitting:
             for exiting, _ in atom.loop.exit_edges:
                 found = affine.values.evolution.exit_count(atom.loop, exiting)
                 count = found and found.exact and affine.values.seen_from(found.count, place.block)
-                is_hoisted = count and set(affine.values.loads_in(count)) <= affine.values.hoisted.keys()
-                if count and is_hoisted and affine.is_affine(count, place):
+                if count and affine.values.is_hoisted(count) and affine.is_affine(count, place):
                     is_after_test = outline.regions.dominators.dominates(exiting, place.block)
                     return Polynomial(), count - int(is_after_test and exiting is not place.block)
         low, high = atom.interval

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from polyscop.analysis.loops import Loop
 from polyscop.analysis.regions import Region, regions
-from polyscop.analysis.scev import Polynomial
+from polyscop.analysis.scev import Atom, Polynomial
 from polyscop.diagnostics import Rejection
 from polyscop.ir import Block, Call, Instruction, Phi
 from polyscop.scop import limits, rejections
@@ -25,7 +25,7 @@ from polyscop.scop.detect.conditions import (
     polynomials,
 )
 from polyscop.scop.detect.references import Reference, is_obstacle, references
-from polyscop.scop.detect.values import RegionValues
+from polyscop.scop.detect.values import RegionValues, is_remainder
 from polyscop.scop.rejections import Rejected
 
 
@@ -214,10 +214,12 @@ class Outline:
                 raise Rejected(rejections.variant_base(reference.instruction, reference.base))
             for part in (base, reference.offset, reference.length):
                 self.values.hoist(part)
-                is_known = all(self.values.is_fixed(a) or self.values.is_counter(a) for a in part.leaves)
-                if not (is_known or self.approximate):
+                if not (self.approximate or all(map(self._may_be_exact, part.leaves))):
                     raise Rejected(rejections.unknown_subscript(self.values, reference, part))
         return found
+
+    def _may_be_exact(self, leaf: Atom) -> bool:
+        return self.values.is_fixed(leaf) or self.values.is_counter(leaf) or is_remainder(leaf)
 
     def _with_private_dead_ends(self) -> dict[Block, None]:
         """The region's blocks and the dead ends that only they lead to."""

@@ -40,6 +40,11 @@ def has_evolution(value: Value) -> bool:
     return isinstance(value.type, IntType | PointerType)
 
 
+def is_remainder(atom: Atom) -> bool:
+    """Whether this is `x % n` for an `n` that is not constant."""
+    return isinstance(atom, Unknown) and getattr(atom.value, "opcode", "") in ("srem", "urem")
+
+
 class RegionValues:
     def __init__(self, region: Region) -> None:
         self.region = region
@@ -111,6 +116,9 @@ class RegionValues:
             if (load := pending.pop()) not in self.hoisted:
                 self.hoisted[load] = None
                 pending += self.loads_in(self.addresses[load])
+
+    def is_hoisted(self, polynomial: Polynomial) -> bool:
+        return all(load in self.hoisted for load in self.loads_in(polynomial))
 
     def hoisted_as(self, load: Load) -> Value | None:
         """The hoisted load that has this one's value."""
