@@ -1,21 +1,24 @@
 """JSCoP, the JSON form in which Polly exports and imports SCoPs.
 
 Polly matches statements, accesses and arrays by position, so it takes what is written here if it
-models the same IR with one statement for each block. It numbers what has no name in the IR.
+models the same IR with one statement for each block. It numbers what has no name in the IR, and it sees
+an array of fixed shape as flat unless each address is one `getelementptr`; the export does the same.
 """
 
 from __future__ import annotations
 
+import math
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import islpy as isl
 
-from polyscop.ir import FunctionPrinter
+from polyscop.ir import FunctionPrinter, GetElementPtr, MemoryInstruction
 from polyscop.scop.kinds import Origin
-from polyscop.scop.polyhedra import maps_in
+from polyscop.scop.polyhedra import integer, maps_in
 
 if TYPE_CHECKING:
-    from polyscop.scop.model import Array, Scop, Statement
+    from polyscop.scop.model import Array, MemoryAccess, Scop, Statement
 
 
 def region_name(scop: Scop) -> str:
@@ -31,47 +34,72 @@ def jscop_file_name(scop: Scop) -> str:
 def to_jscop(scop: Scop, tree: isl.Schedule) -> dict[str, Any]:
     """Statements that `tree` leaves out, which a rewrite of scalars has removed, are left out."""
     times = {one.get_tuple_name(isl.dim_type.in_): one for one in maps_in(tree.get_map())}
-    names = _array_names(scop)
+    accesses: dict[Array, list[MemoryAccess]] = {}
+    for access in (access for statement in scop.statements for access in statement.accesses):
+        accesses.setdefault(access.array, []).append(access)
+    views = {array: _View.of(array, number, accesses[array]) for number, array in enumerate(accesses)}
+    listed = [view.listing() for array, view in views.items() if array.origin is Origin.EXPLICIT]
     return {
-        "arrays": _arrays(names),
+        "arrays": listed
+        if all(listed)
+        else [],  # It is optional, and Polly aborts on a size that is no number.
         "context": str(scop.context),
         "name": region_name(scop),
-        "statements": [_statement(s, times[s.name], names) for s in scop.statements if s.name in times],
+        "statements": [_statement(s, times[s.name], views) for s in scop.statements if s.name in times],
     }
 
 
-def _array_names(scop: Scop) -> dict[Array, str]:
-    """In the order of their first access."""
-    arrays = dict.fromkeys(access.array for statement in scop.statements for access in statement.accesses)
-    return {
-        array: f"MemRef{number}{'__phi' if array.origin is Origin.PHI else ''}"
-        if array.value is not None and not array.value.name
-        else array.name
-        for number, array in enumerate(arrays)
-    }
+@dataclass(frozen=True, slots=True)
+class _View:
+    """An array as Polly has it."""
 
+    array: Array
+    name: str
+    sizes: list[int] | None  # All but the outermost; None unless they are constants.
+    is_flattened: bool
 
-def _arrays(names: dict[Array, str]) -> list[dict[str, Any]]:
-    """The list is optional, and Polly aborts on a size that is no number. So it is empty if there is one."""
-    listed = []
-    for array in (array for array in names if array.origin is Origin.EXPLICIT):
-        sizes = [
+    @staticmethod
+    def of(array: Array, number: int, accesses: list[MemoryAccess]) -> _View:
+        name = array.name
+        if array.value is not None and not array.value.name:
+            name = f"MemRef{number}{'__phi' if array.origin is Origin.PHI else ''}"
+        found = [
             isl.Set.from_pw_aff(size).plain_get_val_if_fixed(isl.dim_type.set, 0) for size in array.shape[1:]
         ]
-        if any(size.is_nan() for size in sizes):
-            return []
-        listed.append(
-            {"name": names[array], "sizes": ["*", *map(str, sizes)], "type": str(array.element_type)}
-        )
-    return listed
+        sizes = None if any(size.is_nan() for size in found) else [size.to_python() for size in found]
+        return _View(array, name, sizes, bool(sizes) and not all(map(_shows_shape, accesses)))
+
+    def listing(self) -> dict[str, Any] | None:
+        if self.sizes is None:
+            return None
+        sizes = ["*", *map(str, [] if self.is_flattened else self.sizes)]
+        return {"name": self.name, "sizes": sizes, "type": str(self.array.element_type)}
+
+    def relation(self, access: MemoryAccess) -> isl.Map:
+        relation = access.relation
+        if self.sizes and self.is_flattened:
+            offset = isl.Aff.zero_on_domain(isl.LocalSpace.from_space(relation.get_space().range()))
+            for k in range(len(self.sizes) + 1):
+                offset = offset.set_coefficient_val(isl.dim_type.in_, k, integer(math.prod(self.sizes[k:])))
+            relation = relation.apply_range(isl.Map.from_aff(offset))
+        return relation.set_tuple_name(isl.dim_type.out, self.name)
 
 
-def _statement(statement: Statement, times: isl.Map, names: dict[Array, str]) -> dict[str, Any]:
+def _shows_shape(access: MemoryAccess) -> bool:
+    address = access.value.pointer if isinstance(access.value, MemoryInstruction) else None
+    return (
+        isinstance(address, GetElementPtr)
+        and address.pointer is access.array.value
+        and len(address.indices) > 1
+    )
+
+
+def _statement(statement: Statement, times: isl.Map, views: dict[Array, _View]) -> dict[str, Any]:
     return {
         "accesses": [
             {
                 "kind": "write" if access.is_write else "read",
-                "relation": str(access.relation.set_tuple_name(isl.dim_type.out, names[access.array])),
+                "relation": str(views[access.array].relation(access)),
             }
             for access in statement.accesses
         ],

@@ -10,6 +10,7 @@ The text is for people: conversions between widths are left out and `llvm.fmulad
 
 from __future__ import annotations
 
+import keyword
 import re
 from collections import Counter as Tally
 from collections.abc import Callable, Container, Iterator
@@ -87,6 +88,8 @@ def parameter_names(scop: Scop) -> dict[str, tuple[Text, int]]:
 
 
 def fresh_name(name: str, taken: Container[str]) -> str:
+    """An identifier like `name`."""
+    name = re.sub(r"\W", "_", name) + "_" * keyword.iskeyword(name)
     return next(n for n in (name if k == 1 else f"{name}{k}" for k in count(1)) if n not in taken)
 
 
@@ -95,8 +98,8 @@ def array_names(scop: Scop) -> dict[Array, str]:
     names: dict[Array, str] = {}
     for array in dict.fromkeys(a.array for statement in scop.statements for a in statement.accesses):
         name = array.source_name or array.name
-        name = name if array.origin is Origin.EXPLICIT else re.sub(r"\W", "_", name)
-        names[array] = fresh_name(name, names.values())
+        is_own = array.origin is Origin.EXPLICIT and name not in names.values()  # It may be `m->data`.
+        names[array] = name if is_own else fresh_name(name, names.values())
     return names
 
 
