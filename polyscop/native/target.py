@@ -56,7 +56,7 @@ class Target:
         target = replace(Target.host(), cpu=cpu, features="")
         examples = "x86-64, x86-64-v3, haswell, znver4" if target.is_x86 else "generic, neoverse-n1, apple-m1"
         unknown = CompileError(f"unknown CPU {cpu!r} for {target.architecture}; try native, {examples}")
-        if not re.fullmatch(r"[\w.-]+", cpu) or cpu == "help":
+        if not isinstance(cpu, str) or not re.fullmatch(r"[\w.-]+", cpu) or cpu == "help":
             raise unknown
         try:
             assembly = in_child(worker.to_assembly, _PROBE, target.machine)
