@@ -8,17 +8,17 @@ source -> LLVM IR -> canonicalize -> fold-phis, gvn                  before
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 from polyscop.analysis.loops import loop_forest
-from polyscop.codegen import generate
+from polyscop.codegen import Generator, generate
 from polyscop.diagnostics import PolyscopError, Remark
 from polyscop.ir import Function, Module, Twin
 from polyscop.native import Target
 from polyscop.passes import fold_phis, gvn, nary_reassociate, vectorize_exits
 from polyscop.schedule import Schedule
 from polyscop.schedule.auto import choose_schedule
-from polyscop.scop import find_scops
+from polyscop.scop import Scop, find_scops
 
 
 @dataclass(frozen=True)
@@ -40,16 +40,39 @@ Pass = Callable[[Function, Options], list[Remark]]
 
 
 def polyhedral(function: Function, options: Options) -> list[Remark]:
-    """Give each SCoP the best schedule that the search finds, and generate code for it."""
+    """Give each SCoP the best schedule that the search finds, and generate code for it.
+
+    A SCoP that stays as it is may be approximate, and hide exact ones that can be improved.
+    """
     if not loop_forest(function).loops:
         return []
-    twin, target, threads = Twin.snapshot(function), options.target, options.threads
-    scops = find_scops(twin.source).scops
-    choices = [choose_schedule(scop, target, threads, options.reassociate) for scop in scops]
-    schedules = [choice.schedule for choice in choices if choice.schedule]
-    return [remark for choice in choices for remark in choice.remarks] + generate(
-        schedules, twin, target, threads
-    )
+    twin = Twin.snapshot(function)
+    generator, remarks = Generator(twin, options.target, options.threads), []
+    exact_scops = cache(lambda: find_scops(twin.source, approximate=False).scops)
+    for scop in find_scops(twin.source).scops:
+        is_improved, said = _improve(scop, generator, options)
+        if not is_improved and _is_approximate(scop):
+            for inner in (inner for inner in exact_scops() if set(inner.blocks) < set(scop.blocks)):
+                is_improved, news = _improve(inner, generator, options)
+                said += news if is_improved else []
+        remarks += said
+    generator.emit()
+    return remarks
+
+
+def _improve(scop: Scop, generator: Generator, options: Options) -> tuple[bool, list[Remark]]:
+    choice = choose_schedule(scop, options.target, options.threads, options.reassociate)
+    if choice.schedule is None:
+        return False, list(choice.remarks)
+    is_generated, refusals = generator.add(choice.schedule)
+    return is_generated, choice.remarks + refusals if is_generated else refusals
+
+
+def _is_approximate(scop: Scop) -> bool:
+    """Whether an access is inexact, or a loop is hidden in a statement."""
+    headers = (block for statement in scop.statements for block in statement.blocks[1:])
+    is_exact = all(access.exact for statement in scop.statements for access in statement.accesses)
+    return not is_exact or any(map(loop_forest(scop.function).headed_by, headers))
 
 
 PASSES: dict[str, Pass] = {

@@ -7,6 +7,6 @@ emission    loops, threads, blocks and regions          instructions
 boundary    run-time checks, the fallback, escaping values
 """
 
-from polyscop.codegen.generator import generate
+from polyscop.codegen.generator import Generator, generate
 
-__all__ = ["generate"]
+__all__ = ["Generator", "generate"]

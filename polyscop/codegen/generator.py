@@ -17,23 +17,48 @@ from polyscop.schedule import Schedule
 from polyscop.scop.model import Scop
 
 
+class Generator:
+    """Collects schedules for disjoint SCoPs of `twin.source`, then emits them all into `twin.target`."""
+
+    def __init__(self, twin: Twin, target: Target, threads: int = 1) -> None:
+        self.twin, self.target, self.threads = twin, target, threads
+        self._escaping: dict[Plan, list[Instruction]] = {}
+
+    def add(self, schedule: Schedule) -> tuple[bool, list[Remark]]:
+        """Whether the SCoP will get new code, and why not, or which directives are left out."""
+        try:
+            plan = make_plan(schedule, self.target, self.threads)
+            self._escaping = _with_plan(self._escaping, plan)
+        except (BudgetExceeded, CannotGenerate) as reason:
+            return False, [_refusal(schedule.scop, f"the loops stay as they were: {reason}")]
+        return True, [_refusal(plan.scop, refusal) for refusal in dict.fromkeys(plan.refusals)]
+
+    def emit(self) -> None:
+        twin, plans = self.twin, list(self._escaping)
+        sites = make_room([plan.scop for plan in plans], twin)
+        leaves = dict.fromkeys(leaf for plan in plans for leaf in all_leaves(plan))
+        counters: dict[Atom, Value] = {
+            leaf: add_counter(leaf.loop, twin, sites) for leaf in leaves if isinstance(leaf, Iteration)
+        }
+        slots = []
+        for plan, site in zip(plans, sites, strict=True):
+            forget_lifetimes(site)
+            slots.append(Version(plan, site, twin, counters, self.threads).emit(self._escaping[plan]))
+        tree = dominators(twin.target)
+        for site, own in zip(sites, slots, strict=True):
+            for value, slot in own.items():
+                reload_outside(twin[value], slot, site, tree)
+
+
 def generate(schedules: Sequence[Schedule], twin: Twin, target: Target, threads: int = 1) -> list[Remark]:
     """Give `twin.target` a new version of each SCoP, which runs whenever the SCoP's assumptions hold.
 
     The schedules are for disjoint SCoPs of `twin.source`, which is not edited. The remarks name the
     SCoPs that stay as they were and the directives that were left out.
     """
-    remarks: list[Remark] = []
-    escaping: dict[Plan, list[Instruction]] = {}
-    for schedule in schedules:
-        try:
-            plan = make_plan(schedule, target, threads)
-            escaping = _with_plan(escaping, plan)
-        except (BudgetExceeded, CannotGenerate) as reason:
-            remarks.append(_refusal(schedule.scop, f"the loops stay as they were: {reason}"))
-        else:
-            remarks += [_refusal(plan.scop, refusal) for refusal in dict.fromkeys(plan.refusals)]
-    _emit(escaping, twin, threads)
+    generator = Generator(twin, target, threads)
+    remarks = [remark for schedule in schedules for remark in generator.add(schedule)[1]]
+    generator.emit()
     return remarks
 
 
@@ -49,19 +74,3 @@ def _with_plan(escaping: dict[Plan, list[Instruction]], new: Plan) -> dict[Plan,
         for lender, borrower in permutations((other, new)):
             joined[lender] = list(dict.fromkeys([*joined[lender], *lent_values(lender, borrower)]))
     return joined
-
-
-def _emit(escaping: dict[Plan, list[Instruction]], twin: Twin, threads: int) -> None:
-    sites = make_room([plan.scop for plan in escaping], twin)
-    leaves = dict.fromkeys(leaf for plan in escaping for leaf in all_leaves(plan))
-    counters: dict[Atom, Value] = {
-        leaf: add_counter(leaf.loop, twin, sites) for leaf in leaves if isinstance(leaf, Iteration)
-    }
-    slots = []
-    for (plan, values), site in zip(escaping.items(), sites, strict=True):
-        forget_lifetimes(site)
-        slots.append(Version(plan, site, twin, counters, threads).emit(values))
-    tree = dominators(twin.target)
-    for site, own in zip(sites, slots, strict=True):
-        for value, slot in own.items():
-            reload_outside(twin[value], slot, site, tree)

@@ -15,8 +15,9 @@ import islpy as isl
 
 from polyscop.analysis.scev import Atom, Polynomial
 from polyscop.codegen.affine import ZERO, Tests, Variable, mentions
-from polyscop.codegen.conversion import from_function, to_set
+from polyscop.codegen.conversion import Names, from_function, to_set
 from polyscop.codegen.facts import may_meet
+from polyscop.codegen.panels import Panel, panels_of
 from polyscop.codegen.scanning import Scanner
 from polyscop.codegen.strips import TileNote
 from polyscop.codegen.tree import (
@@ -35,10 +36,16 @@ from polyscop.codegen.tree import (
     runs,
     walk,
 )
-from polyscop.passes.widening import is_lane_type
-from polyscop.schedule.marks import Pack, mark_name
+from polyscop.schedule.marks import mark_name
 
-_Panel = tuple[Storage, Tests, tuple[Variable, ...]]  # An array, subscripts, and the counters that they use.
+_Points = dict[Variable, Point]
+
+
+@dataclass(frozen=True, slots=True)
+class _Read:
+    run: Run
+    reference: Reference
+    path: Tests
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,89 +66,70 @@ class Packer:
 
     def _subtree(self, packed: Packed, known: Tests) -> Nodes:
         inner = counters(packed.body)
-        points = {
-            p.variable: p for node, _ in walk(packed.body) if isinstance(node, Tile) for p in node.points
-        }
+        tiles = (node for node, _ in walk(packed.body) if isinstance(node, Tile))
+        points = {point.variable: point for tile in tiles for point in tile.points}
         copies: Nodes = ()
-        buffers: dict[_Panel, Reference] = {}
-        for panel, paths in self._panels(packed, known).items():
-            buffers[panel], copy = self._buffer(panel, paths, known, inner, points)
+        buffers: dict[Panel, Reference] = {}
+        for panel, reads in self._unwritten(packed, known).items():
+            buffers[panel], copy = self._buffer(panel, reads, known, inner, points)
             copies += copy
 
         def redirect(node: Node, path: Tests) -> Nodes | None:
             if not isinstance(node, Run):
                 return None
-            references = []
-            for old in node.references:
-                new = (
-                    buffers.get(_panel(old, path, inner), old)
-                    if _is_wanted(packed.directive, node, old)
-                    else old
-                )
-                references.append(old.moved_to(new))
-            return (replace(node, references=tuple(references)),)
+            for read, panel in panels_of(node, packed.directive, path, inner):
+                node = panel.redirected(node, read, buffers[panel]) if panel in buffers else node
+            return (node,)
 
         return copies + self.pack(map_nodes(packed.body, redirect), known)
 
-    def _panels(self, packed: Packed, known: Tests) -> dict[_Panel, list[Tests]]:
-        """What can be packed, with the tests on the way to each read of it."""
+    def _unwritten(self, packed: Packed, known: Tests) -> dict[Panel, list[_Read]]:
+        """The panels that can be packed, each with its reads."""
         inner, found = counters(packed.body), runs(packed.body)
-        writes = [
-            (reference, path) for run, path in found for reference in run.references if reference.writes
-        ]
-        panels: dict[_Panel, list[Tests]] = {}
+        writes = [(write, path) for run, path in found for write in run.references if write.writes]
+        panels: dict[Panel, list[_Read]] = {}
         spoiled = set()
         for run, path in found:
-            for read in (
-                reference for reference in run.references if _is_wanted(packed.directive, run, reference)
-            ):
-                panel = _panel(read, path, inner)
-                panels.setdefault(panel, []).append(path)
+            for read, panel in panels_of(run, packed.directive, path, inner):
+                panels.setdefault(panel, []).append(_Read(run, read, path))
                 if any(may_meet((read, path), write, inner, known) for write in writes):
                     spoiled.add(panel)
         if spoiled:
-            self.refusals.append(
-                f"`{mark_name(packed.directive)}` left out some reads: their elements are written"
-            )
-        return {panel: paths for panel, paths in panels.items() if panel not in spoiled and panel[2]}
+            name = mark_name(packed.directive)
+            self.refusals.append(f"`{name}` left out some reads: their elements are written")
+        return {panel: reads for panel, reads in panels.items() if panel not in spoiled}
 
     def _buffer(
-        self,
-        panel: _Panel,
-        paths: list[Tests],
-        known: Tests,
-        inner: list[Variable],
-        points: dict[Variable, Point],
+        self, panel: Panel, reads: list[_Read], known: Tests, inner: list[Variable], points: _Points
     ) -> tuple[Reference, Nodes]:
         """The buffer's element for the panel's counters, and the loops that fill it."""
-        storage, subscripts, dimensions = panel
-        mentioned = (leaf for tests in (known, *paths) for test in tests for leaf in test.leaves)
-        outer = [leaf for leaf in dict.fromkeys(mentioned) if leaf not in inner]
-        names = {str(variable): Polynomial.of(variable) for variable in outer}
-        context = to_set(known, (), outer).params()
-        read = reduce(isl.Set.union, (to_set(known + path, dimensions, outer) for path in paths)).coalesce()
-        spans = [
-            (ZERO, Polynomial.of(points[variable].count))
-            if variable in points
-            else self._span(read, k, outer)
-            for k, variable in enumerate(dimensions)
-        ]
-        buffer = Storage(
-            f"{storage.name}.packed", self.home, storage.element_type, tuple(s for _, s in spans)
+        dimensions, tile = _layout(panel, points)
+        paths = dict.fromkeys(known + read.path for read in reads)
+        mentioned = dict.fromkeys(leaf for path in paths for test in path for leaf in test.leaves)
+        outer = [leaf for leaf in mentioned if leaf not in inner]
+        used = reduce(isl.Set.union, (to_set(path, dimensions, outer) for path in paths)).coalesce()
+        starts, sizes = zip(
+            *(
+                (ZERO, Polynomial.of(points[v].count)) if v in points else self._span(used, k, outer)
+                for k, v in enumerate(dimensions)
+            ),
+            strict=True,
         )
-        places = tuple(-start + variable for variable, (start, _) in zip(dimensions, spans, strict=True))
-        copy = Run(None, (), (Reference(storage, subscripts, False), Reference(buffer, places, True)))
-        last = tuple(points[variable] for variable in dimensions if variable in points)
+        buffer = Storage(f"{panel.storage.name}.packed", self.home, panel.element_type, sizes)
+        places = tuple(-start + variable for variable, start in zip(dimensions, starts, strict=True))
+        element = Reference(buffer, places, writes=False)
+        filling = panel.filling(reads[0].run, reads[0].reference, element)
 
         def instance(_: str, values: Sequence[Polynomial]) -> Run:
-            return copy.substitute(dict(zip(dimensions, values, strict=True)))
+            return filling.substitute(dict(zip(dimensions, values, strict=True)))
 
-        scanner = Scanner([TileNote(len(dimensions) - len(last), last)], instance, prefix="copy.")
-        return Reference(buffer, places, False), scanner.scan(_copy_order(read, panel, last), context, names)
+        scanner = Scanner([TileNote(len(dimensions) - len(tile), tile)], instance, prefix="copy.")
+        order = _copy_order(used, panel, dimensions[: len(dimensions) - len(tile)])
+        return element, scanner.scan(order, to_set(known, (), outer).params(), _names(outer))
 
     def _span(self, read: isl.Set, position: int, outer: Sequence[Atom]) -> tuple[Polynomial, Polynomial]:
         """Where one dimension starts, and its size, which only the SCoP's parameters may decide."""
-        names = {str(variable): Polynomial.of(variable) for variable in outer}
+        names = _names(outer)
         line = read.project_out(isl.dim_type.set, 0, position)
         line = line.project_out(isl.dim_type.set, 1, line.dim(isl.dim_type.set) - 1).remove_divs()
         spread = isl.Map.from_domain_and_range(line, line).deltas().project_out_all_params()
@@ -154,45 +142,30 @@ class Packer:
         return start, end - start + 1
 
 
-def _is_wanted(directive: Pack, run: Run, reference: Reference) -> bool:
-    """A read that a subregion may skip is never packed, since its element need not exist."""
-    access = reference.access
-    if (
-        run.recipe is None
-        or access is None
-        or access.conditional
-        or reference.writes
-        or not reference.subscripts
-    ):
-        return False
-    statement = run.recipe.statement
-    is_named = not directive.statement or (
-        directive.statement == statement.name and directive.access in (-1, statement.accesses.index(access))
-    )
-    return (
-        is_named
-        and reference.storage.name == directive.array
-        and is_lane_type(reference.storage.element_type)
-    )
+def _names(variables: Sequence[Atom]) -> Names:
+    return {str(variable): Polynomial.of(variable) for variable in variables}
 
 
-def _panel(read: Reference, path: Tests, inner: list[Variable]) -> _Panel:
-    """The path names the counters from the outside in."""
-    subscripts = read.subscripts or ()
-    around = dict.fromkeys(leaf for test in path for leaf in test.leaves if isinstance(leaf, Variable))
-    return read.storage, subscripts, tuple(v for v in around if v in inner and mentions(subscripts, [v]))
+def _layout(panel: Panel, points: _Points) -> tuple[tuple[Variable, ...], tuple[Point, ...]]:
+    """The buffer's dimensions, and the points that they end with.
+
+    Jammed rows that are each read from left to right stay rows, which are much quicker to copy.
+    """
+    loops = [variable for variable in panel.counters if variable not in points]
+    tile = tuple(points[variable] for variable in panel.counters if variable in points)
+    if loops and all(point.lanes == 1 for point in tile) and mentions(panel.subscripts[-1:], loops[-1:]):
+        return (*loops[:-1], *(point.variable for point in tile), loops[-1]), ()
+    return (*loops, *(point.variable for point in tile)), tile
 
 
-def _copy_order(read: isl.Set, panel: _Panel, points: tuple[Point, ...]) -> isl.Schedule:
-    """Along the rows of the array, with the points of strips innermost."""
-    _, subscripts, dimensions = panel
-    read = read.set_tuple_name("copy")
-    loops = len(dimensions) - len(points)
-    order = sorted(range(loops), key=lambda k: [not mentions([s], [dimensions[k]]) for s in subscripts])
-    identity = isl.MultiAff.identity(read.get_space().map_from_set())
-    node = isl.Schedule.from_domain(isl.UnionSet.from_set(read)).get_root().child(0)
-    for depth, position in enumerate([*order, *range(loops, len(dimensions))]):
-        if depth == loops:
+def _copy_order(used: isl.Set, panel: Panel, loops: Sequence[Variable]) -> isl.Schedule:
+    """The loops run along the rows of the array. The other dimensions are the points of a tile."""
+    used = used.set_tuple_name("copy")
+    order = sorted(range(len(loops)), key=lambda k: [not mentions([s], [loops[k]]) for s in panel.subscripts])
+    identity = isl.MultiAff.identity(used.get_space().map_from_set())
+    node = isl.Schedule.from_domain(isl.UnionSet.from_set(used)).get_root().child(0)
+    for depth, position in enumerate([*order, *range(len(loops), used.dim(isl.dim_type.set))]):
+        if depth == len(loops):
             node = node.insert_mark(isl.Id("0")).child(0)
         time = isl.UnionPwAff.from_pw_aff(isl.PwAff.from_aff(identity.get_aff(position)))
         node = node.insert_partial_schedule(isl.MultiUnionPwAff.from_union_pw_aff(time))

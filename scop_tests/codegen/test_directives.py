@@ -45,7 +45,9 @@ def test_a_register_tile_holds_its_accumulators_and_masks_its_edges(target):
     code = generated(PRODUCT, timed(PRODUCT_ORDER, TILE), target=target, optimize=True)
     _check_product(code)
     assert re.search(r"held\S* = alloca \[24 x double", code.text) and "masked.load" in code.text
-    assert len(re.findall(r"call <4 x double> @llvm.fmuladd", code.text)) == 6 + 2
+    assert (
+        len(re.findall(r"call <4 x double> @llvm.fmuladd", code.text)) == 6 + 3 + 2
+    )  # Full, by vectors, by rows.
 
 
 def test_packed_panels_in_cache_tiles():
@@ -55,6 +57,13 @@ def test_packed_panels_in_cache_tiles():
     _check_product(code)
     assert "MemRef_b.packed = alloca [128 x double]" in code.text
     assert "MemRef_a.packed = getelementptr" in code.text and "@malloc" in code.text
+
+
+def test_a_scaled_operand_is_packed_with_its_factor():
+    source = PRODUCT.replace("a[i][k] * b", "(a[i][k] / 3 + 2) * b")
+    code = generated(source, timed(PRODUCT_ORDER, {0: [Jam(3)], 1: [Pack("MemRef_a"), Vectorize(4, 2)]}))
+    _check_product(code)
+    assert code.text.count(" fdiv ") == 2  # In the original, and where the buffer is filled.
 
 
 @both_targets

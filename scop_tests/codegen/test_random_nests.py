@@ -33,7 +33,7 @@ def _element(rng, counters, arrays):
 def _statement(rng, counters):
     target = _element(rng, counters[:2], "aab")
     left, right = (_element(rng, counters, "abccc") for _ in range(2))
-    text = f"{target} = {target} * 3 + ({left} ^ {right}) + {rng.choice(counters)};"
+    text = f"{target} = {target} * 3 + (({left} + n) ^ {right}) + {rng.choice(counters)};"
     guards = [f"{left} % 3", f"{counters[0]} != {counters[-1]}", f"{counters[-1]} % 2", f"{counters[-1]} > 4"]
     return f"if ({rng.choice(guards)}) {text}" if rng.random() < 0.25 else text
 
