@@ -78,7 +78,7 @@ class BlockGenerator:
         """Define the operands that the statement does not compute itself."""
         recipe = self.run.recipe
         assert recipe is not None
-        iteration = dict(zip(recipe.statement.loops, self.run.iteration, strict=False)  )  # Packing has none.
+        iteration = dict(zip(recipe.statement.loops, self.run.iteration, strict=False))  # Packing has none.
         for value, evolution in recipe.recomputed.items():
             counters = [leaf for leaf in evolution.leaves if isinstance(leaf, Iteration)]
             known: dict[Atom, Polynomial] = {c: iteration[c.loop] for c in counters if c.loop in iteration}

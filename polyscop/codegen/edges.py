@@ -64,7 +64,9 @@ def _by_rows(loop: Loop, rows: Sequence[Point], known: Tests) -> Nodes:
 
 def _by_vectors(loop: Loop, strip: Point, known: Tests) -> Nodes:
     vector = Point(Variable("vector", strip.count), strip.count // strip.lanes)
-    place: dict[Atom, Polynomial] = {strip.variable: Polynomial.of(vector.variable) * strip.lanes + strip.variable}
+    place: dict[Atom, Polynomial] = {
+        strip.variable: Polynomial.of(vector.variable) * strip.lanes + strip.variable
+    }
 
     def narrowed(shape: Shape) -> Shape:
         tests = [test for test in shape.tests if not mentions([test], [row.variable for row in shape.rows])]

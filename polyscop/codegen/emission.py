@@ -63,7 +63,12 @@ class Emitter:
             code.variables[loop.variable] = counter
             self.emit(loop.body)
             following = code.binary("add", counter, loop.step, ["nsw"])
-            latch = code.branch(code.compare("sle", following, upper), header, after)
+            goes_on = (
+                code.compare("ne", counter, upper)
+                if loop.step == 1
+                else code.compare("sle", following, upper)
+            )
+            latch = code.branch(goes_on, header, after)
         counter.add_incoming(latch.block, following)
         if properties:
             nodes = [code.module.add_metadata(f"!{{{text}}}") for text in properties]

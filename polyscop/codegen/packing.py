@@ -17,7 +17,7 @@ from polyscop.analysis.scev import Atom, Polynomial
 from polyscop.codegen.affine import ZERO, Tests, Variable, mentions
 from polyscop.codegen.conversion import Names, from_function, to_set
 from polyscop.codegen.facts import may_meet
-from polyscop.codegen.panels import Panel, panels_of
+from polyscop.codegen.panels import Panel, panels_of, scaled_operands
 from polyscop.codegen.scanning import Scanner
 from polyscop.codegen.strips import TileNote
 from polyscop.codegen.tree import (
@@ -60,6 +60,10 @@ class Packer:
                 return (
                     replace(node, body=replace(self, home=Home.PRIVATE).pack(node.body, here + node.tests)),
                 )
+            if isinstance(node, Loop) and (scaled := scaled_operands(node)):
+                return self._subtree(
+                    Packed(scaled[0], (node,)), here
+                )  # Which comes back here for the others.
             return self._subtree(node, here) if isinstance(node, Packed) else None
 
         return map_nodes(nodes, change, known)

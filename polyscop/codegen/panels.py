@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from polyscop.codegen.affine import Tests, Variable, mentions
 from polyscop.codegen.recipes import Recipe, written_values
-from polyscop.codegen.tree import Reference, Run, Storage
+from polyscop.codegen.tree import Loop, Reference, Run, Storage, counters, runs, walk
 from polyscop.ir import Instruction, Load, Type
 from polyscop.passes.widening import can_be_masked, has_vector_form, is_lane_type
 from polyscop.schedule.marks import Pack
@@ -55,8 +55,35 @@ def panels_of(run: Run, directive: Pack, path: Tests, inner: list[Variable]) -> 
     for read in run.references:
         if read.subscripts and run.recipe and _is_named(read, run.recipe, directive):
             used = tuple(v for v in around if v in inner and mentions(read.subscripts, [v]))
-            found.append((read, Panel(read.storage, read.subscripts, used, _steps(run.recipe, read))))
+            found.append((read, Panel(read.storage, read.subscripts, used, _steps(run, read))))
     return [(read, panel) for read, panel in found if panel.counters]
+
+
+def scaled_operands(loop: Loop) -> list[Pack]:
+    """Directives for the scaled reads that every strip of an innermost strip loop would compute anew."""
+    if not loop.hints.strips or any(
+        isinstance(node, Loop) and node.hints.strips for node, _ in walk(loop.body)
+    ):
+        return []
+    found, inner = [run for run, _ in runs(loop.body)], counters(loop.body, tiles=False)
+    written = {reference.storage for run in found for reference in run.references if reference.writes}
+    directives = []
+    for run in found:
+        for read in run.references:
+            subscripts = read.subscripts or ()
+            is_repeated = mentions(subscripts, inner) and not mentions(subscripts, [loop.variable])
+            if (
+                run.recipe
+                and read.access
+                and is_repeated
+                and read.storage not in written
+                and _steps(run, read)
+            ):
+                statement = run.recipe.statement
+                directives.append(
+                    Pack(read.storage.name, statement.name, statement.accesses.index(read.access))
+                )
+    return list(dict.fromkeys(directives))
 
 
 def _is_named(read: Reference, recipe: Recipe, directive: Pack) -> bool:
@@ -68,12 +95,12 @@ def _is_named(read: Reference, recipe: Recipe, directive: Pack) -> bool:
     return (is_chosen or not directive.statement) and is_lane_type(read.storage.element_type)
 
 
-def _steps(recipe: Recipe, read: Reference) -> tuple[Instruction, ...]:
-    assert read.access is not None
-    statement, load = recipe.statement, read.access.value
+def _steps(run: Run, read: Reference) -> tuple[Instruction, ...]:
+    assert run.recipe is not None and read.access is not None
+    recipe, statement, load = run.recipe, run.recipe.statement, read.access.value
     if not isinstance(load, Load) or load not in recipe.instructions or statement.exit is not None:
         return ()
-    implicit = [access for access in statement.accesses if access.origin is not Origin.EXPLICIT]
+    implicit = [r.access for r in run.references if r.access and r.access.origin is not Origin.EXPLICIT]
     handed_on = {value for access in implicit if access.is_write for value in written_values(access)}
     varying = {*statement.instructions, *recipe.recomputed, *(access.value for access in implicit)}
     steps: list[Instruction] = [load]

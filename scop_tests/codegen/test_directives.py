@@ -60,8 +60,10 @@ def test_packed_panels_in_cache_tiles():
 
 
 def test_a_scaled_operand_is_packed_with_its_factor():
-    source = PRODUCT.replace("a[i][k] * b", "(a[i][k] / 3 + 2) * b")
-    code = generated(source, timed(PRODUCT_ORDER, {0: [Jam(3)], 1: [Pack("MemRef_a"), Vectorize(4, 2)]}))
+    source = PRODUCT.replace("a[i][k] * b", "(a[i][k] / scale + 2) * b").replace(
+        ") {", ") { double scale = p;", 1
+    )
+    code = generated(source, timed(PRODUCT_ORDER, {0: [Jam(3)], 1: [Vectorize(4, 2)]}))
     _check_product(code)
     assert code.text.count(" fdiv ") == 2  # In the original, and where the buffer is filled.
 
