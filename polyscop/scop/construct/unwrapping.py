@@ -18,6 +18,7 @@ from polyscop.ir import Instruction
 from polyscop.scop.construct import sets
 from polyscop.scop.construct.bounds import may_be_negative
 from polyscop.scop.construct.domains import Domains
+from polyscop.scop.construct.periodic import periodic_value
 
 ROOMY_BITS = 64
 
@@ -41,25 +42,35 @@ def unwrapped(domains: Domains, polynomial: Polynomial, place: Instruction) -> P
             return atom
         operand = unwrapped(domains, atom.operand, place)
         if not fits(operand, atom.interval):
-            if not all(affine.is_affine(Polynomial.of(factor), place) for factor in operand.atoms):
+            if (violated := _may_wrap(domains, operand, atom, place)) is None:
                 return atom
-            affine.assume_no_wrap(atom, _may_wrap(domains, operand, atom, place), place)
+            affine.assume_no_wrap(atom, violated, place)
         return operand
 
     return polynomial.map_atoms(bare)
 
 
-def _may_wrap(domains: Domains, operand: Polynomial, atom: Wrap, place: Instruction) -> isl.Set:
+def _may_wrap(domains: Domains, operand: Polynomial, atom: Wrap, place: Instruction) -> isl.Set | None:
+    """None if that depends on data."""
     affine, (low, high) = domains.affine, atom.interval
-    if atom.bits >= ROOMY_BITS and any(len(term) > 1 for term in operand.terms):
+    factors = [_known_value(domains, factor, place) for factor in operand.atoms]
+    if any(factor is None for factor in factors):
+        return None
+    is_linear = affine.is_affine(operand, place) and all(len(term) <= 1 for term in operand.terms)
+    if atom.bits >= ROOMY_BITS and not is_linear:
         limit = _largest_factor(operand, high)
-        factors = (affine.function(Polynomial.of(factor), place) for factor in operand.atoms)
         ways = [sets.outside(factor, -limit, limit) for factor in factors]
         margins = [] if atom.signed else [operand]
     else:
         ways, margins = [], [operand - low, -operand + high]
     ways += [may_be_negative(affine, margin, domains[place.block], place) for margin in margins]
     return sets.union(ways, affine.depth(place))
+
+
+def _known_value(domains: Domains, atom: Atom, place: Instruction) -> isl.PwAff | None:
+    if domains.affine.is_affine(Polynomial.of(atom), place):
+        return domains.affine.function(Polynomial.of(atom), place)
+    return periodic_value(domains, atom, place)
 
 
 def _largest_factor(polynomial: Polynomial, high: int) -> int:
