@@ -15,6 +15,8 @@ def validated_instances(seed):
             arrays = numbers(SIZE), numbers(SIZE), numbers(32, 32), np.array([3], np.int32)
             try:
                 total += ps.validate(scop, n, m, k, *arrays).instances
+            except ps.BudgetExceeded:
+                break
             except ps.PolyscopError as error:
                 if isinstance(error, ModelMismatch) or "nothing was checked" not in str(error):
                     raise

@@ -6,12 +6,15 @@ With them `n / m`, `1 << k` and `i < 0 ? i + n : i` become polynomials that can 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from fractions import Fraction
+from operator import and_, lshift, or_, rshift, xor
 
-from polyscop.analysis.scev.atoms import type_range
+from polyscop.analysis.scev.atoms import type_range, wrap
 from polyscop.analysis.scev.polynomial import Atom, Polynomial
 
 SYMBOLS = {"sdiv": "/", "udiv": "/", "srem": "%", "urem": "%", "shl": "<<", "lshr": ">>", "ashr": ">>"}
 SYMBOLS |= {"and": "&", "or": "|", "xor": "^"}
+_BITWISE = {"shl": lshift, "lshr": rshift, "ashr": rshift, "and": and_, "or": or_, "xor": xor}
 
 
 class Operation(Atom):
@@ -23,7 +26,19 @@ class Operation(Atom):
         self.interval = type_range(bits, signed=True)
 
     def with_operands(self, operands: Sequence[Polynomial]) -> Polynomial:
-        return Polynomial.of(Operation(self.opcode, operands, self.bits))
+        left, right = (operand.constant for operand in operands)
+        if left is None or right is None:
+            return Polynomial.of(Operation(self.opcode, operands, self.bits))
+        return wrap(Polynomial.of(self._apply(left, right)), self.bits, signed=True)
+
+    def _apply(self, left: int, right: int) -> int:
+        if self.opcode in ("udiv", "urem", "lshr"):
+            left, right = left % (1 << self.bits), right % (1 << self.bits)
+        if self.opcode in _BITWISE:
+            is_shift = "sh" in self.opcode
+            return _BITWISE[self.opcode](left, right % self.bits if is_shift else right)
+        quotient = int(Fraction(left, right or 1))
+        return quotient if self.opcode.endswith("div") else left - quotient * right
 
     def describe(self, leaf: Callable[[Atom], str]) -> str:
         left, right = (
