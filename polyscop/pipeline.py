@@ -15,7 +15,7 @@ from polyscop.codegen import Generator, generate
 from polyscop.diagnostics import PolyscopError, Remark
 from polyscop.ir import Function, Module, Twin
 from polyscop.native import Target
-from polyscop.passes import fold_phis, gvn, nary_reassociate, vectorize_exits
+from polyscop.passes import fold_phis, form_selects, gvn, nary_reassociate, vectorize_exits
 from polyscop.schedule import Schedule
 from polyscop.schedule.auto import choose_schedule
 from polyscop.scop import Scop, find_scops
@@ -86,6 +86,7 @@ PASSES: dict[str, Pass] = {
 BEFORE: list[Pass] = [
     lambda function, _: fold_phis(function, before_model=True),
     lambda function, _: gvn(function, before_model=True),
+    lambda function, _: form_selects(function),
 ]
 AFTER: list[Pass] = [
     lambda function, options: vectorize_exits(function, options.target, split=True),

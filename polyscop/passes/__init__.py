@@ -3,6 +3,15 @@
 from polyscop.passes.exits import vectorize_exits
 from polyscop.passes.phi_folding import fold_phis
 from polyscop.passes.reassociation import nary_reassociate
+from polyscop.passes.selects import form_selects
 from polyscop.passes.value_numbering import CongruenceClass, congruence_classes, gvn
 
-__all__ = ["CongruenceClass", "congruence_classes", "fold_phis", "gvn", "nary_reassociate", "vectorize_exits"]
+__all__ = [
+    "CongruenceClass",
+    "congruence_classes",
+    "fold_phis",
+    "form_selects",
+    "gvn",
+    "nary_reassociate",
+    "vectorize_exits",
+]

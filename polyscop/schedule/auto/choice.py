@@ -11,6 +11,7 @@ from polyscop.schedule.auto.fusion import fuse_neighbours
 from polyscop.schedule.auto.group import Group
 from polyscop.schedule.auto.original import as_written, source_nests
 from polyscop.schedule.auto.plan import Plan
+from polyscop.schedule.auto.reassociation import has_only_exact_reductions
 from polyscop.schedule.auto.search import Search
 from polyscop.schedule.auto.threads import with_threads
 from polyscop.schedule.auto.tree import interleaved_tree, schedule_tree
@@ -44,7 +45,7 @@ def choose_schedule(
     if len(scop.statements) > _MOST_STATEMENTS:
         return Choice(None, remarks.kept(scop, f"it has more than {_MOST_STATEMENTS} statements"))
     try:
-        return _choose(scop, target or Target.host(), threads)
+        return _choose(scop, target or Target.host(), threads, reassociate)
     except BudgetExceeded as error:
         return Choice(None, remarks.kept(scop, str(error)))
     except IllegalSchedule as error:
@@ -59,19 +60,23 @@ class _Proposal:
     plan: Plan
     cycles: float
     unchanged: tuple[Work, ...]
+    reassociates: bool  # Whether the updates of a reduction may come in a new order.
 
 
-def _choose(source: Scop, target: Target, threads: int) -> Choice:
-    best = _propose(remove_scalar_dependences(source), target, threads)
+def _choose(source: Scop, target: Target, threads: int, reassociate: bool) -> Choice:
+    scop = remove_scalar_dependences(source)
+    best = _propose(scop, target, threads)
     with suppress(BudgetExceeded):
         if (private := privatize_work_arrays(source)) is not source:
             best = _better(best, _propose(remove_scalar_dependences(private), target, threads))
+        if reassociate or has_only_exact_reductions(scop):
+            best = _better(best, _propose(scop, target, threads, reassociate=True))
     reason = "no other order is expected to be faster"
     if len(best.unchanged) == len(best.scop.statements):
         return Choice(None, remarks.kept(source, reason))
     with budget(SEARCH_OPERATIONS, "building the schedule"):
         tree, interleaved = schedule_tree(best.plan), interleaved_tree(best.plan)
-    schedule = Schedule(contract_temporaries(best.scop, interleaved), tree)
+    schedule = Schedule(contract_temporaries(best.scop, interleaved), tree, reassociate=best.reassociates)
     said = remarks.chosen(best.scop, best.plan, best.unchanged)
     places = {remark.location for remark in said}
     return Choice(
@@ -84,16 +89,17 @@ def _better(plain: _Proposal, intricate: _Proposal) -> _Proposal:
     return intricate if intricate.cycles * _LEAST_GAIN < plain.cycles else plain
 
 
-def _propose(scop: Scop, target: Target, threads: int) -> _Proposal:
-    dependences = scop.dependences().all
+def _propose(scop: Scop, target: Target, threads: int, reassociate: bool = False) -> _Proposal:
+    found = scop.dependences()
+    dependences = (found.without_reductions, found.reassociated[1]) if reassociate else (found.all,)
     with budget(SEARCH_OPERATIONS, "searching for a schedule"):
-        whole = Group.of(works_of(scop), dependences)
+        whole = Group.of(works_of(scop), *dependences)
         search = Search(target)
         nests = [(nest, as_written(nest)) for nest in source_nests(whole)]
         plan = fuse_neighbours(whole, [(nest, _improved(nest, old, search)) for nest, old in nests], target)
         plan = with_threads(plan, whole, target) if threads > 1 else plan
     unchanged = tuple(work for nest, old in nests if _stands_alone(old, plan) for work in nest.works)
-    return _Proposal(scop, plan, cycles(plan, whole, target), unchanged)
+    return _Proposal(scop, plan, cycles(plan, whole, target), unchanged, reassociate)
 
 
 def _improved(nest: Group, written: Plan, search: Search) -> Plan:

@@ -104,14 +104,17 @@ class Kernel:
         assert self.row is not None
         if any(strip.lanes > 1 for strip in self.strips):
             return False
-        if not self.is_parallel and not all(map(self._is_integer_reduction, self.works)):
+        if not self.is_parallel and not all(map(self._is_loose_reduction, self.works)):
             return False
         contiguous = all(r.stride(self.row.axes[w]) is not Stride.WIDE for w, r in self._references())
         return contiguous and all(op.has_vector_form for work in self.works for op in work.operations)
 
-    def _is_integer_reduction(self, work: Work) -> bool:
+    def _is_loose_reduction(self, work: Work) -> bool:
+        """Whether LLVM may keep partial results in the lanes of a vector."""
+        is_flagged = any("reassoc" in instruction.flags for instruction in work.statement.instructions)
         return all(
-            self._stays(work, w) and isinstance(w.access.array.element_type, IntType) for w in work.writes
+            self._stays(work, write) and (is_flagged or isinstance(write.access.array.element_type, IntType))
+            for write in work.writes
         )
 
     def _carried(self, work: Work) -> list[Reference]:

@@ -1,0 +1,92 @@
+"""Turn a branch into a select when its arms only repeat what the test has already loaded.
+
+    %x = load %p;  %y = load %q;  br %x < %y            %x = load %p;  %y = load %q
+    then: %a = load %p        else: %b = load %q   =>   %m = select %x < %y, %x, %y
+    join: %m = phi [%a, then], [%b, else]
+
+A `min` or `max` macro expands to this. As straight-line code the update is one statement of the model,
+which can then be seen to be a reduction. No load is added, and what else is hoisted cannot trap.
+"""
+
+from collections.abc import Hashable
+
+from polyscop.analysis.dominators import dominators
+from polyscop.analysis.loops import loop_forest
+from polyscop.diagnostics import Remark
+from polyscop.ir import Binary, Block, Branch, Builder, Cast, Function, Instruction, Load, Value
+from polyscop.ir.edit import remove_unreachable_blocks
+from polyscop.ir.effects import is_speculatable, may_write
+from polyscop.passes.tally import Tally
+
+_MOST_HOISTED = 4  # Instructions that one side did not need.
+
+
+def form_selects(function: Function) -> list[Remark]:
+    """Only in loops. Inner branches go first, so that nested conditions collapse."""
+    loops, tally = loop_forest(function), Tally("selects")
+    heads = [block for block in reversed(dominators(function).index) if loops.innermost(block)]
+    for head in heads:
+        arms = _arms(head)
+        if arms and (repeats := _repeats(head, arms)) is not None:
+            tally.note("branch turned into a select", head.terminator)
+            _flatten(head, arms, repeats)
+    remove_unreachable_blocks(function)
+    return tally.remarks()
+
+
+def _arms(head: Block) -> list[Block]:
+    """The blocks between `head` and the one where its two ways meet again, if nothing else leads there."""
+    if not isinstance(head.terminator, Branch) or len(head.successors) != 2:
+        return []
+    arms = [b for b in head.successors if b.predecessors == [head] and isinstance(b.terminator, Branch)]
+    arms = [arm for arm in arms if len(arm.successors) == 1 and not arm.phis]
+    ends = {block.successors[0] if block in arms else block for block in head.successors}
+    return arms if len(ends) == 1 and len(ends.pop().predecessors) == 2 else []
+
+
+def _computation(instruction: Instruction, repeats: dict[Value, Value]) -> Hashable:
+    """Equal for instructions that give the same value while memory stays as it is."""
+    if isinstance(instruction, Binary | Cast) or (isinstance(instruction, Load) and instruction.is_simple):
+        operands = tuple(repeats.get(operand, operand) for operand in instruction.operands)
+        return instruction.opcode, instruction.type, instruction.flags, operands
+    return instruction
+
+
+def _repeats(head: Block, arms: list[Block]) -> dict[Value, Value] | None:
+    """What the arms compute again, with the earlier result. None unless that includes every load."""
+    repeats: dict[Value, Value] = {}
+    known: dict[Hashable, Instruction] = {}
+    for instruction in head:
+        known = {} if may_write(instruction) else known
+        if (first := known.setdefault(_computation(instruction, repeats), instruction)) is not instruction:
+            repeats[instruction] = first
+    rest = []
+    for instruction in (instruction for arm in arms for instruction in arm.instructions[:-1]):
+        if (earlier := known.get(_computation(instruction, repeats))) is not None:
+            repeats[instruction] = earlier
+        else:
+            rest.append(instruction)
+    reloads = any(
+        isinstance(instruction, Load) and instruction in repeats for arm in arms for instruction in arm
+    )
+    return repeats if reloads and len(rest) <= _MOST_HOISTED and all(map(is_speculatable, rest)) else None
+
+
+def _flatten(head: Block, arms: list[Block], repeats: dict[Value, Value]) -> None:
+    branch, join = head.terminator, arms[0].successors[0]
+    for instruction in (*head, *(instruction for arm in arms for instruction in arm.instructions[:-1])):
+        if instruction in repeats:
+            instruction.replace_and_erase(repeats[instruction])
+        elif instruction.block is not head:
+            instruction.move_before(branch)
+    sources = [target if target in arms else head for target in branch.targets]
+    for phi in join.phis:
+        if_true, if_false = map(phi.value_from, sources)
+        phi.replace_and_erase(Builder.before(branch).select(branch.operands[0], if_true, if_false, phi.name))
+    branch.erase()
+    for successor in join.successors:
+        for phi in successor.phis:
+            phi.replace_block(join, head)
+    for instruction in join:
+        head.insert(instruction)
+    Builder(join).unreachable()
