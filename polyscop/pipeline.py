@@ -17,7 +17,7 @@ from polyscop.ir import Function, Module, Twin
 from polyscop.native import Target
 from polyscop.passes import fold_phis, form_selects, gvn, nary_reassociate, vectorize_exits
 from polyscop.schedule import Schedule
-from polyscop.schedule.auto import choose_schedule
+from polyscop.schedule.auto import choose_schedule, permit_reassociation
 from polyscop.scop import Scop, find_scops
 
 
@@ -87,6 +87,7 @@ BEFORE: list[Pass] = [
     lambda function, _: fold_phis(function, before_model=True),
     lambda function, _: gvn(function, before_model=True),
     lambda function, _: form_selects(function),
+    lambda function, options: permit_reassociation(find_scops(function).scops) if options.reassociate else [],
 ]
 AFTER: list[Pass] = [
     lambda function, options: vectorize_exits(function, options.target, split=True),

@@ -90,7 +90,10 @@ def make_plan(schedule: Schedule, target: Target, threads: int) -> Plan:
 def _dependences(schedule: Schedule) -> isl.UnionMap:
     """Where they cannot be computed, every instance depends on every other."""
     try:
-        dependences = schedule.scop.dependences().all
+        found = schedule.scop.dependences()
+        dependences = (
+            found.without_reductions.union(found.reassociated[1]) if schedule.reassociate else found.all
+        )
     except BudgetExceeded:
         return isl.UnionMap.from_domain_and_range(schedule.tree.get_domain(), schedule.tree.get_domain())
     with budget(OPERATIONS, "generating code"):

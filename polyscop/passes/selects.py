@@ -13,7 +13,19 @@ from collections.abc import Hashable
 from polyscop.analysis.dominators import dominators
 from polyscop.analysis.loops import loop_forest
 from polyscop.diagnostics import Remark
-from polyscop.ir import Binary, Block, Branch, Builder, Cast, Function, Instruction, Load, Value
+from polyscop.ir import (
+    Binary,
+    Block,
+    Branch,
+    Builder,
+    Cast,
+    Compare,
+    Function,
+    Instruction,
+    Load,
+    Select,
+    Value,
+)
 from polyscop.ir.edit import remove_unreachable_blocks
 from polyscop.ir.effects import is_speculatable, may_write
 from polyscop.passes.tally import Tally
@@ -46,9 +58,12 @@ def _arms(head: Block) -> list[Block]:
 
 def _computation(instruction: Instruction, repeats: dict[Value, Value]) -> Hashable:
     """Equal for instructions that give the same value while memory stays as it is."""
-    if isinstance(instruction, Binary | Cast) or (isinstance(instruction, Load) and instruction.is_simple):
+    if isinstance(instruction, Binary | Cast | Compare | Select) or (
+        isinstance(instruction, Load) and instruction.is_simple
+    ):
         operands = tuple(repeats.get(operand, operand) for operand in instruction.operands)
-        return instruction.opcode, instruction.type, instruction.flags, operands
+        predicate = instruction.predicate if isinstance(instruction, Compare) else ""
+        return instruction.opcode, predicate, instruction.type, instruction.flags, operands
     return instruction
 
 

@@ -17,7 +17,7 @@ from polyscop.scop.edges import Dependence
 from polyscop.scop.flow import FLOW_OPERATIONS, KINDS, QUERY_OPERATIONS, flows
 from polyscop.scop.kinds import AccessKind, Origin
 from polyscop.scop.polyhedra import union
-from polyscop.scop.reductions import Reduction, find_reductions, updates
+from polyscop.scop.reductions import Reduction, find_reductions, find_single_updates, updates
 from polyscop.scop.serialization import Json, dependences_to_json
 
 if TYPE_CHECKING:
@@ -177,9 +177,16 @@ class Dependences:
             return union(relations).coalesce()
 
     @cached_property
+    def reorderable(self) -> list[Reduction]:
+        """The reductions, and the single updates of the same kind that can join in their reordering."""
+        reductions = self._reductions
+        with budget(QUERY_OPERATIONS, self._task):
+            return reductions + find_single_updates(self.scop, reductions)
+
+    @cached_property
     def _updates(self) -> dict[MemoryAccess, str]:
         """The operator of each access in a statement that reads, combines and writes back one element."""
-        reductions, statements = self._reductions, self.scop.statements
+        reductions, statements = self.reorderable, self.scop.statements
         with budget(QUERY_OPERATIONS, self._task):
             return {access: r.operator for r in reductions for s in statements for access in updates(s, r)}
 

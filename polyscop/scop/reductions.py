@@ -49,6 +49,13 @@ def find_reductions(scop: Scop) -> list[Reduction]:
     return found
 
 
+def find_single_updates(scop: Scop, reductions: list[Reduction]) -> list[Reduction]:
+    """Statements that update each element only once, but with the operator that a reduction uses on it."""
+    known = {(reduction.accesses[0].array, reduction.operator) for reduction in reductions}
+    found = (update for statement in scop.statements for update in _in_memory(scop, statement, once=True))
+    return [update for update in found if (update.accesses[0].array, update.operator) in known]
+
+
 def updates(statement: Statement, reduction: Reduction) -> list[MemoryAccess]:
     """The reduction's accesses in a statement, if they read, combine and write back one element."""
     own = [access for access in statement.accesses if access in reduction.accesses]
@@ -71,7 +78,7 @@ def _same_element(first: Placed, second: Placed) -> bool:
     return len(pointers) == 2 and pointers[0] is pointers[1]
 
 
-def _in_memory(scop: Scop, statement: Statement) -> Iterator[Reduction]:
+def _in_memory(scop: Scop, statement: Statement, once: bool = False) -> Iterator[Reduction]:
     """The loads of `m[i] = m[i] > x ? m[i] : x` are in a subregion, and its store in the statement after."""
     choices = [s for s in scop.statements if s.exit is statement.blocks[0] and s.loops == statement.loops]
     pending = [(statement, access) for access in statement.accesses if _is_plain(access)]
@@ -86,7 +93,7 @@ def _in_memory(scop: Scop, statement: Statement) -> Iterator[Reduction]:
         stores = [access.value for access in accesses if isinstance(access.value, Store)]
         is_uniform = len({instruction.accessed_type for instruction in (*loads, *stores)}) == 1
         found = accumulation(loads, lambda _: True, stores) if loads and is_uniform else None
-        if found and not _elements(*write).is_injective():
+        if found and _elements(*write).is_injective() == once:
             name, place = write[1].array.source_name, write[1].location
             yield Reduction(found.operator, name, place, accesses, found.instructions, None)
 

@@ -65,7 +65,7 @@ def split_at_fixed_element(group: Group, rows: dict[int, Row], planner: Planner)
     for j: x[j] = f(x[j], x[k])     =>     for j < k: ...;  j = k;  for j > k: ...
     """
     work = group.anchor
-    if len(group.works) > 1 or len(work.writes) > 1 or not rows:
+    if len(group.works) > 1 or len(work.writes) != 1 or not rows:
         return
     [(axis, row)], [write] = rows.items(), work.writes
     for read in work.references:

@@ -186,5 +186,5 @@ def _follows(read: Reference, write: Reference, axis: int) -> bool:
 
 def lanes_for(works: list[Work], target: Target) -> int:
     """How many of the widest elements that these statements move fit in a vector."""
-    widest = max(reference.element_bytes for work in works for reference in work.references)
+    widest = max((reference.element_bytes for work in works for reference in work.references), default=1)
     return 1 << max(0, (target.vector_bits // 8 // max(1, widest)).bit_length() - 1)

@@ -5,11 +5,13 @@
 The flag is what lets LLVM keep several partial sums in the lanes of a vector.
 """
 
-from polyscop.diagnostics import Remark
-from polyscop.ir import Builder, Call, FloatType, Instruction, IntType
+from collections.abc import Iterable
+
+from polyscop.diagnostics import BudgetExceeded, Remark
+from polyscop.ir import Builder, Call, Cast, Compare, FloatType, Instruction, IntType
 from polyscop.schedule.auto.remarks import STAGE
 from polyscop.scop.model import Scop
-from polyscop.scop.reductions import find_reductions
+from polyscop.scop.reductions import Reduction
 
 _ORDER_BLIND = ("min", "max", "and", "or", "xor")  # A sum could overflow where the source's does not.
 _FLAGS = frozenset(("reassoc", "contract", "nsz"))
@@ -17,17 +19,22 @@ _FLAGS = frozenset(("reassoc", "contract", "nsz"))
 
 def has_only_exact_reductions(scop: Scop) -> bool:
     """Whether there are reductions, and every order gives each of them the same bits."""
-    reductions = find_reductions(scop)
-    return bool(reductions) and all(
-        reduction.operator in _ORDER_BLIND and isinstance(access.array.element_type, IntType)
-        for reduction in reductions
-        for access in reduction.accesses
+    reductions = scop.dependences().reorderable
+    instructions = [instruction for reduction in reductions for instruction in reduction.instructions]
+    is_unsigned = {i.predicate[0] == "u" for i in instructions if isinstance(i, Compare)}
+    is_unsigned |= {i.callee_name.startswith("llvm.u") for i in instructions if isinstance(i, Call)}
+    return (
+        bool(reductions)
+        and all(reduction.operator in _ORDER_BLIND for reduction in reductions)
+        and all(isinstance(a.array.element_type, IntType) for r in reductions for a in r.accesses)
+        and not any(isinstance(instruction, Cast) for instruction in instructions)
+        and len(is_unsigned) < 2  # A signed and an unsigned maximum do not commute.
     )
 
 
-def permit_reassociation(scops: list[Scop]) -> list[Remark]:
+def permit_reassociation(scops: Iterable[Scop]) -> list[Remark]:
     """Flag the floating-point sums and products of these SCoPs. This edits their IR, so model it afresh."""
-    reductions = [r for scop in scops for r in find_reductions(scop) if r.operator in ("+", "*")]
+    reductions = [r for scop in scops for r in _reductions(scop) if r.operator in ("+", "*")]
     remarks = {}
     for reduction in reductions:
         for instruction in reduction.instructions:
@@ -41,6 +48,13 @@ def permit_reassociation(scops: list[Scop]) -> list[Remark]:
                 )
                 remarks[reduction] = Remark(STAGE, reduction.location, message)
     return list(dict.fromkeys(remarks.values()))
+
+
+def _reductions(scop: Scop) -> tuple[Reduction, ...]:
+    try:
+        return scop.dependences().reductions
+    except BudgetExceeded:
+        return ()
 
 
 def _permit(instruction: Instruction) -> bool:

@@ -101,7 +101,7 @@ def _skewed_rows(group: Group, rows: dict[int, Row], planner: Planner) -> Iterat
     outer, inner = group.free_axes(group.anchor)
     if outer not in rows or any(map(group.is_parallel, rows.values())):
         return
-    if group.anchor.writes[0].stride(inner) is not Stride.UNIT:
+    if not any(write.stride(inner) is Stride.UNIT for write in group.anchor.writes):
         return
     if (found := find_skewed_row(group, inner, rows[outer])) is None:
         return
