@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 import islpy as isl
 
 from polyscop.diagnostics import InputError
+from polyscop.schedule.isl_text import read_isl
 from polyscop.scop.budget import budget
 from polyscop.scop.model import Scop, Statement
 from polyscop.scop.polyhedra import union
@@ -23,8 +24,6 @@ JscopSource = str | os.PathLike[str] | Mapping[str, Any]
 Field = TypeVar("Field")
 
 MAX_FILE_BYTES = 16 << 20
-MAX_RELATION_LENGTH = 20_000  # isl's parser recurses, so its input must be bounded.
-MAX_NESTING = 100
 MAX_RENAMINGS = 720
 READ_OPERATIONS = 2_000_000
 
@@ -69,19 +68,7 @@ def _field(parent: Any, key: str, kind: type[Field], owner: str) -> Field:
 
 
 def _parsed(parent: Any, key: str, kind: Any, owner: str) -> Any:
-    text = _field(parent, key, str, owner)
-    depth = deepest = 0
-    for character in text[: MAX_RELATION_LENGTH + 1]:
-        depth += (character in "([") - (character in ")]")
-        deepest = max(deepest, depth)
-    if len(text) > MAX_RELATION_LENGTH or deepest > MAX_NESTING:
-        raise InputError(f'the "{key}" of {owner} is too long or too deeply nested')
-    try:
-        if text.isascii() and "\0" not in text:
-            return kind(text)
-    except isl.Error:
-        pass
-    raise InputError(f'the "{key}" of {owner} is not an isl {kind.__name__.lower()}: {text[:200]!r}')
+    return read_isl(_field(parent, key, str, owner), (kind,), f'the "{key}" of {owner}')
 
 
 def _entry(item: Any, position: int) -> _Entry:

@@ -21,6 +21,7 @@ from polyscop.diagnostics import BudgetExceeded, PolyscopError
 from polyscop.native import Target
 from polyscop.schedule import selection, steps
 from polyscop.schedule.flat import check_names, from_map
+from polyscop.schedule.isl_text import read_isl
 from polyscop.schedule.jscop_reader import JscopSource, read_schedule
 from polyscop.schedule.legality import CHECK_OPERATIONS, check, instances
 from polyscop.schedule.listing import listing
@@ -60,7 +61,11 @@ class Schedule:
         if tree is None or tree is scop.schedule:
             return
         with budget(CHECK_OPERATIONS, "reading a schedule"):
-            given = _parse(tree) if isinstance(tree, str) else tree
+            given = (
+                read_isl(tree, (isl.UnionMap, isl.Schedule), "the schedule")
+                if isinstance(tree, str)
+                else tree
+            )
             if isinstance(given, isl.Schedule):
                 domain = given.get_domain()
                 check_names(scop, domain, given.get_map().drop_unused_params().get_space())
@@ -231,13 +236,6 @@ class Schedule:
                 tree = tree.intersect_domain(instances(scop))
         is_rewritten = scop is not self._variants.original
         return {"scop": contract_temporaries(scop, tree) if is_rewritten else scop, "tree": tree}
-
-
-def _parse(text: str) -> isl.Schedule | isl.UnionMap:
-    for kind in (isl.UnionMap, isl.Schedule):
-        with suppress(isl.Error, TypeError):
-            return kind(text)
-    raise PolyscopError(f"neither an isl map nor a schedule tree: {text[:200]!r}")
 
 
 def _amount(value: Any, what: str, low: int, high: int) -> int:

@@ -58,7 +58,10 @@ def test_an_illegal_schedule_has_a_witness():
     ("key", "value", "message"),
     [
         ("schedule", None, 'needs "schedule"'),
-        ("schedule", "{ S[i, j] -> [i * j] }", "not an isl map"),
+        ("schedule", "{ S[i, j] -> [i * j] }", "not an isl Map"),
+        ("schedule", "{ S[i, j] -> [i + 2^99999999, j] }", "cannot contain"),
+        ("schedule", "{ S[i, j] -> [" + "99 * " * 50 + "i, j] }", "too large"),
+        ("schedule", "{ S[i, j] -> [i, j" + ", 0" * 3000 + "] }", "too many dimensions"),
         ("schedule", "{ T[i, j] -> [i, j] }", "not about one statement"),
         ("schedule", "{ S[i, j] -> [" + "(" * 5000 + "i" + ")" * 5000 + "] }", "deeply nested"),
         ("schedule", "[n, m] -> { S[i, j] -> [i + m, j] }", "parameters"),

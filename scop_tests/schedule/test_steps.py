@@ -161,7 +161,7 @@ def test_legal_steps():
         (lambda s: s.vectorize("i", 3), "power of two"),
         (lambda s: s.vectorize("i").vectorize("j#1"), "is vectorized"),
         (lambda s: ps.Schedule([s.scop]), "one Scop"),
-        (lambda s: ps.Schedule(s.scop, "{ oops"), "neither an isl map"),
+        (lambda s: ps.Schedule(s.scop, "{ oops"), "not an isl UnionMap or Schedule"),
     ],
 )
 def test_bad_requests(step, message):
