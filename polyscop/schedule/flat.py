@@ -46,8 +46,8 @@ def from_map(scop: Scop, times: isl.UnionMap) -> Nest:
         other_times = times.range_product(times).subtract_range(times.range().identity().wrap())
         refuse_instances(scop, other_times.domain(), "would run more than once")
     refuse_merges(scop, times)
-    functions = {m.get_tuple_name(isl.dim_type.in_): isl.PwMultiAff.from_map(m) for m in maps_in(times)}
-    ordered = [functions[statement.name] for statement in scop.statements if statement.name in functions]
+    by_name = {m.get_tuple_name(isl.dim_type.in_): m for m in maps_in(times)}
+    ordered = [by_name[statement.name] for statement in scop.statements if statement.name in by_name]
     return _nest(Namer(scop), ordered, 0, 0) if ordered else ()
 
 
@@ -57,15 +57,22 @@ def _padded(times: isl.Map, length: int) -> isl.Map:
     return times
 
 
-def _nest(namer: Namer, functions: list[isl.PwMultiAff], position: int, depth: int) -> Nest:
-    if position == functions[0].dim(isl.dim_type.out):
-        return tuple(Leaf(isl.UnionSet.from_set(function.domain())) for function in functions)
-    times = [function.get_pw_aff(position) for function in functions]
-    constants = [isl.Map.from_pw_aff(time).plain_get_val_if_fixed(isl.dim_type.out, 0) for time in times]
+def _coordinate(times: isl.Map, position: int) -> isl.Map:
+    """isl finds the formula for one coordinate far more easily than for all at once."""
+    later = times.dim(isl.dim_type.out) - position - 1
+    return times.project_out(isl.dim_type.out, position + 1, later).project_out(isl.dim_type.out, 0, position)
+
+
+def _nest(namer: Namer, maps: list[isl.Map], position: int, depth: int) -> Nest:
+    if position == maps[0].dim(isl.dim_type.out):
+        return tuple(Leaf(isl.UnionSet.from_set(times.domain())) for times in maps)
+    coordinates = [_coordinate(times, position) for times in maps]
+    constants = [coordinate.plain_get_val_if_fixed(isl.dim_type.out, 0) for coordinate in coordinates]
     if any(constant.is_nan() for constant in constants):
-        time = reduce(isl.UnionPwAff.union_add, map(isl.UnionPwAff.from_pw_aff, times))
-        return (namer.loop(time, depth, _nest(namer, functions, position + 1, depth + 1)),)
-    groups: dict[int, list[isl.PwMultiAff]] = {}
-    for constant, function in zip(constants, functions, strict=True):
-        groups.setdefault(constant.to_python(), []).append(function)
+        functions = (isl.UnionPwAff.from_pw_aff(c.as_pw_multi_aff().get_pw_aff(0)) for c in coordinates)
+        time = reduce(isl.UnionPwAff.union_add, functions)
+        return (namer.loop(time, depth, _nest(namer, maps, position + 1, depth + 1)),)
+    groups: dict[int, list[isl.Map]] = {}
+    for constant, times in zip(constants, maps, strict=True):
+        groups.setdefault(constant.to_python(), []).append(times)
     return tuple(node for key in sorted(groups) for node in _nest(namer, groups[key], position + 1, depth))

@@ -50,6 +50,14 @@ def check(scop: Scop, tree: isl.Schedule, *, reassociate: bool = False, directiv
                 raise IllegalSchedule(message, witness, tree)
 
 
+def keeps_dependences(scop: Scop, tree: isl.Schedule) -> bool:
+    """Whether a tree that is known to run each instance once is legal, marks included."""
+    pairs, context = scop.dependences().all, scop.assumed_context
+    with budget(CHECK_OPERATIONS, "checking a schedule"):
+        found = _broken_pairs(tree, pairs, union(()), directives=True)
+        return all(broken.is_empty() or broken.intersect_params(context).is_empty() for broken, _ in found)
+
+
 def instances(scop: Scop) -> isl.UnionSet:
     found = isl.UnionSet("{ }")
     for statement in scop.statements:

@@ -8,11 +8,13 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
+from itertools import product
 
 import islpy as isl
 
 from polyscop.schedule.marks import Directive, directive_at, mark_name
 from polyscop.scop.model import Scop, Statement
+from polyscop.scop.polyhedra import integer
 
 Kind = isl.schedule_node_type
 
@@ -150,10 +152,25 @@ class Namer:
         return For(counter.name, time, counter.step, body, counter.loop, counter.location.line)
 
     def loop(self, time: isl.UnionPwAff, depth: int, body: Nest) -> For:
-        """Named after the deepest statement's variable that `time` is, if any; else `c` and its depth."""
+        """Named after the deepest statement's variable that `time` counts or tiles, if there is one."""
         statement = max(self.statements_in(instances_in(*body)), key=lambda s: len(s.loops))
-        own = isl.UnionMap.from_union_pw_aff(time).intersect_domain(statement.domain)
-        for counter in (self.scop.describe(loop) for loop in statement.loops):
-            if own.is_subset(isl.Map.from_pw_aff(counter.time(statement))):
-                return For(counter.name, time, counter.step, body, counter.loop, counter.location.line)
+        own = time.intersect_domain(statement.domain).get_pw_aff_list().get_at(0)
+        for size, counter in product(_tile_sizes(own), map(self.scop.describe, statement.loops)):
+            width = size * abs(counter.step)
+            for scale in map(integer, dict.fromkeys((width, 1))):
+                gap = counter.time(statement).sub(own.scale_val(scale))
+                low, high = gap.min_val(), gap.max_val()
+                if low.is_int() and high.sub(low).lt(integer(width)):
+                    time = time.scale_val(scale).add(isl.UnionPwAff.val_on_domain(time.domain(), low))
+                    name = counter.name if size == 1 else f"{counter.name}_tile"
+                    origin = counter.loop if size == 1 else object()
+                    return For(name, time, size * counter.step, body, origin, counter.location.line)
         return For(f"c{depth}", time, 1, body, object())
+
+
+def _tile_sizes(time: isl.PwAff) -> list[int]:
+    """1, and whatever the function divides by."""
+    quotients = (
+        piece.get_div(k) for _, piece in time.get_pieces() for k in range(piece.dim(isl.dim_type.div))
+    )
+    return [1, *(quotient.get_denominator_val().to_python() for quotient in quotients)]

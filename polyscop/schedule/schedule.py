@@ -34,6 +34,7 @@ from polyscop.scop.budget import budget
 from polyscop.scop.jscop import to_jscop
 from polyscop.scop.model import Origin, Scop
 
+READ_OPERATIONS = 100_000  # For each statement.
 MAX_AMOUNT = 1 << 20  # For tile sizes, shifts and skews.
 MAX_COPIES = 64  # For unrolling and vector lanes.
 
@@ -60,7 +61,7 @@ class Schedule:
         vars(self).update(scop=scop, tree=scop.schedule, reassociate=reassociate, _variants=Variants(scop))
         if tree is None or tree is scop.schedule:
             return
-        with budget(CHECK_OPERATIONS, "reading a schedule"):
+        with budget(READ_OPERATIONS * len(scop.statements), "reading a schedule"):
             given = (
                 read_isl(tree, (isl.UnionMap, isl.Schedule), "the schedule")
                 if isinstance(tree, str)
@@ -68,7 +69,7 @@ class Schedule:
             )
             if isinstance(given, isl.Schedule):
                 domain = given.get_domain()
-                check_names(scop, domain, given.get_map().drop_unused_params().get_space())
+                check_names(scop, domain, domain.get_space())
             elif isinstance(given, isl.Map | isl.UnionMap):
                 nest = from_map(scop, isl.UnionMap("{ }").union(given))
                 given = to_tree(nest)

@@ -18,7 +18,7 @@ from itertools import pairwise
 import islpy as isl
 
 from polyscop.diagnostics import PolyscopError
-from polyscop.schedule.marks import Directive, Vectorize
+from polyscop.schedule.marks import Directive, Jam, Vectorize
 from polyscop.schedule.nest import For, Nest, Node, Path, instances_in, paths, splice, walk
 from polyscop.schedule.selection import Target
 from polyscop.scop.polyhedra import integer, maps_in
@@ -137,8 +137,12 @@ def directed(path: Path, directive: Directive) -> For:
         for other in (*path[:-1], *(inner[-1] for inner in paths(loop.body))):
             if any(isinstance(mark, Vectorize) for mark in other.directives):
                 raise PolyscopError(f"cannot vectorize {loop.name}: {other.name} in its nest is vectorized")
-    others = (mark for mark in loop.directives if type(mark) is not type(directive))
-    return replace(loop, directives=(*others, directive))
+    marks = {type(mark): mark for mark in (*loop.directives, directive)}
+    vector, jam = marks.get(Vectorize), marks.get(Jam)
+    if isinstance(vector, Vectorize) and isinstance(jam, Jam):  # One strip of several vectors.
+        marks[Vectorize] = replace(vector, copies=jam.copies)
+        del marks[Jam]
+    return replace(loop, directives=tuple(marks.values()))
 
 
 def distributed(loop: For, after: Node | None = None) -> list[For]:

@@ -1,9 +1,10 @@
 """One SCoP with its scalars rewritten to different degrees. Each form is made when it is first needed."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 
-from polyscop.schedule.scalars import remove_scalar_dependences, tidy_scalars
+from polyscop.schedule.scalars import privatize_scalars, remove_scalar_dependences, tidy_scalars
 from polyscop.schedule.witness import IllegalSchedule
 from polyscop.scop.model import Origin, Scop
 
@@ -18,18 +19,25 @@ class Variants:
         return tidy_scalars(self.original)
 
     @cached_property
-    def expanded(self) -> Scop:
-        """With as few dependences through scalars as possible."""
+    def mapped(self) -> Scop:
+        """With scalars in the array elements that they end up in, or else in temporaries."""
         return remove_scalar_dependences(self.original)
 
+    @cached_property
+    def private(self) -> Scop:
+        """With temporaries alone. Every dependence that is left is one of the user's."""
+        return privatize_scalars(self.original)
+
     def first_legal(self, check: Callable[[Scop], None]) -> Scop:
-        """The least rewritten form that passes. If none does, raise the refusal that says the most."""
+        """The cheapest form that passes `check`. If none does, raise a refusal that no rewrite can lift."""
         try:
             check(self.original)
             return self.original
-        except IllegalSchedule as first:
-            witness = first.witness
-            if witness is not None and witness.sink_access.array.origin is Origin.EXPLICIT:
-                raise  # No rewrite of scalars removes a dependence on memory.
-        check(self.expanded)
-        return self.expanded
+        except IllegalSchedule as refusal:
+            if refusal.witness is not None and refusal.witness.sink_access.array.origin is Origin.EXPLICIT:
+                raise
+        with suppress(IllegalSchedule):
+            check(self.mapped)
+            return self.mapped
+        check(self.private)
+        return self.private

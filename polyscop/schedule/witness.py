@@ -73,7 +73,9 @@ def small_point(points: isl.Set) -> tuple[dict[str, int], list[int]]:
         for k in dimensions:
             near = near.lower_bound_val(isl.dim_type.set, k, low).upper_bound_val(isl.dim_type.set, k, high)
         if not near.is_empty():
-            flat = near.lexmin()
+            for k in dimensions:
+                near = near.fix_val(isl.dim_type.set, k, near.dim_min_val(k))
+            flat = near
             break
     point = flat.sample_point()
     values = [point.get_coordinate_val(isl.dim_type.set, k).to_python() for k in dimensions]
@@ -119,7 +121,8 @@ def find_witness(scop: Scop, flows: dict[str, isl.UnionMap], broken: isl.UnionMa
     earlier = instance(scop, source, values[:middle], parameters)
     later = instance(scop, sink, values[middle:end], parameters)
     element = tuple(values[end:])
-    cell = first.array.source_name + "".join(f"[{index}]" for index in element)
+    is_scalar = first.array.value is None and first.origin is not Origin.EXPLICIT
+    cell = first.array.source_name + ("" if is_scalar else "".join(f"[{index}]" for index in element))
     sink_verb, source_verb = _VERBS[kind]
     text = _action(scop, later, second, sink_verb, f" {cell}")
     text += f", which {_action(scop, earlier, first, source_verb)}"

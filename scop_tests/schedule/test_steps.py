@@ -48,6 +48,7 @@ def test_interchange_and_tile_a_product(body):
         (TWO_PASSES, lambda s: s.tile({"i": 2, "j#2": 4}), "i#1 j#1 i_tile j_tile i#2 j#2"),
         (DOWNWARD, lambda s: s.interchange("i", "j").tile(i=2, j=2), "j_tile i_tile j i"),
         (PRODUCT, lambda s: s.vectorize("j").unroll_and_jam("i", 2), "i j k"),
+        (PRODUCT, lambda s: s.unroll_and_jam("j", 2).vectorize("j", 4), "i j k"),
         (ACCUMULATED_PRODUCT, lambda s: s.parallelize("i").vectorize("j", 4), "i j k"),
     ],
 )
@@ -118,6 +119,22 @@ def test_fusion_must_not_overwrite_what_the_first_loop_still_reads():
     assert "on line 4, which (i=1) reads on line 3" in str(refusal(start(body).fuse, "i"))
 
 
+def test_a_witness_names_a_scalar_and_not_the_element_that_could_hold_it():
+    error = refusal(start(ACCUMULATED_PRODUCT).reverse, "k")
+    assert str(error).startswith("(i=0, j=0, k=1) reads s on line 7, which (i=0, j=0, k=0) writes on line 7")
+
+
+def test_a_scalar_gets_a_temporary_where_its_final_element_would_be_in_the_way():
+    body = """
+    for (long i = 0; i < n; i++)
+      for (long j = 0; j < n; j++) {
+        double s = 0;
+        for (long k = 0; k < n; k++) s += A[i][k] * B[k][j];
+        C[i][0] = s;
+      }"""
+    assert_same_results(body, start(body).interchange("j", "k"))
+
+
 def test_an_indirect_subscript_is_named():
     [scop] = ps.parse(
         "void f(int a[restrict][9], const int *restrict from) {"
@@ -176,7 +193,7 @@ def mapped(body, text):
 
 def test_from_a_map_or_a_tree():
     schedule = mapped(PRODUCT, "{ S[i, j, k] -> [floor(j / 2), k, i, j] }")
-    assert schedule.loops == ["c0", "k", "i", "j"]
+    assert schedule.loops == ["j_tile", "k", "i", "j"]
     assert_same_results(PRODUCT, schedule.interchange("k", "i"))
     again = ps.Schedule(load(PRODUCT)[1], str(schedule.tree))
     assert str(again) == str(schedule)

@@ -14,6 +14,7 @@ the dimensions that it does not need. Every value is still computed by the same 
 """
 
 from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import partial
 
 from polyscop.schedule.scalars.cells import written_cells
 from polyscop.schedule.scalars.cleanup import remove_dead_code
@@ -25,7 +26,13 @@ from polyscop.schedule.scalars.work_arrays import expand_work_arrays
 from polyscop.scop.budget import budget
 from polyscop.scop.model import Array, Scop, Statement
 
-__all__ = ["contract_temporaries", "privatize_work_arrays", "remove_scalar_dependences", "tidy_scalars"]
+__all__ = [
+    "contract_temporaries",
+    "privatize_scalars",
+    "privatize_work_arrays",
+    "remove_scalar_dependences",
+    "tidy_scalars",
+]
 
 OPERATIONS = 2_000_000
 Rewrite = Callable[[Scop, Sequence[Array]], Scop]
@@ -39,6 +46,13 @@ def remove_scalar_dependences(scop: Scop, only: Collection[Statement] | None = N
     others = (statement for statement in scop.statements if only is not None and statement not in only)
     fixed = {access.array for statement in others for access in statement.accesses}
     return _rewritten(scop, (forward_operand_trees, coalesce_scalars, expand_scalars), fixed)
+
+
+def privatize_scalars(scop: Scop) -> Scop:
+    """Like `remove_scalar_dependences`, but with temporaries alone, which adds no dependence on an array."""
+    return _rewritten(
+        scop, (forward_operand_trees, coalesce_scalars, partial(expand_scalars, onto_arrays=False)), ()
+    )
 
 
 def tidy_scalars(scop: Scop) -> Scop:

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import islpy as isl
 
-from polyscop.schedule.legality import IllegalSchedule, check
+from polyscop.schedule.legality import keeps_dependences
 from polyscop.schedule.scalars.cells import redirect, with_statements
 from polyscop.schedule.scalars.expansion import SUFFIX
 from polyscop.scop.model import Array, Scop
@@ -37,8 +37,4 @@ def _is_legal(scop: Scop, array: Array, tree: isl.Schedule) -> bool:
     statements = [
         replace(s, accesses=tuple(a for a in s.accesses if a.array is array)) for s in scop.statements
     ]
-    try:
-        check(with_statements(scop, statements), tree, directives=True)
-    except IllegalSchedule:
-        return False
-    return True
+    return keeps_dependences(with_statements(scop, statements), tree)

@@ -25,15 +25,15 @@ from polyscop.scop.model import AccessKind, Array, MemoryAccess, Origin, Scop, S
 SUFFIX = "__expanded"
 
 
-def expand_scalars(scop: Scop, cells: Sequence[Array]) -> Scop:
+def expand_scalars(scop: Scop, cells: Sequence[Array], onto_arrays: bool = True) -> Scop:
     timeline = Timeline(scop)
     for cell in cells:
         if not is_live_in(scop, cell) and not is_live_out(scop, cell):
-            scop = _expand(scop, timeline, cell)
+            scop = _expand(scop, timeline, cell, onto_arrays)
     return scop
 
 
-def _expand(scop: Scop, timeline: Timeline, cell: Array) -> Scop:
+def _expand(scop: Scop, timeline: Timeline, cell: Array, onto_arrays: bool) -> Scop:
     uses = uses_of(scop, cell)
     depth = private_depth(timeline, uses)
     if depth == 0:
@@ -41,7 +41,8 @@ def _expand(scop: Scop, timeline: Timeline, cell: Array) -> Scop:
     iterations = reduce(
         isl.Set.union, (s.domain.apply(outer_iterations(s, depth)) for s, _ in uses)
     ).coalesce()
-    place = _final_element(scop, timeline, uses, iterations) or temporary_for(cell, iterations)
+    place = _final_element(scop, timeline, uses, iterations) if onto_arrays else None
+    place = place or temporary_for(cell, iterations)
     if place is None:
         return scop
     array, elements = place
