@@ -96,8 +96,8 @@ def seconds(run: Callable[[Function], object], text: str, repeats: int) -> float
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--size", type=int, default=2000, help="instructions in the smaller function")
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--size", type=int, default=1000, help="instructions in the smaller function")
+    parser.add_argument("--repeats", type=int, default=2)
     options = parser.parse_args()
     print(f"{'shape':12}{'pass':18}{options.size:>10}{10 * options.size:>10}{'ratio':>8}")
     for shape in STEPS:

@@ -1,6 +1,7 @@
 """What an instruction may do besides giving a value. The unknown may do anything."""
 
 import re
+from functools import lru_cache
 
 from polyscop.ir.function import Function
 from polyscop.ir.instructions import Alloca, Call, Instruction, Load, MemoryInstruction, Opaque, Phi, Store
@@ -25,11 +26,16 @@ def call_effects(call: Call, location: str | None = None) -> frozenset[str]:
 
     The locations are "argmem" (through its pointer arguments), "errnomem", "inaccessiblemem" and "other".
     """
+    return _allowed_effects(call_attributes(call), location)
+
+
+@lru_cache(maxsize=1024)
+def _allowed_effects(attributes: tuple[str, ...], location: str | None) -> frozenset[str]:
     if location is None:
         places = ("argmem", "errnomem", "inaccessiblemem", "other")
-        return frozenset().union(*(call_effects(call, place) for place in places))
+        return frozenset().union(*(_allowed_effects(attributes, place) for place in places))
     effects = frozenset({"read", "write"})
-    for attribute in call_attributes(call):
+    for attribute in attributes:
         if attribute.startswith("memory("):
             entries = dict(_MEMORY_ENTRY.findall(attribute))
             allowed = entries.get(location, entries.get("", "none"))

@@ -136,6 +136,10 @@ class Polynomial(Keyed):
             if all(images[atom] is atom for atom in monomial):
                 terms.append((monomial, coefficient))
                 continue
+            if len(monomial) == 1:
+                image = Polynomial.of(images[monomial[0]])
+                terms += ((factors, coefficient * scale) for factors, scale in image.terms.items())
+                continue
             product = Polynomial.of(coefficient)
             for atom in monomial:
                 product *= images[atom]

@@ -12,7 +12,9 @@ Each rewrite deletes an instruction or takes a term out of an index, so the fixe
 """
 
 from collections import defaultdict
+from functools import cache
 
+from polyscop.analysis.dominators import dominators
 from polyscop.analysis.scev import Polynomial, ScalarEvolution
 from polyscop.diagnostics import Remark
 from polyscop.ir import Function, GetElementPtr, Instruction, Type
@@ -31,21 +33,30 @@ def nary_reassociate(function: Function, *, keep_flags: bool = False) -> list[Re
     `keep_flags` leaves out the rewrites that would cost an `nsw` or an `inbounds`.
     """
     tally = Tally("nary-reassociate")
-    _Round(function, keep_flags, tally).run(GetElementPtr)  # First, while their indices still have `nsw`.
-    while _Round(function, keep_flags, tally).run(Instruction):
+    rewriter = _Rewriter(function, keep_flags, tally)
+    rewriter.sweep(GetElementPtr)  # First, while their indices still have `nsw`.
+    while rewriter.sweep(Instruction):
         pass
     return tally.remarks()
 
 
-class _Round:
+class _Rewriter:
     def __init__(self, function: Function, keep_flags: bool, tally: Tally) -> None:
-        self._keep_flags, self._tally = keep_flags, tally
-        self._evolution = ScalarEvolution(function)
-        self._tree = self._evolution.dominators
-        self._staleness = Staleness(function.module.layout)
+        self._function, self._keep_flags, self._tally = function, keep_flags, tally
+        self._tree = dominators(function)
+        self._analyse()
         self._seen: dict[tuple[Type, Polynomial], list[Instruction]] = defaultdict(list)
 
-    def run(self, kind: type[Instruction]) -> bool:
+    def _analyse(self) -> None:
+        self._evolution = ScalarEvolution(self._function)
+        self._staleness = Staleness(self._function.module.layout)
+        self._modular = cache(self._evolution.modular)
+
+    def sweep(self, kind: type[Instruction]) -> bool:
+        """Regroup the instructions of one kind, and return whether there were any."""
+        if self._staleness.blurred:
+            self._analyse()
+        self._seen.clear()
         instructions = [
             i for block in self._tree.pre_order for i in block if isinstance(i, kind) and is_reusable(i)
         ]
@@ -57,7 +68,7 @@ class _Round:
             while instruction not in self._staleness.wrong and (regrouped := self._regroup(instruction)):
                 instruction, changed = regrouped, True
             if instruction not in self._staleness.wrong:
-                self._available(instruction, self._evolution.modular(instruction)).append(instruction)
+                self._available(instruction, self._modular(instruction)).append(instruction)
         return changed
 
     def _available(self, at: Instruction, value: Polynomial) -> list[Instruction]:

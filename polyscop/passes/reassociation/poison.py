@@ -127,7 +127,7 @@ def _needs_low_bits_only(user: Instruction, operand: Value, layout: DataLayout) 
 
 
 class Staleness:
-    """Which evolutions no longer hold, now that some flags are gone. The next round starts afresh."""
+    """Which evolutions no longer hold, now that some flags are gone. The next sweep starts afresh."""
 
     def __init__(self, layout: DataLayout) -> None:
         self._layout = layout

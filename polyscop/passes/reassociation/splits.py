@@ -182,5 +182,5 @@ def _address_splits(address: GetElementPtr, evolution: ScalarEvolution) -> Itera
         if evolution.bits(total) < bits and read(total) != read(left) + read(right):
             continue
         for rest in (right, left):
-            wanted = modular(evolution.signed(address) - read(rest) * evolution.layout.size(element), bits)
+            wanted = modular(evolution.signed(address) + read(rest) * -evolution.layout.size(element), bits)
             yield _Address(evolution, address, total, wanted, rest, "addresses", element, is_signed)
