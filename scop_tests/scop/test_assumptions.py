@@ -79,9 +79,9 @@ def test_a_check_on_a_flat_index():
     assert ps.validate(scop, 3, 4, 12, np.ones(12)).instances == 12
 
 
-def test_a_call_that_must_happen_is_not_assumed_away():
+def test_a_routine_call_is_not_assumed_away():
     found = detection("""void show(int); void f(int n, double *a) {
-        for (int t = 0; t < n; t++) { if (t % 2) show(t); for (int i = 0; i < n; i++) a[i] += 1; } }""")
+        for (int t = 0; t < n; t++) { if (t % 10 == 9) show(t); for (int i = 0; i < n; i++) a[i] += 1; } }""")
     [scop] = found.scops
     assert [loop.name for loop in scop.loops] == ["i"] and "show" in str(*found.rejections.values())
 

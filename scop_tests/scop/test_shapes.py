@@ -136,3 +136,13 @@ def test_an_indirect_column_may_reach_other_rows_unless_its_type_is_narrow(key, 
 def test_a_ring_buffer_is_not_assumed_to_go_round_once():
     scop = model("void f(int n, int k, double *a) { for (int i = 0; i < n; i++) a[i % k] = i; }")
     assert not explicit(scop, "a")[0].exact and not kinds(scop)
+
+
+@pytest.mark.parametrize(("first", "second", "subscripts"), [(0, 1, "[i, j]"), (2, 5, "[j, i]")])
+def test_strides_in_bytes(first, second, subscripts):
+    """Adjacent strides are a buffer's, in row-major order; those three apart are Fortran's."""
+    scop = model(f"""void f(long n, char *restrict a, long *restrict s) {{
+        for (long i = 0; i < n; i++) for (long j = 0; j < n; j++)
+            *(double *)(a + i * s[{first}] + j * s[{second}]) = 1; }}""")
+    assert touches(scop, explicit(scop, "a")[0], f"[i, j] -> {subscripts}")
+    assert ps.validate(scop, 3, numbers(128, dtype=np.int8), np.array([32, 8, 8, 0, 0, 32])).instances == 9

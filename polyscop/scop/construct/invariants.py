@@ -34,15 +34,18 @@ def hoisted_references(outline: Outline) -> dict[Value, list[Reference]]:
     return found
 
 
-def never_overwritten(read: Reference, footprints: dict[Reference, Footprint]) -> list[Obligation]:
+def assume_unchanged(domains: Domains, read: Reference, footprints: dict[Reference, Footprint]) -> None:
     """Writes through the same base pointer must miss the load. Alias groups see to all others."""
-    cell = footprints[read].relation.range()
-    text = f"{value_name(read.block.function, read.instruction)} does not change"
-    return [
-        Obligation("invariant", text, write.instruction, footprint.relation.intersect_range(cell).domain())
-        for write, footprint in footprints.items()
-        if write.is_write
-    ]
+    load, nest = read.instruction, domains.outline.loops_around(read.block)[:1]
+    cell, text = footprints[read].relation.range(), f"{value_name(load.function, load)} does not change"
+    for write, footprint in footprints.items():
+        if write.is_write:
+            hits = footprint.relation.intersect_range(cell).domain()
+            obligation = Obligation("invariant", text, write.instruction, hits)
+            is_shared = any(write.block in loop for loop in nest)
+            if not is_shared and not domains.violations(obligation).is_empty():  # Two SCoPs need no luck.
+                raise Rejected(rejections.impossible_assumption(location(write.instruction), text))
+            domains.affine.obligations.append(obligation)
 
 
 def hoisting_conditions(

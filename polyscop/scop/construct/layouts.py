@@ -24,6 +24,7 @@ from polyscop.scop.construct.shapes import (
     split,
     variable_sizes,
 )
+from polyscop.scop.construct.strides import in_whole_elements
 from polyscop.scop.construct.subscripts import Fitting, are_exact, elements, span
 from polyscop.scop.construct.unwrapping import unwrapped, unwrapped_offset
 from polyscop.scop.detect.references import Reference
@@ -59,6 +60,8 @@ class _Search:
         offsets = {r: unwrapped_offset(domains, r.offset, bits, r.instruction) for r in references}
         lengths = {r: unwrapped_offset(domains, r.length, bits, r.instruction) for r in references}
         types = list(dict.fromkeys(reference.type for reference in references if reference.type))
+        if len(types) == 1:
+            offsets = in_whole_elements(self.affine, offsets, self.data.size(types[0]))
         if len(types) == 1 and all(o.common_factor % self.data.size(types[0]) == 0 for o in offsets.values()):
             lengths |= {
                 r: Polynomial.of(self.data.size(r.type)) for r in references if r.type

@@ -45,7 +45,7 @@ class Relations:
         self.hoisted = invariants.hoisted_references(outline)
         self.layouts = {base: self._layout(references) for base, references in self._by_base().items()}
         for read, *_ in self.hoisted.values():
-            self.affine.obligations += invariants.never_overwritten(read, self.layouts[read.base].footprints)
+            invariants.assume_unchanged(self.domains, read, self.layouts[read.base].footprints)
         self.assumptions = Assumptions(self.domains, facts.known_on_entry(self.affine))
         self.assumptions.assume_all(self.affine.obligations)
         facts.assume_promises(self.affine, self.assumptions)

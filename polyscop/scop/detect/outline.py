@@ -55,6 +55,7 @@ class Outline:
         headed = (self.forest.headed_by(block) for block in self.live)
         self.loops = [loop for loop in headed if loop and loop not in self.boxed]
         self._check_loops()
+        self._check_returning_calls()
         self._find_error_edges()
         self.references = self._find_references()
         self.blocks = self._with_private_dead_ends()
@@ -170,11 +171,17 @@ class Outline:
         )
         if subregion is None or inner:
             reason = rejections.non_affine_branch(self.values, block, culprit)
-            # Boxing a whole nest would hide a better SCoP than it gives.
-            if subregion is None or not self.approximate or any(loop.children for loop in inner):
+            if subregion is None or not self.approximate or self._is_better_alone(inner, culprit):
                 raise Rejected(reason)
             self.boxed = dict.fromkeys(inner, reason) | self.boxed
         self.subregion_of |= dict.fromkeys(subregion.blocks, subregion)
+
+    def _is_better_alone(self, loops: list[Loop], culprit: Polynomial) -> bool:
+        """Whether a subregion would hide a whole nest, or a loop up to a product of outer counters."""
+        own = self.values.evolution.iteration(loops[0])
+        step = (culprit.split(own) or (culprit, culprit))[1]
+        is_arithmetic = all(self.values.is_fixed(a) or self.values.is_counter(a) for a in culprit.leaves)
+        return any(loop.children for loop in loops) or (is_arithmetic and step.constant is not None)
 
     def _hoist(self, *conditions: Condition) -> None:
         for condition in conditions:
@@ -185,6 +192,12 @@ class Outline:
         for loop in self.loops:
             if len(self.loops_around(loop.header)) > limits.MAX_DEPTH:
                 raise Rejected(rejections.too_large(loop.location, "nested loops", limits.MAX_DEPTH))
+
+    def _check_returning_calls(self) -> None:
+        """A call that returns may be routine, so it is assumed away only where no loop can lose by that."""
+        for block, call in self._failing.items():
+            if not all(block in loop for loop in self.loops):
+                raise Rejected(rejections.obstacle(call))
 
     def _find_error_edges(self) -> None:
         for block in self.live:
