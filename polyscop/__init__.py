@@ -1,5 +1,8 @@
 """Polyhedral modelling, dependence analysis and code generation for LLVM IR, C and Python loops."""
 
+from importlib import import_module
+from typing import Any
+
 from polyscop.diagnostics import (
     BudgetExceeded,
     CompileError,
@@ -16,6 +19,8 @@ from polyscop.program import Program, load, parse
 from polyscop.runtime import ArgumentError
 from polyscop.schedule import IllegalSchedule, Schedule
 from polyscop.schedule.automatic import auto_schedule
+from polyscop.scop import Scop
+from polyscop.survey import Survey, survey
 from polyscop.validation import ModelMismatch, validate
 
 __all__ = [
@@ -34,9 +39,21 @@ __all__ = [
     "Rejection",
     "Remark",
     "Schedule",
+    "Scop",
+    "Survey",
     "auto_schedule",
     "jit",
     "load",
     "parse",
+    "survey",
     "validate",
 ]
+
+# These load sympy, which takes longer than all the rest together.
+_ON_FIRST_USE = dict.fromkeys(("Counts", "NotCountable", "count"), "polyscop.scop.counting")
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _ON_FIRST_USE:
+        raise AttributeError(f"module 'polyscop' has no attribute {name!r}")
+    return getattr(import_module(_ON_FIRST_USE[name]), name)

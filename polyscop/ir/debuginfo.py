@@ -1,12 +1,13 @@
 """Source locations and variable names, from debug info where there is any."""
 
+import os
 import re
 from dataclasses import dataclass
 
 from polyscop.diagnostics import Location
 from polyscop.ir.function import Block, Function
 from polyscop.ir.instructions import Instruction
-from polyscop.ir.module import MetadataNode, Module
+from polyscop.ir.module import MetadataNode
 from polyscop.ir.names import unquote
 from polyscop.ir.values import Value
 
@@ -39,17 +40,22 @@ def source_name(function: Function) -> str:
     return text_field(subprogram(function), "name") or function.name
 
 
-def _file(module: Module, scope: MetadataNode) -> str:
-    return text_field(module.node(scope.fields.get("file")), "filename")
+def _file(function: Function, scope: MetadataNode) -> str:
+    """Absolute, or relative to the folder that the compiler ran in."""
+    module = function.module
+    unit = module.node(subprogram(function).fields.get("unit"))
+    file, main = module.node(scope.fields.get("file")), module.node(unit.fields.get("file"))
+    name, folder = text_field(file, "filename"), text_field(file, "directory")
+    return name if folder == text_field(main, "directory") else os.path.join(folder, name)
 
 
 def resolve_location(function: Function, reference: str | None) -> Location | None:
     """What a `!DILocation` names. Code inlined from another file is placed at its call."""
     module = function.module
-    home = _file(module, subprogram(function))
+    home = _file(function, subprogram(function))
     node = module.node(reference)
     while node.kind == "DILocation":
-        file, line = _file(module, module.node(node.fields["scope"])), int(node.fields.get("line", 0))
+        file, line = _file(function, module.node(node.fields["scope"])), int(node.fields.get("line", 0))
         if line and (file == home or "inlinedAt" not in node.fields):
             return Location(file, line, int(node.fields.get("column", 0)), function.name)
         node = module.node(node.fields.get("inlinedAt"))

@@ -1,0 +1,68 @@
+"""The number of points in isl sets and relations."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import islpy as isl
+import sympy
+
+from polyscop.diagnostics import PolyscopError
+from polyscop.scop.budget import budget
+from polyscop.scop.counting.piecewise import Case, piecewise
+from polyscop.scop.counting.summation import Summation
+
+OPERATIONS = 20_000_000
+
+
+def count(points: isl.Set | isl.UnionSet | isl.Map | isl.UnionMap | str) -> sympy.Expr:
+    """The number of points of a set, or of pairs of a relation, in symbols named as its parameters."""
+    if isinstance(points, str):
+        try:
+            points = isl.UnionSet(points)
+        except isl.Error:
+            raise PolyscopError(f"not an isl set: {points!r}") from None
+    if isinstance(points, isl.BasicMap | isl.Map | isl.UnionMap):
+        points = points.wrap()
+    sets: list[isl.Set] = []
+    isl.UnionSet("{ }").union(points).foreach_set(sets.append)
+    names = points.get_space().get_var_names(isl.dim_type.param)
+    return weighted_count([(each, 1) for each in sorted(sets, key=str)], {name: name for name in names})
+
+
+def weighted_count(
+    sets: Sequence[tuple[isl.Set, int]], names: Mapping[str, str], context: isl.Set | None = None
+) -> sympy.Expr:
+    """The sum of each set's size times its weight. `names` gives the symbol for each isl parameter."""
+    symbols = [sympy.Symbol(name) for name in names.values()]
+    space = isl.Space.create_from_names(isl.DEFAULT_CONTEXT, set=[], params=list(names)).params()
+
+    def flat(points: isl.Set) -> isl.Set:
+        """With the parameters as the first dimensions."""
+        points = points.align_params(space).flatten()
+        return points.move_dims(isl.dim_type.set, 0, isl.dim_type.param, 0, len(names)).reset_space(
+            isl.Space.set_alloc(isl.DEFAULT_CONTEXT, 0, len(names) + points.dim(isl.dim_type.set))
+        )
+
+    def terms() -> Iterator[Case]:
+        for points, weight in sets:
+            for part in (
+                flat(_without_derived(points)).coalesce().compute_divs().make_disjoint().get_basic_sets()
+            ):
+                lifted = part.lift().flatten()  # Each floor has one value, so this keeps the count.
+                yield from ((where, weight * term) for where, term in Summation(lifted, symbols).terms())
+
+    with budget(OPERATIONS, "counting"):
+        known = flat(isl.Set.from_params(isl.Set.universe(space) if context is None else context))
+        return piecewise(terms(), known, symbols)
+
+
+def _without_derived(points: isl.Set) -> isl.Set:
+    """Drop dimensions that follow from the others, as a tile's number follows from the point in it."""
+    points = points.flatten()
+    position = 0
+    while position < points.dim(isl.dim_type.set):
+        to_value = isl.Map.from_domain(points).move_dims(isl.dim_type.out, 0, isl.dim_type.in_, position, 1)
+        if to_value.is_single_valued():
+            points = points.project_out(isl.dim_type.set, position, 1)
+        else:
+            position += 1
+    return points
