@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 
+import islpy as isl
+
 from polyscop.analysis.loops import loop_forest
 from polyscop.codegen import Generator, generate
 from polyscop.diagnostics import PolyscopError, Remark
@@ -61,10 +63,14 @@ def polyhedral(function: Function, options: Options) -> list[Remark]:
 
 
 def _improve(scop: Scop, generator: Generator, options: Options) -> tuple[bool, list[Remark]]:
-    choice = choose_schedule(scop, options.target, options.threads, options.reassociate)
-    if choice.schedule is None:
-        return False, list(choice.remarks)
-    is_generated, refusals = generator.add(choice.schedule)
+    """Nothing is emitted yet, so when isl gives up on a SCoP the rest of the file loses nothing."""
+    try:
+        choice = choose_schedule(scop, options.target, options.threads, options.reassociate)
+        if choice.schedule is None:
+            return False, list(choice.remarks)
+        is_generated, refusals = generator.add(choice.schedule)
+    except isl.Error as error:
+        return False, [Remark("polyhedral", scop.location, f"kept as written: isl failed: {error}", False)]
     return is_generated, choice.remarks + refusals if is_generated else refusals
 
 

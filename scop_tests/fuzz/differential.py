@@ -57,6 +57,7 @@ def check(seed, **options):
     outcome = Outcome(
         seed, list(dict.fromkeys(remark.stage for remark in optimized.remarks if remark.applied))
     )
+    outcome.failure = "".join(remark.message for remark in optimized.remarks if " failed" in remark.message)
     expected, actual = program.compile(optimize=False).f, optimized.compile(optimize=False).f
     for n, m in SIZES:
         for layout in LAYOUTS if n * m < 5000 else LAYOUTS[:1]:
