@@ -12,4 +12,5 @@ def auto_schedule(
     """The order that the automatic pipeline gives this SCoP: the original, if it finds none better."""
     original = Schedule(scop, reassociate=reassociate)
     target = Target.named(cpu) if cpu else Target.host()
-    return choose_schedule(scop, target, threads, reassociate).schedule or original
+    chosen = choose_schedule(scop, target, threads, reassociate).schedule
+    return original if chosen is None else chosen.relative_to(scop)

@@ -86,6 +86,18 @@ class Schedule:
         """The JSCoP form, which has no place for unrolling, vectors or threads."""
         return to_jscop(self._variants.original, self.tree)
 
+    def relative_to(self, source: Scop) -> Schedule:
+        """The same schedule, with further steps and JSCoP based on the SCoP that `scop` was rewritten from.
+
+        If the tree needs more than a rewrite of the scalars of `source`, nothing changes.
+        """
+        try:
+            based = Schedule(source, self.tree, reassociate=self.reassociate)
+        except IllegalSchedule:
+            return self
+        vars(based).update(scop=self.scop, tree=self.tree)
+        return based
+
     @property
     def loops(self) -> list[str]:
         """A label for each loop, in the order of the printed nest."""

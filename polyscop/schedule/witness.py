@@ -11,7 +11,7 @@ from polyscop.diagnostics import Location, PolyscopError
 from polyscop.scop.edges import access_pairs, is_certain
 from polyscop.scop.kinds import Origin
 from polyscop.scop.model import MemoryAccess, Scop, Statement
-from polyscop.scop.polyhedra import integer
+from polyscop.scop.polyhedra import bounds, integer
 from polyscop.scop.source import as_written
 
 _BOXES = ((0, 4), (0, 16), (-16, 16), (0, 1024), (-1024, 1024))  # Where to look for values, in turn.
@@ -74,7 +74,7 @@ def small_point(points: isl.Set) -> tuple[dict[str, int], list[int]]:
             near = near.lower_bound_val(isl.dim_type.set, k, low).upper_bound_val(isl.dim_type.set, k, high)
         if not near.is_empty():
             for k in dimensions:
-                near = near.fix_val(isl.dim_type.set, k, near.dim_min_val(k))
+                near = near.fix_val(isl.dim_type.set, k, bounds(near, k)[0])
             flat = near
             break
     point = flat.sample_point()

@@ -45,6 +45,7 @@ _MATCH_DEPTH = 8
 @dataclass(frozen=True, slots=True)
 class Accumulation:
     operator: str  # "+", "*", "min", "max", "and", "or" or "xor".
+    is_unsigned: bool  # For "min" and "max".
     instructions: tuple[Instruction, ...]  # The starts and all that is computed from them.
 
 
@@ -68,7 +69,7 @@ def accumulation(
         return None
     if operator.endswith(("min", "max")) and any(link.opcode == "trunc" for link in chain):
         return None
-    return Accumulation(operator.removeprefix("unsigned "), tuple(chain))
+    return Accumulation(operator.removeprefix("unsigned "), operator.startswith("unsigned "), tuple(chain))
 
 
 def _arm(branch: Branch, target: Block) -> tuple[Block | None, Block]:
@@ -86,7 +87,7 @@ def _decided_by(branch: Branch) -> list[Instruction]:
 
 
 def _same(first: Value, second: Value, depth: int = _MATCH_DEPTH) -> bool:
-    """Whether two values are one expression, which is one value if memory has not changed in between."""
+    """Whether two values are one expression over memory that has not changed."""
     if first is second:
         return True
     if not depth or not isinstance(first, Load | GetElementPtr | Cast | Binary):
@@ -94,8 +95,28 @@ def _same(first: Value, second: Value, depth: int = _MATCH_DEPTH) -> bool:
     return (
         isinstance(second, type(first))
         and _signature(first) == _signature(second)
+        and (
+            not isinstance(first, Load)
+            or _no_write_between(first, second)
+            or _no_write_between(second, first)
+        )
         and all(_same(a, b, depth - 1) for a, b in zip(first.operands, second.operands, strict=True))
     )
+
+
+def _no_write_between(first: Instruction, last: Instruction) -> bool:
+    """Whether the only way to `last` comes from `first`, and passes nothing that writes."""
+    current, blocks = last, 0
+    while blocks < _MATCH_DEPTH:
+        if current.previous is not None:
+            current = current.previous
+        elif len(current.block.predecessors) == 1:
+            current, blocks = current.block.predecessors[0].terminator, blocks + 1
+        else:
+            break
+        if current is first or may_write(current):
+            return current is first
+    return False
 
 
 def _signature(instruction: Instruction) -> tuple[object, ...]:
@@ -166,4 +187,6 @@ class _Links:
         if isinstance(result, Phi):
             values = [result.value_from(block or user.block) for block, _ in arms]
             return values if len(result.operands) == 2 else None
+        if not isinstance(own, Load) or not _no_write_between(own, result):
+            return None  # Skipping the store would not leave the value that was compared.
         return [result.operands[0] if block is result.block else own for block, _ in arms]

@@ -184,11 +184,11 @@ class Dependences:
             return reductions + find_single_updates(self.scop, reductions)
 
     @cached_property
-    def _updates(self) -> dict[MemoryAccess, str]:
+    def _updates(self) -> dict[MemoryAccess, object]:
         """The operator of each access in a statement that reads, combines and writes back one element."""
         reductions, statements = self.reorderable, self.scop.statements
         with budget(QUERY_OPERATIONS, self._task):
-            return {access: r.operator for r in reductions for s in statements for access in updates(s, r)}
+            return {access: r.operation for r in reductions for s in statements for access in updates(s, r)}
 
     @cached_property
     def loose_flows(self) -> dict[str, isl.UnionMap]:

@@ -18,7 +18,7 @@ from polyscop.analysis.loops import Loop
 from polyscop.scop.budget import budget
 from polyscop.scop.flow import QUERY_OPERATIONS
 from polyscop.scop.kinds import AccessKind
-from polyscop.scop.polyhedra import integer, maps_in
+from polyscop.scop.polyhedra import bounds, integer, maps_in
 from polyscop.scop.reductions import Reduction
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ class Dependence:
             for counter in self.loops:
                 first, second = (_position(counter, s) for s in (self.source, self.sink))
                 gaps = pairs.apply_domain(first).apply_range(second).deltas()
-                ranges.append((gaps.dim_min_val(0), gaps.dim_max_val(0)))
+                ranges.append(bounds(gaps))
         return ranges
 
     def __str__(self) -> str:
@@ -159,7 +159,7 @@ def _reduction(
             if second in reduction.accesses and carrier in (None, reduction.loop):
                 return reduction
         elif any(
-            other.loop is None and other.operator == reduction.operator and second in other.accesses
+            other.loop is None and other.operation == reduction.operation and second in other.accesses
             for other in reductions
         ):
             return reduction

@@ -21,3 +21,13 @@ def maps_in(relation: isl.UnionMap) -> list[isl.Map]:
     maps: list[isl.Map] = []
     relation.foreach_map(maps.append)
     return maps
+
+
+def bounds(points: isl.Set, position: int = 0) -> tuple[isl.Val, isl.Val]:
+    """The least and the greatest value of one coordinate, over all parameters. The set must not be empty.
+
+    isl's own answer for a union is wrong if its first piece is empty in a way that does not show.
+    """
+    pieces = [isl.Set.from_basic_set(piece) for piece in points.get_basic_sets() if not piece.is_empty()]
+    low = reduce(isl.Val.min, (piece.dim_min_val(position) for piece in pieces))
+    return low, reduce(isl.Val.max, (piece.dim_max_val(position) for piece in pieces))

@@ -16,7 +16,7 @@ import islpy as isl
 
 from polyscop.analysis.loops import Loop
 from polyscop.diagnostics import Location
-from polyscop.ir import Instruction, Load, MemoryInstruction, Phi, Store
+from polyscop.ir import Instruction, Load, MemoryInstruction, Phi, Store, Type
 from polyscop.ir.debuginfo import location
 from polyscop.scop.accumulation import Accumulation, accumulation
 from polyscop.scop.kinds import Origin
@@ -31,11 +31,17 @@ if TYPE_CHECKING:
 @dataclass(frozen=True, slots=True, eq=False)
 class Reduction:
     operator: str  # "+", "*", "min", "max", "and", "or" or "xor".
+    is_unsigned: bool  # For "min" and "max".
     name: str  # The user's scalar or array.
     location: Location
     accesses: tuple[MemoryAccess, ...]  # Those that read and write the accumulator.
     instructions: tuple[Instruction, ...]  # All that its value flows through.
     loop: Loop | None  # The loop whose PHI holds the accumulator; None for one in memory.
+
+    @property
+    def operation(self) -> tuple[str, bool, Type]:
+        """Updates commute with those of another reduction if this is the same for both."""
+        return self.operator, self.is_unsigned, self.instructions[0].type
 
     def __str__(self) -> str:
         return f"{self.operator} into {self.name}"
@@ -95,7 +101,9 @@ def _in_memory(scop: Scop, statement: Statement, once: bool = False) -> Iterator
         found = accumulation(loads, lambda _: True, stores) if loads and is_uniform else None
         if found and _elements(*write).is_injective() == once:
             name, place = write[1].array.source_name, write[1].location
-            yield Reduction(found.operator, name, place, accesses, found.instructions, None)
+            yield Reduction(
+                found.operator, found.is_unsigned, name, place, accesses, found.instructions, None
+            )
 
 
 def _is_plain(access: MemoryAccess) -> bool:
@@ -118,6 +126,7 @@ def _through_phi(scop: Scop, loop: Loop, phi: Phi) -> Reduction | None:
     update = next((i for i in found.instructions if not isinstance(i, Phi)), phi)
     return Reduction(
         found.operator,
+        found.is_unsigned,
         value_name(scop.function, phi),
         location(update),
         accesses,

@@ -17,7 +17,7 @@ from polyscop.scop.budget import budget
 from polyscop.scop.edges import is_certain
 from polyscop.scop.flow import KINDS
 from polyscop.scop.model import Array, MemoryAccess, Origin, Scop, Statement
-from polyscop.scop.polyhedra import integer, union
+from polyscop.scop.polyhedra import bounds, integer, union
 from polyscop.validation.points import Points, apply, as_points, contains, fixed, point_outside
 from polyscop.validation.replay import Run, runs
 from polyscop.validation.tracing import trace
@@ -217,7 +217,7 @@ class _Comparison:
         size = self.scop.function.module.layout.size(array.element_type)
         columns = [(addresses - self.run.values[array.value]) // size]
         for extent in reversed(array.shape[1:]):
-            length = self._at(isl.Set.from_pw_aff(extent)).dim_max_val(0).to_python()
+            length = bounds(self._at(isl.Set.from_pw_aff(extent)))[1].to_python()
             columns[:1] = divmod(columns[0], max(length, 1))
         return np.stack(columns, axis=1)
 

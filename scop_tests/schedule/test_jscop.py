@@ -5,6 +5,7 @@ import json
 import random
 import re
 
+import islpy as isl
 import pytest
 
 import polyscop as ps
@@ -134,3 +135,20 @@ def test_any_mutation_is_accepted_or_clearly_refused():
         except ps.PolyscopError as error:
             outcomes.add(type(error))
     assert outcomes == {ps.Schedule, ps.InputError, ps.IllegalSchedule}
+
+
+def test_the_export_has_arrays_as_polly_has_them():
+    def exported(parameters):
+        loops = "for (long i = 0; i < 8; i++) for (long j = 0; j < 8; j++) A[i][j] = 0;"
+        source = f"void f({parameters}) {{ {loops} }}"
+        [scop] = ps.parse(source).scops()
+        document = scop.to_jscop()
+        relation = isl.Map(document["statements"][0]["accesses"][0]["relation"])
+        relation = relation.intersect_domain(scop.statements[0].domain)
+        return document["arrays"], relation.reset_tuple_id(isl.dim_type.in_)
+
+    arrays, relation = exported("float A[][96]")
+    assert arrays == [{"name": "MemRef_A", "sizes": ["*"], "type": "float"}]
+    assert relation.is_equal(isl.Map("{ [i, j] -> MemRef_A[96i + j] : 0 <= i, j < 8 }"))
+    arrays, relation = exported("long n, float A[n][n]")
+    assert arrays == [] and relation.dim(isl.dim_type.out) == 2

@@ -135,6 +135,15 @@ def test_a_scalar_gets_a_temporary_where_its_final_element_would_be_in_the_way()
     assert_same_results(body, start(body).interchange("j", "k"))
 
 
+def test_witnesses_where_dependences_have_many_pieces():
+    body = """
+    for (long k = 0; k < n; k++)
+      for (long i = 0; i < n; i++)
+        for (long j = 0; j < n; j++) A[i][j] += A[i][k] * A[k][j];"""
+    steps = start(body).legal_steps("j")
+    assert "interchange('j', 'i')" in steps and "interchange('j', 'k')" not in steps
+
+
 def test_an_indirect_subscript_is_named():
     [scop] = ps.parse(
         "void f(int a[restrict][9], const int *restrict from) {"
@@ -236,3 +245,10 @@ def test_steps_can_follow_the_automatic_scheduler():
     schedule = ps.auto_schedule(load(PRODUCT)[1])
     assert len(schedule.loops) > 3 and "vectorize" in str(schedule)
     assert_same_results(PRODUCT, schedule.shift(schedule.loops[0], 1))
+
+
+def test_an_automatic_schedule_exports_for_the_scop_that_it_was_asked_about():
+    scop = load(ACCUMULATED_PRODUCT)[1]
+    schedule = ps.auto_schedule(scop)
+    assert schedule.scop is not scop
+    assert ps.Schedule.from_jscop(scop, schedule.to_jscop()).loops == schedule.loops

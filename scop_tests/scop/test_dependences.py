@@ -146,6 +146,8 @@ def test_loops_of_one_name_are_told_apart():
         ("double", "if (a[i] < S) S = a[i + 1];", None),
         ("int", "if (v[i] > S) { S = v[i]; a[0] = i; }", None),
         ("int", "S = v[i] ? S + 1 : 0;", None),
+        ("int", "int x = v[i]; v[i] = 0; if (x > S) S = v[i];", None),
+        ("int", "int old = S; if (v[i] > S) S = v[i]; if (a[i] > old) S = a[i];", None),
     ],
 )
 @pytest.mark.parametrize("in_memory", [False, True])
@@ -158,6 +160,14 @@ def test_reductions(type, update, operator, in_memory):
     if operator:
         assert [(r.operator, r.name) for r in found.reductions] == [(operator, cell.removesuffix("[0]"))]
         assert not found.reduction.is_empty() and found.reduction.is_subset(found.all)
+
+
+def test_signed_and_unsigned_maxima_do_not_commute():
+    found = over_one_loop(
+        "if (v[i] > *count) *count = v[i]; if (i > 2 && (unsigned)v[i] > (unsigned)*count) *count = v[i];"
+    ).dependences()
+    assert not found.loop("i").is_parallel_but_for_reductions
+    assert not found.without_reductions.is_empty()
 
 
 def test_a_histogram_is_a_reduction():
