@@ -6,13 +6,15 @@ from dataclasses import dataclass
 from polyscop.diagnostics import BudgetExceeded, Remark
 from polyscop.native import Target
 from polyscop.schedule.auto import remarks
+from polyscop.schedule.auto.borders import split_borders
 from polyscop.schedule.auto.cost import cycles
 from polyscop.schedule.auto.fusion import fuse_neighbours
 from polyscop.schedule.auto.group import Group
 from polyscop.schedule.auto.original import as_written, source_nests
-from polyscop.schedule.auto.plan import Plan
+from polyscop.schedule.auto.plan import Plan, in_sequence, works_in
 from polyscop.schedule.auto.reassociation import has_only_exact_reductions
 from polyscop.schedule.auto.search import Search
+from polyscop.schedule.auto.sizes import least_size, only_from_size
 from polyscop.schedule.auto.threads import with_threads
 from polyscop.schedule.auto.tree import interleaved_tree, schedule_tree
 from polyscop.schedule.auto.work import Work, works_of
@@ -60,6 +62,7 @@ class _Proposal:
     plan: Plan
     cycles: float
     unchanged: tuple[Work, ...]
+    least_size: int | None  # The trip count from which the plan gains.
     reassociates: bool  # Whether the updates of a reduction may come in a new order.
 
 
@@ -67,6 +70,8 @@ def _choose(source: Scop, target: Target, threads: int, reassociate: bool) -> Ch
     scop = remove_scalar_dependences(source)
     best = _propose(scop, target, threads)
     with suppress(BudgetExceeded):
+        if (parts := split_borders(scop)) is not scop:
+            best = _better(best, _propose(parts, target, threads))
         if (private := privatize_work_arrays(source)) is not source:
             best = _better(best, _propose(remove_scalar_dependences(private), target, threads))
         if reassociate or has_only_exact_reductions(scop):
@@ -76,7 +81,12 @@ def _choose(source: Scop, target: Target, threads: int, reassociate: bool) -> Ch
         return Choice(None, remarks.kept(source, reason))
     with budget(SEARCH_OPERATIONS, "building the schedule"):
         tree, interleaved = schedule_tree(best.plan), interleaved_tree(best.plan)
-    schedule = Schedule(contract_temporaries(best.scop, interleaved), tree, reassociate=best.reassociates)
+    scop = contract_temporaries(best.scop, interleaved)
+    if best.least_size:
+        scop = only_from_size(
+            scop, [w for w in works_in(best.plan) if w not in best.unchanged], best.least_size
+        )
+    schedule = Schedule(scop, tree, reassociate=best.reassociates)
     said = remarks.chosen(best.scop, best.plan, best.unchanged)
     places = {remark.location for remark in said}
     return Choice(
@@ -99,7 +109,10 @@ def _propose(scop: Scop, target: Target, threads: int, reassociate: bool = False
         plan = fuse_neighbours(whole, [(nest, _improved(nest, old, search)) for nest, old in nests], target)
         plan = with_threads(plan, whole, target) if threads > 1 else plan
     unchanged = tuple(work for nest, old in nests if _stands_alone(old, plan) for work in nest.works)
-    return _Proposal(scop, plan, cycles(plan, whole, target), unchanged, reassociate)
+    size = None
+    if len(unchanged) < len(whole.works):
+        size = least_size(plan, in_sequence([old for _, old in nests]), whole, target)
+    return _Proposal(scop, plan, cycles(plan, whole, target), unchanged, size, reassociate)
 
 
 def _improved(nest: Group, written: Plan, search: Search) -> Plan:

@@ -17,8 +17,10 @@ from polyscop.schedule.auto.kernel import Kernel
 from polyscop.schedule.auto.plan import Leaf, Loop, Packed, Plan, Sequence, StripLoop, Tiles, paths, works_in
 from polyscop.schedule.auto.work import Reference, Work
 from polyscop.schedule.marks import Jam
+from polyscop.scop.model import Array
 
 _CYCLES_PER_BYTE = (1 / 64, 1 / 32, 1 / 12)  # To fill the first, second and third cache from the next.
+_CYCLES_PER_FRESH_BYTE = 0.5
 _UNROLLED_TRIPS = 8
 _USABLE = (0.9, 0.75, 0.5)  # The share of each cache that a loop can count on.
 
@@ -59,8 +61,13 @@ def usable_cache(target: Target) -> tuple[float, ...]:
     return tuple(size * share for size, share in zip(sizes, _USABLE, strict=True))
 
 
-def cycles(plan: Plan, group: Group, target: Target) -> float:
-    cost = _cost(plan, _Scope(target, group.extents(), group.strips, dict.fromkeys(group.works, 1.0)))
+def cycles(
+    plan: Plan, group: Group, target: Target, extents: dict[Work, tuple[int, ...]] | None = None
+) -> float:
+    """For the group's likely trip counts, unless `extents` gives others."""
+    cost = _cost(
+        plan, _Scope(target, extents or group.extents(), group.strips, dict.fromkeys(group.works, 1.0))
+    )
     return cost.compute + sum(
         size * price for size, price in zip(cost.fetched, _CYCLES_PER_BYTE, strict=True)
     )
@@ -93,7 +100,8 @@ def _cost(plan: Plan, scope: _Scope) -> _Cost:
         case Sequence(parts):
             costs = [_cost(part, scope) for part in parts]
             fetched = tuple(map(sum, zip(*(cost.fetched for cost in costs), strict=True)))
-            return _repeated(_Cost(sum(cost.compute for cost in costs), size, fetched), 1, size, scope)
+            compute = sum(cost.compute for cost in costs) + _fresh_pages(parts, scope)
+            return _repeated(_Cost(compute, size, fetched), 1, size, scope)
         case Loop(row, body) if (unrolled := _unrolled_loops(body)) is not None:
             inner = replace(scope, strips=scope.strips + unrolled)
             return _Cost(_innermost(plan, works, inner), size, (share * size,) * len(_USABLE))
@@ -131,6 +139,18 @@ def _unrolled_loops(body: Plan) -> tuple[Strip, ...] | None:
             elif not isinstance(node, Sequence | Loop):
                 return None
     return tuple(strips.values())
+
+
+def _fresh_pages(parts: tuple[Plan, ...], scope: _Scope) -> float:
+    """What the system takes to provide large temporaries that carry values from one part to another."""
+    users: dict[Array, dict[Plan, float]] = {}
+    for part in parts:
+        for work in works_in(part):
+            for reference in (r for r in work.references if r.access.array.value is None):
+                size = reference.element_bytes * prod(scope.extents[work][axis] for axis in reference.axes)
+                users.setdefault(reference.access.array, {})[part] = size
+    sizes = (max(by_part.values()) for by_part in users.values() if len(by_part) > 1)
+    return _CYCLES_PER_FRESH_BYTE * sum(size for size in sizes if size > scope.target.l2_bytes)
 
 
 def _blocks(trips: int, width: int) -> float:

@@ -16,7 +16,7 @@ from polyscop.schedule.auto.work import Reference, Stride, Work
 _LOAD = 0.5
 _STORE = 1.0
 _ISSUE = 0.4  # Of the sum over all resources, as every instruction also has to be decoded and retired.
-_LANE_MOVE = 0.4  # To put one scalar into a vector or take it out.
+_LANE_MOVE = 0.5  # To put one scalar into a vector or take it out.
 _SCATTER = 3.0  # For each lane of a result that is fetched or stored across rows.
 _BRANCH = 0.25
 _LOOP_START = 8.0

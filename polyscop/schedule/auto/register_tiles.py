@@ -34,7 +34,8 @@ def register_tiles(group: Group, rows: dict[int, Row], planner: Planner) -> Iter
         return  # One of them becomes an outer loop first.
     lanes = lanes_for(list(group.works), planner.target)
     vector_axes = [axis for axis in results if axis in rows and lanes > 1]
-    if group.depth == 2 or len(results) == 1:
+    is_straight = all(work.statement.exit is None for work in group.works)  # Branches do not overlap.
+    if is_straight and (group.depth == 2 or len(results) == 1):
         for row in rows.values():
             yield from _best_shape(group, [[Strip(row, Jam(copies))] for copies in _JAMMED_ROWS], planner)
     for axis in vector_axes:
@@ -49,7 +50,7 @@ def register_tiles(group: Group, rows: dict[int, Row], planner: Planner) -> Iter
         plans = _shapes(group, shapes, planner)
         blocked = [panels for plan in plans if (panels := in_panels(group, rows, plan, planner.target))]
         yield from filter(None, [planner.cheapest(plans, group), planner.cheapest(blocked, group)])
-    if group.depth == 2 and len(group.components) == 1:
+    if is_straight and group.depth == 2 and len(group.components) == 1:
         yield from _skewed_rows(group, rows, planner)
 
 

@@ -62,6 +62,7 @@ class Work:
     axes: tuple[Linear, ...]  # As functions of the counters.
     counters: tuple[Linear, ...]  # As functions of the axes.
     trips: tuple[int, ...]
+    guessed: tuple[int, ...]  # The axes whose trip counts the program does not state.
     references: tuple[Reference, ...]
     operations: tuple[Operation, ...]
 
@@ -116,6 +117,9 @@ def works_of(scop: Scop) -> list[Work]:
         for statement in nests
     }
     likely = _likely_trips(nests, references)
+    stated = {
+        s: [_stated_trips(domains[s], depth) for depth in range(len(nest))] for s, nest in nests.items()
+    }
     return [
         Work(
             statement,
@@ -123,7 +127,8 @@ def works_of(scop: Scop) -> list[Work]:
             nest,
             axes[statement],
             counters[statement],
-            tuple(_trips(domains[statement], depth, likely[loop]) for depth, loop in enumerate(nest)),
+            tuple(trips or likely[loop] for trips, loop in zip(stated[statement], nest, strict=True)),
+            tuple(axis for axis, trips in enumerate(stated[statement]) if trips is None),
             references[statement],
             tuple(operations_of(statement)),
         )
@@ -159,11 +164,13 @@ def _subscripts(access: MemoryAccess, domain: isl.Set) -> list[Linear]:
     if relation.is_empty() or not relation.is_single_valued():
         return [Linear((2,) * depth, no_parameters)] * rank
     function = relation.as_pw_multi_aff()
-    return [
-        Linear.of(aff)
-        or Linear(tuple(2 * aff.involves_dims(isl.dim_type.in_, d, 1) for d in range(depth)), no_parameters)
-        for aff in (function.get_at(index).get_pieces()[0][1] for index in range(rank))
-    ]
+    subscripts = []
+    for index in range(rank):
+        pieces = [aff for _, aff in function.get_at(index).coalesce().get_pieces()]
+        used = (any(aff.involves_dims(isl.dim_type.in_, d, 1) for aff in pieces) for d in range(depth))
+        affine = Linear.of(pieces[0]) if len(pieces) == 1 else None
+        subscripts.append(affine or Linear(tuple(2 * moves for moves in used), no_parameters))
+    return subscripts
 
 
 def _loop_axes(
@@ -230,9 +237,9 @@ def _likely_trips(
     }
 
 
-def _trips(domain: isl.Set, index: int, likely: int) -> int:
+def _stated_trips(domain: isl.Set, index: int) -> int | None:
     """The loop's trip count if the program states it or a small bound on it."""
     outer = domain.project_out(isl.dim_type.set, index + 1, domain.dim(isl.dim_type.set) - index - 1)
     values = isl.Map.from_range(outer).move_dims(isl.dim_type.in_, 0, isl.dim_type.out, 0, index)
     span = values.reverse().apply_range(values).deltas().dim_max_val(0)
-    return span.to_python() + 1 if span.is_int() and span.to_python() < _LARGEST_STATED_SIZE else likely
+    return span.to_python() + 1 if span.is_int() and span.to_python() < _LARGEST_STATED_SIZE else None

@@ -1,0 +1,82 @@
+"""Give the borders of a clamped or wrapped access statements of their own, so that the interior is affine.
+
+    for j in 0..n-1: b[j] = a[max(j - 1, 0)]      =>      j = 0:  b[0] = a[0]
+                                                          for j in 1..n-1: b[j] = a[j - 1]
+
+The parts run the same instructions on disjoint sets of instances, in the same order as before.
+"""
+
+from dataclasses import replace
+from functools import reduce
+
+import islpy as isl
+
+from polyscop.scop.budget import budget
+from polyscop.scop.model import MemoryAccess, Scop, Statement
+
+OPERATIONS = 1_000_000
+_MOST_PARTS = 16
+
+
+def split_borders(scop: Scop) -> Scop:
+    """`scop` itself if no statement has a few such parts."""
+    with budget(OPERATIONS, "splitting off borders"):
+        parts = {statement: _parts(statement, scop.assumed_context) for statement in scop.statements}
+        if all(len(own) == 1 for own in parts.values()):
+            return scop
+        renamings = (
+            isl.UnionMap.from_map(part.domain.identity().set_tuple_name(isl.dim_type.out, statement.name))
+            for statement, own in parts.items()
+            for part in own
+        )
+        schedule = scop.schedule.pullback_union_pw_multi_aff(
+            reduce(isl.UnionMap.union, renamings).as_union_pw_multi_aff()
+        )
+    return replace(scop, statements=tuple(part for own in parts.values() for part in own), schedule=schedule)
+
+
+def _parts(statement: Statement, context: isl.Set) -> list[Statement]:
+    """The interior, where every access takes its widest piece, and the convex parts of the rest."""
+    domain = statement.domain.intersect_params(context)
+    interior = domain
+    for access in statement.accesses:
+        if access.exact and access.relation.n_basic_map() > 1 and access.relation.is_single_valued():
+            interior = interior.intersect(_widest_piece(access, interior))
+    if interior is domain or interior.is_empty():
+        return [statement]
+    interior = statement.domain.intersect(interior.gist(domain)).coalesce()
+    rest = statement.domain.subtract(interior).coalesce().make_disjoint().get_basic_sets()
+    if not 0 < len(rest) < _MOST_PARTS:
+        return [statement]
+    borders = [
+        _part(statement, f"__border{n}", isl.Set.from_basic_set(part), context) for n, part in enumerate(rest)
+    ]
+    return [_part(statement, "", interior, context), *borders]
+
+
+def _widest_piece(access: MemoryAccess, domain: isl.Set) -> isl.Set:
+    """Where the subscripts move with the most loops, and no counter is pinned to a border."""
+
+    def freedom(piece: isl.BasicMap) -> tuple[int, int]:
+        within = isl.Map.from_basic_map(piece).intersect_domain(domain)
+        if within.is_empty():
+            return -1 << 30, 0
+        pinned = sum(len(end.affine_hull().get_constraints()) for end in (within.domain(), within.range()))
+        return -pinned, -len(piece.get_constraints())
+
+    return isl.Set.from_basic_set(max(access.relation.get_basic_maps(), key=freedom).domain())
+
+
+def _part(statement: Statement, suffix: str, domain: isl.Set, context: isl.Set) -> Statement:
+    name, known = statement.name + suffix, domain.intersect_params(context)
+
+    def restricted(access: MemoryAccess) -> MemoryAccess:
+        pieces = [m for m in access.relation.get_basic_maps() if not known.is_disjoint(m.domain())]
+        relation = reduce(isl.Map.union, map(isl.Map.from_basic_map, pieces)) if pieces else access.relation
+        relation = (
+            relation.gist_domain(known) if len(pieces) == 1 < access.relation.n_basic_map() else relation
+        )
+        return replace(access, relation=relation.set_tuple_name(isl.dim_type.in_, name))
+
+    accesses = tuple(map(restricted, statement.accesses))
+    return replace(statement, name=name, domain=domain.set_tuple_name(name), accesses=accesses)

@@ -1,0 +1,63 @@
+"""Leave small problems to the original loops.
+
+Data that fits in the cache gains nothing from tiles, and a loop shorter than a strip nothing from strips.
+The cost model is asked at growing sizes, and the first at which the plan wins becomes a run-time test.
+"""
+
+from dataclasses import replace
+from functools import reduce
+
+import islpy as isl
+
+from polyscop.native import Target
+from polyscop.schedule.auto.cost import cycles
+from polyscop.schedule.auto.group import Group
+from polyscop.schedule.auto.plan import Plan
+from polyscop.schedule.auto.work import Work
+from polyscop.scop.model import Assumption, Scop
+
+_SIZES = tuple(4 << power for power in range(11))
+_LEAST_GAIN = 1.1
+_MAIN_SHARE = 0.1  # Of the busiest statement's weight, for another one's sizes to count too.
+
+
+def least_size(plan: Plan, written: Plan, group: Group, target: Target) -> int | None:
+    """The trip count from which `plan` beats the source order; None if the cost model sees no such size."""
+    for size in _SIZES:
+        extents = {
+            work: tuple(
+                min(trips, size) if axis in _sized_axes(work) else trips
+                for axis, trips in enumerate(work.trips)
+            )
+            for work in group.works
+        }
+        if cycles(plan, group, target, extents) * _LEAST_GAIN < cycles(written, group, target, extents):
+            return size
+    return None
+
+
+def only_from_size(scop: Scop, changed: list[Work], size: int) -> Scop:
+    """`scop` with the assumption that one of its main statements fills rows that long."""
+    most = max(work.weight for work in changed)
+    main = [work for work in changed if work.weight >= _MAIN_SHARE * most]
+    if not all(map(_sized_axes, main)):
+        return scop
+    large = reduce(isl.Set.union, (_is_long(work, size) for work in main)).coalesce()
+    description = f"the loops are long enough to gain from a new schedule: about {size} iterations"
+    return replace(
+        scop, assumptions=(*scop.assumptions, Assumption("worthwhile", description, scop.location, large))
+    )
+
+
+def _sized_axes(work: Work) -> list[int]:
+    """Those that run over data and whose length only the run knows."""
+    return [axis for axis in work.guessed if any(axis in reference.axes for reference in work.references)]
+
+
+def _is_long(work: Work, size: int) -> isl.Set:
+    def is_result(axis: int) -> bool:
+        return any(axis in write.axes for write in work.writes)
+
+    axis = max(_sized_axes(work), key=lambda axis: (work.trips[axis], is_result(axis), axis))
+    far = work.domain.lower_bound_val(isl.dim_type.set, axis, isl.Val(size - 1))
+    return isl.Set.from_basic_set(far.params().remove_divs().simple_hull()).gist(work.domain.params())
