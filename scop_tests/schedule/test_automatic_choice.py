@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import cache
 
+import islpy as isl
 import numpy as np
 import pytest
 
@@ -83,6 +84,20 @@ KERNELS = {
                FOR(k,i+1,j) c[i][j] = MAX(c[i][j], c[i][k] + c[k+1][j]); }""",
         ["vectorized"],
         75,
+    ),
+    "clamped borders": (
+        "float",
+        """FOR(i,0,n) FOR(j,0,n)
+               c[i][j] = a[i > 0 ? i - 1 : 0][j] + a[i][j > 0 ? j - 1 : 0] + a[i][j < n - 1 ? j + 1 : j];""",
+        ["borders split off"],
+        75,
+    ),
+    "zero padding": (
+        "float",
+        """FOR(i,0,n) { float s = 0; FOR(k,0,n/2) if (i + k >= 3 && i + k < n) s += x[k] * a[0][i + k - 3];
+                        y[i] = s; }""",
+        ["i vectorized"],
+        140,
     ),
     "scratch row": (
         "double",
@@ -181,6 +196,13 @@ def test_code_that_cannot_gain_is_kept_with_a_located_reason(body, reason):
     [remark] = made.remarks
     assert made.schedule is None and not remark.applied
     assert reason in remark.message and remark.location.line == 6
+
+
+def test_data_that_fits_the_cache_takes_the_original_loops():
+    assumptions = chosen(program(KERNELS["time steps"][1])).schedule.scop.assumptions
+    [large] = [assumption.holds for assumption in assumptions if assumption.kind == "worthwhile"]
+    assert large.is_disjoint(isl.Set("[n] -> { : n < 20 }"))
+    assert isl.Set("[n] -> { : 300 < n < 100000 }").is_subset(large)
 
 
 def test_a_spent_budget_keeps_the_code(monkeypatch):

@@ -15,6 +15,7 @@ from polyscop.scop.budget import budget
 from polyscop.scop.model import MemoryAccess, Scop, Statement
 
 OPERATIONS = 1_000_000
+BORDER = "__border"  # In the names of the new statements.
 _MOST_PARTS = 16
 
 
@@ -49,7 +50,7 @@ def _parts(statement: Statement, context: isl.Set) -> list[Statement]:
     if not 0 < len(rest) < _MOST_PARTS:
         return [statement]
     borders = [
-        _part(statement, f"__border{n}", isl.Set.from_basic_set(part), context) for n, part in enumerate(rest)
+        _part(statement, f"{BORDER}{n}", isl.Set.from_basic_set(part), context) for n, part in enumerate(rest)
     ]
     return [_part(statement, "", interior, context), *borders]
 

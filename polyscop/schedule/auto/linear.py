@@ -18,8 +18,15 @@ class Linear:
 
     @staticmethod
     def of(aff: isl.Aff) -> Linear | None:
-        """None if `aff` divides."""
-        if aff.involves_locals() or not aff.get_denominator_val().is_one():
+        """None if `aff` divides a coordinate. Quotients of parameters only move it, and are left out."""
+        depth, divisions = aff.dim(isl.dim_type.in_), range(aff.dim(isl.dim_type.div))
+        used = (
+            aff.get_div(k) for k in divisions if not aff.get_coefficient_val(isl.dim_type.div, k).is_zero()
+        )
+        if (
+            any(q.involves_dims(isl.dim_type.in_, 0, depth) for q in used)
+            or not aff.get_denominator_val().is_one()
+        ):
             return None
         terms, parameters = (
             tuple(aff.get_coefficient_val(kind, index).to_python() for index in range(aff.dim(kind)))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from polyscop.diagnostics import Remark
+from polyscop.schedule.auto.borders import BORDER
 from polyscop.schedule.auto.group import Row
 from polyscop.schedule.auto.plan import Loop, Packed, Plan, Shared, Split, StripLoop, Tiles, Wavefront, paths
 from polyscop.schedule.auto.work import Work
@@ -22,6 +23,7 @@ def chosen(scop: Scop, plan: Plan, unchanged: tuple[Work, ...]) -> list[Remark]:
     """One remark for the busiest statement of each innermost source loop, at the outermost loop around it."""
     names = {modelled.loop: modelled.name for modelled in scop.loops}
     placed = [(work, above) for work, above in paths(plan) if work not in unchanged]
+    statement_names = {statement.name for statement in scop.statements}
     remarks: dict[tuple[object, ...], Remark] = {}
     for work, above in sorted(placed, key=lambda pair: -pair[0].weight):
         loops = work.statement.loops
@@ -30,7 +32,8 @@ def chosen(scop: Scop, plan: Plan, unchanged: tuple[Work, ...]) -> list[Remark]:
                 w for w, path in placed if any(node in above for node in path if isinstance(node, Tiles))
             ]
             is_fused = any(mate.nest[0] != work.nest[0] for mate in mates)
-            steps = _Describer(work, [names[loop] for loop in loops]).steps(above, is_fused)
+            steps = list(_Describer(work, [names[loop] for loop in loops]).steps(above, is_fused))
+            steps += ["borders split off"] if f"{work.statement.name}{BORDER}0" in statement_names else []
             remarks[loops] = Remark(STAGE, loops[0].location, "; ".join(steps))
     return [remarks.pop(work.statement.loops) for work, _ in placed if work.statement.loops in remarks]
 

@@ -168,7 +168,8 @@ def _subscripts(access: MemoryAccess, domain: isl.Set) -> list[Linear]:
     for index in range(rank):
         pieces = [aff for _, aff in function.get_at(index).coalesce().get_pieces()]
         used = (any(aff.involves_dims(isl.dim_type.in_, d, 1) for aff in pieces) for d in range(depth))
-        affine = Linear.of(pieces[0]) if len(pieces) == 1 else None
+        forms = [Linear.of(aff) for aff in pieces]
+        affine = forms[0] if len({form and form.terms for form in forms}) == 1 else None
         subscripts.append(affine or Linear(tuple(2 * moves for moves in used), no_parameters))
     return subscripts
 

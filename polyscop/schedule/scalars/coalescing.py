@@ -10,6 +10,7 @@ from dataclasses import replace
 import islpy as isl
 
 from polyscop.schedule.scalars.cells import (
+    Use,
     implicit_reads,
     is_live_in,
     is_live_out,
@@ -17,7 +18,7 @@ from polyscop.schedule.scalars.cells import (
     stored_values,
     uses_of,
 )
-from polyscop.schedule.scalars.timeline import Timeline
+from polyscop.schedule.scalars.timeline import Timeline, instances_of_use
 from polyscop.scop.model import Array, Origin, Scop
 
 
@@ -59,8 +60,32 @@ def _can_share(scop: Scop, timeline: Timeline, kept: Array, dropped: Array) -> b
     writers = [statement for statement, access in apart if access.is_write]
     if len(set(writers)) < len(writers):  # The implicit writes of one statement have no order.
         return False
+    final_read = isl.Set("{ [] }").set_tuple_name(kept.name) if is_live_out(scop, kept) else None
+    flow = timeline.flow(apart, final_read)
+    if _keeps_flow(timeline, apart, flow, kept, final_read):
+        return True
+    live = _without_dead_copies(apart, flow)
+    return live != apart and _keeps_flow(timeline, live, timeline.flow(live, final_read), kept, final_read)
+
+
+def _keeps_flow(
+    timeline: Timeline, apart: list[Use], flow: isl.UnionMap, kept: Array, final_read: isl.Set | None
+) -> bool:
     together = [
         (s, replace(a, relation=a.relation.set_tuple_name(isl.dim_type.out, kept.name))) for s, a in apart
     ]
-    final_read = isl.Set("{ [] }").set_tuple_name(kept.name) if is_live_out(scop, kept) else None
-    return timeline.flow(apart, final_read).is_equal(timeline.flow(together, final_read))
+    return flow.is_equal(timeline.flow(together, final_read))
+
+
+def _without_dead_copies(uses: list[Use], flow: isl.UnionMap) -> list[Use]:
+    """Before `if (c) s += x`, SSA copies `s` for the way round. In one cell that copy does nothing at all."""
+    live = {}
+    for number, (statement, write) in enumerate(uses):
+        own = [access for other, access in uses if other is statement]
+        if (
+            write.is_write
+            and len(own) == 2
+            and all(set(stored_values(write)) == {a.value} for a in own if a is not write)
+        ):
+            live[statement] = replace(statement, domain=instances_of_use(flow.domain(), number, statement))
+    return [(live.get(statement, statement), access) for statement, access in uses]

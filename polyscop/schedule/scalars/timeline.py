@@ -15,6 +15,12 @@ def position(statement: Statement, access: MemoryAccess) -> int:
     return next(n for n, instruction in enumerate(statement.instructions) if instruction is access.value)
 
 
+def instances_of_use(numbered: isl.UnionSet, number: int, statement: Statement) -> isl.Set:
+    """Those of one use, from a set that names them as `Timeline.flow` does."""
+    space = statement.domain.get_space().set_tuple_name(isl.dim_type.set, f"use{number}")
+    return numbered.extract_set(space).set_tuple_name(statement.name)
+
+
 class Timeline:
     def __init__(self, scop: Scop) -> None:
         self._context = scop.assumed_context

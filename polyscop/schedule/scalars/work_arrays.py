@@ -19,7 +19,7 @@ from polyscop.analysis.loops import Loop
 from polyscop.ir import MemoryInstruction
 from polyscop.schedule.scalars.cells import Use, outer_iterations, redirect, uses_of
 from polyscop.schedule.scalars.expansion import private_depth, temporary_for
-from polyscop.schedule.scalars.timeline import Timeline
+from polyscop.schedule.scalars.timeline import Timeline, instances_of_use
 from polyscop.scop.model import AccessKind, Array, MemoryAccess, Origin, Scop, Statement
 
 
@@ -73,7 +73,7 @@ def _expand(scop: Scop, array: Array, uses: list[Use]) -> Scop:
     expanded = redirect(scop, array, place[0], own)
     last = flows.intersect_range(isl.UnionSet("{ after[] }")).domain()
     for number, (statement, write) in enumerate(uses):
-        if not (domain := _instances(last, number, statement)).is_empty():
+        if not (domain := instances_of_use(last, number, statement)).is_empty():
             source = own(statement, write).set_tuple_name(isl.dim_type.out, place[0].name)
             name = f"{statement.name}__keep_{array.name}_{number}"
             expanded = _with_final_copy(
@@ -100,16 +100,10 @@ def _starts_at_zero(elements: isl.Set, scop: Scop) -> bool:
     return all(touched.dim_min_val(index).is_nonneg() for index in range(touched.dim(isl.dim_type.set)))
 
 
-def _instances(numbered: isl.UnionSet, number: int, statement: Statement) -> isl.Set:
-    """Those of one use, from a set that names them as `Timeline.flow` does."""
-    space = statement.domain.get_space().set_tuple_name(isl.dim_type.set, f"use{number}")
-    return numbered.extract_set(space).set_tuple_name(statement.name)
-
-
 def _reads_earlier_values(uses: list[Use], flows: isl.UnionMap, scop: Scop) -> bool:
     return any(
         not statement.domain.intersect_params(scop.assumed_context).is_subset(
-            _instances(flows.range(), n, statement)
+            instances_of_use(flows.range(), n, statement)
         )
         for n, (statement, access) in enumerate(uses)
         if not access.is_write

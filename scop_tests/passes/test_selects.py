@@ -1,0 +1,32 @@
+"""Branches that only repeat their test's loads become selects; all others stay."""
+
+import numpy as np
+import pytest
+
+from polyscop.ir import print_module, read_module
+from polyscop.passes import form_selects, gvn
+from scop_tests.support import c_to_ir, raw_function
+
+CASES = {
+    "a[i] = a[i] < b[i] ? a[i] : b[i];": True,
+    "a[i] = a[i] >= b[i] + 3 ? a[i] : b[i] + 3;": True,
+    "int m = 7; if (b[i] < a[i]) m = b[i] * 2; a[i] = m;": True,
+    "a[i] = b[i] > 0 ? a[i] : b[i];": False,  # The test does not load a[i].
+    "a[i] = b[i] != 0 ? 100 / b[i] : b[i];": False,
+    "int t = b[i]; a[i] = 5; a[i] = t > 0 ? b[i] : 1 - t;": False,  # The store might change b[i].
+}
+
+
+@pytest.mark.parametrize("body", CASES)
+def test_selects(body):
+    text = c_to_ir(f"void f(long n, int *a, int *b) {{ for (long i = 0; i < n; i++) {{ {body} }} }}")
+    module = read_module(text)
+    [function] = module.functions
+    gvn(function, before_model=True)
+    assert bool(form_selects(function)) == CASES[body]
+    outcomes = []
+    for version in (text, print_module(module)):
+        a, b = np.random.default_rng(0).integers(-4, 5, (2, 40), dtype=np.int32)
+        raw_function(version, "f")(40, a, b)
+        outcomes.append(a.tolist())
+    assert outcomes[0] == outcomes[1]
