@@ -7,7 +7,7 @@ values, from which the generated code takes an integer width in which it cannot 
 
 from collections.abc import Iterable, Mapping
 
-from polyscop.analysis.scev import Atom, Extremum, Polynomial, divide, extremum
+from polyscop.analysis.scev import Atom, Division, Extremum, Polynomial, divide, extremum
 from polyscop.analysis.scev.operations import choose
 
 Tests = tuple[Polynomial, ...]  # All of them hold.
@@ -54,21 +54,30 @@ def equal(left: Polynomial, right: Polynomial) -> Tests:
 
 
 def conjuncts(tests: Iterable[Polynomial]) -> Tests:
-    """The same condition with minima taken apart, and without the tests that always hold."""
+    """The same condition in the plainest tests, without those that always hold."""
     found: dict[Polynomial, None] = {}
     pending = list(tests)[::-1]
     while pending:
         test = pending.pop()
-        if test.interval[0] >= 0:
-            continue
-        for monomial, factor in test.terms.items():
-            atom = monomial[0] if len(monomial) == 1 else None
-            if isinstance(atom, Extremum) and (atom.kind == "min") == (factor > 0):
-                pending += [test + (operand - atom) * factor for operand in reversed(atom.operands)]
-                break
-        else:
-            found[test] = None
+        if test.interval[0] < 0:
+            if parts := _taken_apart(test):
+                pending += reversed(parts)
+            else:
+                found[test] = None
     return tuple(found)
+
+
+def _taken_apart(test: Polynomial) -> list[Polynomial]:
+    """Tests with one minimum or one division fewer, which together say the same. Or nothing."""
+    terms = [(monomial[0], factor) for monomial, factor in test.terms.items() if len(monomial) == 1]
+    for atom, factor in terms:
+        if isinstance(atom, Extremum) and (atom.kind == "min") == (factor > 0):
+            return [test + (operand - atom) * factor for operand in atom.operands]
+    match [term for term in terms if term[0].operands]:
+        case [(Division(kind="floordiv") as quotient, 1 | -1 as sign)]:
+            rest = (test - Polynomial.of(quotient) * sign) * quotient.divisor
+            return [rest + quotient.operand if sign > 0 else rest - quotient.operand + (quotient.divisor - 1)]
+    return []
 
 
 def slope(polynomial: Polynomial, variable: Atom) -> int | None:

@@ -15,7 +15,7 @@ from polyscop.analysis.scev import Atom, Iteration, Polynomial, extremum, modula
 from polyscop.codegen.affine import NEVER, mentions, slope, solve, substituted
 from polyscop.codegen.arithmetic import Code
 from polyscop.codegen.memory import Memory, linear_index
-from polyscop.codegen.recipes import written_values
+
 from polyscop.codegen.tree import Home, Reference, Run
 from polyscop.ir import (
     I32,
@@ -70,9 +70,7 @@ class BlockGenerator:
         self.prepare()
         for instruction in self.run.recipe.instructions:
             self.instruction(instruction, self.mask)
-        self.finish(
-            {access.value: written_values(access)[0] for _, access in self.implicit if access.is_write}
-        )
+        self.finish({access.value: access.incoming[0][1] for _, access in self.implicit if access.incoming})
 
     def prepare(self) -> None:
         """Define the operands that the statement does not compute itself."""

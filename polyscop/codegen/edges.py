@@ -25,6 +25,7 @@ from polyscop.codegen.tree import (
     guarded,
     looped,
     map_nodes,
+    runs,
     walk,
 )
 from polyscop.native import Target
@@ -35,7 +36,7 @@ def edge(loop: Loop, known: Tests, target: Target) -> Nodes:
     found = [shape_of(node) for node, _ in walk(loop.body) if isinstance(node, Tile)]
     shapes = [shape for shape in found if shape]
     rows = {shape.rows for shape in shapes}
-    if len(shapes) < len(found) or len(rows) != 1 or not _masks_pay(loop, target):
+    if len(shapes) < len(runs(loop.body)) or len(rows) != 1 or not _masks_pay(loop, target):
         return as_loops(looped(loop, loop.body))
     by_rows, tests = _by_rows(loop, rows.pop(), known), _all_rows(loop, shapes)
     if tests is None:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from polyscop.codegen.affine import Variable
+from polyscop.codegen.forwarding import forward_values
 from polyscop.codegen.packing import Packer
 from polyscop.codegen.registers import keep_in_registers
 from polyscop.codegen.tiles import TileSplitter
@@ -15,4 +16,4 @@ def lower(nodes: Nodes, parameters: Sequence[Variable], target: Target, refusals
     nodes = Packer(parameters, refusals).pack(nodes)
     nodes = TileSplitter(target).split(nodes)
     nodes = vectorize_loops(nodes, target)
-    return keep_in_registers(nodes)
+    return forward_values(keep_in_registers(nodes))

@@ -127,7 +127,7 @@ class Packer:
         def instance(_: str, values: Sequence[Polynomial]) -> Run:
             return filling.substitute(dict(zip(dimensions, values, strict=True)))
 
-        scanner = Scanner([TileNote(len(dimensions) - len(tile), tile)], instance, prefix="copy.")
+        scanner = Scanner([TileNote(len(dimensions) - len(tile), tile)], instance, "copy.", len(tile))
         order = _copy_order(used, panel, dimensions[: len(dimensions) - len(tile)])
         return element, scanner.scan(order, to_set(known, (), outer).params(), _names(outer))
 

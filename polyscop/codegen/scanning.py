@@ -27,6 +27,7 @@ class Scanner:
     notes: Sequence[Note]
     instance: Callable[[str, Sequence[Polynomial]], Run]  # From a statement's name and iteration.
     prefix: str = "c."  # Of the iterators, which no name in the model can have.
+    strips_around: int = 0
 
     def scan(self, tree: isl.Schedule, context: isl.Set, names: Names) -> Nodes:
         iterators = isl.IdList.alloc(isl.DEFAULT_CONTEXT, 0)
@@ -71,7 +72,8 @@ class Scanner:
         test = from_condition(node.for_get_cond(), {**scope.names, name: Polynomial.of(unbounded)})
         upper = extremum("min", solve(conjuncts([test]), unbounded)[1])
         step = node.for_get_inc().get_val().to_python()
-        hints = scope.hints.get(name, Hints())
+        around = sum(hints.strips for other, hints in scope.hints.items() if other != name)
+        hints = replace(scope.hints.get(name, Hints()), strips_around=self.strips_around + around)
         if step == 1:
             variable = scope.points.get(name) or Variable(name, magnitude(lower, upper) + _HEADROOM)
             value = Polynomial.of(variable)

@@ -92,8 +92,10 @@ class TileSplitter:
 
 def _demands(loop: Loop) -> list[Tests]:
     """What makes each of the loop's weightiest tiles run in full. Nothing, if that depends on inner loops."""
-    below = list(walk((loop,)))
-    if any(isinstance(node, Loop) and (node.hints.strips or node.hints.threads) for node, _ in below):
+    below = [node for node, _ in walk((loop,))]
+    if any(isinstance(node, Tile) and len(node.points) > loop.hints.strips_around for node in below):
+        return []
+    if any(isinstance(node, Loop) and node.hints.threads for node in below):
         return []
     inner, candidates = counters(loop.body, tiles=False), []
     for node, path in walk(loop.body):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from itertools import product
 
 from polyscop.analysis.scev import Atom, Polynomial
 from polyscop.codegen.affine import Tests, Variable, all_of, conjuncts, mentions, negation, substituted
@@ -76,6 +77,16 @@ class Run:
         """What is known of the points."""
         return (*(test for point in self.points for test in point.tests), *self.mask)
 
+    def one_by_one(self) -> Iterator[Run]:
+        """The same as runs of one instance, or of one vector, each."""
+        vector = tuple(replace(point, count=point.lanes) for point in self.points if point.lanes > 1)
+        for numbers in product(*(range(0, point.count, point.lanes) for point in self.points)):
+            values: dict[Atom, Polynomial] = {
+                point.variable: Polynomial.of(point.variable) * (point.lanes > 1) + number
+                for point, number in zip(self.points, numbers, strict=True)
+            }
+            yield replace(self.substitute(values), points=vector)
+
     def substitute(self, values: Mapping[Atom, Polynomial]) -> Run:
         references = tuple(
             replace(old, subscripts=substituted(old.subscripts, values)) if old.subscripts else old
@@ -90,6 +101,7 @@ class Hints:
     independent: bool = False  # The loop carries no dependence.
     threads: bool = False
     strips: bool = False  # It steps from one strip to the next.
+    strips_around: int = 0  # Counting those whose loop isl left out, as it had one iteration.
     lanes: int = 1  # With `vectors`: how an innermost loop is to be vectorized.
     vectors: int = 1
     unroll: int | None = None  # None leaves unrolling and vectorization to LLVM.

@@ -120,6 +120,29 @@ def test_a_skewed_recurrence(time, directive):
         assert code.run(n, random(n, n)) == OPTIMIZED
 
 
+def test_a_recurrence_in_each_lane_is_passed_on_in_registers():
+    source = """void f(int n, int m, double a[n][m], double b[n][m]) {
+      for (int i = 0; i < n; i++) for (int j = 2; j < m; j++)
+        a[i][j] = a[i][j - 1] / 2 + a[i][j - 2] * b[i][j - 1] + b[i][j];
+    }"""
+    code = generated(source, timed(["i, j"], {0: [Vectorize(4, 2)]}))
+    assert (
+        len(re.findall(r"passed\S* = alloca", code.text)) == 2 * 6
+    )  # Three values, each with two registers.
+    for n, m in [(8, 2), (8, 3), (19, 11)]:
+        assert code.run(n, m, random(n, m), random(m, n)) == OPTIMIZED
+
+
+def test_a_tile_loop_around_a_single_strip_is_not_repeated_for_each_row():
+    source = """void f(int n, int m, double a[n][m]) {
+      for (int i = 0; i < n; i++) for (int j = 1; j < m; j++) a[i][j] += a[i][j - 1];
+      for (int i = 0; i < n; i++) for (int j = 0; j < m; j++) a[i][j] *= 2;
+    }"""
+    marks = {2: [Jam(4)]}
+    code = generated(source, timed(["floor(i/4), 0, i, j", "floor(i/4), 1, i, j"], marks))
+    assert code.run(10, 5, random(10, 5)) == OPTIMIZED
+
+
 @pytest.mark.parametrize(
     ("time", "marks"),
     [

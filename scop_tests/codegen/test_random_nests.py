@@ -33,6 +33,9 @@ def _element(rng, counters, arrays):
 def _statement(rng, counters):
     target = _element(rng, counters[:2], "aab")
     left, right = (_element(rng, counters, "abccc") for _ in range(2))
+    if rng.random() < 0.3:  # A recurrence.
+        target = f"a[{counters[0]} + 2][{counters[-1]} + 2]"
+        left = f"a[{counters[0]} + {rng.choice([1, 2, 2])}][{counters[-1]} + 1]"
     text = f"{target} = {target} * 3 + (({left} + n) ^ {right}) + {rng.choice(counters)};"
     guards = [f"{left} % 3", f"{counters[0]} != {counters[-1]}", f"{counters[-1]} % 2", f"{counters[-1]} > 4"]
     return f"if ({rng.choice(guards)}) {text}" if rng.random() < 0.25 else text
@@ -40,7 +43,7 @@ def _statement(rng, counters):
 
 def _nest(rng, counters, depth):
     name = "ijk"[len(counters)]
-    start, end = rng.choice(["0", "0", "1", *counters]), rng.choice(["n", "n", "m", *counters])
+    start, end = rng.choice(["0", "0", "1", *counters]), rng.choice(["n", "n", "m", "3", *counters])
     inside = [*counters, name]
     body = [_nest(rng, inside, depth) if len(inside) < depth else _statement(rng, inside)]
     if rng.random() < 0.3:
@@ -56,9 +59,13 @@ def _with_directives(rng, scop):
         strips = [Jam(rng.choice([2, 3])), Vectorize(rng.choice([2, 4]), rng.choice([1, 2]))]
         chosen = [rng.choice([*strips, *strips, Unroll(2)])] * (rng.random() < 0.8)
         chosen += [extra for extra in (Parallel(), Pack("MemRef_c"), Pack("MemRef_a")) if rng.random() < 0.15]
+        is_tiled = rng.random() < 0.25
+        if is_tiled:
+            size = isl.MultiVal.zero(node.band_get_space()).set_val(0, rng.choice([2, 4, 8]))
+            node = node.band_tile(size).child(0)
         for directive in chosen:
             node = insert_mark(node, directive).parent()
-        return node
+        return node.parent() if is_tiled else node
 
     return Schedule(scop, scop.schedule.map_schedule_node_bottom_up(mark))
 
