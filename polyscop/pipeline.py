@@ -13,7 +13,7 @@ from functools import cache, cached_property
 import islpy as isl
 
 from polyscop.analysis.loops import loop_forest
-from polyscop.codegen import Generator, generate
+from polyscop.codegen import Generator, generate, has_new_loops
 from polyscop.diagnostics import PolyscopError, Remark
 from polyscop.ir import Function, Module, Twin
 from polyscop.native import Target
@@ -97,8 +97,9 @@ BEFORE: list[Pass] = [
 ]
 AFTER: list[Pass] = [
     lambda function, options: vectorize_exits(function, options.target, split=True),
-    lambda function, _: nary_reassociate(function, keep_flags=True),
-    lambda function, _: gvn(function, new_recurrences=False),
+    # New loops gain nothing from these two, which would take longer than generating them did.
+    lambda function, _: [] if has_new_loops(function) else nary_reassociate(function, keep_flags=True),
+    lambda function, _: [] if has_new_loops(function) else gvn(function, new_recurrences=False),
 ]
 DEFAULT: list[Pass] = [*BEFORE, polyhedral, *AFTER]
 

@@ -7,6 +7,6 @@ emission    loops, threads, blocks and regions          instructions
 boundary    run-time checks, the fallback, escaping values
 """
 
-from polyscop.codegen.generator import Generator, generate
+from polyscop.codegen.generator import Generator, generate, has_new_loops
 
-__all__ = ["Generator", "generate"]
+__all__ = ["Generator", "generate", "has_new_loops"]

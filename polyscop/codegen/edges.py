@@ -22,18 +22,18 @@ from polyscop.codegen.tree import (
     Reference,
     Tile,
     counters,
+    descendants,
     guarded,
     looped,
     map_nodes,
     runs,
-    walk,
 )
 from polyscop.native import Target
 
 
 def edge(loop: Loop, known: Tests, target: Target) -> Nodes:
     loop = replace(loop, body=pruned(loop.body, known + loop.tests))
-    found = [shape_of(node) for node, _ in walk(loop.body) if isinstance(node, Tile)]
+    found = [shape_of(node) for node in descendants(loop.body) if isinstance(node, Tile)]
     shapes = [shape for shape in found if shape]
     rows = {shape.rows for shape in shapes}
     if len(shapes) < len(runs(loop.body)) or len(rows) != 1 or not _masks_pay(loop, target):
@@ -106,7 +106,7 @@ def _masked(shape: Shape, known: Tests) -> Nodes:
 
 def _masks_pay(loop: Loop, target: Target) -> bool:
     """Masked gathers are slow everywhere. Without AVX-512 so are masked stores, unless they are rare."""
-    for inner in (node for node, _ in walk((loop,)) if isinstance(node, Loop)):
+    for inner in (node for node in descendants((loop,)) if isinstance(node, Loop)):
         shapes = (shape_of(tile) for tile in _own_tiles(inner))
         for run in (shape.run for shape in shapes if shape and shape.run.lanes > 1):
             is_innermost = not counters(inner.body, tiles=False)

@@ -7,7 +7,7 @@ from polyscop.codegen.arithmetic import exact_type
 from polyscop.codegen.blocks import BlockGenerator, Workshop
 from polyscop.codegen.regions import BranchingGenerator, MaskingGenerator
 from polyscop.codegen.threads import share_iterations, team
-from polyscop.codegen.tree import If, Loop, Nodes, Run, walk
+from polyscop.codegen.tree import If, Loop, Nodes, Run, descendants
 
 
 class Emitter:
@@ -79,7 +79,7 @@ class Emitter:
     def _open(self, loop: Loop) -> list[str]:
         """What LLVM is told about the loop."""
         properties, unroll = [], loop.hints.unroll
-        if loop.hints.independent and not any(isinstance(node, Loop) for node, _ in walk(loop.body)):
+        if loop.hints.independent and not any(isinstance(node, Loop) for node in descendants(loop.body)):
             self.shop.access_group = self.code.module.add_metadata("distinct !{}")
             properties.append(f'!"llvm.loop.parallel_accesses", {self.shop.access_group}')
         if unroll == 1:

@@ -11,7 +11,7 @@ from polyscop.codegen.plan import Plan, make_plan
 from polyscop.codegen.recipes import CannotGenerate
 from polyscop.codegen.versioning import add_counter, forget_lifetimes, make_room, reload_outside
 from polyscop.diagnostics import BudgetExceeded, Remark
-from polyscop.ir import Instruction, Twin, Value
+from polyscop.ir import Function, Instruction, Twin, Value
 from polyscop.native import Target
 from polyscop.schedule import Schedule
 from polyscop.scop.model import Scop
@@ -60,6 +60,10 @@ def generate(schedules: Sequence[Schedule], twin: Twin, target: Target, threads:
     remarks = [remark for schedule in schedules for remark in generator.add(schedule)[1]]
     generator.emit()
     return remarks
+
+
+def has_new_loops(function: Function) -> bool:
+    return any(block.name == "polyscop.optimized" for block in function.blocks)
 
 
 def _refusal(scop: Scop, message: str) -> Remark:

@@ -13,7 +13,7 @@ from polyscop.ir import I8, I64, PTR, VOID, Alloca, ArrayType, Constant, Functio
 from polyscop.ir.types import METADATA
 
 STACK_BYTES = 32 << 10  # For all buffers of one SCoP together.
-LARGEST_ALLOCATION = 1 << 56
+LARGEST_ALLOCATION = 1 << 30  # A larger temporary would cost more than any schedule gains.
 BUFFER_ALIGNMENT = 64  # A cache line, and the widest vector.
 _MOST_SCOPES = 64  # The metadata grows with the square of their number.
 

@@ -32,9 +32,9 @@ from polyscop.codegen.tree import (
     Storage,
     Tile,
     counters,
+    descendants,
     map_nodes,
     runs,
-    walk,
 )
 from polyscop.schedule.marks import mark_name
 
@@ -70,7 +70,7 @@ class Packer:
 
     def _subtree(self, packed: Packed, known: Tests) -> Nodes:
         inner = counters(packed.body)
-        tiles = (node for node, _ in walk(packed.body) if isinstance(node, Tile))
+        tiles = (node for node in descendants(packed.body) if isinstance(node, Tile))
         points = {point.variable: point for tile in tiles for point in tile.points}
         copies: Nodes = ()
         buffers: dict[Panel, Reference] = {}

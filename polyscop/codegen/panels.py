@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from polyscop.codegen.affine import Tests, Variable, mentions
 from polyscop.codegen.recipes import Recipe, written_values
-from polyscop.codegen.tree import Loop, Reference, Run, Storage, counters, runs, walk
+from polyscop.codegen.tree import Loop, Reference, Run, Storage, counters, descendants, runs
 from polyscop.ir import Instruction, Load, Type
 from polyscop.passes.widening import can_be_masked, has_vector_form, is_lane_type
 from polyscop.schedule.marks import Pack
@@ -62,7 +62,7 @@ def panels_of(run: Run, directive: Pack, path: Tests, inner: list[Variable]) -> 
 def scaled_operands(loop: Loop) -> list[Pack]:
     """Directives for the scaled reads that every strip of an innermost strip loop would compute anew."""
     if not loop.hints.strips or any(
-        isinstance(node, Loop) and node.hints.strips for node, _ in walk(loop.body)
+        isinstance(node, Loop) and node.hints.strips for node in descendants(loop.body)
     ):
         return []
     found, inner = [run for run, _ in runs(loop.body)], counters(loop.body, tiles=False)

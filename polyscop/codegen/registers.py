@@ -25,12 +25,12 @@ from polyscop.codegen.tree import (
     Run,
     Storage,
     counters,
+    descendants,
     guarded,
     map_nodes,
     map_runs,
     rewrite_children,
     runs,
-    walk,
 )
 from polyscop.passes.widening import is_lane_type
 
@@ -65,7 +65,7 @@ def keep_in_registers(nodes: Nodes, known: Tests = ()) -> Nodes:
             return None
         return (
             None
-            if any(isinstance(n, Loop) and n.hints.threads for n, _ in walk((node,)))
+            if any(isinstance(n, Loop) and n.hints.threads for n in descendants((node,)))
             else _promote(node, here)
         )
 
@@ -123,7 +123,7 @@ def _is_reused(node: Loop | Run, group: list[_Use]) -> bool:
     first = group[0]
     subscripts, loops = (
         first.reference.subscripts or (),
-        [n.variable for n, _ in walk((node,)) if isinstance(n, Loop)],
+        [n.variable for n in descendants((node,)) if isinstance(n, Loop)],
     )
     other_points = [point.variable for use in group for point in use.run.points if point not in first.points]
     if isinstance(node, Run) and not (_writes(group) and other_points):

@@ -16,7 +16,7 @@ from math import prod
 from polyscop.analysis.scev import Polynomial, extremum
 from polyscop.codegen.affine import ZERO, Variable, floor_divide, magnitude, mentions
 from polyscop.codegen.blocks import Workshop
-from polyscop.codegen.tree import If, Loop, Nodes, Run, walk
+from polyscop.codegen.tree import If, Loop, Nodes, Run, descendants
 from polyscop.ir import (
     I32,
     I64,
@@ -56,7 +56,7 @@ def _trips(loop: Loop) -> Polynomial:
 
 def _is_uneven(loop: Loop) -> bool:
     """Whether the counter decides how long some loop below runs, other than by cutting a tile short."""
-    inner = [node for node, _ in walk(loop.body) if isinstance(node, Loop)]
+    inner = [node for node in descendants(loop.body) if isinstance(node, Loop)]
     dependent = [loop.variable]
     for node in inner:
         ends = [atom.operands for bound in (node.lower, node.upper) for atom in bound.atoms]

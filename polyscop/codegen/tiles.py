@@ -25,6 +25,7 @@ from polyscop.codegen.tree import (
     Nodes,
     Tile,
     counters,
+    descendants,
     guarded,
     looped,
     map_nodes,
@@ -92,7 +93,7 @@ class TileSplitter:
 
 def _demands(loop: Loop) -> list[Tests]:
     """What makes each of the loop's weightiest tiles run in full. Nothing, if that depends on inner loops."""
-    below = [node for node, _ in walk((loop,))]
+    below = list(descendants((loop,)))
     if any(isinstance(node, Tile) and len(node.points) > loop.hints.strips_around for node in below):
         return []
     if any(isinstance(node, Loop) and node.hints.threads for node in below):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from functools import cached_property
 from itertools import product
 
 from polyscop.analysis.scev import Atom, Polynomial
@@ -42,7 +43,7 @@ class Reference:
         return replace(self, storage=other.storage, subscripts=other.subscripts)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Point:
     """A loop within a strip: `variable` counts from 0 to `count - 1`, in vectors of `lanes` if above 1."""
 
@@ -50,7 +51,7 @@ class Point:
     count: int
     lanes: int = 1
 
-    @property
+    @cached_property
     def tests(self) -> Tests:
         return Polynomial.of(self.variable), Polynomial.of(self.count - 1) - self.variable
 
@@ -111,7 +112,7 @@ class Hints:
 COLD = Hints(unroll=1, is_cold=True)  # For loops that run for a small share of the time.
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Loop:
     variable: Variable
     lower: Polynomial
@@ -120,16 +121,21 @@ class Loop:
     body: Nodes
     hints: Hints = Hints()
 
-    @property
+    @cached_property
     def tests(self) -> Tests:
         return conjuncts([-self.lower + self.variable, self.upper - self.variable])
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class If:
     tests: Tests
     body: Nodes
     otherwise: Nodes = ()
+
+    @cached_property
+    def failed(self) -> Tests:
+        """What is known in `otherwise`."""
+        return (negation(all_of(self.tests)),) if self.otherwise else ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -152,13 +158,21 @@ Node = Run | Loop | If | Tile | Packed
 Nodes = tuple[Node, ...]
 
 
+def descendants(nodes: Nodes) -> Iterator[Node]:
+    """Every node at every depth."""
+    for node in nodes:
+        yield node
+        if not isinstance(node, Run):
+            yield from descendants(node.body + node.otherwise if isinstance(node, If) else node.body)
+
+
 def walk(nodes: Nodes, known: Tests = ()) -> Iterator[tuple[Node, Tests]]:
-    """Every node at every depth, with what the nodes around it add to `known`."""
+    """The descendants, with what the nodes around it add to `known`."""
     for node in nodes:
         yield node, known
         if isinstance(node, If):
             yield from walk(node.body, known + node.tests)
-            yield from walk(node.otherwise, (*known, negation(all_of(node.tests))) if node.otherwise else ())
+            yield from walk(node.otherwise, known + node.failed)
         elif not isinstance(node, Run):
             yield from walk(node.body, known + node.tests if isinstance(node, Loop) else known)
 
@@ -170,7 +184,7 @@ def runs(nodes: Nodes, known: Tests = ()) -> list[tuple[Run, Tests]]:
 
 def counters(nodes: Nodes, *, tiles: bool = True) -> list[Variable]:
     """The variables of all loops and points, outer ones first. Without `tiles`, of no point."""
-    found = [node for node, _ in walk(nodes)]
+    found = list(descendants(nodes))
     loops = dict.fromkeys(node.variable for node in found if isinstance(node, Loop))
     points = dict.fromkeys(p.variable for node in found if isinstance(node, Run | Tile) for p in node.points)
     return list(loops | points) if tiles else [variable for variable in loops if variable not in points]
@@ -185,8 +199,7 @@ def rewrite_children(node: Node, known: Tests, rewrite: Callable[[Node, Tests], 
     if isinstance(node, Run):
         return (node,)
     if isinstance(node, If):
-        otherwise = each(node.otherwise, (negation(all_of(node.tests)),)) if node.otherwise else ()
-        return guarded(node.tests, each(node.body, node.tests), otherwise)
+        return guarded(node.tests, each(node.body, node.tests), each(node.otherwise, node.failed))
     body = each(node.body, node.tests if isinstance(node, Loop) else ())
     return looped(node, body) if isinstance(node, Loop) else (replace(node, body=body),) if body else ()
 

@@ -20,11 +20,11 @@ from polyscop.codegen.tree import (
     Nodes,
     Point,
     Run,
+    descendants,
     looped,
     map_nodes,
     map_runs,
     runs,
-    walk,
 )
 from polyscop.native import Target
 
@@ -54,7 +54,7 @@ def _is_straight(loop: Loop) -> bool:
     """Whether every iteration does the same runs."""
     return all(
         isinstance(node, Run) or (isinstance(node, If) and not mentions(node.tests, [loop.variable]))
-        for node, _ in walk(loop.body)
+        for node in descendants(loop.body)
     )
 
 
