@@ -103,6 +103,11 @@ class Schedule:
         """A label for each loop, in the order of the printed nest."""
         return list(selection.labels(self._nest).values())
 
+    @property
+    def nest(self) -> Nest:
+        """The loops as a tree, around the instances of `scop`."""
+        return restrict(self._nest, instances(self.scop))
+
     def interchange(self, first: str, second: str) -> Schedule:
         """Swap two loops, one of which lies within the other."""
         targets = selection.nested(self._nest, first, second)

@@ -56,6 +56,12 @@ class Dependence:
         """For each of `loops`, how the source's iteration compares with the sink's; "*" for either way."""
         return tuple(_DIRECTIONS[low.sgn(), high.sgn()] for low, high in self._ranges)
 
+    @property
+    def vector(self) -> str:
+        """The distance as text, with the direction where it varies: `(1, <)`. Empty without `loops`."""
+        steps = (way if gap is None else gap for gap, way in zip(self.distance, self.direction, strict=True))
+        return f"({', '.join(map(str, steps))})" if self.loops else ""
+
     @cached_property
     def _ranges(self) -> list[tuple[isl.Val, isl.Val]]:
         ranges = []
@@ -71,11 +77,7 @@ class Dependence:
         names = ", ".join(dict.fromkeys(array.source_name for array in self.arrays))
         parts = [f"{self.kind} on {names} from {self.source.name} to {self.sink.name}"]
         parts.append(f"carried by {self.carrier.name}" if self.carrier else "carried by no loop")
-        if self.loops:
-            steps = (
-                way if gap is None else gap for gap, way in zip(self.distance, self.direction, strict=True)
-            )
-            parts.append(f"distance ({', '.join(map(str, steps))})")
+        parts += [f"distance {self.vector}"] if self.loops else []
         parts += [f"reduction {self.reduction}"] if self.reduction else []
         return ", ".join(parts if self.exact else [*parts, "approximate"])
 

@@ -105,6 +105,15 @@ def array_names(scop: Scop) -> dict[Array, str]:
 
 def as_written(scop: Scop, statement: Statement, access: MemoryAccess) -> str:
     """An access in terms of the source's loop variables, such as `g[row[y]][x + 1]`."""
+    return str(_in_source_terms(scop, statement).element(access))
+
+
+def statement_lines(scop: Scop, statement: Statement) -> list[str]:
+    """A statement as C, in terms of the source's loop variables."""
+    return _in_source_terms(scop, statement).lines()
+
+
+def _in_source_terms(scop: Scop, statement: Statement) -> StatementText:
     names = parameter_names(scop)
     instance = isl.Map.from_range(statement.domain)
     for depth, loop in enumerate(statement.loops):
@@ -119,7 +128,7 @@ def as_written(scop: Scop, statement: Statement, access: MemoryAccess) -> str:
         of_variables = function.pullback_pw_multi_aff(iterators).project_domain_on_params()
         return notation.expression(build.expr_from_pw_aff(of_variables))
 
-    return str(StatementText(scop, statement, notation, spell).element(access))
+    return StatementText(scop, statement, notation, spell)
 
 
 class StatementText:
