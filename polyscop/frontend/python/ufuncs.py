@@ -21,9 +21,11 @@ from polyscop.frontend.python.values import (
     constant,
     describe,
     is_array,
+    limits,
     members,
     number,
     number_type,
+    within,
 )
 
 Emit = Callable[..., Scalar]
@@ -190,18 +192,19 @@ def _plan(
     *kinds, result = _loop_types(ufunc, operands)
     kind = np.dtype(kinds[0]).kind
     if ufunc in RELATIONS and kind != "f":  # Integers of any types are compared exactly.
-        kinds = [np.uint8 if x.dtype.kind == "b" else x.dtype.type for x in operands]
-        kinds = [
-            int if isinstance(x, Scalar) and x.type is int else k
-            for x, k in zip(operands, kinds, strict=True)
-        ]
-        kind = "i"
+        kind, kinds = "i", [_comparable(operand, kinds[0]) for operand in operands]
     emit = _ON_ANYTHING.get(ufunc.__name__) or _TABLES[kind].get(ufunc.__name__)
     if emit is None or getattr(np, ufunc.__name__, None) is not ufunc:
         raise Unsupported(f"np.{ufunc.__name__} is not supported for {np.dtype(kinds[0])}")
     if ufunc is np.power and kind == "f" and has_shortcuts and not is_array(operands[1]):
         emit = _uniform_power
     return emit, kinds, result
+
+
+def _comparable(operand: Object, common: type) -> type:
+    if isinstance(operand, Scalar) and operand.type is int:
+        return common if within(operand.bounds, limits(np.dtype(common))) else int
+    return np.uint8 if operand.dtype.kind == "b" else operand.dtype.type
 
 
 def _converted(code: Emitter, operand: Scalar, kind: type) -> Scalar:

@@ -1,0 +1,1 @@
+"""The loop kernels in Python, timed beside Numba."""
