@@ -13,7 +13,7 @@ from collections.abc import Callable, Hashable
 from types import FunctionType, MethodType, SimpleNamespace
 from typing import Any, overload
 
-from polyscop.frontend.python import ENTRY, EntryPoint, KernelError, Lowered, Source, classify, lower
+from polyscop.frontend.python import ENTRY, NO_GUARDS, EntryPoint, KernelError, Lowered, Source, classify, lower
 from polyscop.ir import Function
 from polyscop.pipeline import Options
 from polyscop.program import Program
@@ -39,7 +39,7 @@ class Kernel:
         self._parameters = inspect.signature(function, follow_wrapped=False)
         is_plain = all(p.kind <= p.POSITIONAL_OR_KEYWORD for p in self._parameters.parameters.values())
         self._plain_count = len(self._parameters.parameters) if is_plain else -1
-        self._variants: dict[Signature, dict[Refuted, KernelProgram]] = {}
+        self._variants: dict[tuple[Signature, Refuted], KernelProgram] = {}
         self._lock = threading.RLock()
 
     def __call__(self, /, *arguments: Any, **named: Any) -> Any:
@@ -53,9 +53,7 @@ class Kernel:
     @property
     def programs(self) -> list[KernelProgram]:
         """The programs that calls have had compiled so far."""
-        return [
-            program for variants in self._variants.values() for program in variants.values() if program.entry
-        ]
+        return [program for program in self._variants.values() if program.entry]
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -77,29 +75,29 @@ class Kernel:
         return tuple([classify(argument, words, arrays) for argument in arguments]), words, arrays
 
     def _prepare(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> tuple[KernelProgram, list, list]:
-        signature, own_words, own_arrays = self.flatten(arguments, named)
-        refuted: Refuted = frozenset()
+        signature, words, arrays = self.flatten(arguments, named)
+        word_count, array_count = len(words), len(arrays)
+        refuted: Refuted = NO_GUARDS
         while True:
-            program = self._variants.get(signature, {}).get(refuted) or self._lower(signature, refuted)
-            words, arrays = own_words.copy(), own_arrays.copy()
+            program = self._variants.get((signature, refuted)) or self._lower(signature, refuted)
             if not program.lowered.add_globals(words, arrays):
-                self._variants, refuted = {}, frozenset()
-                continue
-            failed = program.lowered.admit(words, arrays)
-            if failed is not None and not failed:
+                self._variants, refuted = {}, NO_GUARDS
+            elif (failed := program.lowered.admit(words, arrays)) is NO_GUARDS:
                 return program, words, arrays
-            refuted = None if failed is None or refuted is None else refuted | failed
+            else:
+                refuted = None if failed is None or refuted is None else refuted | failed
+            del words[word_count:], arrays[array_count:]
 
     def _lower(self, signature: Signature, refuted: Refuted) -> KernelProgram:
         with self._lock:
-            variants = self._variants.setdefault(signature, {})
-            compiled = sum(program.entry is not None for program in variants.values())
-            if len(variants) >= _MAX_VARIANTS or compiled >= _MAX_COMPILED:
+            variants = self._variants
+            others = [program for program in variants.values() if program.signature == signature]
+            if len(others) >= _MAX_VARIANTS or sum(bool(program.entry) for program in others) >= _MAX_COMPILED:
                 refuted = None
-            if refuted not in variants:
+            if (signature, refuted) not in variants:
                 types = dict(zip(self._parameters.parameters, signature, strict=True))
-                variants[refuted] = KernelProgram(self, signature, lower(self.source, types, refuted))
-            return variants[refuted]
+                variants[signature, refuted] = KernelProgram(self, signature, lower(self.source, types, refuted))
+            return variants[signature, refuted]
 
     def _compile(self, program: KernelProgram) -> Any:
         with self._lock:
@@ -145,7 +143,7 @@ class CompiledKernel:
                 f"{program.kernel.py_func.__name__}() was compiled for arguments of other types or layouts\n"
                 "  hint: ask the kernel for the program that suits these arguments"
             )
-        if lowered.add_globals(words, arrays) and lowered.admit(words, arrays) == frozenset():
+        if lowered.add_globals(words, arrays) and lowered.admit(words, arrays) is NO_GUARDS:
             return lowered.run(self.entry, words, arrays)
         return program.kernel(*arguments, **named)
 

@@ -87,17 +87,11 @@ def _from_caller(
     pointer.attributes.append("noalias")
     sizes, passed = list(sizes), []
     for dimension, (size, ceiling) in enumerate(zip(sizes, ceilings, strict=True)):
-        if dimension and not (
-            size.polynomial == ceiling and isinstance(size.value, ir.Argument | ir.Constant)
-        ):
+        # The model recovers a shape from a parameter more surely than from an expression such as n - 2.
+        if dimension and size.polynomial == ceiling and not isinstance(size.value, ir.Argument | ir.Constant):
             passed.append(dimension)
             argument = code.add_parameter(ir.I64, f"temporary.shape{dimension}", "int")
-            is_exact = size.polynomial == ceiling
-            sizes[dimension] = (
-                integers.exactly(int, argument, ceiling)
-                if is_exact
-                else integers.unknown(code, int, argument)
-            )
+            sizes[dimension] = integers.exactly(int, argument, ceiling)
     formulas = tuple(f"max(0, {formula(ceiling)})" for ceiling in ceilings)
     code.local_arrays.append(LocalArray(dtype, formulas, tuple(passed), is_zeroed))
     return pointer, sizes

@@ -34,8 +34,8 @@ from polyscop.frontend.python.values import (
     overlap,
 )
 
-_ARRAY_CLASSES = (np.ndarray, np.memmap)
 _STATIC_CLASSES = (str, type, np.dtype, np.ufunc, FunctionType, BuiltinFunctionType)
+_POSITIVE = (1e-30, 1e30)  # Far enough from zero and infinity for products of a few.
 _LONGEST_CONSTANT_STEP = 8
 _MOST_OVERLAP_GUARDS = 24  # Each can add a third of a microsecond to a call.
 
@@ -51,16 +51,16 @@ class Nested(NamedTuple):
 def classify(value: Any, words: list[Any], arrays: list[np.ndarray]) -> Hashable:
     """The type to specialize on. What is passed is added to the lists. This runs on every call."""
     kind: Any = type(value)
-    if kind in _ARRAY_CLASSES:
+    if kind is int or kind is float or kind is bool:
+        words.append(value)
+        return kind
+    if kind is np.ndarray or kind is np.memmap:
         flags = value.flags
         arrays.append(value)
         words.append(id(value))
         words += value.shape
         layout = "C" if flags.c_contiguous else "F" if flags.f_contiguous else _strided(value, words)
         return "array", value.dtype, value.ndim, flags.writeable, flags.aligned and layout
-    if kind is int or kind is float or kind is bool:
-        words.append(value)
-        return kind
     if isinstance(value, np.generic):
         words.append(value.item())
         return "number", value.dtype
@@ -111,6 +111,8 @@ def _receive_number(code: Emitter, name: str, kind: type, bounds: Bounds | None 
     dtype, word = np.dtype(kind), f"w[{len(code.word_kinds)}]"
     bounds = bounds or limits(dtype)
     value = code.add_parameter(ir_type(dtype), name, {"f": "float", "u": "unsigned"}.get(dtype.kind, "int"))
+    if len(code.word_kinds) - 1 in code.findings.positive_words:
+        bounds = _POSITIVE if code.prover.guard(f"{_POSITIVE[0]} <= {word} <= {_POSITIVE[1]}") else bounds
     if dtype.kind not in "iu":
         return Scalar(kind, value, bounds, formula=word * (dtype == np.float64))
     small = overlap(bounds, SMALL)

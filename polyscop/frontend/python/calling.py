@@ -16,6 +16,8 @@ from polyscop.frontend.python.results import Decoder, PoolBlock
 ENTRY = "polyscop.enter"
 EntryPoint = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p)  # Such calls release the GIL.
 
+NO_GUARDS: frozenset[str] = frozenset()
+
 _FORMATS = {"array": "Q", "unsigned": "Q", "int": "q", "shift": "q", "float": "d"}
 _GUARD_NAMES = {"math": math, "inf": math.inf, "nan": math.nan, "may_share_memory": np.may_share_memory}
 
@@ -33,7 +35,7 @@ class Lowered:
         self.guards = tuple(code.prover.guards)
         self._names = {"w": code.word_names, "a": [array.pointer.name for array in code.arrays]}
         self._test = _evaluator(self.guards)
-        self._watched = list(code.watched.values())
+        self._watched = [(look, look()) for look in code.watched.values()]
         self._globals = list(zip(code.findings.global_arrays, global_types, strict=True))
         self._locals = code.local_arrays
         self._local_shapes = _evaluator(f"({', '.join(local.sizes)},)" for local in self._locals)
@@ -51,7 +53,7 @@ class Lowered:
             for look, item in self._watched:
                 if look() is not item:
                     return False
-        except (KeyError, ValueError, AttributeError):
+        except (ValueError, AttributeError):
             return False
         return not self._globals or all(
             classify(array, words, arrays) == kind for array, kind in self._globals
@@ -72,7 +74,7 @@ class Lowered:
                 self._add_locals(words, arrays)
         except (ArithmeticError, ValueError, MemoryError):
             return None
-        return frozenset()
+        return NO_GUARDS
 
     def _add_locals(self, words: list[Any], arrays: list[np.ndarray]) -> None:
         for local, shape in zip(self._locals, self._local_shapes(words, arrays), strict=True):

@@ -45,6 +45,7 @@ class Findings:
     forms: dict[Hashable, Any] = field(default_factory=dict)  # Of each variable that a loop carries.
     sources: dict[Any, Source] = field(default_factory=dict)
     global_arrays: list[Any] = field(default_factory=list)
+    positive_words: set[int] = field(default_factory=set)  # Float arguments that guards should bound.
     is_settled: bool = False
 
 
@@ -78,7 +79,7 @@ class Emitter:
         self.local_arrays: list[Any] = []
         self.pool_slots: list[int] = []
         self.written: dict[Hashable, None] = {}  # The origins of the arrays that are stored to.
-        self.watched: dict[Hashable, tuple[Callable[[], Any], Any]] = {}  # Globals, which may change later.
+        self.watched: dict[Hashable, Callable[[], Any]] = {}  # Globals, which may change later.
         self.loops: list[Any] = []  # Those that are open, outermost first.
         self.enabled: ir.Value = ir.TRUE  # Checks count only where this holds.
         self._sites: Counter[Hashable] = Counter()

@@ -210,17 +210,19 @@ class Expressions:
 
     def _global(self, name: str) -> Object:
         try:
-            return self._watched((self.source, name), partial(self.source.look_up, name))
+            item = self.source.look_up(name)
         except (KeyError, ValueError):
             raise Unsupported(f"the name {name!r} is not defined") from None
+        self._watch((self.source, name), self.source.watcher(name))
+        return lift(self.code, item)
 
-    def _watched(self, key: Hashable, look: Callable[[], Any]) -> Object:
-        item = look()
-        if look() is not item:
+    def _watch(self, key: Hashable, look: Callable[[], Any]) -> None:
+        """The kernel is compiled again when `look` no longer gives the same object."""
+        first = look()
+        if look() is not first:
             raise Unsupported("this attribute is computed anew each time, which a kernel cannot do")
         if self.source.function.__module__ != prelude.__name__:
-            self.code.watched[key] = look, item
-        return lift(self.code, item)
+            self.code.watched[key] = look
 
     def _attribute(self, owner: Object, name: str) -> Object:
         if not isinstance(owner, Static):
@@ -228,9 +230,9 @@ class Expressions:
         holder = static(owner, "an object whose attribute is read")
         if not hasattr(holder, name):
             raise Unsupported(f"{describe(owner)} has no attribute {name!r}")
-        if library.is_immutable(holder):
-            return lift(self.code, getattr(holder, name))
-        return self._watched((id(holder), name), partial(getattr, holder, name))
+        if not library.is_immutable(holder):
+            self._watch((id(holder), name), partial(getattr, holder, name))
+        return lift(self.code, getattr(holder, name))
 
     def _subscript(self, owner: Object, index: Object) -> Object:
         code = self.code

@@ -6,6 +6,7 @@ monotonic, so the bounds of a result are the operation applied to the bounds of 
 
 import math
 import operator
+import platform
 from typing import Any
 
 import numpy as np
@@ -22,8 +23,10 @@ _OPERATIONS = {
     operator.mul: ("fmul", "*"),
     operator.truediv: ("fdiv", "/"),
 }
-_MAX_FORMULA = 200
+_MAX_FORMULA = _MAX_SOURCES = 200
 _LIBM_ATTRIBUTES = ("nounwind", "willreturn", "memory(none)")
+_LIBC, _LIBC_VERSION = platform.libc_ver()
+_POW_IS_TIGHT = _LIBC == "glibc" and [int(part) for part in _LIBC_VERSION.split(".")[:2]] >= [2, 28]
 _EXACT = {"fabs", "floor", "ceil", "trunc", "roundeven", "sqrt", "copysign"}  # LLVM has these built in.
 _RANGES = {
     **dict.fromkeys(["sin", "cos", "tanh", "erf"], (-1.0, 1.0)),
@@ -84,6 +87,21 @@ def _reaches(load: ir.Instruction, later: ir.Instruction) -> bool:
     return current is later
 
 
+def wish_positive(code: Emitter, number: Scalar) -> None:
+    """A check on this number is left. Have the next attempt guard the float arguments that it comes from.
+
+    With `softening > 0`, for instance, `1 / math.sqrt(dx * dx + softening)` cannot raise.
+    """
+    sources = [number.value]
+    for value in sources:
+        if isinstance(value, ir.Instruction) and not isinstance(value, ir.Load) and len(sources) < _MAX_SOURCES:
+            sources += [x for x in value.operands if isinstance(x.type, ir.FloatType) and x not in sources]
+    words = {word for word, argument in enumerate(code.function.arguments) if argument in sources}
+    if code.prover.may_guard and number.is_float and not words <= code.findings.positive_words:
+        code.findings.positive_words |= words
+        code.findings.is_settled = False
+
+
 def negate(code: Emitter, a: Scalar) -> Scalar:
     low, high = code.bounds(a)
     return Scalar(a.type, code.negate_float(a.value), (-high, -low), formula=formula_of("(-{})", a))
@@ -94,6 +112,8 @@ def library(code: Emitter, name: str, *operands: Scalar) -> Scalar:
     a, values = operands[0], [operand.value for operand in operands]
     if name in _EXACT:
         value = code.intrinsic(name, *values)
+    elif name == "pow" and operands[1].constant == 2 and a.value.type == ir.DOUBLE and _POW_IS_TIGHT:
+        value = code.call("polyscop.square", a.value)
     else:  # LLVM would turn pow(x, 2) into x * x, which now and then differs in the last bit.
         attributes = (*_LIBM_ATTRIBUTES, *["nobuiltin"] * (name == "pow"))
         value = code.call(name + "f" * (a.value.type == ir.FLOAT), *values, attributes=attributes)

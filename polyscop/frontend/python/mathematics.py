@@ -40,6 +40,7 @@ def _real(code: Emitter, name: str, *operands: Scalar) -> Scalar:
         result.formula and code.prover.guard(f"{result.formula} is not None")
     ):
         return result
+    floats.wish_positive(code, x)
     if name in _DOMAINS:
         is_outside = code.compare("olt", x.value, safe[0])
         if safe[1] < math.inf:

@@ -155,6 +155,7 @@ def _divisor(code: Emitter, divisor: Scalar, is_float: bool) -> Scalar:
     low, high = code.bounds(divisor)
     early = floats.formula_of("{} != 0", cast(code, divisor, float))
     if low <= 0 <= high and not (early and code.prover.guard(early)):
+        floats.wish_positive(code, divisor)
         is_zero = code.inverse(cast(code, divisor, bool).value)
         code.check(is_zero, ZeroDivisionError, "float " * (is_float or divisor.is_float) + "division by zero")
     return divisor
@@ -200,6 +201,7 @@ def float_power(
     result = floats.library(code, "pow", base, exponent)
     if result.formula and code.prover.guard(f"{result.formula} is not None"):
         return result
+    floats.wish_positive(code, base)
     (low, high), known = code.bounds(base), exponent.constant
     is_finite = code.both(floats.is_finite(code, base), floats.is_finite(code, exponent))
     if low <= 0 <= high and code.bounds(exponent)[0] < 0:

@@ -6,8 +6,9 @@ import ast
 import builtins
 import inspect
 import linecache
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -60,13 +61,17 @@ class Source:
     def locals(self) -> frozenset[str]:
         return frozenset(self.code.co_varnames + self.code.co_cellvars)
 
+    def watcher(self, name: str) -> Callable[[], Any]:
+        """A quick way to see whether a free or global name has been bound to something else."""
+        if name in self.code.co_freevars:
+            assert self.function.__closure__
+            return partial(getattr, self.function.__closure__[self.code.co_freevars.index(name)], "cell_contents")
+        return partial(self.function.__globals__.get, name, builtins)
+
     def look_up(self, name: str) -> Any:
         """The present value of a free, global or built-in name. Raises KeyError or ValueError."""
-        function = self.function
-        if name in self.code.co_freevars:
-            assert function.__closure__
-            return function.__closure__[self.code.co_freevars.index(name)].cell_contents
-        return (function.__globals__ if name in function.__globals__ else vars(builtins))[name]
+        is_own = name in self.code.co_freevars or name in self.function.__globals__
+        return self.watcher(name)() if is_own else vars(builtins)[name]
 
     def line(self, number: int) -> str:
         return self._lines[number - 1].rstrip() if 0 < number <= len(self._lines) else ""

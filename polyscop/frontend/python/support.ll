@@ -4,6 +4,7 @@ declare i32 @_setjmp(ptr) returns_twice nounwind
 declare void @_longjmp(ptr, i32) noreturn nounwind
 declare ptr @malloc(i64) nounwind
 declare void @free(ptr) nounwind
+declare double @pow(double, double) nobuiltin nounwind willreturn memory(none)
 
 ; Note the failure and the two numbers for its message in the frame, and jump back to the entry function.
 ; Nothing leaks, because the caller owns all memory.
@@ -53,6 +54,28 @@ loop:
   br i1 %is.done, label %done, label %loop
 done:
   ret i64 %result.next
+}
+
+; pow(x, 2), for a libm that is off by less than 0.52 units in the last place. That must be x * x, unless the
+; exact product is within 0.02 units of halfway between two doubles, or is very large or small.
+define internal double @polyscop.square(double %x) noinline nounwind willreturn memory(none) {
+  %product = fmul double %x, %x
+  %negated = fneg double %product
+  %error = call double @llvm.fma.f64(double %x, double %x, double %negated)
+  %pushed = call double @llvm.fma.f64(double %error, double 1.045, double %product)
+  %is.clear = fcmp oeq double %pushed, %product
+  %is.above = fcmp ogt double %product, 1.0e-60
+  %is.below = fcmp olt double %product, 1.0e+60
+  %is.zero = fcmp oeq double %x, 0.0
+  %is.moderate = and i1 %is.above, %is.below
+  %is.rounded = and i1 %is.clear, %is.moderate
+  %is.sure = or i1 %is.rounded, %is.zero
+  br i1 %is.sure, label %short, label %long, !prof !{!"branch_weights", i32 24, i32 1}
+short:
+  ret double %product
+long:
+  %power = call double @pow(double %x, double 2.0)
+  ret double %power
 }
 
 ; Python's int / int, which rounds only once even if the operands do not fit in a double. The long way gives
