@@ -13,8 +13,18 @@ from collections.abc import Callable, Hashable
 from types import FunctionType, MethodType, SimpleNamespace
 from typing import Any, overload
 
-from polyscop.frontend.python import ENTRY, NO_GUARDS, EntryPoint, KernelError, Lowered, Source, classify, lower
+from polyscop.frontend.python import (
+    ENTRY,
+    NO_GUARDS,
+    EntryPoint,
+    KernelError,
+    Lowered,
+    Source,
+    classify,
+    lower,
+)
 from polyscop.ir import Function
+from polyscop.native import Library
 from polyscop.pipeline import Options
 from polyscop.program import Program
 from polyscop.runtime import ArgumentError, NativeModule
@@ -92,11 +102,16 @@ class Kernel:
         with self._lock:
             variants = self._variants
             others = [program for program in variants.values() if program.signature == signature]
-            if len(others) >= _MAX_VARIANTS or sum(bool(program.entry) for program in others) >= _MAX_COMPILED:
+            if (
+                len(others) >= _MAX_VARIANTS
+                or sum(bool(program.entry) for program in others) >= _MAX_COMPILED
+            ):
                 refuted = None
             if (signature, refuted) not in variants:
                 types = dict(zip(self._parameters.parameters, signature, strict=True))
-                variants[signature, refuted] = KernelProgram(self, signature, lower(self.source, types, refuted))
+                variants[signature, refuted] = KernelProgram(
+                    self, signature, lower(self.source, types, refuted)
+                )
             return variants[signature, refuted]
 
     def _compile(self, program: KernelProgram) -> Any:
@@ -114,6 +129,7 @@ class KernelProgram(Program):
     def __init__(self, kernel: Kernel, signature: Signature, lowered: Lowered) -> None:
         super().__init__(lowered.text, kernel.source.file)
         self.kernel, self.signature, self.lowered = kernel, signature, lowered
+        self.module.convention = lambda code: CompiledKernel(self, code, falls_back=False)
         self.entry: Any = None  # The code that the kernel itself calls, once it has been compiled.
 
     @property
@@ -130,22 +146,25 @@ class KernelProgram(Program):
 class CompiledKernel:
     """Takes the kernel's arguments. A call that fails the program's guards is left to the kernel."""
 
-    def __init__(self, program: KernelProgram, module: NativeModule) -> None:
-        self._program = program
-        self.entry = EntryPoint(module.address(ENTRY))
-        self.entry.module = module  # type: ignore[attr-defined]  # The code lives only as long as this does.
+    def __init__(
+        self, program: KernelProgram, module: NativeModule | Library, falls_back: bool = True
+    ) -> None:
+        self._program, self._falls_back = program, falls_back
+        self.entry: Any = EntryPoint(module.address(ENTRY))
+        self.entry.module = module  # The code lives only as long as this does.
 
     def __call__(self, /, *arguments: Any, **named: Any) -> Any:
         program, lowered = self._program, self._program.lowered
         signature, words, arrays = program.kernel.flatten(arguments, named)
-        if signature != program.signature:
-            raise ArgumentError(
-                f"{program.kernel.py_func.__name__}() was compiled for arguments of other types or layouts\n"
-                "  hint: ask the kernel for the program that suits these arguments"
-            )
-        if lowered.add_globals(words, arrays) and lowered.admit(words, arrays) is NO_GUARDS:
-            return lowered.run(self.entry, words, arrays)
-        return program.kernel(*arguments, **named)
+        if signature == program.signature:
+            if lowered.add_globals(words, arrays) and lowered.admit(words, arrays) is NO_GUARDS:
+                return lowered.run(self.entry, words, arrays)
+            if self._falls_back:
+                return program.kernel(*arguments, **named)
+        raise ArgumentError(
+            f"this program of {program.kernel.py_func.__name__} was not made for arguments like these\n"
+            "  hint: their types, layouts or sizes differ; ask the kernel for the program that suits them"
+        )
 
 
 @overload

@@ -31,7 +31,7 @@ def python_arguments(kernel: Kernel) -> list[Any]:
 
 def _measure(function: Callable[..., Any], kernel: Kernel, options: argparse.Namespace) -> tuple[float, list]:
     """The best time of the runs that fit the budget, each on fresh inputs, and what a run computes."""
-    clock = time.process_time if options.cpu_time else time.perf_counter
+    clock = options.clock
     best, runs, deadline = math.inf, 0, time.monotonic() + options.budget
     while runs < 2 or time.monotonic() < deadline:
         arguments = python_arguments(kernel)
@@ -61,11 +61,13 @@ def _print_row(cells: list[str]) -> None:
     print("|", " | ".join([cells[0].ljust(18), *(cell.rjust(13) for cell in cells[1:])]), "|", flush=True)
 
 
-def warm_call_microseconds() -> float:
+def warm_call_microseconds(clock: Callable[[], float]) -> float:
     """Of a kernel with three sizes and three matrices, on matrices of one element."""
     kernel, arguments = ps.jit(kernels.matmul), (1, 1, 1, *(np.ones((1, 1)) for _ in range(3)))
     kernel(*arguments)
-    return min(timeit.repeat(lambda: kernel(*arguments), number=_CALLS, repeat=20)) / _CALLS * 1e6
+    return (
+        min(timeit.repeat(lambda: kernel(*arguments), timer=clock, number=_CALLS, repeat=20)) / _CALLS * 1e6
+    )
 
 
 def main() -> int:
@@ -77,6 +79,7 @@ def main() -> int:
     parser.add_argument("--cpu-time", action="store_true", help="steadier on a busy machine, with one thread")
     parser.add_argument("--with-c", action="store_true", help="also time the C version under polyscop")
     options = parser.parse_args()
+    options.clock = time.process_time if options.cpu_time else time.perf_counter
     patterns = options.kernels.split(",")
     chosen = [k for k in read_suite(_SUITE, options.size) if any(fnmatch(k.name, glob) for glob in patterns)]
     if not chosen:
@@ -88,8 +91,10 @@ def main() -> int:
     speed_ups = {name: speed_up for name, (speed_up, _) in results.items()}
     slowest = min(speed_ups, key=speed_ups.__getitem__)
     print("\nSpeed-ups over numba.njit. `!`: the results differ.")
-    print(f"Geometric mean {geometric_mean(speed_ups.values()):.2f}x, lowest {speed_ups[slowest]:.2f}x on {slowest}.")
-    print(f"A warm call takes {warm_call_microseconds():.1f} microseconds.")
+    print(
+        f"Geometric mean {geometric_mean(speed_ups.values()):.2f}x, lowest {speed_ups[slowest]:.2f}x on {slowest}."
+    )
+    print(f"A warm call takes {warm_call_microseconds(options.clock):.1f} microseconds.")
     return 0 if all(is_exact for _, is_exact in results.values()) else 1
 
 

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from polyscop.ir.function import Function
 from polyscop.ir.layout import DataLayout
@@ -56,6 +57,8 @@ class MetadataNode:
 class Module:
     def __init__(self, name: str = "") -> None:
         self.name = name  # The input's file name, for locations in IR without debug info.
+        # From a loaded copy of this module to a Python callable, if its code is not called as C is.
+        self.convention: Callable[[Any], Callable[..., Any]] | None = None
         self.header: list[str] = []  # Target, inline assembly, types and comdats.
         self.layout = DataLayout()
         self.type_definitions: dict[str, str] = {}

@@ -53,7 +53,8 @@ def validate(scop: Scop, *arguments: Any) -> Validation:
     _refuse(scop, _unread_operands(scop))
     totals, excuse = np.zeros(4, int), "the SCoP never ran"
     for run in runs(scop, trace(scop, arguments)):
-        _check_sizes(scop, run, arguments)
+        if not scop.function.module.convention:  # A Python kernel checks its own indices.
+            _check_sizes(scop, run, arguments)
         with budget(COMPARISON_OPERATIONS, "comparing a model with its trace"):
             comparison = _Comparison(scop, run)
             if broken := comparison.broken_assumption():

@@ -33,7 +33,7 @@ from polyscop.ir import (
     print_module,
     read_module,
 )
-from polyscop.runtime import ArgumentError, NativeFunction
+from polyscop.runtime import NativeFunction
 from polyscop.scop.model import Origin, Scop
 
 MAX_EVENTS = 4_000_000
@@ -102,7 +102,8 @@ def trace(scop: Scop, arguments: Sequence[Any]) -> Trace:
         )
         events = _Instrumenter(scop, Twin(scop.function, copy), record).events
         library = native.link(native.read_text(print_module(module), "traced code"), native.Target.host())
-        function = NativeFunction(library, scop.function)
+        convention = scop.function.module.convention
+        function = convention(library) if convention else NativeFunction(library, scop.function)
         status = _in_child(lambda: function(*map(_private, arguments)))
         count = int.from_bytes(memory[:8], "little")
         if count > MAX_EVENTS:
@@ -129,7 +130,7 @@ def _in_child(call: Callable[[], object]) -> int | None:
     def run(errors: Connection) -> None:
         try:
             call()
-        except ArgumentError as error:
+        except Exception as error:  # Refused arguments, or what a Python kernel raises.
             errors.send(error)
 
     context = multiprocessing.get_context("fork")

@@ -126,6 +126,32 @@ def test_float_sums_round_as_numpy_does():
         assert_agrees(kernel, numbers(*shape, dtype=np.float32))
 
 
+def test_products_are_left_to_numpy():
+    @ps.jit
+    def products(a, b, stack):
+        total = 0.0
+        for i in range(1, len(a)):
+            total += np.dot(a[i, :i], b[:i, i] * 2)
+            a[i] = a[i - 1] @ b / 40
+        return total, (stack @ a.T).sum(axis=(0, 2)), b.dot(stack.transpose(0, 2, 1)), np.linalg.norm(a)
+
+    assert_agrees(products, numbers(40, 40), numbers(40, 40, seed=1), numbers(2, 3, 40))
+    assert assert_agrees(products, numbers(4, 4), numbers(5, 4), numbers(2, 3, 4)) is ValueError
+
+
+def test_periodic_subscripts():
+    @ps.jit
+    def neighbours(out, a, reach):
+        n = len(a)
+        for i in range(n):
+            for d in range(-reach, reach + 1):
+                out[i] += a[(i + d) % n] * a[i - 1]
+
+    assert "srem" not in str(neighbours.program(numbers(5), numbers(5), 2))
+    for size, reach in [(5, 2), (5, 5), (5, 6), (1, 1)]:
+        assert_agrees(neighbours, np.zeros(size), numbers(size), reach)
+
+
 def test_masks_and_updates_in_place():
     @ps.jit
     def rectify(a, b):

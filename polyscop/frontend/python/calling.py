@@ -4,18 +4,20 @@ import ctypes
 import math
 import re
 import struct
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 import numpy as np
 
 from polyscop.frontend.python.arguments import classify
-from polyscop.frontend.python.emitter import Emitter
+from polyscop.frontend.python.emitter import CALLBACK_WORD, Emitter
 from polyscop.frontend.python.results import Decoder, PoolBlock
 
 ENTRY = "polyscop.enter"
 EntryPoint = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p)  # Such calls release the GIL.
 
+_Callback = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_int64)
 NO_GUARDS: frozenset[str] = frozenset()
 
 _FORMATS = {"array": "Q", "unsigned": "Q", "int": "q", "shift": "q", "float": "d"}
@@ -37,7 +39,7 @@ class Lowered:
         self._test = _evaluator(self.guards)
         self._watched = [(look, look()) for look in code.watched.values()]
         self._globals = list(zip(code.findings.global_arrays, global_types, strict=True))
-        self._locals = code.local_arrays
+        self._locals, self._jobs = code.local_arrays, code.jobs
         self._local_shapes = _evaluator(f"({', '.join(local.sizes)},)" for local in self._locals)
         self._pack = struct.Struct("".join(_FORMATS[kind] for kind in code.word_kinds)).pack
         self._frame = ctypes.c_int64 * code.frame_words
@@ -91,14 +93,35 @@ class Lowered:
         frame = self._frame()
         owners: Any = arrays
         try:
-            entry(packed, frame)
+            if self._jobs:
+                self._run_with_jobs(entry, packed, frame, arrays)
+            else:
+                entry(packed, frame)
         finally:
             if self._pool_slots:
-                blocks = {-slot: PoolBlock(frame[slot]) for slot in self._pool_slots}
-                owners = dict(enumerate(arrays)) | blocks
+                owners = dict(enumerate(arrays)) | {
+                    -slot: PoolBlock(frame[slot]) for slot in self._pool_slots
+                }
         if frame[0]:
             raise self._exception(frame)
         return self._decode(frame, owners)
+
+    def _run_with_jobs(self, entry: Any, packed: bytes, frame: Any, arrays: list[np.ndarray]) -> None:
+        raised: list[BaseException] = []
+        owners = defaultdict(lambda: None, enumerate(arrays))  # The pool needs none while the kernel runs.
+
+        @_Callback
+        def callback(job: int) -> bool:
+            try:
+                self._jobs[job](frame, owners)
+            except BaseException as error:
+                raised.append(error)
+            return bool(raised)
+
+        frame[CALLBACK_WORD] = ctypes.c_int64.from_buffer(callback).value
+        entry(packed, frame)
+        if raised:
+            raise raised.pop()
 
     def _exception(self, frame: Any) -> BaseException:
         failure = self._failures[frame[0] - 1]

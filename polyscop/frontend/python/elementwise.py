@@ -58,6 +58,14 @@ def _common_extent(code: Emitter, a: Scalar, b: Scalar) -> Scalar:
     )
 
 
+def common_shape(code: Emitter, shapes: Sequence[Sequence[Scalar]]) -> list[Scalar]:
+    """The shape that these broadcast to, if they do."""
+    return [
+        reduce(lambda a, b: _common_extent(code, a, b), (own[axis] for own in shapes if len(own) >= -axis))
+        for axis in range(-max(map(len, shapes)), 0)
+    ]
+
+
 def _stretched(code: Emitter, axis: Axis, extent: Scalar) -> Axis:
     own = axis.extent
     if own.constant != 1 and code.assume_equal(own.polynomial, extent.polynomial):
@@ -87,11 +95,7 @@ def combine(
     code: Emitter, function: Callable[..., Scalar], dtype: np.dtype, *operands: Object
 ) -> Elementwise:
     """`function(code, *elements)` at each index. Operands that are not arrays are passed as they are."""
-    shapes = [operand.shape for operand in operands if is_array(operand)]
-    shape = [
-        reduce(lambda a, b: _common_extent(code, a, b), (own[axis] for own in shapes if len(own) >= -axis))
-        for axis in range(-max(map(len, shapes)), 0)
-    ]
+    shape = common_shape(code, [operand.shape for operand in operands if is_array(operand)])
     parts = [broadcast(code, operand, shape) if is_array(operand) else operand for operand in operands]
     place = code.place
 

@@ -18,7 +18,8 @@ from polyscop.frontend.python.prover import Prover
 from polyscop.frontend.python.source import Place, Source
 from polyscop.frontend.python.values import Array, Bounds, Fact, Limit, Object, Scalar, overlap
 
-FRAME_HEADER = 4  # Words: the failure's number, two values for its message, and where to jump back to.
+# The frame starts with a failure's number and two values for its message. Then come these two pointers.
+CONTEXT_WORD, CALLBACK_WORD = 3, 4
 
 
 @dataclass(slots=True)
@@ -67,10 +68,11 @@ class Emitter:
         self.debug = DebugInfo(self.module, source)
         self.function = self.module.add_function(_symbol(source), ir.FunctionType(ir.VOID, ()))
         self.frame = ir.Argument(ir.PTR, "frame")
-        self.frame_words = FRAME_HEADER
+        self.frame_words = CALLBACK_WORD + 1
         self.place = Place(source, None)
         self.size = 0  # In instructions.
         self.failures: list[Failure] = []
+        self.jobs: list[Callable[[Any, Any], None]] = []  # What the kernel asks NumPy to do.
         self.word_kinds: list[str] = []  # How each parameter is passed; see `arguments`.
         self.word_names: list[str] = []
         self.integer_arguments: dict[str, Scalar] = {}  # By the key of their symbol.

@@ -94,7 +94,11 @@ def wish_positive(code: Emitter, number: Scalar) -> None:
     """
     sources = [number.value]
     for value in sources:
-        if isinstance(value, ir.Instruction) and not isinstance(value, ir.Load) and len(sources) < _MAX_SOURCES:
+        if (
+            isinstance(value, ir.Instruction)
+            and not isinstance(value, ir.Load)
+            and len(sources) < _MAX_SOURCES
+        ):
             sources += [x for x in value.operands if isinstance(x.type, ir.FloatType) and x not in sources]
     words = {word for word, argument in enumerate(code.function.arguments) if argument in sources}
     if code.prover.may_guard and number.is_float and not words <= code.findings.positive_words:

@@ -167,6 +167,10 @@ def divide(code: Emitter, a: Scalar, b: Scalar) -> tuple[Scalar, Scalar]:
     else:
         quotient, remainder = _round_down(code, a.value, b.value)
 
+    is_near = (a.polynomial + b.polynomial, b.polynomial * 2 - 1 - a.polynomial)
+    if not divisor and _sign(a) == "s" and not formula(a.polynomial) and code.assume(*is_near):
+        remainder = _wrapped_once(code, a, b).value
+
     def quotient_facts(q: Polynomial) -> list[Polynomial]:
         if divisor:
             return [a.polynomial - q * divisor, q * divisor + (divisor - 1) - a.polynomial]
@@ -179,6 +183,16 @@ def divide(code: Emitter, a: Scalar, b: Scalar) -> tuple[Scalar, Scalar]:
         _derived(code, quotient, bounds, "({} // {})", [a, b], quotient_facts),
         _derived(code, remainder, rest, "({} % {})", [a, b], lambda r: [b.polynomial - 1 - r]),
     )
+
+
+def _wrapped_once(code: Emitter, a: Scalar, b: Scalar) -> Scalar:
+    """`a % b` for -b <= a < 2*b, as in a periodic subscript. It needs no division and is piecewise affine."""
+    result = a
+    if not code.assume(b.polynomial - 1 - a.polynomial):
+        result = pick(code, compare(code, operator.ge, a, b), subtract(code, a, b), result)
+    if not code.assume(a.polynomial):
+        result = pick(code, compare(code, operator.lt, a, ZERO), add(code, a, b), result)
+    return result
 
 
 def _round_down(code: Emitter, a: ir.Value, b: ir.Value) -> tuple[ir.Value, ir.Value]:

@@ -10,7 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from polyscop.frontend.python import arrays, geometry, iteration, mathematics, operators, prelude, ufuncs
+from polyscop.frontend.python import (
+    arrays,
+    delegation,
+    geometry,
+    iteration,
+    mathematics,
+    operators,
+    prelude,
+    ufuncs,
+)
 from polyscop.frontend.python.conversions import for_computing
 from polyscop.frontend.python.emitter import Emitter
 from polyscop.frontend.python.merging import for_each_type
@@ -79,6 +88,7 @@ def _divmod(code: Emitter, a: Object, b: Object, /) -> Object:
 
 FUNCTIONS: dict[Any, Implementation] = {
     **arrays.FUNCTIONS,
+    **delegation.FUNCTIONS,
     **{function: _on_numbers(function, emit) for function, emit in mathematics.FUNCTIONS.items()},
     **{kind: _constructor(number_type(kind)) for kind in (*NUMPY_TYPES, np.longlong, np.ulonglong)},
     **{function: _at_compile_time(function) for function in (np.dtype, np.finfo, np.iinfo)},
@@ -96,6 +106,7 @@ FUNCTIONS: dict[Any, Implementation] = {
     np.shape: lambda code, a: attribute(code, a, "shape"),
     np.size: lambda code, a: attribute(code, a, "size"),
     np.ndim: lambda code, a: attribute(code, a, "ndim"),
+    prelude.by_numpy: delegation.reduce,
     prelude.refuse: _refuse,
     prelude.addend: _addend,
     prelude.is_c_contiguous: lambda code, a: constant(arrays.is_c_contiguous(a)),
@@ -109,21 +120,18 @@ WRITTEN_IN_PYTHON: dict[Any, Any] = {
     np.all: prelude.array_all,
     np.max: prelude.amax,
     np.min: prelude.amin,
-    np.matmul: prelude.dot,
     np.ndarray.flatten: prelude.flatten,
     **{
         getattr(np, name): getattr(prelude, name)
-        for name in "amax amin argmax argmin count_nonzero mean var std dot outer ravel eye identity".split()
+        for name in "amax amin argmax argmin count_nonzero mean outer ravel eye identity".split()
     },
 }
 
 
 def implementation_of(function: Any) -> Implementation | None:
-    if not isinstance(function, Hashable) or function in WRITTEN_IN_PYTHON:
-        return None
-    if isinstance(function, np.ufunc):
+    if isinstance(function, np.ufunc) and function not in FUNCTIONS:
         return lambda code, *operands: ufuncs.apply(code, function, *operands)
-    return FUNCTIONS.get(function)
+    return FUNCTIONS.get(function) if isinstance(function, Hashable) else None
 
 
 def is_known(function: Any) -> bool:
@@ -139,10 +147,11 @@ def method(name: str) -> Any:
 
 
 def name_of(function: Any) -> str:
-    module = {"numpy": "np.", "math": "math."}.get(
-        str(getattr(function, "__module__", "")).partition(".")[0], ""
+    module = str(getattr(function, "__module__", ""))
+    prefix = (
+        f"np{module.removeprefix('numpy')}." if module.startswith("numpy") else "math." * (module == "math")
     )
-    return module + getattr(function, "__name__", type(function).__name__)
+    return prefix + getattr(function, "__name__", type(function).__name__)
 
 
 def call(

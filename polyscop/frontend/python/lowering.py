@@ -9,7 +9,7 @@ from collections.abc import Hashable, Sequence
 from polyscop import ir, native
 from polyscop.frontend.python import arguments, results
 from polyscop.frontend.python.calling import ENTRY, Lowered
-from polyscop.frontend.python.emitter import FRAME_HEADER, Emitter, Findings
+from polyscop.frontend.python.emitter import CONTEXT_WORD, Emitter, Findings
 from polyscop.frontend.python.expressions import NewGlobalArray
 from polyscop.frontend.python.prover import Prover
 from polyscop.frontend.python.source import Source
@@ -92,7 +92,7 @@ def _add_entry(module: ir.Module, kernel: ir.Function, word_kinds: Sequence[str]
     start, run, done = (entry.add_block(name) for name in ("entry", "run", "done"))
     builder = ir.Builder(start)
     context = builder.alloca(_JUMP_BUFFER, "context", 16)
-    builder.store(context, builder.gep(ir.I64, frame, FRAME_HEADER - 1))
+    builder.store(context, builder.gep(ir.I64, frame, CONTEXT_WORD))
     builder.branch(builder.compare("eq", builder.call(set_jump, context), 0), run, done)
     builder.move_to_end(run)
     values: list[ir.Value] = []

@@ -17,6 +17,10 @@ def is_c_contiguous(a):
     """Whether that is known at compile time."""
 
 
+def by_numpy(function, a, axis, keepdims):
+    """Leave a reduction to NumPy."""
+
+
 def addend(item):
     """The item, unless this Python's `sum` would treat it specially."""
 
@@ -60,46 +64,30 @@ def _first(a):
     return a[0] if a.ndim == 1 else _first(a[0])
 
 
-def _reduce(function, initial, a, axis):
-    """Combine the elements in order. Without an `initial` value there must be one."""
-    if axis is None or a.ndim == 1:
-        a = a if axis is None else np.moveaxis(a, axis, 0)
-        if initial is not None:
-            return _fold(function, initial, a)
-        if a.size == 0:
-            raise ValueError("zero-size array to a reduction that has no identity")
-        return _fold(function, _first(a), a)
-    parts = np.moveaxis(a, axis, 0)
-    if initial is None and len(parts) == 0:
+def _extreme(function, a):
+    if a.size == 0:
         raise ValueError("zero-size array to a reduction that has no identity")
-    result = parts[0].copy() if initial is None else np.full(parts.shape[1:], initial)
-    for part in parts:
-        result[...] = function(result, part)
-    return result
-
-
-def _kept(result, a, axis, keepdims):
-    if not keepdims:
-        return result
-    if axis is None or a.ndim == 1:
-        refuse("keepdims is supported only with an axis of an array that has several")
-    return np.expand_dims(result, axis)
+    return _fold(function, _first(a), a)
 
 
 def amax(a, axis=None, *, keepdims=False):
-    return _kept(_reduce(np.maximum, None, a, axis), a, axis, keepdims)
+    return _extreme(np.maximum, a) if axis is None and not keepdims else by_numpy(np.max, a, axis, keepdims)
 
 
 def amin(a, axis=None, *, keepdims=False):
-    return _kept(_reduce(np.minimum, None, a, axis), a, axis, keepdims)
+    return _extreme(np.minimum, a) if axis is None and not keepdims else by_numpy(np.min, a, axis, keepdims)
 
 
 def array_any(a, axis=None, *, keepdims=False):
-    return _kept(_reduce(np.logical_or, np.False_, a, axis), a, axis, keepdims)
+    if axis is None and not keepdims:
+        return _fold(np.logical_or, np.False_, a)
+    return by_numpy(np.any, a, axis, keepdims)
 
 
 def array_all(a, axis=None, *, keepdims=False):
-    return _kept(_reduce(np.logical_and, np.True_, a, axis), a, axis, keepdims)
+    if axis is None and not keepdims:
+        return _fold(np.logical_and, np.True_, a)
+    return by_numpy(np.all, a, axis, keepdims)
 
 
 def _position_of_best(is_better, a):
@@ -164,38 +152,12 @@ def _sum_pairwise(a):
         n, waiting[depth - 1], done[depth - 1] = int(waiting[depth - 1]), 0, total
 
 
-def _sum_rows(a, sums):
-    for i in range(len(a)):
-        if a.ndim == 2:
-            sums[i] = _sum_pairwise(a[i])
-        else:
-            _sum_rows(a[i], sums[i])
-    return sums
-
-
-def _sum_floats(a, axis):
-    """NumPy sums pairwise along the axis that is last in memory, and in order along the others."""
-    if a.ndim == 1:
-        return _sum_pairwise(a if axis is None else np.moveaxis(a, axis, 0))
-    if not is_c_contiguous(a):
-        refuse(
-            "the order of NumPy's sum is known only for C-contiguous arrays", "sum a .copy(), or write a loop"
-        )
-    if axis is None:
-        return _sum_pairwise(a.ravel())
-    rows, is_last = np.moveaxis(a, axis, -1), True
-    for extent in a.shape[axis % a.ndim + 1 :]:
-        is_last = is_last and extent == 1
-    if is_last:
-        return _sum_rows(rows, np.empty(rows.shape[:-1], a.dtype))
-    return _reduce(np.add, a.dtype.type(0), a, axis)
-
-
 def array_sum(a, axis=None, *, keepdims=False):
-    if a.dtype.kind == "f":
-        return _kept(_sum_floats(a, axis), a, axis, keepdims)
-    zero = np.uint64(0) if a.dtype.kind == "u" else np.int64(0)
-    return _kept(_reduce(np.add, zero, a, axis), a, axis, keepdims)
+    if axis is None and not keepdims and a.dtype.kind != "f":
+        return _fold(np.add, np.uint64(0) if a.dtype.kind == "u" else np.int64(0), a)
+    if axis is None and not keepdims and a.ndim == 1:
+        return _sum_pairwise(a)
+    return by_numpy(np.sum, a, axis, keepdims)
 
 
 def count_nonzero(a):
@@ -203,32 +165,9 @@ def count_nonzero(a):
 
 
 def mean(a, axis=None, *, keepdims=False):
-    if a.dtype.kind != "f":
-        refuse("the mean of integers is not supported", "divide their sum by their number")
-    count = np.intp(a.size if axis is None else a.shape[axis])
-    return (array_sum(a, axis, keepdims=keepdims) / count).astype(a.dtype)
-
-
-def var(a, axis=None, *, keepdims=False):
-    centre = mean(a) if axis is None or a.ndim == 1 else mean(a, axis, keepdims=True)
-    return mean(np.square(a - centre), axis, keepdims=keepdims)
-
-
-def std(a, axis=None, *, keepdims=False):
-    return np.sqrt(var(a, axis, keepdims=keepdims))
-
-
-def dot(a, b):
-    if a.dtype.kind == "f" or b.dtype.kind == "f":
-        refuse(
-            "NumPy multiplies float matrices in an order that BLAS chooses", "write the loops of the product"
-        )
-    if a.ndim != 1 or b.ndim != 1:
-        refuse("only products of two integer vectors are supported", "write the loops of the product")
-    if len(a) != len(b):
-        raise ValueError("the shapes of the vectors are not aligned")
-    products = a * b
-    return _fold(np.add, products.dtype.type(0), products)
+    if axis is None and not keepdims and a.ndim == 1 and a.dtype.kind == "f":
+        return a.dtype.type(_sum_pairwise(a) / np.intp(len(a)))
+    return by_numpy(np.mean, a, axis, keepdims)
 
 
 def ufunc_outer(function, a, b):

@@ -2,7 +2,8 @@
 
 import ctypes
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -57,11 +58,11 @@ def send(code: Emitter, value: Object) -> Decoder:
     raise Unsupported(f"a kernel cannot return {describe(value)}")
 
 
-def _send_word(code: Emitter, value: ir.Value, format: str) -> Callable[[Any], Any]:
-    word = code.reserve_words(1)
-    code.insert(ir.Store(value, code.frame_word(word), 8))
-    unpack = struct.Struct(format).unpack_from
-    return lambda frame: unpack(frame, 8 * word)[0]
+def _send_words(code: Emitter, values: Sequence[ir.Value], format: str) -> Callable[[Any], tuple]:
+    first = code.reserve_words(len(values))
+    for word, value in enumerate(values, first):
+        code.insert(ir.Store(value, code.frame_word(word), 8))
+    return partial(struct.Struct(format).unpack_from, offset=8 * first)
 
 
 def _send_number(code: Emitter, number: Scalar) -> Decoder:
@@ -69,17 +70,19 @@ def _send_number(code: Emitter, number: Scalar) -> Decoder:
     if known is not None:
         return lambda *_: known
     stored = code.cast("zext", number.value, ir.I8) if ir_type(dtype) == ir.I1 else number.value
-    read = _send_word(code, stored, dtype.char)
-    return lambda frame, _: kind(read(frame))
+    read = _send_words(code, [stored], dtype.char)
+    return lambda frame, _: kind(read(frame)[0])
 
 
 def _send_array(code: Emitter, array: Array) -> Decoder:
-    read_address, dtype = _send_word(code, array.pointer, "Q"), array.dtype
-    read_rest = send(code, (array.owner, array.writable, array.shape, array.strides))
+    dtype, rank = array.dtype, len(array.axes)
+    numbers = (array.owner, array.writable, *array.shape, *array.strides)
+    read = _send_words(code, [array.pointer, *(number.value for number in numbers)], "Q" + "q" * len(numbers))
 
     def decode(frame: Any, owners: Owners) -> np.ndarray:
-        number, is_writable, shape, steps = read_rest(frame, owners)
-        owner, address = owners[number], read_address(frame)
+        words = read(frame)
+        address, owner, is_writable = words[0], owners[words[1]], words[2]
+        shape, steps = words[3 : 3 + rank], words[3 + rank :]
         strides = tuple(
             [(step if n > 1 else 1) * dtype.itemsize for n, step in zip(shape, steps, strict=True)]
         )

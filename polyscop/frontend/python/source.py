@@ -65,7 +65,9 @@ class Source:
         """A quick way to see whether a free or global name has been bound to something else."""
         if name in self.code.co_freevars:
             assert self.function.__closure__
-            return partial(getattr, self.function.__closure__[self.code.co_freevars.index(name)], "cell_contents")
+            return partial(
+                getattr, self.function.__closure__[self.code.co_freevars.index(name)], "cell_contents"
+            )
         return partial(self.function.__globals__.get, name, builtins)
 
     def look_up(self, name: str) -> Any:

@@ -1,0 +1,101 @@
+"""Operations that are left to NumPy, because only it knows the order in which it rounds.
+
+The kernel makes room for the result, describes the operands in its frame as it would a result, and calls
+back into Python. That takes the GIL for a moment and costs some microseconds, but gives NumPy's own bits.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from polyscop import ir
+from polyscop.frontend.python import elementwise, geometry, results
+from polyscop.frontend.python.allocation import allocate
+from polyscop.frontend.python.arrays import array_of
+from polyscop.frontend.python.emitter import CALLBACK_WORD, Emitter
+from polyscop.frontend.python.values import (
+    NONE,
+    ONE,
+    Array,
+    Object,
+    Scalar,
+    Static,
+    Unsupported,
+    constant,
+    number_type,
+    static,
+)
+
+_CALLBACK = ir.FunctionType(ir.I1, (ir.I64,))  # From the job's number to whether it raised.
+
+
+def _delegate(
+    code: Emitter,
+    function: Callable[..., Any],
+    operands: Sequence[Array],
+    shape: Sequence[Scalar],
+    order: Sequence[int],
+) -> Object:
+    """`function(*operands)`, which has this shape unless it raises. A trial on tiny arrays gives its type."""
+    try:
+        sample = function(*(np.ones((1,) * len(operand.axes), operand.dtype) for operand in operands))
+    except (TypeError, ValueError) as error:
+        raise Unsupported(str(error)) from None
+    result = allocate(code, np.dtype(number_type(sample.dtype)), shape or [ONE], order or [0])
+    decode = results.send(code, (result, *operands))
+
+    def job(frame: Any, owners: results.Owners) -> None:
+        target, *arrays = decode(frame, owners)
+        target[...] = function(*arrays)
+
+    code.jobs.append(job)
+    callback = code.insert(ir.Load(ir.PTR, code.frame_word(CALLBACK_WORD), 8))
+    has_raised = code.insert(ir.Call(_CALLBACK, callback, [constant(len(code.jobs) - 1).value]))
+    code.check(has_raised, RuntimeError, "NumPy raised an exception")
+    return result if shape else geometry.load(code, result, [constant(0)])
+
+
+def _product(function: Any) -> Callable[..., Object]:
+    def multiply(code: Emitter, a: Object, b: Object, /) -> Object:
+        left, right = array_of(code, a), array_of(code, b)
+        columns = right.shape[-1:] if len(right.axes) > 1 else ()
+        if len(right.axes) > 2 and function is np.matmul:
+            rows = left.shape[-2:-1]
+            shape = [*elementwise.common_shape(code, [left.shape[:-2], right.shape[:-2]]), *rows, *columns]
+        else:
+            shape = [*left.shape[:-1], *right.shape[:-2], *columns]
+        return _delegate(code, function, [left, right], shape, range(len(shape)))
+
+    return multiply
+
+
+def reduce(
+    code: Emitter, function: Static, a: Object, axis: Object = NONE, keepdims: Object = NONE
+) -> Object:
+    """`function(a, axis=axis, keepdims=keepdims)`, for a function such as `np.sum`."""
+    source, keeps = array_of(code, a), bool(static(keepdims, "keepdims"))
+    rank, chosen = len(source.axes), static(axis, "an axis")
+    try:
+        gone = range(rank) if chosen is None else np.lib.array_utils.normalize_axis_tuple(chosen, rank)
+    except (TypeError, ValueError) as error:
+        raise Unsupported(str(error)) from None
+    kept = [k for k in range(rank) if keeps or k not in gone]
+    shape = [ONE if k in gone else source.shape[k] for k in kept]
+    order = [kept.index(k) for k in geometry.memory_order(source) if k in kept]
+    return _delegate(code, partial(function.object, axis=chosen, keepdims=keeps), [source], shape, order)
+
+
+def _reduction(function: Any) -> Callable[..., Object]:
+    return lambda code, a, axis=NONE, *, keepdims=NONE: reduce(code, Static(function), a, axis, keepdims)
+
+
+FUNCTIONS: dict[Any, Callable[..., Object]] = {
+    np.matmul: _product(np.matmul),
+    np.dot: _product(np.dot),
+    **{function: _reduction(function) for function in (np.prod, np.var, np.std)},
+    np.linalg.norm: lambda code, x, *, axis=NONE, keepdims=NONE: reduce(
+        code, Static(np.linalg.norm), x, axis, keepdims
+    ),
+}
