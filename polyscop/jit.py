@@ -150,8 +150,8 @@ class CompiledKernel:
         self, program: KernelProgram, module: NativeModule | Library, falls_back: bool = True
     ) -> None:
         self._program, self._falls_back = program, falls_back
-        self.entry: Any = EntryPoint(module.address(ENTRY))
-        self.entry.module = module  # The code lives only as long as this does.
+        self.entry = EntryPoint(module.address(ENTRY))
+        vars(self.entry)["module"] = module  # The code lives only as long as this does.
 
     def __call__(self, /, *arguments: Any, **named: Any) -> Any:
         program, lowered = self._program, self._program.lowered

@@ -91,9 +91,8 @@ def main() -> int:
     speed_ups = {name: speed_up for name, (speed_up, _) in results.items()}
     slowest = min(speed_ups, key=speed_ups.__getitem__)
     print("\nSpeed-ups over numba.njit. `!`: the results differ.")
-    print(
-        f"Geometric mean {geometric_mean(speed_ups.values()):.2f}x, lowest {speed_ups[slowest]:.2f}x on {slowest}."
-    )
+    mean = geometric_mean(speed_ups.values())
+    print(f"Geometric mean {mean:.2f}x, lowest {speed_ups[slowest]:.2f}x on {slowest}.")
     print(f"A warm call takes {warm_call_microseconds(options.clock):.1f} microseconds.")
     return 0 if all(is_exact for _, is_exact in results.values()) else 1
 

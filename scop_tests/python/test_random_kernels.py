@@ -10,8 +10,10 @@ import numpy as np
 import pytest
 
 import polyscop as ps
+from polyscop import pipeline
 from scop_tests.python.support import assert_agrees, define, numbers
 
+SEEDS = int(os.environ.get("POLYSCOP_SEEDS", 16))
 DTYPES = [np.float64, np.float64, np.float32, np.int64, np.int32, np.uint8]
 VIEWS = [lambda a: a, lambda a: a, lambda a: a.T, lambda a: a[1:, :-1], lambda a: a[::-1]]
 
@@ -122,8 +124,19 @@ class Writer:
         return "\n".join(lines) + "\n"
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("POLYSCOP_SEEDS", 12))))
-def test_random_kernel(seed):
+@pytest.mark.parametrize("seed", range(SEEDS // 4))
+def test_with_the_whole_pipeline(seed):
+    check(seed)
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_with_llvm_alone(seed, monkeypatch):
+    """Much quicker, so the front end gets more kernels."""
+    monkeypatch.setattr(pipeline, "DEFAULT", [])
+    check(1000 + seed)
+
+
+def check(seed):
     writer = Writer(seed)
     kernel = ps.jit(define(writer.kernel()))
     choose = writer.random.choice

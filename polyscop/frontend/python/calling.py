@@ -108,7 +108,7 @@ class Lowered:
 
     def _run_with_jobs(self, entry: Any, packed: bytes, frame: Any, arrays: list[np.ndarray]) -> None:
         raised: list[BaseException] = []
-        owners = defaultdict(lambda: None, enumerate(arrays))  # The pool needs none while the kernel runs.
+        owners: Any = defaultdict(lambda: None, enumerate(arrays))  # The pool needs none while the kernel runs.
 
         @_Callback
         def callback(job: int) -> bool:

@@ -14,7 +14,7 @@ import numpy as np
 from polyscop import ir
 from polyscop.frontend.python.emitter import Emitter
 from polyscop.frontend.python.integers import PREDICATES
-from polyscop.frontend.python.values import Bounds, Limit, Scalar, constant, hull
+from polyscop.frontend.python.values import Bounds, Limit, Scalar, constant, hull, overlap
 
 ANYTHING = (-math.inf, math.inf)
 _OPERATIONS = {
@@ -58,13 +58,25 @@ def arithmetic(code: Emitter, operation: Any, a: Scalar, b: Scalar) -> Scalar:
         bounds = ANYTHING
     else:
         bounds = _corners(operation, a.dtype, first, second)
-    if operation is operator.mul and is_same(a.value, b.value):
-        bounds = (max(bounds[0], 0.0), bounds[1])
+    if operation is operator.mul and (ratio := _sign_of_ratio(a.value, b.value)):
+        bounds = overlap(bounds, (0.0, math.inf) if ratio > 0 else (-math.inf, 0.0))
     value = code.binary(opcode, a.value, b.value)
     return Scalar(a.type, value, bounds, formula=formula_of(f"({{}} {sign} {{}})", a, b))
 
 
-def is_same(first: ir.Value, second: ir.Value) -> bool:
+def _sign_of_ratio(multiple: ir.Value, value: ir.Value) -> float:
+    """Nonzero if the first is the second times a constant, as in `x * x`, `-x * x` and `-0.5 * x * x`."""
+    if _is_same(multiple, value):
+        return 1
+    if isinstance(multiple, ir.Instruction) and multiple.operands and _is_same(multiple.operands[-1], value):
+        factor = multiple.operands[0]
+        if multiple.opcode == "fmul" and isinstance(factor, ir.ConstantFloat):
+            return factor.value
+        return -(multiple.opcode == "fneg")
+    return 0
+
+
+def _is_same(first: ir.Value, second: ir.Value) -> bool:
     """Whether two values are computed alike, from loads of one address with no store in between."""
     pending = [(first, second)]
     while pending:
