@@ -1,6 +1,9 @@
 """Control flow, variables and calls."""
 
 import math
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -192,6 +195,12 @@ def test_raise_and_assert():
     with pytest.raises(KeyError, match="no such case") as caught:
         checked(5)
     assert f"test_language.py:{checked.py_func.__code__.co_firstlineno + 3}" in caught.value.__notes__[0]
+
+
+def test_a_kernel_in_a_command():
+    command = "import polyscop\n@polyscop.jit\ndef twice(x):\n    return 2 * x\nprint(twice(21))"
+    root = Path(ps.__file__).parent.parent
+    assert subprocess.check_output([sys.executable, "-c", command, "extra"], cwd=root, text=True) == "42\n"
 
 
 def test_a_kernel_may_be_named_like_a_library_function():

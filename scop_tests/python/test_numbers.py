@@ -170,6 +170,31 @@ def test_a_square_is_pow_for_numbers_and_a_product_for_arrays():
     assert_agrees(squares, x * 0, x * 0, x)
 
 
+def test_hypot_is_rounded_as_cpython_does():
+    @ps.jit
+    def lengths(out, x, y):
+        for i in range(len(x)):
+            out[i] = math.hypot(x[i], y[i])
+
+    x, y = np.random.default_rng(0).normal(size=(2, 5000))
+    assert_agrees(lengths, x * 0, x, y)
+
+
+def test_other_math_functions():
+    expressions = [
+        "math.hypot(a, b)",
+        "math.isclose(a, b)",
+        "math.atan2(a, b)",
+        "np.round(a)",
+        "a < float('inf')",
+    ]
+    assert disagreements(expressions, float, float) == []
+    assert ps.jit(lambda a, b: math.gcd(a, b))(-12, np.int32(18)) == 6
+    gamma = ps.jit(lambda x: (math.lgamma(x), math.gamma(x)))
+    assert gamma(4.5) == pytest.approx(gamma.py_func(4.5), rel=1e-14)
+    assert [assert_agrees(gamma, x) for x in (-2.0, 200.0)] == [ValueError, OverflowError]
+
+
 def test_nothing_is_contracted():
     kernel = ps.jit(lambda a, b, c: a * b + c)
     assert kernel(1 + 2**-30, 1 - 2**-30, -1.0) == 0.0

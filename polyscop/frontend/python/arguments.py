@@ -163,9 +163,13 @@ def _receive_array(
     return code.arrays[-1]
 
 
+def are_apart(a: np.ndarray, b: np.ndarray) -> bool:
+    """The guard against overlap. Asking NumPy takes longer than seeing that both own their memory."""
+    return (a is not b and a.flags.owndata and b.flags.owndata) or not np.may_share_memory(a, b)
+
+
 def _apart(first: int, second: int) -> str:
-    a, b = (f"a[{number}]" for number in sorted((first, second)))
-    return f"({a} is not {b} and {a}.flags.owndata and {b}.flags.owndata or not may_share_memory({a}, {b}))"
+    return f"apart(a[{min(first, second)}], a[{max(first, second)}])"
 
 
 def assume_apart(code: Emitter, first: Iterable[Hashable], second: Iterable[Hashable]) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from polyscop.frontend.python.arguments import classify
+from polyscop.frontend.python.arguments import are_apart, classify
 from polyscop.frontend.python.emitter import CALLBACK_WORD, Emitter
 from polyscop.frontend.python.results import Decoder, PoolBlock
 
@@ -21,7 +21,7 @@ _Callback = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_int64)
 NO_GUARDS: frozenset[str] = frozenset()
 
 _FORMATS = {"array": "Q", "unsigned": "Q", "int": "q", "shift": "q", "float": "d"}
-_GUARD_NAMES = {"math": math, "inf": math.inf, "nan": math.nan, "may_share_memory": np.may_share_memory}
+_GUARD_NAMES = {"math": math, "inf": math.inf, "nan": math.nan, "apart": are_apart}
 
 
 def _evaluator(formulas: Iterable[str]) -> Callable[[list, list], tuple]:
@@ -108,7 +108,9 @@ class Lowered:
 
     def _run_with_jobs(self, entry: Any, packed: bytes, frame: Any, arrays: list[np.ndarray]) -> None:
         raised: list[BaseException] = []
-        owners: Any = defaultdict(lambda: None, enumerate(arrays))  # The pool needs none while the kernel runs.
+        owners: Any = defaultdict(
+            lambda: None, enumerate(arrays)
+        )  # The pool needs none while the kernel runs.
 
         @_Callback
         def callback(job: int) -> bool:

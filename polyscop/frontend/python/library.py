@@ -14,6 +14,7 @@ from polyscop.frontend.python import (
     arrays,
     delegation,
     geometry,
+    indexing,
     iteration,
     mathematics,
     operators,
@@ -25,6 +26,7 @@ from polyscop.frontend.python.emitter import Emitter
 from polyscop.frontend.python.merging import for_each_type
 from polyscop.frontend.python.values import (
     NUMPY_TYPES,
+    Choice,
     Object,
     Scalar,
     Static,
@@ -47,7 +49,13 @@ def _on_numbers(function: Any, implementation: Implementation) -> Implementation
         numbers = list(map(number, operands))
         return operators.fold(function, *numbers) or call(code, function, implementation, numbers, {})
 
-    return lambda code, *operands: for_each_type(code, one, *operands)
+    def apply(code: Emitter, *operands: Object) -> Object:
+        is_text = [isinstance(x, Static) and isinstance(x.object, str) for x in operands] == [True]
+        if is_text:  # As in float("inf").
+            return constant(_at_compile_time(function)(code, *operands).object)
+        return for_each_type(code, one, *operands)
+
+    return apply
 
 
 def _constructor(kind: type) -> Implementation:
@@ -96,6 +104,7 @@ FUNCTIONS: dict[Any, Implementation] = {
     pow: lambda code, base, exp: operators.apply(code, operator.pow, base, exp),
     bool: lambda code, x, /: operators.truth(code, x),
     divmod: _divmod,
+    operator.index: lambda code, x, /: indexing.as_integer(code, x),
     min: _extreme(min),
     max: _extreme(max),
     len: iteration.length,
@@ -115,6 +124,9 @@ WRITTEN_IN_PYTHON: dict[Any, Any] = {
     sum: prelude.builtin_sum,
     any: prelude.builtin_any,
     all: prelude.builtin_all,
+    math.gcd: prelude.gcd,
+    math.isclose: prelude.isclose,
+    np.round: prelude.numpy_round,
     np.sum: prelude.array_sum,
     np.any: prelude.array_any,
     np.all: prelude.array_all,
@@ -166,6 +178,8 @@ def call(
 
 def attribute(code: Emitter, value: Object, name: str) -> Object:
     """An attribute of an array or a NumPy number."""
+    if name == "dtype" and isinstance(value, Choice):
+        return for_each_type(code, lambda code, member: attribute(code, member, name), value)
     if name == "dtype" and (is_array(value) or (isinstance(value, Scalar) and not value.is_python)):
         return Static(value.dtype)
     if is_array(value):

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from polyscop import ir
 from polyscop.frontend.python import floats, operators
 from polyscop.frontend.python.conversions import cast, convert
 from polyscop.frontend.python.emitter import Emitter
@@ -28,7 +29,7 @@ _FREE_OF_OVERFLOW = {
     **dict.fromkeys(["exp", "expm1", "exp2"], (-math.inf, 709.0)),
     **dict.fromkeys(["sinh", "cosh"], (-709.0, 709.0)),
 }
-_NEVER_RAISING = {1: "atan asinh tanh erf erfc cbrt fabs", 2: "atan2 copysign hypot nextafter"}
+_NEVER_RAISING = {1: "atan asinh tanh erf erfc cbrt fabs", 2: "atan2 copysign nextafter"}
 _DOMAIN_ERROR = "math domain error"
 
 
@@ -55,6 +56,39 @@ def _real(code: Emitter, name: str, *operands: Scalar) -> Scalar:
 def _log(code: Emitter, x: Scalar, base: Scalar | None = None, /) -> Object:
     logarithm = _real(code, "log", x)
     return operators.apply(code, operator.truediv, logarithm, _real(code, "log", base)) if base else logarithm
+
+
+def _gamma(name: str) -> Callable[[Emitter, Scalar], Scalar]:
+    def gamma(code: Emitter, operand: Scalar, /) -> Scalar:
+        x = cast(code, operand, float)
+        result, is_finite = floats.library(code, name, x), floats.is_finite(code, x)
+        is_whole = code.compare("oeq", x.value, code.intrinsic("floor", x.value))
+        at_pole = code.both(is_whole, code.compare("ole", x.value, 0))
+        code.check(at_pole if name == "tgamma" else code.both(is_finite, at_pole), ValueError, _DOMAIN_ERROR)
+        code.check(code.both(is_finite, floats.is_infinite(code, result)), OverflowError, "math range error")
+        return result
+
+    return gamma
+
+
+def _hypot(code: Emitter, x: Scalar, y: Scalar, /) -> Scalar:
+    """CPython's is rounded better than libm's. One Newton step on the exact residual closes the gap."""
+    x, y = cast(code, x, float), cast(code, y, float)
+    rough, sizes = (
+        floats.library(code, "hypot", x, y).value,
+        [code.intrinsic("fabs", v.value) for v in (x, y)],
+    )
+    large, small = code.intrinsic("maxnum", *sizes), code.intrinsic("minnum", *sizes)
+
+    def minus(value: ir.Value, product_of: ir.Value) -> ir.Value:
+        return code.intrinsic("fma", code.negate_float(product_of), product_of, value)
+
+    square, large_square = code.binary("fmul", rough, rough), code.binary("fmul", large, large)
+    lost = code.binary("fsub", minus(large_square, large), minus(square, rough))
+    residual = code.binary("fadd", minus(code.binary("fsub", square, large_square), small), lost)
+    better = code.binary("fsub", rough, code.binary("fdiv", residual, code.binary("fmul", rough, 2)))
+    is_moderate = code.both(code.compare("ogt", rough, 1e-130), code.compare("olt", rough, 1e150))
+    return Scalar(float, code.select(is_moderate, better, rough), (0.0, math.inf))
 
 
 def _fmod(code: Emitter, x: Scalar, y: Scalar, /) -> Scalar:
@@ -106,6 +140,9 @@ FUNCTIONS: dict[Any, Callable[..., Object]] = {
     **{getattr(math, n): _of_one(n) for n in (*_DOMAINS, *_FREE_OF_OVERFLOW, *_NEVER_RAISING[1].split())},
     **{getattr(math, name): _of_two(name) for name in _NEVER_RAISING[2].split()},
     math.log: _log,
+    math.gamma: _gamma("tgamma"),
+    math.lgamma: _gamma("lgamma"),
+    math.hypot: _hypot,
     math.fmod: _fmod,
     math.pow: _pow,
     math.floor: _to_int("floor", takes_numpy_integers=False),

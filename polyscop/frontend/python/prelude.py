@@ -4,6 +4,9 @@
 Tests on `ndim`, `dtype` and None are settled at compile time, which also ends the recursions.
 """
 
+import math
+import operator
+
 import numpy as np
 
 _BLOCK = 128  # NumPy adds floats in blocks of at most this many, eight at a time, and the blocks pairwise.
@@ -52,6 +55,28 @@ def builtin_extreme(pick, iterable):
     if best is None:
         raise ValueError("the argument of min() or max() is empty")
     return best
+
+
+def gcd(x, y, /):
+    a, b = operator.index(x), operator.index(y)
+    while b:
+        a, b = b, a % b
+    return abs(a)
+
+
+def isclose(a, b, *, rel_tol=1e-9, abs_tol=0.0):
+    x, y = float(a), float(b)
+    if rel_tol < 0 or abs_tol < 0:
+        raise ValueError("tolerances must be non-negative")
+    if x == y or math.isinf(x) or math.isinf(y):
+        return x == y
+    gap, scale = abs(x - y), float(rel_tol)
+    return gap <= abs(scale * x) or gap <= abs(scale * y) or gap <= float(abs_tol)
+
+
+def numpy_round(a):
+    number = np.positive(a)
+    return np.rint(number) if number.dtype.kind == "f" else number
 
 
 def _fold(function, result, a):

@@ -6,6 +6,7 @@ import ast
 import builtins
 import inspect
 import linecache
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
@@ -35,7 +36,7 @@ class Source:
         self.code = function.__code__
         self.file = self.code.co_filename
         linecache.checkcache(self.file)
-        self._lines = linecache.getlines(self.file, function.__globals__)
+        self._lines = linecache.getlines(self.file, function.__globals__) or _command(function)
 
     @cached_property
     def tree(self) -> Definition:
@@ -118,6 +119,17 @@ class Place:
         if problem.hint:
             lines.append(f"  hint: {problem.hint}")
         return KernelError("\n".join(lines), location)
+
+
+def _command(function: FunctionType) -> list[str]:
+    """The lines given to `python -c`, if the function comes from there."""
+    if (
+        function.__code__.co_filename != "<string>"
+        or function.__module__ != "__main__"
+        or sys.argv[:1] != ["-c"]
+    ):
+        return []
+    return sys.orig_argv[-len(sys.argv)].splitlines(keepends=True)
 
 
 @lru_cache(16)

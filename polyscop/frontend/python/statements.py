@@ -276,8 +276,8 @@ class Statements(Expressions):
             source = self._source_of(library.WRITTEN_IN_PYTHON[function])
         elif isinstance(getattr(function, "source", None), Source):
             source = function.source
-        elif isinstance(function, FunctionType) and not name.startswith("np."):
-            source = self._source_of(function)
+        elif isinstance(plain := getattr(function, "py_func", function), FunctionType) and name[:3] != "np.":
+            source = self._source_of(plain)
         else:
             raise Unsupported(f"{name} is not supported in a kernel")
         if len(self.code.place.chain()) > _MAX_CALL_DEPTH:
