@@ -131,6 +131,28 @@ def test_signs_remove_checks_that_would_split_the_scop():
     assert results[1:] == [ZeroDivisionError, ValueError]
 
 
+def test_sums_of_small_integers_need_no_overflow_check():
+    @ps.jit
+    def window(means, energies, counts, image, size):
+        for i in range(len(image) - size):
+            total = energy = count = 0
+            for k in range(3):
+                for x in image[i + k, :3]:
+                    total += int(x)
+            for k in range(size):
+                for x in image[i + k]:
+                    energy += int(x) * int(x)
+                    if x > 9:
+                        count -= 1
+            means[i], energies[i], counts[i] = total // 9, energy, count
+
+    outputs = np.zeros(9, np.uint8), np.zeros(9, np.int32), np.zeros(9, np.int32)
+    for width, error in [(8, None), (12000, OverflowError)]:
+        arguments = (*outputs, np.full((9, width), 255, np.uint8), 3)
+        assert has_checks(window.program(*arguments)) == bool(error)
+        assert (assert_agrees(window, *arguments) is OverflowError) == bool(error)
+
+
 def test_slices_and_temporaries_stay_in_the_scop():
     @ps.jit
     def relax(a, steps):

@@ -21,6 +21,8 @@ from polyscop.frontend.python.values import Array, Bounds, Fact, Limit, Object, 
 # The frame starts with a failure's number and two values for its message. Then come these two pointers.
 CONTEXT_WORD, CALLBACK_WORD = 3, 4
 
+Drift = tuple[Polynomial, Polynomial]  # The least and the greatest change in a value. Zero is between them.
+
 
 @dataclass(slots=True)
 class Path:
@@ -82,6 +84,8 @@ class Emitter:
         self.pool_slots: list[int] = []
         self.written: dict[Hashable, None] = {}  # The origins of the arrays that are stored to.
         self.watched: dict[Hashable, Callable[[], Any]] = {}  # Globals, which may change later.
+        self.terms: dict[ir.Value, list[tuple[ir.Value, Bounds]]] = {}  # A sum is an operand plus this much.
+        self.drifts: dict[ir.Value, Drift] = {}  # Of the PHIs of finished loops; see `accumulators`.
         self.loops: list[Any] = []  # Those that are open, outermost first.
         self.enabled: ir.Value = ir.TRUE  # Checks count only where this holds.
         self._sites: Counter[Hashable] = Counter()

@@ -90,11 +90,17 @@ def _ring(code: Emitter, opcode: str, a: Scalar, b: Scalar, exact: Polynomial, i
 
 def add(code: Emitter, a: Scalar, b: Scalar, is_safe: bool = False) -> Scalar:
     """With `is_safe`, the caller vouches that the result fits. The same goes for the next two."""
-    return _ring(code, "add", a, b, a.polynomial + b.polynomial, is_safe)
+    total = _ring(code, "add", a, b, a.polynomial + b.polynomial, is_safe)
+    if total.value not in (a.value, b.value):
+        code.terms[total.value] = [(a.value, b.polynomial.interval), (b.value, a.polynomial.interval)]
+    return total
 
 
 def subtract(code: Emitter, a: Scalar, b: Scalar, is_safe: bool = False) -> Scalar:
-    return _ring(code, "sub", a, b, a.polynomial - b.polynomial, is_safe)
+    rest = _ring(code, "sub", a, b, a.polynomial - b.polynomial, is_safe)
+    if rest.value not in (a.value, b.value):
+        code.terms[rest.value] = [(a.value, (-b.polynomial).interval)]
+    return rest
 
 
 def multiply(code: Emitter, a: Scalar, b: Scalar, is_safe: bool = False) -> Scalar:

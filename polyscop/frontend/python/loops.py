@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from polyscop import ir
 from polyscop.analysis.scev.polynomial import Polynomial
-from polyscop.frontend.python import integers
+from polyscop.frontend.python import accumulators, integers
 from polyscop.frontend.python.emitter import Emitter, Path
 from polyscop.frontend.python.merging import Extract, Form, build, form_of, join, kind_of, merge
 from polyscop.frontend.python.values import (
@@ -35,17 +35,18 @@ class Loop:
     def __init__(self, code: Emitter, keyword: str, carried: Iterable[str] = ()) -> None:
         self._code, self._keyword, self._site = code, keyword, code.site()
         self._before = code.path.block
-        self._header = code.function.add_block(f"{keyword}.cond")
+        self.header = code.function.add_block(f"{keyword}.cond")
         self._fields: list[tuple[str, ir.Phi, Extract]] = []
         self._advance: Callable[[], None] = lambda: None
         self._runs_if: Polynomial | None = None  # Not negative if the body runs at least once.
         self.breaks: list[Path | None] = []
         self.continues: list[Path | None] = []
         self.exit: Path | None = None  # Where the test fails.
+        self._first = dict(code.path.variables)
         self.carried = {name: self._carry(name) for name in carried}
         path = code.path
-        code.jump(self._header)
-        code.enter(Path(self._header, path.variables | self.carried, path.facts))
+        code.jump(self.header)
+        code.enter(Path(self.header, path.variables | self.carried, path.facts))
         code.loops.append(self)
 
     def _carry(self, name: str) -> Object:
@@ -58,7 +59,7 @@ class Loop:
         code.findings.forms[self._site, name] = form
 
         def field(type: ir.Type, extract: Extract) -> ir.Value:
-            phi = self._header.insert(ir.Phi(type, [(self._before, extract(first) or ir.zero(type))]))
+            phi = self.header.insert(ir.Phi(type, [(self._before, extract(first) or ir.zero(type))]))
             phi.name = name
             self._fields.append((name, phi, extract))
             return phi
@@ -69,7 +70,7 @@ class Loop:
         """Test a counter, enter the body, and return the counter. The range must come from `counted`."""
         code, start, stop, step = self._code, span.start, span.stop, span.step
         sign = 1 if step.constant > 0 else -1
-        phi = self._header.insert(ir.Phi(ir.I64, [(self._before, start.value)]), self._header.first)
+        phi = self.header.insert(ir.Phi(ir.I64, [(self._before, start.value)]), self.header.first)
         self._runs_if = (stop.polynomial - start.polynomial) * sign - 1
         bounds = overlap(limits(step.dtype), hull(start.polynomial.interval, stop.polynomial.interval))
         first = overlap(bounds, start.polynomial.interval)
@@ -104,10 +105,23 @@ class Loop:
             for name, phi, extract in self._fields if code.findings.is_settled else ():
                 phi.add_incoming(code.path.block, extract(latest[name]) or ir.zero(phi.type))
             self._advance()
-            code.jump(self._header).metadata["llvm.loop"] = code.debug.loop(code.place)
+            code.jump(self.header).metadata["llvm.loop"] = code.debug.loop(code.place)
         code.enter(self.exit)
         for name, form in returning.items() if self.exit else ():
             self._forget_first_type(name, form)
+        if self._runs_if is not None and returning and code.findings.is_settled:
+            self._bound_sums(self._runs_if + 1)
+
+    def _bound_sums(self, iterations: Polynomial) -> None:
+        code, variables = self._code, self._code.path.variables
+        most = code.prover.ceiling(iterations, code.inequalities)
+        if most is None:
+            return
+        for name, phi, _ in self._fields:
+            accumulators.note_drift(code, phi, most)
+            first, last = self._first.get(name), variables[name]
+            if isinstance(first, Scalar) and isinstance(last, Scalar) and last.value is phi:
+                variables[name] = accumulators.bounded(code, first, last)
 
     def _widen(self, name: str, latest: Object, form: Form) -> None:
         code, key = self._code, (self._site, name)
