@@ -30,6 +30,7 @@ from polyscop.ir import (
     Type,
     Value,
     constant,
+    zero,
 )
 from polyscop.ir.effects import is_libm_call
 from polyscop.passes.widening import Widener
@@ -61,9 +62,11 @@ class BlockGenerator:
 
     def generate(self) -> None:
         if self.run.recipe is None:
-            source, target = self.run.references
-            moved = Value(source.storage.element_type)
-            self.load(source, moved, self.mask)
+            *sources, target = self.run.references
+            moved = Value(target.storage.element_type)
+            self.values.define_uniform(moved, zero(moved.type))
+            for source in sources:
+                self.load(source, moved, self.mask)
             self.store(target, moved, self.mask)
             return
         self.prepare()

@@ -128,7 +128,7 @@ def _forward(loop: Loop, runs: list[Run]) -> Nodes | None:
     if not before:
         return None
     body = (*(_rewritten(run, events) for run, events in copies), *after)
-    return (*guarded([loop.upper - loop.lower], tuple(before)), replace(loop, body=body))
+    return guarded([loop.upper - loop.lower], (*before, replace(loop, body=body)))
 
 
 def _plain_storages(loop: Loop, runs: list[Run]) -> set[Storage]:

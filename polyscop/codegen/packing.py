@@ -37,6 +37,7 @@ from polyscop.codegen.tree import (
     runs,
 )
 from polyscop.schedule.marks import mark_name
+from polyscop.scop.polyhedra import bounds
 
 _Points = dict[Variable, Point]
 
@@ -138,7 +139,7 @@ class Packer:
         line = line.project_out(isl.dim_type.set, 1, line.dim(isl.dim_type.set) - 1).remove_divs()
         spread = isl.Map.from_domain_and_range(line, line).deltas().project_out_all_params()
         if spread.is_bounded() and not spread.is_empty():
-            return from_function(line.dim_min(0), names), Polynomial.of(spread.dim_max_val(0).to_python() + 1)
+            return from_function(line.dim_min(0), names), Polynomial.of(bounds(spread)[1].to_python() + 1)
         for index, variable in reversed(list(enumerate(outer))):
             if variable not in self.parameters:
                 line = line.project_out(isl.dim_type.param, index, 1).remove_divs()

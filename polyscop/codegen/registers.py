@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 
 from polyscop.analysis.scev import Polynomial
 from polyscop.codegen.affine import Tests, conjuncts, mentions, slope
-from polyscop.codegen.facts import may_meet, unproven
+from polyscop.codegen.facts import follows, may_meet, unproven
 from polyscop.codegen.tree import (
     Home,
     If,
@@ -80,22 +80,29 @@ def _promote(node: Loop | Run, known: Tests) -> Nodes:
         storage = use.reference.storage
         if use.reference.subscripts and storage in written and storage.home is not Home.REGISTERS:
             groups.setdefault(use.cells, []).append(use)
-    before: Nodes = ()
-    after: Nodes = ()
     moved: dict[_Cells, Reference] = {}
+    held: list[tuple[Tests, Run, Nodes]] = []  # A guard, the loads and any stores.
     for cells, group in groups.items():
         guard = _guard(node, group, known) if _is_reused(node, group) else None
         if guard is not None and _is_alone(node, group, uses, known):
             first, memory = group[0], Reference(*cells[:2], writes=False)
             moved[cells] = register = _register(first)
-            before += guarded(guard, (_copy(memory, register, first),))
-            after += guarded(guard, (_copy(register, memory, first),)) if _writes(group) else ()
+            stores = (_copy(register, memory, first),) if _writes(group) else ()
+            held.append((guard, _copy(memory, register, first), stores))
     [changed] = map_runs((node,), lambda run: _redirected(run, moved)) if moved else [node]
-    return (
-        before
-        + rewrite_children(changed, known, lambda child, here: keep_in_registers((child,), here))
-        + after
-    )
+    body = rewrite_children(changed, known, lambda child, here: keep_in_registers((child,), here))
+    return _surrounded(body, held, [known + tests for tests in dict.fromkeys(use.tests for use in uses)])
+
+
+def _surrounded(body: Nodes, held: list[tuple[Tests, Run, Nodes]], paths: list[Tests]) -> Nodes:
+    """Registers that stay unloaded are cleared, or LLVM would keep their last contents alive for ever."""
+    tests = dict.fromkeys(test for guard, _, _ in held for test in guard)
+    common = [test for test in tests if all(follows(test, path) for path in paths)]
+    for guard, loads, stores in held:
+        own = [test for test in guard if test not in common]
+        cleared = replace(loads, references=loads.references[1:])
+        body = (*guarded(own, (loads,), (cleared,)), *body, *guarded(own, stores))
+    return guarded(common, body)
 
 
 def _redirected(run: Run, moved: dict[_Cells, Reference]) -> Run:

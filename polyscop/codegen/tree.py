@@ -58,7 +58,7 @@ class Point:
 
 @dataclass(frozen=True, slots=True)
 class Run:
-    """Instances of a statement, or without a recipe, copies from the first reference to the second.
+    """Instances of a statement, or without a recipe, writes to the last reference of the first, or of 0.
 
     There is one for each value of the `points`, in straight-line code. A point with lanes comes last.
     """
