@@ -119,7 +119,8 @@ class _Builder:
         self.accessed.append((array, reference))
         footprint = self.relations.layouts[reference.base].footprints[reference]
         relation = footprint.relation
-        if relation.n_basic_map() > 1:
+        pieces = relation.get_basic_maps()
+        if len(pieces) > 1 or any(piece.dim(isl.dim_type.div) for piece in pieces):
             runs = self.relations.domains[reference.block].intersect_params(self.assumptions.valid)
             relation = relation.intersect_domain(runs).coalesce().gist_domain(runs).coalesce()
         conditional = self.outline.is_conditional(reference.block)

@@ -27,6 +27,7 @@ from polyscop.scop.detect.conditions import (
 from polyscop.scop.detect.references import Reference, is_obstacle, references
 from polyscop.scop.detect.values import RegionValues, is_remainder
 from polyscop.scop.rejections import Rejected
+from polyscop.scop.sources import without_wraps
 
 
 @dataclass(frozen=True, slots=True)
@@ -179,7 +180,7 @@ class Outline:
     def _is_better_alone(self, loops: list[Loop], culprit: Polynomial) -> bool:
         """Whether a subregion would hide a whole nest, or a loop up to a product of outer counters."""
         own = self.values.evolution.iteration(loops[0])
-        step = (culprit.split(own) or (culprit, culprit))[1]
+        step = (without_wraps(culprit).split(own) or (culprit, culprit))[1]
         is_arithmetic = all(self.values.is_fixed(a) or self.values.is_counter(a) for a in culprit.leaves)
         return any(loop.children for loop in loops) or (is_arithmetic and step.constant is not None)
 
