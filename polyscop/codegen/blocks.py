@@ -15,8 +15,10 @@ from polyscop.analysis.scev import Atom, Iteration, Polynomial, extremum, modula
 from polyscop.codegen.affine import NEVER, mentions, slope, solve, substituted
 from polyscop.codegen.arithmetic import Code
 from polyscop.codegen.memory import Memory, linear_index
+from polyscop.codegen.recipes import is_square_root
 from polyscop.codegen.tree import Home, Reference, Run
 from polyscop.ir import (
+    I1,
     I32,
     I64,
     PTR,
@@ -27,12 +29,10 @@ from polyscop.ir import (
     MemoryInstruction,
     Poison,
     Store,
-    Type,
     Value,
     constant,
     zero,
 )
-from polyscop.ir.effects import is_libm_call
 from polyscop.passes.widening import Widener
 from polyscop.scop.model import Origin
 
@@ -62,17 +62,29 @@ class BlockGenerator:
 
     def generate(self) -> None:
         if self.run.recipe is None:
-            *sources, target = self.run.references
-            moved = Value(target.storage.element_type)
-            self.values.define_uniform(moved, zero(moved.type))
-            for source in sources:
-                self.load(source, moved, self.mask)
-            self.store(target, moved, self.mask)
+            self._copy()
             return
         self.prepare()
         for instruction in self.run.recipe.instructions:
             self.instruction(instruction, self.mask)
         self.finish({access.value: access.incoming[0][1] for _, access in self.implicit if access.incoming})
+
+    def _copy(self) -> None:
+        *sources, target = self.run.references
+        code, moved = self.code, Value(target.storage.element_type)
+        self.values.define_uniform(moved, zero(moved.type))
+        for source in sources:
+            self.load(source, moved, self.mask)
+        if self.mask is None or _is_register(target):
+            self.store(target, moved, None)
+            return
+        # Some CPUs take dozens of cycles for a masked store, and most vectors at an edge are whole or empty.
+        self.values.vector(moved)
+        is_whole = code.intrinsic("vector.reduce.and", I1, self.mask)
+        is_partial = code.binary("xor", self.values.any_lane(self.mask), is_whole)
+        for condition, mask in ((is_whole, None), (is_partial, self.mask)):
+            with code.only_if(condition, "store"):
+                self.store(target, moved, mask)
 
     def prepare(self) -> None:
         """Define the operands that the statement does not compute itself."""
@@ -106,7 +118,7 @@ class BlockGenerator:
             copy = self.code.insert(instruction.clone(lambda operand: self.values.lane(operand, 0)))
             copy.metadata = {key: node for key, node in copy.metadata.items() if key not in _ALIAS_METADATA}
             self.values.define_uniform(instruction, copy)
-        elif isinstance(instruction, Call) and _is_square_root(instruction) and mask is None:
+        elif isinstance(instruction, Call) and is_square_root(instruction) and mask is None:
             self._square_root(instruction)
         else:
             self.values.widen(instruction, mask)
@@ -210,12 +222,6 @@ class BlockGenerator:
             minus_one = {call.arguments[0]: constant(call.type, -1)}
             code.insert(call.clone(lambda operand: minus_one.get(operand) or self.shop.given(operand)))
         self.values.define_vector(call, code.intrinsic("sqrt", argument.type, argument))
-
-
-def _is_square_root(call: Call) -> bool:
-    types: list[Type] = [argument.type for argument in call.arguments]
-    is_named = (call.callee_name, str(call.type)) in (("sqrt", "double"), ("sqrtf", "float"))
-    return is_named and types == [call.type] and is_libm_call(call)
 
 
 def _is_register(reference: Reference | None) -> bool:

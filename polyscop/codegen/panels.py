@@ -110,4 +110,4 @@ def _steps(run: Run, read: Reference) -> tuple[Instruction, ...]:
         if others or not is_plain or any(o in varying and o is not steps[-1] for o in user.operands):
             break
         steps.append(user)
-    return tuple(steps) if len(steps) > 1 else ()
+    return tuple(steps) if any(step.opcode != "fneg" for step in steps[1:]) else ()  # A sign comes free.

@@ -12,6 +12,7 @@ from dataclasses import replace
 
 from polyscop.analysis.scev import Polynomial, extremum
 from polyscop.codegen.affine import ZERO, Tests, Variable, floor_divide, mentions
+from polyscop.codegen.recipes import is_square_root
 from polyscop.codegen.tree import (
     COLD,
     If,
@@ -26,6 +27,7 @@ from polyscop.codegen.tree import (
     map_runs,
     runs,
 )
+from polyscop.ir import FloatType
 from polyscop.native import Target
 
 
@@ -33,6 +35,7 @@ def vectorize_loops(nodes: Nodes, target: Target) -> Nodes:
     def change(node: Node, _: Tests) -> Nodes | None:
         if not isinstance(node, Loop) or not _is_straight(node):
             return None
+        node = _with_lanes_for_roots(node, target)
         if node.hints.lanes > 1 and not node.hints.threads and all(map(_allows_vectors, _runs(node))):
             return _vectorized(node, target)
         if node.hints.unroll is None and any(run.lanes > 1 for run in _runs(node)):
@@ -40,6 +43,16 @@ def vectorize_loops(nodes: Nodes, target: Target) -> Nodes:
         return None
 
     return map_nodes(nodes, change)
+
+
+def _with_lanes_for_roots(loop: Loop, target: Target) -> Loop:
+    """LLVM vectorizes no loop that calls `sqrt`, because of `errno`."""
+    recipes = (run.recipe for run in _runs(loop) if run.recipe)
+    roots = [i.type for recipe in recipes for i in recipe.instructions if is_square_root(i)]
+    if not roots or not loop.hints.independent or loop.hints.lanes > 1 or loop.hints.is_cold:
+        return loop
+    assert isinstance(roots[0], FloatType)
+    return replace(loop, hints=replace(loop.hints, lanes=target.vector_bits // roots[0].bits))
 
 
 def _runs(loop: Loop) -> list[Run]:

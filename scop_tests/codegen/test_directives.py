@@ -193,6 +193,14 @@ def test_library_calls_in_vectors():
     assert code.run(9, 4, random(9, 4)) == OPTIMIZED
 
 
+def test_a_plain_loop_with_a_root_is_vectorized():
+    code = generated(
+        "float sqrtf(float); void f(int n, float *a) { while (n-- > 0) a[n] = sqrtf(a[n] - 1.2f); }"
+    )
+    assert "llvm.sqrt.v" in code.text
+    assert code.run(37, random(37, dtype=np.float32)) == OPTIMIZED
+
+
 def test_a_jammed_update_stores_once():
     order = ["i, 0, 0, j", "i, 1, k, j"]
     code = generated(PRODUCT, timed(order, {2: [Jam(4)]}))
