@@ -23,7 +23,9 @@ from polyscop.native import worker
 Result = TypeVar("Result")
 
 _JOBS_PER_CHILD = 1000
-_ERROR_LINE = re.compile(r"^.*(?:error|ERROR|Assertion|UNREACHABLE|not a recognized processor).*$", re.M)
+_ERROR_LINE = re.compile(
+    r"^(?!warning|remark).*(?:\berror: |LLVM ERROR|Assertion `|UNREACHABLE|not a recognized proc).*$", re.M
+)
 
 
 class LLVMError(Exception):

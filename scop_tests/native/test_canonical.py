@@ -76,7 +76,7 @@ def test_inlining_does_not_grow_exponentially():
 
 def test_a_vector_subscript_becomes_an_address():
     source = """#include <vector>
-    extern "C" void f(std::vector<double> &v) { for (size_t i = 0; i < v.size(); i++) v[i] *= 2; }"""
+    extern "C" void f(std::vector<double> &v) { for (std::size_t i = 0; i < v.size(); i++) v[i] *= 2; }"""
     assert callees(c_to_ir(source, "c++"), "f") == []
 
 

@@ -161,3 +161,12 @@ def test_foreign_ir_is_optimized_for_its_own_target():
     text = 'target triple = "riscv64-unknown-elf"\ndefine i32 @f() {\n %x = add i32 1, 2\n ret i32 %x\n}'
     optimized = native.optimize(text, HOST)
     assert "riscv64" in optimized and "ret i32 3" in optimized
+
+
+def test_a_warning_that_mentions_an_error_is_not_one():
+    text = c_to_ir("""#line 1 "error.c"
+        void f(int n, void (*g)(void)) {
+          #pragma clang loop vectorize(enable)
+          while (n--) g();
+        }""")
+    assert "@f(" in native.optimize(text, HOST)
