@@ -55,3 +55,13 @@ def is_profitable(scalar: int, vector: int, iterations: int) -> bool:
 def interleaving(vector: int, target: Target) -> int:
     """Enough vectors to hide the cost of the branch, and few enough to stay in registers."""
     return next(count for count in (4, 2, 1) if count == 1 or count * vector <= 3 * target.vector_registers)
+
+
+def lead_in(iterations: int, only_tests: bool) -> int:
+    """How many iterations run as scalar code first, given how many a vector holds.
+
+    Entering and leaving vector code takes as long as 20 to 40 scalar iterations, and nothing tells how
+    long a loop will run. Waiting for somewhat longer than that bounds the loss wherever the loop ends.
+    A search through narrow data wins the cost back soonest, as no iteration is done again after a stop.
+    """
+    return 32 if only_tests and iterations >= 16 else 64

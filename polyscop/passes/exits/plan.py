@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from polyscop.analysis.loops import Loop
 from polyscop.analysis.scev import scalar_evolution
 from polyscop.ir import I1, Branch, Compare, IntType, Phi, PointerType, Value
 from polyscop.native import Target
@@ -42,6 +43,10 @@ class Plan:
     def only_tests(self) -> bool:
         """Whether iterations can be skipped or repeated freely."""
         return not (self.body.writes or self.reductions or self.latest)
+
+    @property
+    def lead_in(self) -> int:
+        return cost.lead_in(self.iterations, self.only_tests)
 
     @property
     def is_mirrored(self) -> bool:
@@ -93,7 +98,7 @@ def make_plan(recurrences: Recurrences, build: Expressions, target: Target) -> P
     factor = 1 if results else reroll(body)
     lanes, interleaving = _choose_shape(body, results, factor, target)
     checks = overlap_bounds(body, reads, lanes * interleaving)
-    return Plan(
+    plan = Plan(
         body,
         target,
         lagging,
@@ -109,6 +114,16 @@ def make_plan(recurrences: Recurrences, build: Expressions, target: Target) -> P
         bounds=_useful(body.bounds + checks, lanes // factor),
         checks_overlap=bool(checks),
     )
+    _check_length(body.loop, plan.lead_in + plan.iterations)
+    return plan
+
+
+def _check_length(loop: Loop, needed: int) -> None:
+    evolution = scalar_evolution(loop.header.function)
+    for block, _ in loop.exit_edges:
+        found = evolution.exit_count(loop, block)
+        if found and found.exact and found.count.interval[1] < needed:
+            raise Unsuitable(f"it ends within {needed} iterations, which is too soon for vector code to pay")
 
 
 def _results(body: Body, carried: list[Reduction | Latest]) -> list[Value]:

@@ -1,6 +1,6 @@
 """The control flow around the vector code. `next` is the number of the next iteration to run.
 
-    first:   run a few scalar iterations; the last of them is the origin
+    first:   run the lead-in of scalar iterations; the last of them is the origin
     setup:   work out `limit`; if not even one vector fits below it, go to resume
     round:   `end` is `limit` or the end of the nearest page, whichever comes first
     align:   get to an aligned address, by repeating the last iteration or by a vector that leaves it out
@@ -26,7 +26,7 @@ from polyscop.passes.exits.plan import Plan
 from polyscop.passes.exits.splitting import split_at
 from polyscop.passes.exits.window import Window
 
-FIRST_ITERATIONS = 8  # Loops that end this soon pay nothing for the vector code.
+LAP = 4  # The iterations of the lead-in that LLVM unrolls, which makes up for counting them.
 
 
 def vectorize(plan: Plan, split: bool) -> None:
@@ -44,11 +44,8 @@ class _Rounds:
         self.build = build = self.loop.build
         self.until = self.loop.slot(I64, "early.until")
         self.touched = {stream: self.loop.slot(I64, "early.touched") for stream in plan.unknown}
-        first, self.setup, self.round, self.step = self._blocks("first", "setup", "round", "step")
-        build.move_to_end(self.loop.entry)
-        build.store(constant(I64, 1 - FIRST_ITERATIONS), self.loop.next)
-        build.jump(first)
-        copies = self.loop.run_until(first, lambda: constant(I64, 1), self.setup)
+        self.setup, self.round, self.step = self._blocks("setup", "round", "step")
+        copies = self._lead_in()
         build.move_to_end(self.setup)
         self.origin = Origin(plan, copies, build)
 
@@ -76,6 +73,23 @@ class _Rounds:
 
     def _extremum(self, kind: str, left: Value, right: Value) -> Value:
         return self.build.intrinsic(kind, I64, left, right)
+
+    def _lead_in(self) -> dict[Value, Value]:
+        """Run the first iterations in laps, and return the values of the last one."""
+        build, loop = self.build, self.loop
+        lap, lapped = self._blocks("first", "lapped")
+        laps = loop.slot(I32, "early.laps")
+        build.move_to_end(loop.entry)
+        build.store(constant(I32, self.plan.lead_in // LAP), laps)
+        build.jump(lap)
+        build.move_to_end(lap)
+        build.store(constant(I64, 1 - LAP), loop.next)
+        copies = loop.run_until(lap, lambda: constant(I64, 1), lapped)
+        build.move_to_end(lapped)
+        left = build.binary("sub", loop.get(laps), 1)
+        build.store(left, laps)
+        add_hints(build.branch(build.compare("ne", left, 0), lap, self.setup), NOT_UNROLLED)
+        return copies
 
     def _start_round(self) -> tuple[Value, Value]:
         """Return the lowest iteration that may be read, and `end`. Go on only if a vector fits between."""

@@ -6,6 +6,7 @@ import pytest
 from scop_tests.passes.exits.harness import HOST, PAGE, TYPES, Kernel, fenced, placed
 
 SIZES = ["signed char", "short", "int", "double"]
+LEAD_IN = 64  # Vector code starts after this many iterations at the latest.
 
 
 def lanes(type):
@@ -15,13 +16,13 @@ def lanes(type):
 def lengths(type):
     """Every alignment, both for data within one page and for data that has just crossed into it."""
     few = range(1, 2 * lanes(type) + 12)
-    return [*few, *(PAGE // np.dtype(TYPES[type]).itemsize + count for count in few)]
+    return [*range(1, LEAD_IN + few.stop), *(PAGE // np.dtype(TYPES[type]).itemsize + count for count in few)]
 
 
 def exits(type, length):
-    """Every position within two vectors of the start or the end."""
+    """Every position within two vectors of the end, or of where vector code starts."""
     near = 2 * lanes(type) + 10
-    return [position for position in range(length) if min(position, length - 1 - position) < near]
+    return [position for position in range(length) if min(position - LEAD_IN, length - 1 - position) < near]
 
 
 @pytest.mark.parametrize("type", SIZES)

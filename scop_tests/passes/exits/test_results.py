@@ -134,7 +134,7 @@ def trials(kernel, type, count):
     rng = np.random.default_rng(0)
     per_page = PAGE // np.dtype(TYPES[type]).itemsize
     for trial in range(count):
-        n = int(rng.integers(1, (12, 300, 3 * per_page)[trial % 3]))
+        n = int(rng.integers(1, (100, 300, 3 * per_page)[trial % 3]))
         values, at_start = rng.integers(1, 91, n), bool(trial & 1)
         gaps = rng.integers(0, 70, 3) * rng.integers(0, 2, 3)
         a, b, out = (placed(number, type, values, gap, at_start) for number, gap in enumerate(gaps))

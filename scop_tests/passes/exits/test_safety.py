@@ -44,9 +44,16 @@ def test_restrict_needs_no_checks():
 def test_lanes_after_the_exit_may_be_poison():
     kernel = Kernel.of(f"{FOR} if (1u << a[i] > 100) break; return i;")
     assert "freeze <" in kernel.text
-    for position in range(80):
+    for position in range(150):
         a = placed(0, "int", np.append(np.zeros(position), [9, *[77] * 100]))
         assert kernel.check(a, None, None, len(a), 0) == position
+
+
+def test_a_bound_within_or_just_after_the_lead_in():
+    kernel = Kernel.of(f"long s = 0; {FOR} {{ if (!a[i]) break; out[i] = 2; s += a[i]; }} return s;")
+    for length in range(100):
+        a, out = (placed(number, "int", np.ones(length)) for number in range(2))
+        assert kernel.check(a, None, out, length, 0) == length
 
 
 def test_an_empty_loop_reads_nothing():
@@ -67,6 +74,7 @@ def test_an_empty_loop_reads_nothing():
         (f"int sum = 0; {FOR} if ((sum += a[i]) > x) break;", "an exit depends on `sum`"),
         (f"float sum = 0; {FOR} {{ if (!a[i]) break; sum += a[i]; }} *out = sum;", "`sum` is carried"),
         (f"{FOR} if (i * i > x) break;", "no exit depends on a stream"),
+        ("for (; i < 50; i++) if (!a[i]) break;", "too soon"),
         (f"{FOR} if (a[20 * i]) break;", "would not be faster"),
         (f"{FOR} if (a[2000 * i]) break;", "moves by 8000 bytes"),
         (f'_Pragma("clang loop vectorize(disable)") {FOR} if (a[i]) break;', "pragma"),
@@ -105,10 +113,10 @@ def test_the_remainder_of_vector_code_is_left_alone():
     assert not remark.applied and "remainder" in remark.message
 
 
-def test_an_object_that_is_smaller_than_a_vector():
-    fill = "T t[14]; for (int k = 0; k < 14; k++) t[k] = k == n ? 0 : k + 1;"
+def test_an_object_that_ends_within_the_first_vector():
+    fill = "T t[40]; for (int k = 0; k < 40; k++) t[k] = k == n ? 0 : k + 1;"
     kernel = Kernel.of(f"{fill} while (t[i] > x) i++; return i;", "signed char")
-    assert [kernel.check(None, None, None, n, 0) for n in range(14)] == list(range(14))
+    assert [kernel.check(None, None, None, n, 0) for n in range(40)] == list(range(40))
 
 
 def test_a_second_run_changes_nothing():
@@ -161,7 +169,7 @@ def test_library_algorithms(call):
     header = 'extern "C" long f(double *a, double *b, double *, long n, long x)'
     source = f"#include <algorithm>\n{header} {{ return {call} - a; }}"
     kernel = Kernel(c_to_ir(source, "c++"))
-    for position in (0, 7, 40, 700):
+    for position in (0, 7, 70, 290, 700):
         a, b = (placed(number, "double", np.ones(701)) for number in range(2))
         a[position] = 0
         assert kernel.check(a, b, None, len(a), 0) == position
