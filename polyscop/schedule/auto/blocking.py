@@ -60,27 +60,32 @@ def _space_tile(step: Group, rows: list[Row], planner: Planner) -> int:
 
 
 def split_at_fixed_element(group: Group, rows: dict[int, Row], planner: Planner) -> Iterator[Plan]:
-    """A loop that overwrites, in one iteration, an element that all the others read:
+    for row in rows.values():
+        if (ranges := independent_ranges(group, row)) and (body := planner.best(group.inside(row))):
+            loop = Loop(row, body, is_parallel=True)
+            yield Split(tuple((part, loop) for part in ranges), loop)
+
+
+def independent_ranges(group: Group, row: Row) -> list[isl.UnionSet]:
+    """Cut a loop in which one iteration overwrites what all the others read, if that frees the rest.
 
     for j: x[j] = f(x[j], x[k])     =>     for j < k: ...;  j = k;  for j > k: ...
     """
     work = group.anchor
-    if len(group.works) > 1 or len(work.writes) != 1 or not rows:
-        return
-    [(axis, row)], [write] = rows.items(), work.writes
-    for read in work.references:
-        if read.access.array is not write.access.array or axis in read.axes or group.is_parallel(row):
-            continue
+    if len(group.works) > 1 or len(work.writes) != 1 or work not in row.axes or group.is_parallel(row):
+        return []
+    axis, [write] = row.axes[work], work.writes
+    for read in (r for r in work.references if r.access.array is write.access.array and axis not in r.axes):
         gaps = [
             w.plus(r, -1) for w, r in zip(write.subscripts, read.subscripts, strict=True) if w.terms[axis]
         ]
-        if len(gaps) != 1:
-            continue
-        gap = work.to_aff(gaps[0].times(gaps[0].terms[axis] * row.values[work].terms[axis]))
-        zero = gap.sub(gap)
-        ranges = list(map(isl.UnionSet.from_set, (gap.lt_set(zero), gap.eq_set(zero), gap.gt_set(zero))))
-        if all(group.among(part).is_parallel(row) for part in ranges) and (
-            body := planner.best(group.inside(row))
-        ):
-            loop = Loop(row, body, is_parallel=True)
-            yield Split(tuple((part, loop) for part in ranges), loop)
+        if len(gaps) == 1 and abs(gaps[0].terms[axis]) == 1:
+            gap = gaps[0].times(gaps[0].terms[axis] * row.values[work].terms[axis])
+            ahead, zero = work.to_aff(gap), work.to_aff(gap.times(0))
+            ranges = [
+                isl.UnionSet.from_set(part)
+                for part in (ahead.lt_set(zero), ahead.eq_set(zero), ahead.gt_set(zero))
+            ]
+            if all(group.among(part).is_parallel(row) for part in ranges):
+                return ranges
+    return []

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from polyscop.native import Target
+from polyscop.schedule.auto.blocking import independent_ranges
 from polyscop.schedule.auto.cost import cycles
 from polyscop.schedule.auto.group import Group, Strip
 from polyscop.schedule.auto.plan import (
@@ -16,13 +17,15 @@ from polyscop.schedule.auto.plan import (
     StripLoop,
     Tiles,
     Wavefront,
+    has_strips,
     paths,
     works_in,
 )
-from polyscop.schedule.auto.rows import find_row, find_skewed_row
+from polyscop.schedule.auto.rows import find_row, find_skewed_row, valid_rows
 
 _LEAST_CYCLES = 20_000  # Waking the threads and waiting for them takes a few thousand.
-_WAVEFRONT_TILE = 96
+_LEAST_ITERATIONS = 3
+_ROWS, _COLUMNS = 96, 192  # Of a tile: multiples of the usual strips.
 _LONG_LINE = 64  # How much longer than guessed a loop may be that stands alone.
 
 
@@ -41,18 +44,19 @@ def _shared(plan: Plan, group: Group, target: Target) -> Plan:
             return Sequence(tuple(with_threads(part, group.only(works_in(part)), target) for part in parts))
         case Split(pieces, body):
             shared = tuple((some, with_threads(part, group.among(some), target)) for some, part in pieces)
-            return Split(
-                shared, next(new for (_, old), (_, new) in zip(pieces, shared, strict=True) if old is body)
-            )
+            mains = [new for (_, old), (_, new) in zip(pieces, shared, strict=True) if old is body]
+            return Split(shared, max(mains, key=_is_shared))
         case Packed(_, body):
             return replace(plan, body=with_threads(body, group, target))
         case Loop(row) | StripLoop(Strip(row)) if group.is_parallel(row):
-            return Shared(plan)
+            return Shared(plan) if _iterations(plan, group) >= _LEAST_ITERATIONS else _otherwise(plan, group)
+        case Loop(row) if ranges := independent_ranges(group, row):
+            return Split(tuple((part, Shared(plan)) for part in ranges), Shared(plan))
         case Loop(row, body):
-            return _or_wavefront(replace(plan, body=with_threads(body, group.inside(row), target)), group)
+            return _otherwise(replace(plan, body=with_threads(body, group.inside(row), target)), group)
         case Tiles():
             return _share_tiles(plan, group, target)
-    return _or_wavefront(plan, group)
+    return _otherwise(plan, group)
 
 
 def _share_tiles(tiles: Tiles, group: Group, target: Target) -> Plan:
@@ -65,21 +69,37 @@ def _share_tiles(tiles: Tiles, group: Group, target: Target) -> Plan:
     inside = group
     for row, size in tiles.sizes:
         inside = inside.inside_block(row, size)
-    return _or_wavefront(replace(tiles, body=with_threads(tiles.body, inside, target)), group)
+    return _otherwise(replace(tiles, body=with_threads(tiles.body, inside, target)), group)
 
 
-def _or_wavefront(plan: Plan, group: Group) -> Plan:
-    """Where nothing below is shared, tile the two outer loops, skewing the second if need be."""
-    if group.depth < 2 or group.blocks or len(group.components) > 1 or _is_shared(plan):
+def _iterations(loop: Loop | StripLoop, group: Group) -> int:
+    row, width = (loop.row, 1) if isinstance(loop, Loop) else (loop.strip.row, loop.strip.width)
+    return max((group.extents()[w][row.axes[w]] for w in group.works if w in row.axes), default=0) // width
+
+
+def _otherwise(plan: Plan, group: Group) -> Plan:
+    """Where nothing in a plan is shared, put tiles around it that can be."""
+    if group.depth < 2 or group.blocks or _is_shared(plan):
         return plan
+    for row in valid_rows(group).values():
+        if (
+            group.is_parallel(row)
+            and _iterations(Loop(row, plan, True), group) > _LEAST_ITERATIONS * _COLUMNS
+        ):
+            return Shared(Tiles(((row, _COLUMNS),), plan))
+    return _in_wavefronts(plan, group) if len(group.components) == 1 and has_strips(plan) else plan
+
+
+def _in_wavefronts(plan: Plan, group: Group) -> Plan:
+    """Tile the two outer loops, skewing the second if need be."""
     outer, inner, *deeper = group.free_axes(group.anchor)
     first = find_row(group, outer)
     second = first and find_skewed_row(group, inner, first)
     if not first or not second:
         return plan
     is_time = not any(outer in write.axes for write in group.anchor.writes)
-    height = 1 if is_time and deeper else _WAVEFRONT_TILE
-    return Wavefront(Tiles(((first, height), (second[0], _WAVEFRONT_TILE * (1 if deeper else 4))), plan))
+    height = 1 if is_time and deeper else _ROWS
+    return Wavefront(Tiles(((first, height), (second[0], _ROWS if deeper else _COLUMNS)), plan))
 
 
 def _is_shared(plan: Plan) -> bool:
