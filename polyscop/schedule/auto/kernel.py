@@ -21,6 +21,7 @@ _SCATTER = 3.0  # For each lane of a result that is fetched or stored across row
 _BRANCH = 0.25
 _LOOP_START = 8.0
 _VECTOR_LOOP_START = 25.0  # With its scalar remainder.
+_OVERLAPPED_ITERATIONS = 2.5  # Of a jammed body, that fit in the out-of-order window.
 _SPILL = 2.0
 
 
@@ -119,9 +120,11 @@ class Kernel:
 
     def _carried(self, work: Work) -> list[Reference]:
         """The reads of what an earlier iteration of the innermost loop wrote."""
-        if self.is_parallel or self.row is None:
+        return [] if self.is_parallel or self.row is None else self._recurring(work, self.row)
+
+    def _recurring(self, work: Work, row: Row) -> list[Reference]:
+        if (axis := row.axes.get(work)) is None:
             return []
-        axis = self.row.axes[work]
         return [
             read
             for read in work.references
@@ -149,7 +152,18 @@ class Kernel:
                 ready |= dict.fromkeys(
                     (write.element for write in work.writes), max([*ends, *starts.values()])
                 )
-        return max(ready.values(), default=0.0)
+        return max(ready.values(), default=0.0) * max(1, self._copies_in_a_chain() / _OVERLAPPED_ITERATIONS)
+
+    def _copies_in_a_chain(self) -> int:
+        """Without a skew, each jammed row of a sweep waits for the row before it."""
+        return prod(
+            strip.width
+            for strip in self.strips
+            if any(self._waits_for_row_before(work, strip.row) for work in self.works)
+        )
+
+    def _waits_for_row_before(self, work: Work, row: Row) -> bool:
+        return not self._is_skewed(work) and any(not self._stays(work, r) for r in self._recurring(work, row))
 
     def _registers(self) -> int:
         """Results that stay, operands that several copies share, and room for intermediate values."""

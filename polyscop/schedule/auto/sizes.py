@@ -12,18 +12,20 @@ import islpy as isl
 from polyscop.native import Target
 from polyscop.schedule.auto.cost import cycles
 from polyscop.schedule.auto.group import Group
-from polyscop.schedule.auto.plan import Plan
+from polyscop.schedule.auto.plan import Plan, StripLoop, paths
 from polyscop.schedule.auto.work import Work
 from polyscop.scop.model import Assumption, Scop
 
 _SIZES = tuple(4 << power for power in range(11))
+_SURELY_WIDE_ENOUGH = 16  # From here on, even a strip that is partly empty pays.
 _LEAST_GAIN = 1.1
 _MAIN_SHARE = 0.1  # Of the busiest statement's weight, for another one's sizes to count too.
 
 
 def least_size(plan: Plan, written: Plan, group: Group, target: Target) -> int | None:
     """The trip count from which `plan` beats the source order; None if the cost model sees no such size."""
-    for size in _SIZES:
+    widths = [node.strip.width for _, above in paths(plan) for node in above if isinstance(node, StripLoop)]
+    for size in (size for size in _SIZES if size >= min(max(widths, default=0), _SURELY_WIDE_ENOUGH)):
         extents = {
             work: tuple(
                 min(trips, size) if axis in _sized_axes(work) else trips
