@@ -21,6 +21,7 @@ from polyscop.scop.model import Array
 
 _CYCLES_PER_BYTE = (1 / 64, 1 / 32, 1 / 12)  # To fill the first, second and third cache from the next.
 _CYCLES_PER_FRESH_BYTE = 0.5
+_FRINGE_PER_LANE = 3
 _UNROLLED_TRIPS = 8
 _USABLE = (0.9, 0.75, 0.5)  # The share of each cache that a loop can count on.
 
@@ -109,9 +110,8 @@ def _cost(plan: Plan, scope: _Scope) -> _Cost:
             return _repeated(_cost(body, scope.narrowed(row, 1)), scope.trips(row, works), size, scope)
         case StripLoop(strip, body):
             inner = replace(scope.narrowed(strip.row, strip.width), strips=(*scope.strips, strip))
-            return _repeated(
-                _cost(body, inner), _blocks(scope.trips(strip.row, works), strip.width), size, scope
-            )
+            count = _blocks(scope.trips(strip.row, works), strip.width) + _fringe(strip, works)
+            return _repeated(_cost(body, inner), count, size, scope)
         case Tiles(((row, width), *others), body):
             inner_cost = _cost(Tiles(tuple(others), body) if others else body, scope.narrowed(row, width))
             return _repeated(inner_cost, max(1, scope.trips(row, works) / width), size, scope)
@@ -151,6 +151,12 @@ def _fresh_pages(parts: tuple[Plan, ...], scope: _Scope) -> float:
                 users.setdefault(reference.access.array, {})[part] = size
     sizes = (max(by_part.values()) for by_part in users.values() if len(by_part) > 1)
     return _CYCLES_PER_FRESH_BYTE * sum(size for size in sizes if size > scope.target.l2_bytes)
+
+
+def _fringe(strip: Strip, works: list[Work]) -> float:
+    """Along a slanted edge, half a strip runs as scalar code. That takes as long as so many whole strips."""
+    is_slanted = any(strip.row.axes.get(work) in work.slanted for work in works)
+    return _FRINGE_PER_LANE * (strip.lanes - 1) if is_slanted else 0
 
 
 def _blocks(trips: int, width: int) -> float:

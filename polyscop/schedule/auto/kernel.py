@@ -18,6 +18,9 @@ _STORE = 1.0
 _ISSUE = 0.4  # Of the sum over all resources, as every instruction also has to be decoded and retired.
 _LANE_MOVE = 0.5  # To put one scalar into a vector or take it out.
 _SCATTER = 3.0  # For each lane of a result that is fetched or stored across rows.
+_CACHE_WAYS = 8  # More rows than this evict each other when their length is a power of two.
+_CONFLICT = 1.0
+_COLUMN_STEP = 2.0  # Each step is to another page, where no prefetcher has been.
 _BRANCH = 0.25
 _LOOP_START = 8.0
 _VECTOR_LOOP_START = 25.0  # With its scalar remainder.
@@ -68,7 +71,9 @@ class Kernel:
                 moves: float = self._copies(work, reference.axes)
                 if self._is_scattered(work, reference):
                     moves *= lanes
-                    arithmetic += _LANE_MOVE * moves
+                    arithmetic += _LANE_MOVE * moves + _CONFLICT * max(0, moves - _CACHE_WAYS)
+                elif self._walks_a_column(work, reference):
+                    loads += _COLUMN_STEP
                 stores += _STORE * moves * reference.access.is_write
                 loads += _LOAD * moves * (not reference.access.is_write)
         spills = max(0, self._registers() - self.target.vector_registers)
@@ -99,6 +104,10 @@ class Kernel:
         axes = [strip.row.axes.get(work) for strip in self.strips if strip.lanes > 1]
         wide = any(axis is not None and reference.stride(axis) is Stride.WIDE for axis in axes)
         return wide and reference not in self.packed
+
+    def _walks_a_column(self, work: Work, reference: Reference) -> bool:
+        is_wide = self.row is not None and reference.stride(self.row.axes[work]) is Stride.WIDE
+        return is_wide and reference not in self.packed
 
     def _is_left_to_llvm(self) -> bool:
         """Whether LLVM will vectorize the innermost loop with profit."""

@@ -24,6 +24,7 @@ _MAIN_SHARE = 0.1  # Of the busiest statement's weight, for another one's sizes 
 
 def least_size(plan: Plan, written: Plan, group: Group, target: Target) -> int | None:
     """The trip count from which `plan` beats the source order; None if the cost model sees no such size."""
+    target = replace(target, l1_bytes=target.l2_bytes)  # Prefetching hides most misses of the first cache.
     widths = [node.strip.width for _, above in paths(plan) for node in above if isinstance(node, StripLoop)]
     for size in (size for size in _SIZES if size >= min(max(widths, default=0), _SURELY_WIDE_ENOUGH)):
         extents = {

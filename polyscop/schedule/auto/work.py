@@ -63,6 +63,7 @@ class Work:
     counters: tuple[Linear, ...]  # As functions of the axes.
     trips: tuple[int, ...]
     guessed: tuple[int, ...]  # The axes whose trip counts the program does not state.
+    slanted: frozenset[int]  # The axes whose bounds move with another loop, as in a triangle.
     references: tuple[Reference, ...]
     operations: tuple[Operation, ...]
 
@@ -129,6 +130,7 @@ def works_of(scop: Scop) -> list[Work]:
             counters[statement],
             tuple(trips or likely[loop] for trips, loop in zip(stated[statement], nest, strict=True)),
             tuple(axis for axis, trips in enumerate(stated[statement]) if trips is None),
+            frozenset(depth for coupled in _coupled_loops(domains[statement]) for depth in coupled),
             references[statement],
             tuple(operations_of(statement)),
         )
@@ -182,10 +184,11 @@ def _loop_axes(
     """A result's subscript if there is one; else, for a loop with slanted bounds, the simplest one."""
     choices: dict[int, list[tuple[tuple[bool, bool, int], Linear]]] = {}
     for statement, nest in nests.items():
+        coupled = _coupled_loops(domains[statement])
         for index, loop in enumerate(nest):
             counter = _coordinate(index, len(nest), domains[statement].dim(isl.dim_type.param))
             choices.setdefault(loop, []).append(((True, True, 1), counter))
-            is_slanted = _bounds_use_outer_loops(domains[statement], index)
+            is_slanted = any(index in loops[1:] for loops in coupled)
             for access in (access for access in statement.accesses if access.array.value is not None):
                 for subscript in subscripts[access]:
                     overlaps = access.is_write and all(abs(factor) < 2 for factor in subscript.terms)
@@ -199,12 +202,12 @@ def _loop_axes(
     return {loop: min(ranked, key=lambda pair: pair[0])[1] for loop, ranked in choices.items()}
 
 
-def _bounds_use_outer_loops(domain: isl.Set, index: int) -> bool:
-    return any(
-        constraint.involves_dims(isl.dim_type.set, index, 1)
-        and constraint.involves_dims(isl.dim_type.set, 0, index)
-        for constraint in domain.polyhedral_hull().get_constraints()
-    )
+def _coupled_loops(domain: isl.Set) -> list[list[int]]:
+    """For each bound that involves several counters, their depths."""
+    depths = range(domain.dim(isl.dim_type.set))
+    bounds = domain.remove_divs().simple_hull().get_constraints()
+    involved = ([d for d in depths if bound.involves_dims(isl.dim_type.set, d, 1)] for bound in bounds)
+    return [loops for loops in involved if len(loops) > 1]
 
 
 def _inverse(axes: tuple[Linear, ...]) -> tuple[Linear, ...]:
