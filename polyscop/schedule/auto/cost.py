@@ -110,7 +110,8 @@ def _cost(plan: Plan, scope: _Scope) -> _Cost:
             return _repeated(_cost(body, scope.narrowed(row, 1)), scope.trips(row, works), size, scope)
         case StripLoop(strip, body):
             inner = replace(scope.narrowed(strip.row, strip.width), strips=(*scope.strips, strip))
-            count = _blocks(scope.trips(strip.row, works), strip.width) + _fringe(strip, works)
+            trips = scope.trips(strip.row, works)
+            count = _blocks(trips, strip.width) + trips * _fringe(strip, works)
             return _repeated(_cost(body, inner), count, size, scope)
         case Tiles(((row, width), *others), body):
             inner_cost = _cost(Tiles(tuple(others), body) if others else body, scope.narrowed(row, width))
@@ -154,9 +155,9 @@ def _fresh_pages(parts: tuple[Plan, ...], scope: _Scope) -> float:
 
 
 def _fringe(strip: Strip, works: list[Work]) -> float:
-    """Along a slanted edge, half a strip runs as scalar code. That takes as long as so many whole strips."""
-    is_slanted = any(strip.row.axes.get(work) in work.slanted for work in works)
-    return _FRINGE_PER_LANE * (strip.lanes - 1) if is_slanted else 0
+    """Half a strip along a slanted edge runs as scalar code. Its cost, in strips for each iteration."""
+    slanted = [work.trips[axis] for work in works if (axis := strip.row.axes.get(work, -1)) in work.slanted]
+    return _FRINGE_PER_LANE * (strip.lanes - 1) / max(slanted) if slanted else 0
 
 
 def _blocks(trips: int, width: int) -> float:

@@ -11,11 +11,13 @@ from math import prod
 from polyscop.ir import IntType
 from polyscop.native import Target
 from polyscop.schedule.auto.group import Row, Strip
+from polyscop.schedule.auto.operations import Operation
 from polyscop.schedule.auto.work import Reference, Stride, Work
 
 _LOAD = 0.5
 _STORE = 1.0
 _ISSUE = 0.4  # Of the sum over all resources, as every instruction also has to be decoded and retired.
+_EXPOSED = 0.15  # The part of the loads and stores that nothing hides.
 _LANE_MOVE = 0.5  # To put one scalar into a vector or take it out.
 _SCATTER = 3.0  # For each lane of a result that is fetched or stored across rows.
 _CACHE_WAYS = 8  # More rows than this evict each other when their length is a power of two.
@@ -38,46 +40,48 @@ class Kernel:
     target: Target
 
     def cycles(self, iterations: float) -> float:
+        lanes = prod(strip.lanes for strip in self.strips)
         if self.row is None:
-            return self._body(1)
-        lanes_in_strip = prod(strip.lanes for strip in self.strips)
+            return self._body(lanes, 0)
         start = _LOOP_START + sum(
             self._copies(work, reference.axes)
-            * (_SCATTER * lanes_in_strip if self._is_scattered(work, reference) else 1)
+            * (_SCATTER * lanes if self._is_scattered(work, reference) else 1)
             for work, reference in self._references()
             if self._stays(work, reference)
         )
-        lanes = min(iterations, lanes_for(self.works, self.target)) if self._is_left_to_llvm() else 1
-        if lanes > 1:
+        if (
+            self._is_left_to_llvm()
+            and (lanes := min(int(iterations), lanes_for(self.works, self.target))) > 1
+        ):
             remainder = _VECTOR_LOOP_START * max(self._copies(w, set(range(w.depth))) for w in self.works)
-            return start + remainder + iterations / lanes * self._body(lanes)
-        return start + iterations * max(_BRANCH + self._body(1), self._chain())
+            return start + remainder + iterations / lanes * self._body(lanes, 0)
+        return start + iterations * (_BRANCH + self._body(prod(s.lanes for s in self.strips), self._chain()))
 
-    def _body(self, inner_lanes: float) -> float:
-        arithmetic = loads = stores = 0.0
-        lanes = inner_lanes * prod(strip.lanes for strip in self.strips)
-        for work in self.works:
-            for operation in work.operations:
-                varying = work.varying(operation)
-                if (
-                    self.row is None
-                    or self.row.axes.get(work) in varying
-                    or self._updates(work, operation.delays)
-                ):
-                    repeats = self._copies(work, varying) * (1 if operation.has_vector_form else lanes)
-                    arithmetic += operation.timing.cycles * repeats
-        for work, reference in self._references():
-            if not self._stays(work, reference):
-                moves: float = self._copies(work, reference.axes)
-                if self._is_scattered(work, reference):
-                    moves *= lanes
-                    arithmetic += _LANE_MOVE * moves + _CONFLICT * max(0, moves - _CACHE_WAYS)
-                elif self._walks_a_column(work, reference):
-                    loads += _COLUMN_STEP
-                stores += _STORE * moves * reference.access.is_write
-                loads += _LOAD * moves * (not reference.access.is_write)
-        spills = max(0, self._registers() - self.target.vector_registers)
-        return _SPILL * spills + max(arithmetic, loads, stores, _ISSUE * (arithmetic + loads + stores))
+    def _body(self, lanes: int, chain: float) -> float:
+        arithmetic = sum(
+            op.timing.cycles * self._copies(work, work.varying(op)) * (1 if op.has_vector_form else lanes)
+            for work in self.works
+            for op in work.operations
+            if not self._is_hoisted(work, op)
+        )
+        loads = stores = 0.0
+        for work, reference in ((w, r) for w, r in self._references() if not self._stays(w, r)):
+            moves = self._copies(work, reference.axes)
+            if self._is_scattered(work, reference):
+                moves *= lanes
+                arithmetic += _LANE_MOVE * moves + _CONFLICT * max(0, moves - _CACHE_WAYS)
+            elif self._walks_a_column(work, reference):
+                loads += _COLUMN_STEP * self._lines(work, reference)
+            stores += _STORE * moves * reference.access.is_write
+            loads += _LOAD * moves * (not reference.access.is_write)
+        spills = _SPILL * max(0, self._registers() - self.target.vector_registers)
+        busiest = max(arithmetic, loads, stores, _ISSUE * (arithmetic + loads + stores), chain)
+        return busiest + spills + _EXPOSED * (loads + stores)
+
+    def _lines(self, work: Work, reference: Reference) -> float:
+        """The cache lines that one iteration touches, at the least."""
+        elements = prod(strip.width for strip in self.strips if strip.row.axes.get(work) in reference.axes)
+        return max(1, elements * reference.element_bytes / self.target.cache_line)
 
     def _references(self) -> list[tuple[Work, Reference]]:
         """Repeated loads of one element count once."""
@@ -97,8 +101,13 @@ class Kernel:
         """Whether the element stays in a register for the whole loop."""
         return self.row is not None and self.row.axes.get(work) not in reference.axes
 
-    def _updates(self, work: Work, reads: dict) -> bool:
-        return any(write.access.array is read.array for write in work.writes for read in reads)
+    def _is_hoisted(self, work: Work, operation: Operation) -> bool:
+        """Whether it is done before the loop, or once for all tiles as a panel is packed."""
+        varying = work.varying(operation)
+        if self.packed and any(strip.row.axes.get(work) not in varying for strip in self.strips):
+            return True
+        updates = any(write.access.array is read.array for write in work.writes for read in operation.delays)
+        return self.row is not None and self.row.axes.get(work) not in varying and not updates
 
     def _is_scattered(self, work: Work, reference: Reference) -> bool:
         axes = [strip.row.axes.get(work) for strip in self.strips if strip.lanes > 1]

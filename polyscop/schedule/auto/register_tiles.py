@@ -23,7 +23,7 @@ from polyscop.schedule.marks import Jam, Vectorize
 _JAMMED_ROWS = (2, 4, 6, 8)
 _SKEWED_ROWS = (2, 4, 6)
 _VECTORS = (1, 2, 4, 8)
-_TILE_SHAPES = ((2, 2), (4, 1), (3, 2), (8, 1), (4, 2), (6, 2), (4, 3), (8, 2), (8, 3))  # Rows, vectors.
+_TILE_SHAPES = ((2, 2), (3, 2), (4, 2), (6, 2), (4, 3), (8, 2), (8, 3), (4, 1), (8, 1))  # Rows, vectors.
 _LARGEST_BODY = 400  # Operations and accesses, after copying.
 
 

@@ -16,7 +16,7 @@ from polyscop.schedule.auto.plan import Plan, StripLoop, paths
 from polyscop.schedule.auto.work import Work
 from polyscop.scop.model import Assumption, Scop
 
-_SIZES = tuple(4 << power for power in range(11))
+_SIZES = tuple(4 << power for power in range(15))
 _SURELY_WIDE_ENOUGH = 16  # From here on, even a strip that is partly empty pays.
 _LEAST_GAIN = 1.1
 _MAIN_SHARE = 0.1  # Of the busiest statement's weight, for another one's sizes to count too.

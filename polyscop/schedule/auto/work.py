@@ -19,7 +19,7 @@ from polyscop.scop.model import MemoryAccess, Scop, Statement
 
 # Guesses for sizes that only the run knows, by the rank of the widest array that the loop indexes. They
 # make arrays larger than the caches, and are prime so that no tile size happens to divide them.
-_LIKELY_TRIPS = {0: 101, 1: 4099, 2: 1999, 3: 157, 4: 47}
+_LIKELY_TRIPS = {0: 101, 1: 65537, 2: 1999, 3: 157, 4: 47}
 _LIKELY_WINDOW = 23  # For a loop that slides over a subscript and is reduced over, like a filter's taps.
 _LARGEST_STATED_SIZE = 1 << 24  # A bound above this comes from a type's range, not from the program.
 
