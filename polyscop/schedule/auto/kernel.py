@@ -196,7 +196,14 @@ class Kernel:
             if strip.directive.copies > 1
         ]
         scratch = 1 + any(self._has_intermediate_values(work) for work in self.works)
-        return results + scratch + (min(shared) if len(shared) > 1 else 0)
+        held = sum(
+            copies
+            for work, reference in self._references()
+            if len(self.strips) > 1 and self._stays(work, reference)
+            if reference.element not in {write.element for write in work.writes}
+            if (copies := self._copies(work, reference.axes)) > 1
+        )
+        return results + held + scratch + (min(shared) if len(shared) > 1 else 0)
 
     def _has_intermediate_values(self, work: Work) -> bool:
         every_copy = self._copies(work, set(range(work.depth)))

@@ -23,7 +23,8 @@ from polyscop.schedule.marks import Jam, Vectorize
 _JAMMED_ROWS = (2, 4, 6, 8)
 _SKEWED_ROWS = (2, 4, 6)
 _VECTORS = (1, 2, 4, 8)
-_TILE_SHAPES = ((2, 2), (3, 2), (4, 2), (6, 2), (4, 3), (8, 2), (8, 3), (4, 1), (8, 1))  # Rows, vectors.
+_TILE_SHAPES = ((2, 2), (3, 2), (4, 2), (6, 2), (4, 3), (8, 2), (8, 3))  # Rows, vectors.
+_NARROW_SHAPES = ((2, 1), (4, 1), (8, 1))  # For rows too short, or bodies too long, for two vectors.
 _LARGEST_BODY = 400  # Operations and accesses, after copying.
 
 
@@ -43,11 +44,14 @@ def register_tiles(group: Group, rows: dict[int, Row], planner: Planner) -> Iter
             shapes = [[Strip(rows[axis], Vectorize(lanes, copies))] for copies in _VECTORS]
             yield from _best_shape(group, shapes, planner)
     for jammed, axis in permutations(vector_axes, 2) if group.depth > 2 else ():
-        shapes = [
-            [Strip(rows[jammed], Jam(height)), Strip(rows[axis], Vectorize(lanes, width))]
-            for height, width in _TILE_SHAPES
-        ]
-        plans = _shapes(group, shapes, planner)
+        wide, narrow = (
+            [
+                [Strip(rows[jammed], Jam(height)), Strip(rows[axis], Vectorize(lanes, width))]
+                for height, width in sizes
+            ]
+            for sizes in (_TILE_SHAPES, _NARROW_SHAPES)
+        )
+        plans = _shapes(group, wide, planner) or _shapes(group, narrow, planner)
         blocked = [panels for plan in plans if (panels := in_panels(group, rows, plan, planner.target))]
         yield from filter(None, [planner.cheapest(plans, group), planner.cheapest(blocked, group)])
     if is_straight and group.depth == 2 and len(group.components) == 1:
