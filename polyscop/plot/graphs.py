@@ -1,0 +1,88 @@
+"""The dependences between statements, and a function's control flow with its SCoPs."""
+
+from collections.abc import Sequence
+
+from matplotlib.axes import Axes
+
+from polyscop.analysis.dominators import dominators
+from polyscop.diagnostics import PolyscopError
+from polyscop.ir import Block, Branch, Function
+from polyscop.ir.debuginfo import block_location, source_name
+from polyscop.plot.iterations import scop_of
+from polyscop.plot.ladder import Edge, Ladder
+from polyscop.plot.style import BLUE, KINDS, ORANGE, Canvas, Style
+from polyscop.program import Program
+from polyscop.schedule import Schedule
+from polyscop.scop.edges import Dependence
+from polyscop.scop.model import Scop, Statement
+from polyscop.scop.source import statement_lines
+from polyscop.scop.text import block_label
+
+_BRANCH: Style = {"color": "0.15", "linewidth": 1}
+_BACK_EDGE: Style = {**_BRANCH, "linestyle": (0, (4, 2))}
+
+
+def dependence_graph(scop: Scop | Schedule, *, ax: Canvas = None) -> Axes:
+    """The statements in program order. An edge names its arrays and distances; `?` marks an inexact one."""
+    scop = scop_of(scop)
+    if not scop.statements:
+        raise PolyscopError("there is nothing to draw: the SCoP has no statement")
+    merged: dict[tuple[int, int, str], list[Dependence]] = {}
+    for dependence in scop.dependences().per_access:
+        ends = scop.statements.index(dependence.source), scop.statements.index(dependence.sink)
+        merged.setdefault((*ends, dependence.kind), []).append(dependence)
+    edges = [Edge(a, b, kind, KINDS[kind], _edge_label(each)) for (a, b, kind), each in merged.items()]
+    ladder = Ladder(ax, [_statement_node(scop, statement) for statement in scop.statements], edges)
+    return ladder.finish(f"{source_name(scop.function)}: dependences between statements")
+
+
+def _statement_node(scop: Scop, statement: Statement) -> list[str]:
+    """Its name and its code, or the last assignment of that."""
+    code = [line.strip() for line in statement_lines(scop, statement) if line.endswith(";")]
+    return [statement.name, *("… " * (len(code) > 1) + line for line in code[-1:])]
+
+
+def _edge_label(dependences: Sequence[Dependence]) -> str:
+    vectors: dict[str, dict[str, None]] = {}
+    for each in dependences:
+        name = each.arrays[0].source_name + "?" * (not each.exact)
+        vectors.setdefault(name, {})[each.vector.replace(" ", "")] = None
+    return "; ".join(" ".join([name, *own]).strip() for name, own in vectors.items())
+
+
+def cfg(subject: Program | Scop, function: str | None = None, *, ax: Canvas = None) -> Axes:
+    """A function's blocks, with its SCoPs and their subregions shaded; or those of one SCoP's function."""
+    if isinstance(subject, Program):
+        chosen = subject.select(function)
+        if len(chosen) != 1:
+            raise PolyscopError(f"name one function to draw, of: {', '.join(f.name for f in chosen[:20])}")
+        return _control_flow(chosen[0], subject.scops(chosen[0].name), ax)
+    scop = scop_of(subject)
+    return _control_flow(scop.function, [scop], ax)
+
+
+def _control_flow(function: Function, scops: Sequence[Scop], canvas: Canvas) -> Axes:
+    rows = {block: row for row, block in enumerate(function.blocks)}
+    edges = [_branch(rows, block, target) for block in rows for target in block.successors]
+    ladder = Ladder(canvas, [[_block_node(block)] for block in rows], edges)
+    for scop in scops:
+        ladder.shade(
+            [rows[block] for block in scop.blocks], "SCoP", 0.55, facecolor="#D6EAF8", edgecolor=BLUE
+        )
+        for statement in (statement for statement in scop.statements if statement.exit):
+            blocks = [rows[block] for block in statement.blocks]
+            ladder.shade(blocks, "subregion", 0.3, facecolor="#FBE3D0", edgecolor=ORANGE, hatch="////")
+    return ladder.finish(f"{source_name(function)}: control flow")
+
+
+def _block_node(block: Block) -> str:
+    line = block_location(block).line
+    return f"%{block_label(block)}" + f" (line {line})" * bool(line)
+
+
+def _branch(rows: dict[Block, int], block: Block, target: Block) -> Edge:
+    is_back = dominators(block.function).dominates(target, block)
+    is_test = isinstance(block.terminator, Branch) and len(block.successors) == 2
+    label = ("true", "false")[block.successors.index(target)] if is_test else ""
+    kind, style = ("back edge", _BACK_EDGE) if is_back else ("branch", _BRANCH)
+    return Edge(rows[block], rows[target], kind, style, label, rows[target] == rows[block] + 1)
