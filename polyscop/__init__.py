@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import Any
 
+from polyscop import display
 from polyscop.diagnostics import (
     BudgetExceeded,
     CompileError,
@@ -42,6 +43,7 @@ __all__ = [
     "Scop",
     "Survey",
     "auto_schedule",
+    "display",
     "jit",
     "load",
     "parse",
@@ -54,6 +56,8 @@ _ON_FIRST_USE = dict.fromkeys(("Counts", "NotCountable", "count"), "polyscop.sco
 
 
 def __getattr__(name: str) -> Any:
+    if name == "plot":  # It loads matplotlib.
+        return import_module("polyscop.plot")
     if name not in _ON_FIRST_USE:
         raise AttributeError(f"module 'polyscop' has no attribute {name!r}")
     return getattr(import_module(_ON_FIRST_USE[name]), name)

@@ -1,12 +1,13 @@
 """What became of every loop: modelled or why not, parallel or why not, and what the passes did with it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from itertools import groupby
 from typing import Any
 
 from polyscop.analysis.loops import Loop, loop_forest
 from polyscop.diagnostics import BudgetExceeded, Location, Rejection, Remark
+from polyscop.frontend.source_text import SourceText
 from polyscop.ir import Function
 from polyscop.ir.debuginfo import source_name
 from polyscop.scop import Detection, Scop
@@ -56,6 +57,7 @@ class Explanation:
     """A report for each loop, in program order."""
 
     loops: tuple[LoopReport, ...]
+    source: SourceText | None = field(default=None, compare=False)
 
     def __iter__(self) -> Iterator[LoopReport]:
         return iter(self.loops)

@@ -23,6 +23,7 @@ from polyscop.frontend.python import (
     classify,
     lower,
 )
+from polyscop.frontend.source_text import SourceText
 from polyscop.ir import Function
 from polyscop.native import Library
 from polyscop.pipeline import Options
@@ -127,7 +128,7 @@ class KernelProgram(Program):
     """A kernel for one signature. Its `guards` are assumed in its IR, and tested before each call."""
 
     def __init__(self, kernel: Kernel, signature: Signature, lowered: Lowered) -> None:
-        super().__init__(lowered.text, kernel.source.file)
+        super().__init__(lowered.text, kernel.source.file, _text_of(kernel.source))
         self.kernel, self.signature, self.lowered = kernel, signature, lowered
         self.module.convention = lambda code: CompiledKernel(self, code, falls_back=False)
         self.entry: Any = None  # The code that the kernel itself calls, once it has been compiled.
@@ -141,6 +142,11 @@ class KernelProgram(Program):
 
     def for_callers(self, module: NativeModule) -> Any:
         return SimpleNamespace(**{self.kernel.py_func.__name__: CompiledKernel(self, module)})
+
+
+def _text_of(source: Source) -> SourceText:
+    first, last = source.tree.lineno, source.tree.end_lineno or source.tree.lineno
+    return SourceText(source.file, "python", "\n".join(map(source.line, range(first, last + 1))), first)
 
 
 class CompiledKernel:

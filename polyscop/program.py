@@ -14,6 +14,7 @@ from polyscop.analysis.loops import loop_forest
 from polyscop.diagnostics import PolyscopError, Remark
 from polyscop.explain import Explanation, explain_loops
 from polyscop.frontend import Defines, Includes, load_file, load_text
+from polyscop.frontend.source_text import SourceText
 from polyscop.ir import Function, Module, Twin, print_module, read_module
 from polyscop.ir.debuginfo import source_name
 from polyscop.output import write_file
@@ -27,9 +28,10 @@ from polyscop.scop.extents import certain_extents
 class Program:
     """LLVM IR that never changes; `str` gives its text. Make one with `load` or `parse`."""
 
-    def __init__(self, text: str, name: str = "<source>") -> None:
+    def __init__(self, text: str, name: str = "<source>", source: SourceText | None = None) -> None:
         """`text` must be in LLVM's canonical form."""
         self.text, self.name = text, name
+        self.source = source  # None for a program that was read as IR, or that passes have made.
         self.remarks: tuple[Remark, ...] = ()  # What the passes that made this program did.
         self.cpu: str | None = None  # The CPU that they worked for, if not this one.
         self._origin: Program | None = None  # The program before any pass, which defines how to call it.
@@ -39,7 +41,7 @@ class Program:
         return self.text
 
     def __repr__(self) -> str:
-        return f"<Program {self.name}: {', '.join(self.functions)}>"
+        return f"<Program {Path(self.name).name}: {', '.join(self.functions)}>"
 
     @cached_property
     def module(self) -> Module:
@@ -63,7 +65,7 @@ class Program:
 
     def scops(self, function: str | None = None, *, granularity: str | None = None) -> list[Scop]:
         """The SCoPs that hold a loop. With `granularity="bb"` each block is one statement."""
-        return [scop for each in self.select(function) for scop in self._detect(each, granularity).scops]
+        return [scop for each in self.select(function) for scop in self.detect(each, granularity).scops]
 
     def explain(
         self,
@@ -79,10 +81,11 @@ class Program:
         for each in self.select(function):
             if loop_forest(each).loops:
                 remarks = pipeline.run_on(Twin.into(each, module).target, pipeline.DEFAULT, options)
-                reports += explain_loops(each, self._detect(each), remarks)
-        return Explanation(tuple(reports))
+                reports += explain_loops(each, self.detect(each), remarks)
+        return Explanation(tuple(reports), (self._origin or self).source)
 
-    def _detect(self, function: Function, granularity: str | None = None) -> Detection:
+    def detect(self, function: Function, granularity: str | None = None) -> Detection:
+        """The SCoPs of one of this program's functions, and why its other loops are in none."""
         if (function, granularity) not in self._detections:
             self._detections[function, granularity] = find_scops(function, granularity)
         return self._detections[function, granularity]
@@ -140,7 +143,7 @@ class Program:
         return module
 
     def _extents(self, function: Function) -> Extents:
-        return partial(certain_extents, function, self._detect(function).scops)
+        return partial(certain_extents, function, self.detect(function).scops)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write this program as it is: text (.ll), bitcode (.bc), assembly (.s) or an object file (.o)."""
@@ -181,7 +184,9 @@ def load(
 ) -> Program:
     """Read a .c, .cpp, .ll or .bc file. With `canonicalize=False`, IR is modelled exactly as given."""
     text = load_file(path, includes, defines)
-    return Program(native.canonicalize(text) if canonicalize else text, os.fspath(path))
+    return Program(
+        native.canonicalize(text) if canonicalize else text, os.fspath(path), SourceText.of_file(path)
+    )
 
 
 def parse(
@@ -194,4 +199,5 @@ def parse(
 ) -> Program:
     """Read source text in "c", "c++" or "ll"."""
     text = load_text(source, language, includes, defines)
-    return Program(native.canonicalize(text) if canonicalize else text)
+    text = native.canonicalize(text) if canonicalize else text
+    return Program(text, source=SourceText.of_string(source, language))

@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from polyscop.cli import analysing, optimizing, surveying
+from polyscop.cli import analysing, optimizing, reporting, surveying
 from polyscop.diagnostics import PolyscopError
 
 
@@ -14,7 +14,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         prog="polyscop", description="Model the loops of C, C++ or LLVM IR, and make them faster."
     )
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for group in (analysing, optimizing, surveying):
+    for group in (analysing, optimizing, reporting, surveying):
         group.add_commands(commands)
     options = parser.parse_args(arguments)
     try:

@@ -1,0 +1,76 @@
+"""How objects show themselves in Jupyter and at the prompt.
+
+The layers below know nothing of this. Importing it gives their classes IPython's display methods.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from markupsafe import Markup
+
+from polyscop.diagnostics import BudgetExceeded
+from polyscop.display import model, programs
+from polyscop.display.markup import note, place, plural, styled
+from polyscop.display.typesetting import latex
+from polyscop.explain import Explanation, LoopReport
+from polyscop.program import Program
+from polyscop.schedule import Schedule
+from polyscop.scop.dependences import Dependences, LoopDependences
+from polyscop.scop.edges import Dependence
+from polyscop.scop.model import Array, MemoryAccess, ModelledLoop, Parameter, Scop, Statement
+
+__all__ = ["latex"]
+
+_VIEWS: dict[type, Callable[[Any], Markup]] = {
+    Program: programs.program_view,
+    Explanation: programs.explanation_view,
+    LoopReport: programs.loop_view,
+    Scop: model.scop_view,
+    Statement: model.statement_view,
+    MemoryAccess: model.access_view,
+    Dependences: model.dependences_view,
+    Dependence: model.dependence_view,
+    Schedule: model.schedule_view,
+}
+_FORMULAS = {Statement: "domain", MemoryAccess: "relation", Dependence: "relation", Dependences: "all"}
+_SUMMARIES: dict[type, Callable[[Any], object]] = {
+    Explanation: lambda explanation: f"of {programs.summary(explanation.loops).lower()}",
+    LoopReport: lambda loop: f"{loop.name}, {place(loop.location)}: {loop.status}",
+    Scop: lambda scop: f"in {model.scop_name(scop)}: {plural(len(scop.statements), 'statement')}",
+    Statement: lambda statement: f"{statement.name}, {place(statement.location)}",
+    MemoryAccess: lambda access: f"{model.kind_name(access)} {access.origin.name} {access.relation}",
+    Array: lambda array: array.name,
+    Parameter: lambda parameter: parameter.name,
+    ModelledLoop: lambda loop: f"{loop.name}, {place(loop.location)}",
+    Dependences: lambda dependences: f"in {model.scop_name(dependences.scop)}",
+    LoopDependences: lambda loop: f"{loop.name}, {place(loop.location)}: {loop.verdict}",
+    Dependence: str,
+}
+
+
+def _registered(table: dict[type, Any], subject: object) -> Any:
+    return next(entry for kind, entry in table.items() if isinstance(subject, kind))
+
+
+def _html(self: object) -> str:
+    try:
+        return str(styled(_registered(_VIEWS, self)(self)))
+    except BudgetExceeded as error:
+        return str(styled(repr(self), note(error)))
+
+
+def _latex(self: object) -> str:
+    return f"${latex(getattr(self, _registered(_FORMULAS, self)))}$"
+
+
+def _summary(self: object) -> str:
+    return f"<{type(self).__name__} {_registered(_SUMMARIES, self)(self)}>"
+
+
+for _name, _method, _kinds in (
+    ("_repr_html_", _html, list(_VIEWS)),
+    ("_repr_latex_", _latex, list(_FORMULAS)),
+    ("__repr__", _summary, list(_SUMMARIES)),
+):
+    for _kind in _kinds:
+        setattr(_kind, _name, _method)

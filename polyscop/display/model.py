@@ -1,0 +1,152 @@
+"""Views of a SCoP, its parts, its dependences and its schedules."""
+
+from collections.abc import Sequence
+
+from markupsafe import Markup
+
+from polyscop.display.listings import block
+from polyscop.display.markup import code, element, folded, joined, note, place, plural, table, title
+from polyscop.display.typesetting import html
+from polyscop.ir.debuginfo import source_name
+from polyscop.schedule import Schedule
+from polyscop.scop.dependences import Dependences
+from polyscop.scop.edges import Dependence
+from polyscop.scop.flow import KINDS
+from polyscop.scop.model import MemoryAccess, Origin, Scop, Statement
+from polyscop.scop.polyhedra import maps_in
+from polyscop.scop.source import as_written, statement_lines
+from polyscop.scop.sources import loop_name
+from polyscop.scop.text import function_text
+
+_MOST_STATEMENTS = 60
+
+
+def scop_name(scop: Scop) -> str:
+    return f"{source_name(scop.function)}, {place(scop.location)}"
+
+
+def kind_name(access: MemoryAccess) -> str:
+    return access.kind.name.lower().replace("_", "-")
+
+
+def scop_view(scop: Scop) -> Markup:
+    sizes = f"{plural(len(scop.loops), 'loop')}, {plural(len(scop.statements), 'statement')}"
+    rest = len(scop.statements) - _MOST_STATEMENTS
+    return joined(
+        [
+            title(f"SCoP in {scop_name(scop)}: {sizes}"),
+            _facts(scop),
+            *(statement_view(statement, scop) for statement in scop.statements[:_MOST_STATEMENTS]),
+            note(f"and {plural(rest, 'more statement')}") if rest > 0 else "",
+        ]
+    )
+
+
+def _facts(scop: Scop) -> Markup:
+    shapes = (
+        array.source_name + "".join(f"[{'*' if n is None else function_text(n)}]" for n in array.shape)
+        for array in scop.arrays
+        if array.shape
+    )
+    names = (p.name + f" = {p.source_name}" * (p.source_name not in ("", p.name)) for p in scop.parameters)
+    assumptions = [
+        element("div", each.description, *((": ", html(each.holds)) if each.holds is not None else ()))
+        for each in scop.assumptions
+    ]
+    facts = {
+        "Parameters": joined(map(code, names), ", "),
+        "Arrays": joined(map(code, shapes), ", "),
+        "Loaded once": joined((html(load.access.relation) for load in scop.invariant_loads), ", "),
+        "Assumes": joined(assumptions),
+    }
+    rows = (element("tr", element("th", name), element("td", fact)) for name, fact in facts.items() if fact)
+    return element("table", element("tbody", *rows))
+
+
+def statement_view(statement: Statement, scop: Scop | None = None) -> Markup:
+    """With its SCoP, a statement can be shown in the source's terms too."""
+    counters = _counters(statement, scop)
+    written = [code(as_written(scop, statement, access)) if scop else "" for access in statement.accesses]
+    return element(
+        "div",
+        title(statement.name, f", {place(statement.location)}", ", a subregion" * bool(statement.exit)),
+        block("\n".join(statement_lines(scop, statement)), "c") if scop else "",
+        element("div", html(statement.domain), " where " * bool(counters), joined(counters, ", ")),
+        _access_table(statement.accesses, written),
+        css="ps-card",
+    )
+
+
+def _counters(statement: Statement, scop: Scop | None) -> list[Markup]:
+    if scop is None:
+        return [html(f"i{k}") + " counts loop " + code(loop_name(n)) for k, n in enumerate(statement.loops)]
+    return [code(loop.name) + " = " + html(loop.formula) for loop in map(scop.describe, statement.loops)]
+
+
+def access_view(access: MemoryAccess) -> Markup:
+    return _access_table([access], [code(access.array.source_name)])
+
+
+def _access_table(accesses: Sequence[MemoryAccess], written: Sequence[object]) -> Markup:
+    rows = [
+        (kind_name(access), access.origin.name, text, html(access.relation), _caveat(access))
+        for access, text in zip(accesses, written, strict=True)
+    ]
+    return table(("Kind", "Origin", "Of", "Relation", "Note"), rows)
+
+
+def _caveat(access: MemoryAccess) -> str:
+    if access.reason:
+        return f"approximate: {access.reason.message}"
+    return "may be skipped" * (access.conditional and access.origin is Origin.EXPLICIT)
+
+
+def dependences_view(dependences: Dependences) -> Markup:
+    basis = "Memory" if dependences.memory_based else "Value"
+    loops = [(code(loop.name), place(loop.location), loop.verdict) for loop in dependences.loops]
+    relations = [
+        (kind, html(part))
+        for kind in KINDS
+        for part in sorted(maps_in(getattr(dependences, kind.lower())), key=str)
+    ]
+    return joined(
+        [
+            title(f"{basis}-based dependences in {scop_name(dependences.scop)}"),
+            table(("Loop", "At", "Verdict"), loops),
+            _dependence_table(dependences.per_statement) or note("No instance depends on another."),
+            folded("Relations", table(("Kind", "Earlier → later"), relations)) if relations else "",
+        ]
+    )
+
+
+def dependence_view(dependence: Dependence) -> Markup:
+    return _dependence_table([dependence]) + html(dependence.relation)
+
+
+def _dependence_table(dependences: Sequence[Dependence]) -> Markup:
+    rows = [
+        (
+            each.kind,
+            code(", ".join(dict.fromkeys(array.source_name for array in each.arrays))),
+            each.source.name,
+            each.sink.name,
+            code(each.carrier.name) if each.carrier else "no loop",
+            code(each.vector) if each.loops else "",
+            ", ".join(
+                [f"reduction {each.reduction}"] * bool(each.reduction) + ["may happen"] * (not each.exact)
+            ),
+        )
+        for each in dependences
+    ]
+    return table(("Kind", "On", "From", "To", "Carried by", "Distance", "Note"), rows)
+
+
+def schedule_view(schedule: Schedule) -> Markup:
+    times = [(html(part),) for part in sorted(maps_in(schedule.tree.get_map()), key=str)]
+    return joined(
+        [
+            title(f"Schedule for {scop_name(schedule.scop)}"),
+            block(schedule.to_c(), "c"),
+            folded("Times", table(("Instance → time",), times)),
+        ]
+    )

@@ -1,0 +1,39 @@
+"""The text that a program was read from, kept to be shown beside what was found in it."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path, PurePath
+
+from polyscop.diagnostics import Location
+from polyscop.frontend.loading import language_of
+
+
+@dataclass(frozen=True, slots=True)
+class SourceText:
+    file: str
+    language: str  # "c", "c++" or "python".
+    text: str = field(repr=False)
+    first_line: int = 1  # Of `text` in the file.
+
+    @staticmethod
+    def of_file(path: str | os.PathLike[str]) -> SourceText | None:
+        """None for IR, which shows itself."""
+        name, language = os.fspath(path), language_of(path)
+        if language not in ("c", "c++"):
+            return None
+        return SourceText(name, language, Path(name).read_text("utf-8-sig", errors="replace"))
+
+    @staticmethod
+    def of_string(text: str, language: str) -> SourceText | None:
+        language = language.lower().removeprefix(".")
+        if language in ("ll", "llvm"):
+            return None
+        return SourceText("<source>", "c" if language == "c" else "c++", text)
+
+    def holds(self, location: Location) -> bool:
+        """Whether a location is in this text. Compilers drop leading folders from a file's name."""
+        own, other = (PurePath(os.path.normpath(name)).parts for name in (self.file, location.file))
+        lines = range(self.first_line, self.first_line + self.text.count("\n") + 1)
+        return location.line in lines and own[-len(other) :] == other
