@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST_FLAGS ?= -n auto
 
-.PHONY: demo test lint benchmark clean
+.PHONY: demo test lint benchmark notebooks clean
 
 demo: .venv/.installed-c
 	$(BIN)/python -m benchmarks.demo
@@ -19,6 +19,9 @@ lint: .venv/.installed-dev
 
 benchmark: .venv/.installed-c
 	$(BIN)/python -m benchmarks
+
+notebooks: .venv/.installed-dev
+	$(BIN)/jupyter-execute --inplace notebooks/*.ipynb
 
 clean:
 	rm -rf .venv build dist *.egg-info .*_cache
