@@ -14,7 +14,7 @@ from polyscop.codegen.lowering import lower
 from polyscop.codegen.recipes import CannotGenerate, Scope, make_recipe
 from polyscop.codegen.scanning import Scanner
 from polyscop.codegen.strips import StripMiner
-from polyscop.codegen.tree import Home, Nodes, Reference, Run, Storage, runs
+from polyscop.codegen.tree import Home, Nodes, Reference, Run, Storage, descendants, runs
 from polyscop.diagnostics import BudgetExceeded
 from polyscop.ir import DataLayout, MemoryInstruction
 from polyscop.native import Target
@@ -23,6 +23,7 @@ from polyscop.scop.budget import budget
 from polyscop.scop.model import Array, InvariantLoad, MemoryAccess, Origin, Scop, Statement
 
 OPERATIONS = 20_000_000
+MOST_INSTRUCTIONS = 50_000
 LARGEST_PARAMETER = 1 << 48  # Beyond it the original runs, so that loops can count in 64 bits.
 
 
@@ -74,7 +75,8 @@ def make_plan(schedule: Schedule, target: Target, threads: int) -> Plan:
 
         miner = StripMiner(threads)
         tree = miner.rewrite(schedule.tree, dependences)
-        nodes = Scanner(miner.notes, instance).scan(tree, context, names)
+        nodes = _within_limits(Scanner(miner.notes, instance).scan(tree, context, names))
+        nodes = _within_limits(lower(nodes, list(variables.values()), target, miner.refusals))
         return Plan(
             scope,
             {variables[name]: value for name, value in values.items()},
@@ -82,9 +84,17 @@ def make_plan(schedule: Schedule, target: Target, threads: int) -> Plan:
             assumption_tests(scop, names),
             disjoint_pairs(scop, storages, names),
             storages,
-            lower(nodes, list(variables.values()), target, miner.refusals),
+            nodes,
             miner.refusals,
         )
+
+
+def _within_limits(nodes: Nodes) -> Nodes:
+    found = (node for node in descendants(nodes) if isinstance(node, Run))
+    sizes = ((run.copies, len(run.recipe.instructions) if run.recipe else 0) for run in found)
+    if sum(copies * (1 + size) for copies, size in sizes) > MOST_INSTRUCTIONS:
+        raise CannotGenerate(f"the new code would have more than {MOST_INSTRUCTIONS} instructions")
+    return nodes
 
 
 def _dependences(schedule: Schedule) -> isl.UnionMap:

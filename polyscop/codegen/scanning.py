@@ -8,6 +8,7 @@ import islpy as isl
 from polyscop.analysis.scev import Polynomial, extremum
 from polyscop.codegen.affine import ZERO, Variable, conjuncts, floor_divide, magnitude, solve
 from polyscop.codegen.conversion import Names, arguments, from_condition, from_expression
+from polyscop.codegen.recipes import CannotGenerate
 from polyscop.codegen.strips import LoopNote, Note, TileNote
 from polyscop.codegen.tree import Hints, Loop, Nodes, Packed, Run, Tile, guarded, looped
 
@@ -70,7 +71,10 @@ class Scanner:
             return self._read(node.for_get_body(), replace(scope, names={**scope.names, name: lower}))
         unbounded = Variable(name, 1 << 1024)
         test = from_condition(node.for_get_cond(), {**scope.names, name: Polynomial.of(unbounded)})
-        upper = extremum("min", solve(conjuncts([test]), unbounded)[1])
+        bounds = solve(conjuncts([test]), unbounded)[1]
+        if not bounds:
+            raise CannotGenerate("one of them may never end")
+        upper = extremum("min", bounds)
         step = node.for_get_inc().get_val().to_python()
         around = sum(hints.strips for other, hints in scope.hints.items() if other != name)
         hints = replace(scope.hints.get(name, Hints()), strips_around=self.strips_around + around)

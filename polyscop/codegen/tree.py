@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property
 from itertools import product
+from math import prod
 
 from polyscop.analysis.scev import Atom, Polynomial
 from polyscop.codegen.affine import Tests, Variable, all_of, conjuncts, mentions, negation, substituted
@@ -68,6 +69,10 @@ class Run:
     references: tuple[Reference, ...]
     points: tuple[Point, ...] = ()
     mask: Tests = ()  # Which lanes run. At least one of the strip does.
+
+    @property
+    def copies(self) -> int:
+        return prod(point.count // point.lanes for point in self.points)
 
     @property
     def lanes(self) -> int:
