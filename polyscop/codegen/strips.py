@@ -10,8 +10,11 @@ does not point backwards in `i`, nor in what lies below. The loop within the str
 depth, which `tiles` makes use of. Marks of the new tree are numbers, under which `notes` says the rest.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import reduce
+from itertools import count
+from math import prod
 
 import islpy as isl
 
@@ -68,6 +71,7 @@ class StripMiner:
     threads: int
     notes: list[Note] = field(default_factory=list)
     refusals: list[str] = field(default_factory=list)
+    _numbers: Iterator[int] = field(default_factory=count)  # No two strips may share a variable.
 
     def rewrite(self, tree: isl.Schedule, dependences: isl.UnionMap) -> isl.Schedule:
         return self._visit(tree.get_root(), _Path(dependences)).get_schedule()
@@ -145,7 +149,7 @@ class StripMiner:
             elif isinstance(wish, Vectorize) and is_innermost:
                 hints = replace(hints, lanes=wish.lanes, vectors=wish.copies)
             elif isinstance(wish, Jam | Vectorize) and _width(wish) > 1:
-                variable = Variable(f"point.{node.get_schedule_depth()}", _width(wish))
+                variable = Variable(f"point.{next(self._numbers)}", _width(wish))
                 point = Point(variable, _width(wish), wish.lanes if isinstance(wish, Vectorize) else 1)
         return replace(hints, strips=point is not None), point
 
@@ -175,7 +179,7 @@ def _problem(wish: Directive, node: isl.ScheduleNode, path: _Path, hints: Hints,
     if isinstance(wish, Parallel):
         return "" if hints.independent else "the loop carries a dependence"
     assert not isinstance(wish, Pack)
-    copies = reduce(lambda count, s: count * s.point.count // s.point.lanes, path.strips, wish.copies)
+    copies = wish.copies * prod(strip.point.count // strip.point.lanes for strip in path.strips)
     if not 0 < copies <= MOST_COPIES or (isinstance(wish, Vectorize) and not 0 < wish.lanes <= MOST_COPIES):
         return f"a statement can have from 1 to {MOST_COPIES} copies, and as many lanes"
     if isinstance(wish, Unroll):

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from polyscop.native import Target
-from polyscop.schedule.marks import Jam, Pack, Parallel, Unroll, Vectorize
+from polyscop.schedule import Schedule
+from polyscop.schedule.marks import Jam, Pack, Parallel, Unroll, Vectorize, insert_mark
 from scop_tests.codegen.harness import OPTIMIZED, generated, random, timed
 
 NARROW, WIDE = (replace(Target.host(), vector_bits=bits) for bits in (256, 512))
@@ -57,6 +58,25 @@ def test_packed_panels_in_cache_tiles():
     _check_product(code)
     assert "MemRef_b.packed = alloca [128 x double]" in code.text
     assert "MemRef_a.packed = getelementptr" in code.text and "@malloc" in code.text
+
+
+def test_one_pack_above_nests_with_different_strips():
+    source = """void f(int n, double a[n][n], double b[n][n], double c[n][n]) {
+      for (int t = 0; t < 3; t++) {
+        for (int i = 0; i < n; i++) for (int j = 0; j < n; j++) a[i][j] += b[j][i];
+        for (int i = 0; i < n; i++) for (int j = 0; j < n; j++) c[i][j] += a[j][i];
+      }
+    }"""
+
+    def schedule(scop):
+        nests = insert_mark(scop.schedule.get_root().child(0), Pack("MemRef_b")).child(0)
+        for position, directive in enumerate([Vectorize(4, 2), Jam(3)]):
+            nests = insert_mark(nests.child(position).child(0), directive).ancestor(3)
+        return Schedule(scop, nests.get_schedule())
+
+    code = generated(source, schedule)
+    assert "packed" in code.text
+    assert code.run(11, random(11, 11), random(12, 11), random(13, 11)) == OPTIMIZED
 
 
 def test_a_scaled_operand_is_packed_with_its_factor():
