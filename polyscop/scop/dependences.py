@@ -105,7 +105,9 @@ class Dependences:
         self.scop, self.memory_based = scop, memory_based
         self.flows = self._flows()  # For each kind: { source -> [sink -> element] }
         with budget(QUERY_OPERATIONS, self._task):
-            self.raw, self.war, self.waw = (self.flows[k].range_factor_domain().coalesce() for k in KINDS)
+            # Coalescing gives different spellings from run to run unless every floor is explicit.
+            pairs = (self.flows[kind].range_factor_domain().compute_divs() for kind in KINDS)
+            self.raw, self.war, self.waw = (relation.coalesce() for relation in pairs)
             self.all = union((self.raw, self.war, self.waw)).coalesce()
 
     @property

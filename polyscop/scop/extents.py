@@ -12,6 +12,7 @@ from polyscop.diagnostics import BudgetExceeded
 from polyscop.ir import Argument, Block, Branch, Compare, Function, Instruction, IntType, Value
 from polyscop.scop.budget import budget
 from polyscop.scop.model import MemoryAccess, Origin, Scop, Statement
+from polyscop.scop.polyhedra import bounds, integer
 
 OPERATIONS = 1_000_000
 _SIGNS = {"eq": (0,), "ne": (-1, 1), "lt": (-1,), "le": (-1, 0), "gt": (1,), "ge": (0, 1)}
@@ -108,8 +109,8 @@ def _is_certain(statement: Statement, access: MemoryAccess) -> bool:
 def _at(points: isl.Set, values: Mapping[str, int | None]) -> isl.Set | None:
     """The set at these parameter values; None if it depends on one that is unknown."""
     for position, name in reversed(list(enumerate(points.get_var_names(isl.dim_type.param)))):
-        if values[name] is not None:
-            points = points.fix_val(isl.dim_type.param, position, isl.Val(str(values[name])))
+        if (value := values[name]) is not None:
+            points = points.fix_val(isl.dim_type.param, position, integer(value))
         elif points.involves_dims(isl.dim_type.param, position, 1):
             return None
         points = points.project_out(isl.dim_type.param, position, 1)
@@ -129,7 +130,7 @@ def _span(
             length = _at(isl.Set.from_pw_aff(size), values)
             if length is None or length.is_empty():
                 return None
-            offset = offset.scale_val(length.dim_max_val(0))
+            offset = offset.scale_val(bounds(length)[1])
         offset = offset.set_coefficient_val(isl.dim_type.in_, position, 1)
-    low, high = fixed.min_val(offset), fixed.max_val(offset)
-    return (int(str(low)), int(str(high))) if low.is_int() and high.is_int() else None
+    low, high = bounds(fixed.apply(isl.Map.from_aff(offset)))
+    return (low.to_python(), high.to_python()) if low.is_int() and high.is_int() else None

@@ -1,4 +1,4 @@
-"""Run random kernels through the default pipeline and through LLVM alone, and compare every byte.
+"""Run random kernels through the default pipeline and without any optimization, and compare every byte.
 
 python -m scop_tests.fuzz.differential --first 0 --count 5000 --jobs 2
 """
@@ -13,6 +13,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 import polyscop as ps
+from polyscop.native import Target
+from polyscop.runtime import NativeModule
 from scop_tests.fuzz.generator import extent, random_kernel
 
 SIZES = [(0, 0), (0, 5), (1, 1), (2, 7), (8, 4), (16, 17), (33, 31), (48, 64), (97, 70), (129, 150)]
@@ -26,28 +28,29 @@ class Outcome:
     failure: str = ""
 
 
-def call(function, dtype, n, m, layout, seed):
-    """The result and all memory afterwards. The arrays are views of one buffer, with gaps between them."""
-    rng = np.random.default_rng(seed)
+def results(functions, dtype, n, m, layout, rng):
+    """For each function, all memory after a call and the result. The arrays are views of one buffer."""
     rows = extent(n, m)
     pitch = max(1, m // 2) if layout == "overlapping rows" else rows + 1
     lengths = [rows * pitch + rows] * 3 + [rows] * 2
     starts = np.cumsum([8, *(length + 8 for length in lengths)])
-    if np.issubdtype(dtype, np.floating):
-        memory = rng.uniform(-1, 1, starts[-1]).astype(dtype)
-    else:
-        memory = rng.integers(0, 200, starts[-1]).astype(dtype)
+    sample = rng.uniform(-1, 1, 4999) if np.issubdtype(dtype, np.floating) else rng.integers(0, 200, 4999)
+    before = np.resize(sample.astype(dtype), starts[-1])
     if layout == "overlapping arrays":
         starts[:5] = rng.choice([8, 9, 11, 8 + pitch, 8 + n], 5)
-    arrays = [memory[start : start + length] for start, length in zip(starts, lengths, strict=False)]
     index = rng.integers(0, rows, rows).astype(np.int32)
-    return np.append(memory, dtype(function(n, m, pitch, *arrays, index)))
+    for function in functions:
+        memory = before.copy()
+        arrays = [memory[start : start + length] for start, length in zip(starts, lengths, strict=False)]
+        memory[0] = function(n, m, pitch, *arrays, index)
+        yield memory
 
 
 def same_bits(left, right):
     """NaN payloads aside."""
     kind = f"u{left.itemsize}"
-    return bool(np.all((left.view(kind) == right.view(kind)) | ((left != left) & (right != right))))
+    differs = left.view(kind) != right.view(kind)
+    return bool(np.isnan(left[differs]).all() and np.isnan(right[differs]).all())
 
 
 def check(seed, **options):
@@ -58,10 +61,11 @@ def check(seed, **options):
         seed, list(dict.fromkeys(remark.stage for remark in optimized.remarks if remark.applied))
     )
     outcome.failure = "".join(remark.message for remark in optimized.remarks if " failed" in remark.message)
-    expected, actual = program.compile(optimize=False).f, optimized.compile(optimize=False).f
+    functions = [NativeModule(each.text, Target.host(), program.module).f for each in (program, optimized)]
+    rng = np.random.default_rng(seed)
     for n, m in SIZES:
         for layout in LAYOUTS if n * m < 5000 else LAYOUTS[:1]:
-            if not same_bits(*(call(f, kernel.dtype, n, m, layout, seed) for f in (expected, actual))):
+            if not same_bits(*results(functions, kernel.dtype, n, m, layout, rng)):
                 outcome.failure = f"results differ for n={n}, m={m}, {layout}"
                 return outcome
     return outcome

@@ -1,0 +1,64 @@
+import os
+import subprocess
+import sys
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from polyscop import pipeline
+from polyscop.scop import Detection, dependences, find_scops
+from scop_tests.fuzz.differential import check
+
+BATCH = 30
+
+
+@pytest.mark.parametrize("first", range(0, 4 * BATCH, BATCH))
+def test_random_kernels_keep_their_bits(first):
+    outcomes = [check(seed) for seed in range(first, first + BATCH)]
+    assert [(outcome.seed, outcome.failure) for outcome in outcomes if outcome.failure] == []
+    changed = Counter(stage for outcome in outcomes for stage in outcome.stages)
+    assert changed["polyhedral"] >= BATCH // 4
+
+
+def first_difference():
+    failures = (check(seed).failure for seed in range(4 * BATCH))
+    return next((failure for failure in failures if failure.startswith("results differ")), "")
+
+
+def test_the_fuzzer_notices_a_missing_overlap_check(monkeypatch):
+    def without_alias_groups(*arguments, **options):
+        found = find_scops(*arguments, **options)
+        return Detection(tuple(replace(scop, alias_groups=()) for scop in found.scops), found.rejections)
+
+    monkeypatch.setattr(pipeline, "find_scops", without_alias_groups)
+    assert first_difference().endswith("overlapping arrays")
+
+
+def test_the_fuzzer_notices_a_missing_legality_check(monkeypatch):
+    """With no dependences to keep, every schedule passes the check."""
+    flows = dependences.flows
+    monkeypatch.setattr(
+        dependences, "flows", lambda *arguments: {k: v.subtract(v) for k, v in flows(*arguments).items()}
+    )
+    assert first_difference().endswith("apart")
+
+
+def test_the_output_is_the_same_under_any_hash_seed():
+    code = """
+import polyscop as ps
+from scop_tests.fuzz.generator import random_kernel
+for seed in range(8):
+    program = ps.parse(random_kernel(seed).source)
+    print(program.optimize(), *(f"{scop}{scop.dependences()}" for scop in program.scops()))
+"""
+    first, second = (
+        subprocess.check_output(
+            [sys.executable, "-c", code],
+            cwd=Path(__file__).parents[2],
+            env={**os.environ, "PYTHONHASHSEED": seed},
+        )
+        for seed in ("1", "2")
+    )
+    assert first == second
