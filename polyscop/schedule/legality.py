@@ -44,8 +44,9 @@ def check(scop: Scop, tree: isl.Schedule, *, reassociate: bool = False, directiv
         context = scop.assumed_context
         for broken, consequence in _broken_pairs(tree, pairs, free, directives):
             if not broken.is_empty() and not (broken := broken.intersect_params(context)).is_empty():
-                is_binding = not broken.intersect(pairs).is_empty()
-                witness = find_witness(scop, flows if is_binding else dependences.loose_flows, broken)
+                if broken.intersect(pairs).is_empty():  # Updates of a reduction, which race in either order.
+                    flows, broken = dependences.loose_flows, broken.union(broken.reverse())
+                witness = find_witness(scop, flows, broken)
                 message = f"{witness}; {consequence}{given(scop, witness.parameters)}"
                 raise IllegalSchedule(message, witness, tree)
 
@@ -91,7 +92,7 @@ def _broken_pairs(
                     apart = shared.subtract(shared.eq_at_multi_union_pw_aff(member))
                     yield apart, "in parallel, either might run first"
                 strips = [
-                    _strip(demands[0].pairs, member, m) for m in marks if isinstance(m, Jam | Vectorize)
+                    _strip(demands[0].pairs, free, member, m) for m in marks if isinstance(m, Jam | Vectorize)
                 ]
                 demands = [
                     replace(d, pairs=d.pairs.eq_at_multi_union_pw_aff(member)) for d in demands
@@ -112,15 +113,19 @@ def _members(band: isl.ScheduleNode) -> list[isl.MultiUnionPwAff]:
     return [isl.MultiUnionPwAff.from_union_pw_aff(members.get_at(k)) for k in range(band.band_n_member())]
 
 
-def _strip(pairs: isl.UnionMap, member: isl.MultiUnionPwAff, mark: Jam | Vectorize) -> _Demand:
+def _strip(
+    pairs: isl.UnionMap, free: isl.UnionMap, member: isl.MultiUnionPwAff, mark: Jam | Vectorize
+) -> _Demand:
     """The pairs that may share a strip, wherever the strips begin."""
     width = mark.copies * (mark.lanes if isinstance(mark, Vectorize) else 1)
     times = isl.UnionMap.from_multi_union_pw_aff(member)
     near = times.apply_range(isl.UnionMap(f"{{ [a] -> [b] : a < b < a + {width} }}")).apply_range(
         times.reverse()
     )
-    tie = "they would run at once, as lanes of one vector" if isinstance(mark, Vectorize) else None
-    return _Demand(pairs.intersect(near), if_tied=tie)
+    if isinstance(mark, Jam):
+        return _Demand(pairs.intersect(near), if_tied=None)
+    shared = union((pairs, free, free.reverse()))
+    return _Demand(shared.intersect(near), if_tied="they would run at once, as lanes of one vector")
 
 
 def _out_of_sequence(

@@ -61,7 +61,7 @@ class Schedule:
         vars(self).update(scop=scop, tree=scop.schedule, reassociate=reassociate, _variants=Variants(scop))
         if tree is None or tree is scop.schedule:
             return
-        with budget(READ_OPERATIONS * len(scop.statements), "reading a schedule"):
+        with budget(READ_OPERATIONS * (len(scop.statements) + 1), "reading a schedule"):
             given = (
                 read_isl(tree, (isl.UnionMap, isl.Schedule), "the schedule")
                 if isinstance(tree, str)

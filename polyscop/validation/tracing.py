@@ -113,6 +113,8 @@ def trace(scop: Scop, arguments: Sequence[Any]) -> Trace:
                 f"{scop.function.name} crashed or exited on these arguments (status {status})"
             )
         rows = np.frombuffer(memory[24 : 24 * (count + 1)], np.int64).reshape(-1, 3).tolist()
+    if any(not 0 <= number < len(events) for number, _, _ in rows):
+        raise PolyscopError(f"{scop.function.name} writes outside its arrays on these arguments")
     return [(events[number], first, second) for number, first, second in rows]
 
 

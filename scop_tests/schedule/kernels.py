@@ -3,11 +3,9 @@
 import re
 from functools import cache
 
-import islpy as isl
 import numpy as np
 
 import polyscop as ps
-from polyscop.validation.points import fixed
 
 HEADER = "void f(long n, double A[restrict n][n], double B[restrict n][n], double C[restrict n][n]) {\n"
 
@@ -88,31 +86,10 @@ def reference(body):
     return load(body)[0].compile(optimize=False).f
 
 
-class Modelled:
-    """An array's memory, subscripted in the shape that the model gives it."""
-
-    def __init__(self, values, array):
-        self.flat = values.reshape(-1)
-        sizes = (fixed(isl.Set.from_pw_aff(size), {"n": len(values)}) for size in array.shape[1:])
-        self.rows = [size.dim_max_val(0).to_python() for size in sizes]
-
-    def offset(self, subscripts):
-        return subscripts[0] * self.rows[0] + subscripts[1] if self.rows else subscripts
-
-    def __getitem__(self, subscripts):
-        return self.flat[self.offset(subscripts)]
-
-    def __setitem__(self, subscripts, value):
-        self.flat[self.offset(subscripts)] = value
-
-
-def run_listing(schedule, n, *arrays):
-    text, given = schedule.to_python(), dict(zip("ABC", arrays, strict=True))
-    names = {name: {} for name in re.findall(r"(\w+)\[", text)}  # Temporaries may have any subscripts.
-    for array in schedule.scop.arrays:
-        if array.value is not None and array.source_name in given:
-            names[array.source_name] = Modelled(given[array.source_name], array)
-    exec(text, {"n": n, **names})
+def run_listing(schedule, n, A, B, C):
+    text = schedule.to_python()
+    temporaries = {name: {} for name in re.findall(r"(\w+)\[", text)}  # They may have any subscripts.
+    exec(text, {**temporaries, "n": n, "A": A, "B": B, "C": C})
 
 
 def assert_same_results(body, schedule):

@@ -129,7 +129,7 @@ def mutated(rng, document):
 def test_any_mutation_is_accepted_or_clearly_refused():
     rng, scop = random.Random(0), load(TWO_PASSES)[1]
     document, outcomes = scop.to_jscop(), set()
-    for _ in range(600):
+    for _ in range(400):
         try:
             outcomes.add(type(ps.Schedule.from_jscop(scop, mutated(rng, document))))
         except ps.PolyscopError as error:

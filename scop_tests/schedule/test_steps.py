@@ -114,9 +114,11 @@ def test_illegal_steps(body, step, consequence):
 
 def test_fusion_must_not_overwrite_what_the_first_loop_still_reads():
     body = """
-    for (long i = 0; i < n; i++) B[i][i] = A[0][i] - A[0][0];
-    for (long i = 0; i < n; i++) A[0][i] = 1;"""
-    assert "on line 4, which (i=1) reads on line 3" in str(refusal(start(body).fuse, "i"))
+    for (long i = 0; i < n; i++) B[1][i] = A[1][i] - A[1][0];
+    for (long i = 0; i < n; i++) A[1][i] = 1;"""
+    assert "(i=0) overwrites A[1][0] on line 4, which (i=1) reads on line 3" in str(
+        refusal(start(body).fuse, "i")
+    )
 
 
 def test_a_witness_names_a_scalar_and_not_the_element_that_could_hold_it():
@@ -160,6 +162,8 @@ def test_reassociation_frees_the_order_of_updates_but_not_threads():
     schedule = ps.Schedule(load(SCALED_PRODUCT)[1], reassociate=True)
     assert "k--" in str(schedule.reverse("k"))
     assert "in parallel" in str(refusal(schedule.parallelize, "k"))
+    assert "lanes" in str(refusal(schedule.reverse("k").vectorize, "k"))
+    assert_same_results(PRODUCT, ps.Schedule(load(PRODUCT)[1], reassociate=True).interchange("i", "k"))
 
 
 def test_legal_steps():
