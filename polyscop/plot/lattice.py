@@ -31,7 +31,7 @@ Place = tuple[float, ...]
 
 _MOST_INCHES = 8.0
 _MOST_TICKS = 16
-_SOLID_INCHES = (5.6, 6.0)
+_SOLID_INCHES = (5.4, 6.8)
 _MARGIN = 0.3  # Around a shaded group, in steps of the grid.
 
 
