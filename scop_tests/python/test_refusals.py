@@ -19,6 +19,8 @@ REFUSED = {
     "x = a[0 if n else 0.5]": "either a Python int or a Python float",
     "x = a.astype(np.float32) * (1.0 if n else a[0, 0])": "would depend on",
     "x = np.sqrt(np.int8(n))": "float16",
+    "x = (a if n else 0) + a": "either a 2-dimensional float64 array or a Python int",
+    "x = max(n, 2, key=abs)": "this call of max",
     "x = 1j * n": "complex",
     "x = undefined": "'undefined' is not defined",
     "x = np.zeros(n, order='Z')": "order 'Z'",

@@ -28,6 +28,7 @@ from polyscop.frontend.python.values import (
     members,
     number,
     number_type,
+    numbers_in,
     static,
 )
 
@@ -72,7 +73,7 @@ def _result_type(operands: Sequence[Object], is_weak: bool) -> np.dtype:
     """The one type that NumPy gives to a mixture, whichever types the numbers in it have."""
     found = set()
     for pick in (0, -1):
-        picked = [x if is_array(x) else number(members(x)[pick][1]) for x in operands]
+        picked = [x if is_array(x) else numbers_in(x)[pick] for x in operands]
         weak = [x.type(0) if is_weak and isinstance(x, Scalar) and x.is_python else x.dtype for x in picked]
         found.add(np.result_type(*weak))
     if len(found) > 1 or any(len(members(x)) > 2 for x in operands):

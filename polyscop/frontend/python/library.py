@@ -64,7 +64,7 @@ def _constructor(kind: type) -> Implementation:
 
 
 def _extreme(pick: Any) -> Implementation:
-    return lambda code, *operands: reduce(partial(operators.extreme, code, pick), operands)
+    return lambda code, first, /, *rest: reduce(partial(operators.extreme, code, pick), rest, first)
 
 
 def _at_compile_time(function: Any) -> Implementation:

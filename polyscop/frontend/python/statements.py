@@ -267,7 +267,7 @@ class Statements(Expressions):
     # Calls.
 
     def call(self, function: Any, positional: list[Object], named: dict[str, Object]) -> Object:
-        if (function is min or function is max) and len(positional) < 2:
+        if (function is min or function is max) and len(positional) == 1 and not named:
             function, positional = prelude.builtin_extreme, [Static(function), *positional]
         if implementation := library.implementation_of(function):
             return library.call(self.code, function, implementation, positional, named)

@@ -22,9 +22,9 @@ from polyscop.frontend.python.values import (
     describe,
     is_array,
     limits,
-    members,
     number,
     number_type,
+    numbers_in,
     within,
 )
 
@@ -255,7 +255,7 @@ def apply(code: Emitter, ufunc: np.ufunc, *operands: Object) -> Object:
 def _single_plan(ufunc: np.ufunc, operands: tuple[Object, ...]) -> tuple[Emit, list[type], type]:
     """An array's type cannot depend on the path, so all types of a number must lead to the same plan."""
     at = next((i for i, operand in enumerate(operands) if not is_array(operand)), 0)
-    options = [m if is_array(m) else number(m) for _, m in members(operands[at])]
+    options = [operands[at]] if is_array(operands[at]) else numbers_in(operands[at])
     plans = [_plan(ufunc, (*operands[:at], option, *operands[at + 1 :]), True) for option in options]
     if any(list(map(np.dtype, plan[1])) != list(map(np.dtype, plans[0][1])) for plan in plans):
         hint = "give the number one type on all paths, for instance by starting from np.float32(0)"

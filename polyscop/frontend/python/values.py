@@ -234,8 +234,15 @@ def restricted(value: Object, keep: Callable[[Object], bool]) -> Object:
 
 def number(value: Object) -> Scalar:
     if not isinstance(value, Scalar):
-        raise Unsupported(f"a number is needed here, not {describe(value)}")
+        hint = "give the variable one kind of value on all paths" if isinstance(value, Choice) else ""
+        raise Unsupported(f"a number is needed here, not {describe(value)}", hint)
     return value
+
+
+def numbers_in(value: Object) -> list[Scalar]:
+    """The members of a value that must be a number on every path."""
+    found = [member for _, member in members(value)]
+    return found if all(isinstance(member, Scalar) for member in found) else [number(value)]
 
 
 def static(value: Object, what: str) -> Any:
