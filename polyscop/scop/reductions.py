@@ -121,7 +121,7 @@ def _through_phi(scop: Scop, loop: Loop, phi: Phi) -> Reduction | None:
         for access in statement.accesses
         if access.origin is not Origin.EXPLICIT and access.value in found.instructions
     )
-    if not accesses:
+    if all(access.is_write for access in accesses):  # A counter: it is recomputed, never read.
         return None
     update = next((i for i in found.instructions if not isinstance(i, Phi)), phi)
     return Reduction(

@@ -170,6 +170,10 @@ def test_signed_and_unsigned_maxima_do_not_commute():
     assert not found.without_reductions.is_empty()
 
 
+def test_a_counter_is_no_reduction():
+    assert not over_one_loop("s += 2; a[i] = 0;", "long s = 0", "s").dependences().reductions
+
+
 def test_a_histogram_is_a_reduction():
     assert over_one_loop("count[v[i]] += 1;").dependences().loop("i").is_parallel_but_for_reductions
 
