@@ -21,7 +21,7 @@ from polyscop.scop.model import Array
 
 _CYCLES_PER_BYTE = (1 / 64, 1 / 32, 1 / 12)  # To fill the first, second and third cache from the next.
 _CYCLES_PER_FRESH_BYTE = 0.5
-_FRINGE_PER_LANE = 3
+_FRINGE_PER_LANE = 5
 _UNROLLED_TRIPS = 8
 _USABLE = (0.9, 0.75, 0.5)  # The share of each cache that a loop can count on.
 
@@ -36,7 +36,8 @@ class _Cost:
 @dataclass(frozen=True, slots=True)
 class _Scope:
     target: Target
-    extents: dict[Work, tuple[int, ...]]
+    whole: dict[Work, tuple[int, ...]]  # How far each statement runs along each axis.
+    extents: dict[Work, tuple[int, ...]]  # The same within one iteration of the outer loops.
     strips: tuple[Strip, ...]
     shares: dict[Work, float]  # The part of the outer loops' iterations in which each statement runs.
     packed: frozenset[Reference] = frozenset()
@@ -66,9 +67,8 @@ def cycles(
     plan: Plan, group: Group, target: Target, extents: dict[Work, tuple[int, ...]] | None = None
 ) -> float:
     """For the group's likely trip counts, unless `extents` gives others."""
-    cost = _cost(
-        plan, _Scope(target, extents or group.extents(), group.strips, dict.fromkeys(group.works, 1.0))
-    )
+    extents = extents or group.extents()
+    cost = _cost(plan, _Scope(target, extents, extents, group.strips, dict.fromkeys(group.works, 1.0)))
     return cost.compute + sum(
         size * price for size, price in zip(cost.fetched, _CYCLES_PER_BYTE, strict=True)
     )
@@ -111,7 +111,7 @@ def _cost(plan: Plan, scope: _Scope) -> _Cost:
         case StripLoop(strip, body):
             inner = replace(scope.narrowed(strip.row, strip.width), strips=(*scope.strips, strip))
             trips = scope.trips(strip.row, works)
-            count = _blocks(trips, strip.width) + trips * _fringe(strip, works)
+            count = _blocks(trips, strip.width) + trips * _fringe(strip, works, scope)
             return _repeated(_cost(body, inner), count, size, scope)
         case Tiles(((row, width), *others), body):
             inner_cost = _cost(Tiles(tuple(others), body) if others else body, scope.narrowed(row, width))
@@ -154,9 +154,11 @@ def _fresh_pages(parts: tuple[Plan, ...], scope: _Scope) -> float:
     return _CYCLES_PER_FRESH_BYTE * sum(size for size in sizes if size > scope.target.l2_bytes)
 
 
-def _fringe(strip: Strip, works: list[Work]) -> float:
+def _fringe(strip: Strip, works: list[Work], scope: _Scope) -> float:
     """Half a strip along a slanted edge runs as scalar code. Its cost, in strips for each iteration."""
-    slanted = [work.trips[axis] for work in works if (axis := strip.row.axes.get(work, -1)) in work.slanted]
+    slanted = [
+        scope.whole[work][axis] for work in works if (axis := strip.row.axes.get(work, -1)) in work.slanted
+    ]
     return _FRINGE_PER_LANE * (strip.lanes - 1) / max(slanted) if slanted else 0
 
 

@@ -8,7 +8,6 @@ In a solver the packed rows are themselves results. Only the rows on the diagona
 block runs from the array, and the rows before and after it from the copy.
 """
 
-from functools import reduce
 from math import lcm, prod
 
 import islpy as isl
@@ -20,6 +19,8 @@ from polyscop.schedule.auto.work import Reference, Stride, Work
 
 _PANEL_SHARE = 0.5  # Of the second cache.
 _DEEPEST_PANEL = 256
+
+Block = tuple[Row, int]
 
 
 def in_panels(group: Group, rows: dict[int, Row], tile: Plan, target: Target) -> Plan | None:
@@ -45,8 +46,8 @@ def in_panels(group: Group, rows: dict[int, Row], tile: Plan, target: Target) ->
         depth = max(jam.width, depth - depth % jam.width)
     sizes = ((vector.row, width), (rows[first], depth))
     body = Packed(tuple(operands), tile) if operands else tile
-    diagonal = _diagonal(group, own, jam.row, sizes)
-    return Tiles(sizes, _around_diagonal(group, jam.row, *diagonal, tile, body) if diagonal else body)
+    crossings = _crossings(group, own, jam.row, sizes)
+    return Tiles(sizes, _around_diagonal(group, jam.row, crossings, tile, body) if crossings else body)
 
 
 def _operands(work: Work, jam: Strip, vector: Strip, reduced: Row) -> list[Reference]:
@@ -56,28 +57,41 @@ def _operands(work: Work, jam: Strip, vector: Strip, reduced: Row) -> list[Refer
     return [read for read in reads if read.axes >= needed and jam.row.axes.get(work) not in read.axes]
 
 
-def _diagonal(
-    group: Group, operands: list[Reference], jammed: Row, sizes: tuple[tuple[Row, int], ...]
-) -> tuple[Row, int] | None:
-    """The blocked loop that picks which of the jammed loop's results an operand reads, if it reads any."""
+def _crossings(group: Group, operands: list[Reference], jammed: Row, sizes: tuple[Block, ...]) -> list[Block]:
+    """The blocked loop that picks which jammed row's results an operand reads, if it reads any.
+
+    If the operand is those results transposed, the other blocked loop follows.
+    """
     anchor = group.anchor
+    by_axis = {(row.axes[anchor],): (row, size) for row, size in sizes}
     for write in anchor.writes:
         for read in (read for read in operands if read.access.array is write.access.array):
-            for written, wanted in zip(write.subscripts, read.subscripts, strict=True):
-                for row, size in sizes:
-                    if written.used == [jammed.axes[anchor]] and wanted.used == [row.axes[anchor]]:
-                        return row, size
-    return None
+            pairs = {
+                tuple(w.used): tuple(r.used) for w, r in zip(write.subscripts, read.subscripts, strict=True)
+            }
+            if (wanted := pairs.get((jammed.axes[anchor],))) in by_axis:
+                other = pairs.get(wanted, wanted)
+                return [by_axis[axis] for axis in dict.fromkeys((wanted, other)) if axis in by_axis]
+    return []
 
 
-def _around_diagonal(group: Group, jammed: Row, blocked: Row, size: int, on: Plan, off: Plan) -> Plan:
-    def instances(compare: str) -> isl.UnionSet:
-        sets = []
-        for work in group.works:
-            ours, theirs = (
-                work.to_aff(r.values[work]).scale_down_val(size).floor() for r in (jammed, blocked)
-            )
-            sets.append(isl.UnionSet.from_set(getattr(ours, compare)(theirs)))
-        return reduce(isl.UnionSet.union, sets)
+def _around_diagonal(group: Group, jammed: Row, crossings: list[Block], on: Plan, off: Plan) -> Plan:
+    """Within one panel this only cuts the jammed loop into ranges, which keeps the order."""
+    before, diagonal, after = (isl.UnionSet("{ }"),) * 3
+    for work in group.works:
+        (first, last), *others = (_ends(work, row, size) for row, size in crossings)
+        near = isl.Set.universe(work.domain.get_space())
+        for other_first, other_last in others:
+            near = other_first.le_set(last).intersect(first.le_set(other_last))
+        own = work.to_aff(jammed.values[work])
+        early, late = own.lt_set(first), own.gt_set(last)
+        inside = near.subtract(early).subtract(late)
+        before, diagonal = before.union(early), diagonal.union(inside)
+        after = after.union(early.union(inside).complement().coalesce())
+    return Split(((before, off), (diagonal, on), (after, off)), off)
 
-    return Split(((instances("lt_set"), off), (instances("eq_set"), on), (instances("gt_set"), off)), off)
+
+def _ends(work: Work, row: Row, size: int) -> tuple[isl.Aff, isl.Aff]:
+    """The first and last iteration of the block that an instance is in."""
+    first = work.to_aff(row.values[work]).scale_down_val(size).floor().scale_val(size)
+    return first, first.add_constant_val(size - 1)

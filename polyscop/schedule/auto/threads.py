@@ -62,7 +62,8 @@ def _shared(plan: Plan, group: Group, target: Target) -> Plan:
 def _share_tiles(tiles: Tiles, group: Group, target: Target) -> Plan:
     """Around a register tile there may be few blocks, so there the threads share the rows of each block."""
     is_panel = isinstance(tiles.body, Packed | Split | StripLoop)
-    if not is_panel and group.is_parallel(tiles.sizes[0][0]):
+    has_diagonal = isinstance(tiles.body, Split)  # Whose rows depend on each other.
+    if (has_diagonal or not is_panel) and group.is_parallel(tiles.sizes[0][0]):
         return Shared(tiles)
     if not is_panel and len(tiles.sizes) > 1:
         return Wavefront(tiles)
