@@ -22,39 +22,47 @@ def kept(scop: Scop, reason: str, works: tuple[Work, ...] | None = None) -> list
 def chosen(scop: Scop, plan: Plan, unchanged: tuple[Work, ...]) -> list[Remark]:
     """One remark for the busiest statement of each innermost source loop, at the outermost loop around it."""
     names = {modelled.loop: modelled.name for modelled in scop.loops}
-    placed = [(work, above) for work, above in paths(plan) if work not in unchanged]
-    statement_names = {statement.name for statement in scop.statements}
-    remarks: dict[tuple[object, ...], Remark] = {}
-    for work, above in sorted(placed, key=lambda pair: -pair[0].weight):
+    placed = {work: above for work, above in paths(plan) if work not in unchanged}
+    busiest: list[Work] = []
+    for work in sorted(placed, key=lambda work: -work.weight):
+        if work.depth and not any(work.nest == other.nest[: work.depth] for other in busiest):
+            busiest.append(work)
+    remarks = []
+    for work in (work for work in placed if work in busiest):
         loops = work.statement.loops
-        if loops and not any(loops == other[: len(loops)] for other in remarks):
-            mates = [
-                w for w, path in placed if any(node in above for node in path if isinstance(node, Tiles))
-            ]
-            is_fused = any(mate.nest[0] != work.nest[0] for mate in mates)
-            steps = list(_Describer(work, [names[loop] for loop in loops]).steps(above, is_fused))
-            steps += ["borders split off"] if f"{work.statement.name}{BORDER}0" in statement_names else []
-            remarks[loops] = Remark(STAGE, loops[0].location, "; ".join(steps))
-    return [remarks.pop(work.statement.loops) for work, _ in placed if work.statement.loops in remarks]
+        steps = _Describer(work, [names[loop] for loop in loops]).steps(placed)
+        remarks.append(Remark(STAGE, loops[0].location, "; ".join(steps)))
+    return remarks
 
 
 class _Describer:
     def __init__(self, work: Work, names: list[str]) -> None:
         self.work, self.names = work, names
 
-    def steps(self, above: tuple[Plan, ...], is_fused: bool) -> Iterator[str]:
+    def steps(self, placed: dict[Work, tuple[Plan, ...]]) -> Iterator[str]:
+        above = placed[self.work]
         rows = [row for node in above for row in self._loops(node) if self.work in row.axes]
-        order = [self._name(row) for row in rows]
         arrays = dict.fromkeys(write.access.array.source_name for write in self.work.writes)
         same = [row.axes[self.work] for row in rows] == list(range(self.work.depth))
-        subject = f"loops {', '.join(self.names)} that compute {', '.join(arrays)}"
-        yield f"{subject}: " + ("order kept" if same else f"reordered to {', '.join(order)}")
-        if is_fused:
-            yield "fused with a neighbouring nest"
-        every_row = rows + [row for node in above if isinstance(node, Tiles) for row, _ in node.sizes]
-        yield from dict.fromkeys(filter(None, map(self._skew, every_row)))
+        order = "order kept" if same else f"reordered to {', '.join(map(self._name, rows))}"
+        yield f"loops {', '.join(self.names)} that compute {', '.join(arrays)}: {order}"
+        yield from dict.fromkeys(word for other in placed for word in self._regrouping(other, placed))
+        rows += [row for node in above if isinstance(node, Tiles) for row, _ in node.sizes]
+        yield from dict.fromkeys(filter(None, map(self._skew, rows)))
         for node in above:
             yield from self._step(node)
+
+    def _regrouping(self, other: Work, placed: dict[Work, tuple[Plan, ...]]) -> Iterator[str]:
+        """How the statement now stands to another one."""
+        common = [node for node in placed[self.work] if node in placed[other]]
+        now = {row.axes.get(self.work) for node in common for row in self._loops(node)}
+        before = sum(ours == theirs for ours, theirs in zip(self.work.nest, other.nest, strict=False))
+        if other.statement.name.startswith(self.work.statement.name + BORDER):
+            yield "borders split off"
+        elif len(now) > before or (not before and any(isinstance(node, Tiles) for node in common)):
+            yield "fused with a neighbouring nest"
+        elif len(now) < before:
+            yield "distributed"
 
     def _step(self, node: Plan) -> Iterator[str]:
         match node:

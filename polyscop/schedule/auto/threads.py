@@ -25,7 +25,8 @@ from polyscop.schedule.auto.rows import find_row, find_skewed_row, valid_rows
 
 _LEAST_CYCLES = 20_000  # Waking the threads and waiting for them takes a few thousand.
 _LEAST_ITERATIONS = 3
-_ROWS, _COLUMNS = 96, 192  # Of a tile: multiples of the usual strips.
+_STRIP_MULTIPLE = 24  # Tiles that start at multiples of this do not cut through the usual strips.
+_ROWS, _COLUMNS = 4 * _STRIP_MULTIPLE, 8 * _STRIP_MULTIPLE
 _LONG_LINE = 64  # How much longer than guessed a loop may be that stands alone.
 
 
@@ -53,7 +54,10 @@ def _shared(plan: Plan, group: Group, target: Target) -> Plan:
         case Loop(row) if ranges := independent_ranges(group, row):
             return Split(tuple((part, Shared(plan)) for part in ranges), Shared(plan))
         case Loop(row, body):
-            return _otherwise(replace(plan, body=with_threads(body, group.inside(row), target)), group)
+            inner = with_threads(body, group.inside(row), target)
+            if isinstance(inner, Wavefront) and _is_shared(outer := _otherwise(plan, group)):
+                return outer  # The same parallelism with far fewer barriers.
+            return _otherwise(replace(plan, body=inner), group)
         case Tiles():
             return _share_tiles(plan, group, target)
     return _otherwise(plan, group)
@@ -98,9 +102,11 @@ def _in_wavefronts(plan: Plan, group: Group) -> Plan:
     second = first and find_skewed_row(group, inner, first)
     if not first or not second:
         return plan
-    is_time = not any(outer in write.axes for write in group.anchor.writes)
-    height = 1 if is_time and deeper else _ROWS
-    return Wavefront(Tiles(((first, height), (second[0], _ROWS if deeper else _COLUMNS)), plan))
+    row, skew = second
+    if deeper and not any(outer in write.axes for write in group.anchor.writes):
+        aligned = row.skewed(first, -skew % _STRIP_MULTIPLE)
+        return Wavefront(Tiles(((first, 1), (aligned, _ROWS)), plan))
+    return Wavefront(Tiles(((first, _ROWS), (row, _ROWS if deeper else _COLUMNS)), plan))
 
 
 def _is_shared(plan: Plan) -> bool:
