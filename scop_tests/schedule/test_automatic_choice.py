@@ -82,7 +82,7 @@ KERNELS = {
         """for (int i = n - 1; i >= 0; i--) FOR(j,i+1,n) {
                c[i][j] = MAX(c[i][j], c[i][j-1]);
                FOR(k,i+1,j) c[i][j] = MAX(c[i][j], c[i][k] + c[k+1][j]); }""",
-        ["vectorized"],
+        ["reordered"],
         75,
     ),
     "clamped borders": (
