@@ -16,7 +16,7 @@ from polyscop.scop.budget import budget
 from polyscop.scop.edges import Dependence
 from polyscop.scop.flow import FLOW_OPERATIONS, KINDS, QUERY_OPERATIONS, flows
 from polyscop.scop.kinds import AccessKind, Origin
-from polyscop.scop.polyhedra import union
+from polyscop.scop.polyhedra import tidy, union
 from polyscop.scop.reductions import Reduction, find_reductions, find_single_updates, updates
 from polyscop.scop.serialization import Json, dependences_to_json
 
@@ -105,9 +105,7 @@ class Dependences:
         self.scop, self.memory_based = scop, memory_based
         self.flows = self._flows()  # For each kind: { source -> [sink -> element] }
         with budget(QUERY_OPERATIONS, self._task):
-            # Coalescing gives different spellings from run to run unless every floor is explicit.
-            pairs = (self.flows[kind].range_factor_domain().compute_divs() for kind in KINDS)
-            self.raw, self.war, self.waw = (relation.coalesce() for relation in pairs)
+            self.raw, self.war, self.waw = (tidy(self.flows[kind].range_factor_domain()) for kind in KINDS)
             self.all = union((self.raw, self.war, self.waw)).coalesce()
 
     @property

@@ -31,3 +31,11 @@ def bounds(points: isl.Set, position: int = 0) -> tuple[isl.Val, isl.Val]:
     pieces = [isl.Set.from_basic_set(piece) for piece in points.get_basic_sets() if not piece.is_empty()]
     low = reduce(isl.Val.min, (piece.dim_min_val(position) for piece in pieces))
     return low, reduce(isl.Val.max, (piece.dim_max_val(position) for piece in pieces))
+
+
+def tidy(relation: isl.UnionMap) -> isl.UnionMap:
+    """Coalesce the maps without floors. How isl spells coalesced floors varies from run to run."""
+    return union(
+        part if any(piece.dim(isl.dim_type.div) for piece in part.get_basic_maps()) else part.coalesce()
+        for part in maps_in(relation)
+    )
