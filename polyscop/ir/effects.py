@@ -5,12 +5,13 @@ from functools import lru_cache
 
 from polyscop.ir.function import Function
 from polyscop.ir.instructions import Alloca, Call, Instruction, Load, MemoryInstruction, Opaque, Phi, Store
-from polyscop.ir.values import ConstantInt
+from polyscop.ir.values import ConstantInt, Value
 
 _MATH = """acos acosh asin asinh atan atan2 atanh cbrt ceil copysign cos cosh erf erfc exp exp10 exp2 expm1
     fabs fdim floor fma fmax fmin fmod hypot ilogb ldexp llrint llround log log10 log1p log2 logb lrint
     lround nearbyint nextafter pow remainder rint round scalbn sin sinh sqrt tan tanh tgamma trunc"""
 _LIBM = frozenset(name + suffix for name in _MATH.split() for suffix in ("", "f", "l"))
+_ERRNO_FUNCTIONS = ("__errno_location", "__errno", "__error", "_errno")
 _MEMORY_ENTRY = re.compile(r"(?:(\w+): )?(none|readwrite|read|write)")
 _MARKERS = ("llvm.lifetime.", "llvm.assume", "llvm.experimental.noalias.scope.decl", "llvm.invariant.")
 
@@ -54,6 +55,11 @@ def is_libm_call(instruction: Instruction) -> bool:
         and "nobuiltin" not in attributes
         and "strictfp" not in attributes
     )
+
+
+def is_errno(pointer: Value) -> bool:
+    """Whether this is the address that the C library's `errno` macro gives."""
+    return isinstance(pointer, Call) and pointer.callee_name in _ERRNO_FUNCTIONS
 
 
 def is_marker(instruction: Instruction) -> bool:

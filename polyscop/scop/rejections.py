@@ -6,11 +6,21 @@ from typing import TYPE_CHECKING
 
 from polyscop.analysis.loops import Loop, loop_forest
 from polyscop.analysis.scev import Address, Iteration, Polynomial, Unknown
+from polyscop.analysis.scev.operations import SYMBOLS
 from polyscop.diagnostics import Location, Rejection
 from polyscop.ir import Alloca, Block, Call, Function, Instruction, Load, Phi, Undef, Value
 from polyscop.ir.debuginfo import block_location, location
+from polyscop.ir.effects import is_errno
 from polyscop.scop.detect.values import RegionValues, has_evolution
-from polyscop.scop.sources import array_name, callee_name, expression, loop_name, value_name
+from polyscop.scop.sources import (
+    array_name,
+    callee_name,
+    expression,
+    in_source_variables,
+    loop_name,
+    value_name,
+    without_wraps,
+)
 
 if TYPE_CHECKING:
     from polyscop.scop.detect.references import Reference
@@ -44,6 +54,9 @@ def obstacle(instruction: Instruction) -> Rejection:
         message = f"{action(instruction)} has effects that are not known"
         hint = "move it out of the loop, make it inlinable, or declare it __attribute__((const)) if it is"
         return Rejection("unknown-call", place, message, hint)
+    if any(map(is_errno, instruction.operands)):
+        message = "errno is used inside the loop, and library calls set it without saying so"
+        return Rejection("ordered-access", place, message, "clear errno before the loop and test it after")
     if kinds := sorted(instruction.flags & {"volatile", "atomic"}):
         message = f"{array_name(instruction.function, instruction.operands[-1])} is {kinds[0]}"
         hint = "work on an ordinary copy inside the loop"
@@ -76,12 +89,24 @@ def _why_not_affine(values: RegionValues, polynomial: Polynomial) -> tuple[bool,
     for leaf in polynomial.leaves:
         if isinstance(leaf, Unknown | Address) and not values.is_fixed(leaf):
             return _origin(values, leaf.value)
-    if any(len(term) > 1 for atom in polynomial.walk() for p in atom.operands for term in p.terms) or any(
-        len(term) > 1 for term in polynomial.terms
-    ):
-        return False, f"multiplies variables, in {expression(function, polynomial)}"
     loops = [leaf.loop for leaf in polynomial.leaves if isinstance(leaf, Iteration)]
+    if _has_product(in_source_variables(polynomial)):
+        return False, f"multiplies variables, in {expression(function, polynomial)}"
+    if _has_product(polynomial):
+        name = loop_name(_stepped(polynomial) or loops[-1])
+        return False, f"is not affine, since the step of {name} is not constant"
     return True, f"depends on how far the loop over {loop_name(loops[-1])} gets"
+
+
+def _has_product(polynomial: Polynomial) -> bool:
+    parts = (polynomial, *(operand for atom in polynomial.walk() for operand in atom.operands))
+    return any(len(term) > 1 for part in parts for term in part.terms)
+
+
+def _stepped(polynomial: Polynomial) -> Loop | None:
+    """A loop whose counter is a factor of a product."""
+    factors = (atom for term in without_wraps(polynomial).terms if len(term) > 1 for atom in term)
+    return next((atom.loop for atom in factors if isinstance(atom, Iteration)), None)
 
 
 def _origin(values: RegionValues, value: Value) -> tuple[bool, str]:
@@ -110,7 +135,10 @@ def _origin(values: RegionValues, value: Value) -> tuple[bool, str]:
             continue
         pending += [operand for operand in current.operands if operand not in seen]
         seen.update(current.operands)
-    return False, f"uses `{getattr(value, 'opcode', '?')}` in a way that is not affine"
+    opcode = getattr(value, "opcode", "?")
+    if opcode in ("sdiv", "udiv", "srem", "urem"):
+        return False, f"divides by a variable, with `{SYMBOLS[opcode]}`"
+    return False, f"uses `{SYMBOLS.get(opcode, opcode)}` in a way that is not affine"
 
 
 def non_affine_branch(values: RegionValues, block: Block, culprit: Polynomial) -> Rejection:
@@ -121,7 +149,7 @@ def non_affine_branch(values: RegionValues, block: Block, culprit: Polynomial) -
         return Rejection(
             "data-dependent-branch", place, f"a condition around a loop or an exit {cause}", hint
         )
-    hint = "count the loop with an integer that moves in constant steps to a bound that is set before it"
+    hint = "count the loop with an integer that moves in fixed steps to a bound that is set before it"
     code = "data-dependent-exit" if is_data else "non-affine-bound"
     return Rejection(code, place, f"the loop's exit test {cause}", hint)
 
@@ -138,6 +166,9 @@ def used_after_error(value: Instruction) -> Rejection:
 
 def variant_base(access: Instruction, base: Value) -> Rejection:
     function = access.function
+    if isinstance(base, Call) and base.callee_name.startswith("llvm.threadlocal."):
+        message = f"{value_name(function, base.arguments[0])} is thread-local"
+        return Rejection("variant-base", location(access), message, "take its address before the loop")
     if isinstance(base, Load):
         message = f"a pointer is read from {array_name(function, base.pointer)} anew inside the loop"
     else:
@@ -175,6 +206,13 @@ def too_large_at(block: Block, things: str, limit: int) -> Rejection:
 def over_budget(block: Block) -> Rejection:
     message = "work budget exceeded while building the model"
     return Rejection("budget-exceeded", block_location(block), message, _SPLIT)
+
+
+def stale_load(load: Instruction, needed: Instruction, write: Instruction) -> Rejection:
+    name, other = value_name(load.function, load), value_name(load.function, needed)
+    message = f"{name} cannot be read early, since line {location(write).line} may change {other} first"
+    hint = f"copy {other} to a local variable before the loop, or declare the written pointer restrict"
+    return Rejection("conditional-load", location(load), message, hint)
 
 
 def conditional_load(load: Instruction) -> Rejection:

@@ -145,22 +145,31 @@ def loop_name(loop: Loop) -> str:
     return name or loop.header.name or f"loop{loop.depth}"
 
 
-def in_source_variables(function: Function, polynomial: Polynomial) -> Polynomial:
+def in_source_variables(polynomial: Polynomial) -> Polynomial:
     """With the loops' variables for their counters, and no conversions between integer types."""
-    evolution, polynomial = scalar_evolution(function), without_wraps(polynomial)
+    polynomial = without_wraps(polynomial)
     counter = max((atom for atom in polynomial.atoms if isinstance(atom, Iteration)), default=None)
     while counter is not None:  # Inner loops come first, since their starts may name outer counters.
-        phi, parts = loop_variable(counter.loop), polynomial.split(counter)
-        course = (
-            without_wraps(evolution.signed(phi)).split(counter)
-            if phi and isinstance(phi.type, IntType)
-            else None
-        )
-        step = course and course[1].constant
-        if phi and course and parts and step and parts[1].common_factor % step == 0:
-            factor = parts[1] // step
-            polynomial = parts[0] + factor * (Polynomial.of(evolution.unknown(phi)) - course[0])
+        polynomial = _with_loop_variable(polynomial, counter)
         counter = max((a for a in polynomial.atoms if isinstance(a, Iteration) and a < counter), default=None)
+    return polynomial
+
+
+def _with_loop_variable(polynomial: Polynomial, counter: Iteration) -> Polynomial:
+    """The same polynomial where that would take a fraction."""
+    evolution, phi = scalar_evolution(counter.loop.header.function), loop_variable(counter.loop)
+    if phi is None or not isinstance(phi.type, IntType):
+        return polynomial
+    course, parts = without_wraps(evolution.signed(phi)).split(counter), polynomial.split(counter)
+    if course is None or not course[1].terms:
+        return polynomial
+    moved, step = Polynomial.of(evolution.unknown(phi)) - course[0], course[1]
+    if step.constant in (1, -1):
+        return polynomial.map_atoms(lambda atom: moved * step if atom == counter else atom)
+    if parts and parts[1] == step:
+        return parts[0] + moved
+    if parts and step.constant and parts[1].common_factor % step.constant == 0:
+        return parts[0] + parts[1] // step.constant * moved
     return polynomial
 
 
@@ -181,7 +190,7 @@ def expression(function: Function, polynomial: Polynomial) -> str:
         assert isinstance(leaf, Unknown | Address)
         return value_name(function, leaf.value)
 
-    polynomial = in_source_variables(function, polynomial)
+    polynomial = in_source_variables(polynomial)
     if owner := container_of(function, polynomial):
         return f"{owner}.size()"
     return polynomial.describe(name)

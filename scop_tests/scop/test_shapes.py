@@ -146,3 +146,31 @@ def test_strides_in_bytes(first, second, subscripts):
             *(double *)(a + i * s[{first}] + j * s[{second}]) = 1; }}""")
     assert touches(scop, explicit(scop, "a")[0], f"[i, j] -> {subscripts}")
     assert ps.validate(scop, 3, numbers(128, dtype=np.int8), np.array([32, 8, 8, 0, 0, 32])).instances == 9
+
+
+@pytest.mark.parametrize(
+    ("index", "sizes"),
+    [
+        ("(i * m + j) * 3 + 2", ["m", "3"]),
+        ("2 * i * m + j] + a[(2 * i + 1) * m + j", ["m"]),
+        ("i * (m + 1) + j - i", ["m"]),
+    ],
+)
+def test_a_flat_index_has_the_strides_that_it_is_written_with(index, sizes):
+    scop = model(f"""void f(int n, int m, double *out, double *a) {{
+        for (int i = 0; i < n; i++) for (int j = 0; j < m; j++) out[j] += a[{index}]; }}""")
+    assert shape(scop, "a") == sizes
+    assert ps.validate(scop, 3, 4, np.ones(4), np.ones(40)).instances == 12
+
+
+def test_a_band_matrix():
+    scop = model("""void f(int n, int k, double *y, double *a) { for (int i = 0; i < n; i++)
+        for (int j = i < k ? 0 : i - k; j <= i + k; j++) y[i] += a[i * (2 * k + 1) + j - i + k]; }""")
+    assert ps.validate(scop, 9, 2, np.ones(9), np.ones(45)).instances
+
+
+def test_a_shape_that_suits_each_access_but_not_all_is_given_up():
+    scop = model("""void f(int n, int m, double *a) { for (int i = 0; i < n; i++) {
+        if (a[i] == 0) continue;
+        for (int j = 0; j < m; j++) a[n + i * m + j] += a[i]; } }""")
+    assert scop.loops[0].name == "i" and shape(scop, "a") == []

@@ -17,7 +17,7 @@ import islpy as isl
 from polyscop.analysis.scev import Address, Atom, Division, Extremum, Iteration, Polynomial, Wrap, wrap
 from polyscop.analysis.scev.atoms import fits
 from polyscop.analysis.scev.operations import Choice, Operation
-from polyscop.ir import Block, Instruction
+from polyscop.ir import Block, Instruction, Value
 from polyscop.scop import limits, rejections
 from polyscop.scop.construct import sets
 from polyscop.scop.construct.parameters import Parameters
@@ -29,6 +29,8 @@ from polyscop.scop.sources import expression
 ALWAYS_EXACT_BITS = 7  # Integers this narrow are meant to wrap.
 NARROW_BITS = 16  # Half of such an integer's values would be lost by assuming that it is not negative.
 
+Guess = Wrap | tuple[Value, tuple[Polynomial, ...]]  # That it does not wrap, or a base pointer's inner sizes.
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Obligation:
@@ -38,15 +40,15 @@ class Obligation:
     description: str
     place: Instruction
     violated: isl.Set
-    wrap: Wrap | None = None  # What to model exactly if this cannot be assumed.
+    guess: Guess | None = None  # What to give up if this cannot be assumed.
 
 
 class Affine:
     """Every method takes the instruction that uses the value; its statement's loops give the space."""
 
-    def __init__(self, outline: Outline, parameters: Parameters, exact_wraps: Collection[Atom]) -> None:
+    def __init__(self, outline: Outline, parameters: Parameters, refuted: Collection[Guess]) -> None:
         self.outline, self.values, self.parameters = outline, outline.values, parameters
-        self.exact_wraps = exact_wraps
+        self.refuted = refuted
         self.obligations: list[Obligation] = []
         self._assumed: set[tuple[Atom, Block]] = set()
 
@@ -94,7 +96,7 @@ class Affine:
         return (
             isinstance(atom, Wrap)
             and atom.bits > ALWAYS_EXACT_BITS
-            and atom not in self.exact_wraps
+            and atom not in self.refuted
             and not (atom.bits <= NARROW_BITS and self._is_parameter(atom))
         )
 

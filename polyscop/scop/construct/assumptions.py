@@ -21,11 +21,11 @@ from polyscop.scop.rejections import Rejected
 from polyscop.scop.sources import loop_name
 
 
-class WrapsHappen(Exception):
-    """The model must be built again, with these wraps exact."""
+class Refuted(Exception):
+    """The model must be built again, without the guesses that led to these obligations."""
 
-    def __init__(self, wraps: list[Wrap]) -> None:
-        self.wraps = wraps
+    def __init__(self, obligations: list[Obligation]) -> None:
+        self.obligations = obligations
 
 
 class Assumptions:
@@ -41,11 +41,12 @@ class Assumptions:
                 self._work.append(busy)
 
     def assume_all(self, obligations: list[Obligation]) -> None:
-        """Raises `WrapsHappen` or `Rejected` if some cannot be assumed."""
+        """Raises `Refuted` or `Rejected` if some cannot be assumed."""
         self._assume_that_loops_end(obligations)
         failed = [obligation for obligation in obligations if not self._assume_obligation(obligation)]
-        if wraps := [obligation.wrap for obligation in failed if obligation.wrap]:
-            raise WrapsHappen(wraps)
+        wraps = [obligation for obligation in failed if isinstance(obligation.guess, Wrap)]
+        if guessed := wraps or [obligation for obligation in failed if obligation.guess]:
+            raise Refuted(guessed)
         if failed:
             raise Rejected(rejections.impossible_assumption(location(failed[0].place), failed[0].description))
 
@@ -55,15 +56,15 @@ class Assumptions:
             never_ends = runs.is_empty() and not endless.intersect(self.context).is_empty()
             text = f"the loop over {loop_name(loop)} ends"
             if never_ends or not self.assume("bounded", text, loop.location, endless, runs.union(endless)):
-                if wraps := [found.wrap for found in obligations if found.wrap and found.place in loop]:
-                    raise WrapsHappen(wraps)
+                if wraps := [o for o in obligations if isinstance(o.guess, Wrap) and o.place in loop]:
+                    raise Refuted(wraps)
                 raise Rejected(rejections.endless(loop))
 
     def _assume_obligation(self, obligation: Obligation) -> bool:
         domain = self.domains[obligation.place.block]
         if domain.intersect(obligation.violated).intersect_params(self.valid).is_empty():
             return True
-        if obligation.wrap and not self.domains.can_assume(obligation):
+        if isinstance(obligation.guess, Wrap) and not self.domains.can_assume(obligation):
             return False
         violations, place = self.domains.violations(obligation), location(obligation.place)
         return self.assume(obligation.kind, obligation.description, place, violations, domain.params())

@@ -152,6 +152,7 @@ class _Builder:
     def _invariant_load(self, load: Value, reads: list[Reference]) -> InvariantLoad:
         access = self._explicit(reads[0], "before")
         access = replace(access, relation=isl.Map.from_range(access.relation.range()), conditional=False)
+        self.accessed += [(access.array, read) for read in reads[1:]]
         loads = tuple(read.instruction for read in reads if isinstance(read.instruction, Load))
         when = self._aligned(self.relations.hoisted_when[load])
         return InvariantLoad(loads, access, self.outline.values.addresses[load], when)

@@ -1,4 +1,4 @@
-"""Bounds checks and other error edges, as the obligation that none is taken."""
+"""Bounds checks and other error edges, as the obligation that none is taken; likewise for premises."""
 
 from __future__ import annotations
 
@@ -22,6 +22,13 @@ def assume_no_errors(domains: Domains) -> None:
         taken = _may_be(domains, edge.condition, True, place)
         text = f"{rejections.action(edge.cause)} is not reached"
         domains.affine.obligations.append(Obligation("no-error", text, place, taken))
+
+
+def assume_premises(domains: Domains) -> None:
+    for premise in domains.outline.premises:
+        place = premise.block.terminator
+        broken = _may_be(domains, premise.condition, False, place)
+        domains.affine.obligations.append(Obligation(premise.kind, premise.description, place, broken))
 
 
 def _may_be(domains: Domains, condition: Condition, outcome: bool, place: Instruction) -> isl.Set:

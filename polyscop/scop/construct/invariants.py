@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import re
+from itertools import product, takewhile
 
 import islpy as isl
 
+from polyscop.analysis.alias import MemoryLocation, alias_analysis
 from polyscop.analysis.scev import Polynomial, pointer_base
 from polyscop.ir import Alloca, Argument, GlobalVariable, Load, Value, is_sized
 from polyscop.ir.debuginfo import location
@@ -74,7 +76,45 @@ def hoisting_conditions(
         text = f"{value_name(outline.function, load)} can be read before the loops"
         if not assumptions.assume("invariant", text, place, needed.subtract(conditions[load]), needed):
             raise Rejected(rejections.conditional_load(reads[0].instruction))
+        _check_freshness(domains, hoisted, load, conditions[load])
     return conditions
+
+
+def _check_freshness(
+    domains: Domains, hoisted: dict[Value, list[Reference]], load: Value, when: isl.Set
+) -> None:
+    """Overlap is tested after all loads, so those that locate or guard this one must not be outdated.
+
+    A guard does not matter for a further field of an object that has been read already.
+    """
+    values, reads = domains.outline.values, hoisted[load]
+    needs = [(needed, reads) for needed in values.loads_in(values.addresses[load])]
+    if all(
+        hoisted[other][0].base is not reads[0].base for other in takewhile(lambda x: x is not load, hoisted)
+    ):
+        names = sets.parameters_in(when)
+        guards = (p.value for p in domains.affine.parameters.by_value.values() if p.name in names)
+        needs += [(needed, hoisted[needed]) for guard in guards for needed in values.loads_in(guard)]
+    analysis = alias_analysis(domains.outline.function)
+    for (needed, uses), write in product(needs, (r for r in domains.outline.references if r.is_write)):
+        assert isinstance(needed, Load)
+        if _may_precede(domains, write, uses) and analysis.may_modify(
+            write.instruction, MemoryLocation.of(needed)
+        ):
+            raise Rejected(rejections.stale_load(reads[0].instruction, needed, write.instruction))
+
+
+def _may_precede(domains: Domains, write: Reference, reads: list[Reference]) -> bool:
+    """Whether `write` may run before the first of the reads."""
+    outline, first, tree = domains.outline, reads[0], domains.outline.regions.dominators
+    if any(tree.is_available(read.instruction, write.instruction) for read in reads):
+        return False
+    if tree.index[write.block] <= tree.index[first.block] or outline.is_conditional(first.block):
+        return True
+    at_once = domains[first.block]
+    for position, loop in enumerate(outline.loops_around(first.block)):
+        at_once = at_once.fix_val(sets.SET, position, 0) if write.block in loop else at_once
+    return not _runs(domains, reads).is_subset(at_once.params())
 
 
 def _runs(domains: Domains, reads: list[Reference]) -> isl.Set:

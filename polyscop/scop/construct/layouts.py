@@ -23,12 +23,13 @@ from polyscop.scop.construct.shapes import (
     sizes_between,
     split,
     variable_sizes,
+    written_strides,
 )
 from polyscop.scop.construct.strides import in_whole_elements
 from polyscop.scop.construct.subscripts import Fitting, are_exact, elements, span
 from polyscop.scop.construct.unwrapping import unwrapped, unwrapped_offset
 from polyscop.scop.detect.references import Reference
-from polyscop.scop.sources import value_name, without_wraps
+from polyscop.scop.sources import without_wraps
 
 MAX_GUESSES = 6  # At the sizes that are not constant.
 
@@ -55,8 +56,8 @@ class _Search:
     def __init__(self, domains: Domains, references: Sequence[Reference]) -> None:
         self.domains, self.affine, self.references = domains, domains.affine, references
         self.values, self.data = self.affine.values, domains.outline.function.module.layout
-        self.name = value_name(domains.outline.function, references[0].base)
-        bits = self.values.evolution.bits(references[0].base)
+        self.base = references[0].base
+        bits = self.values.evolution.bits(self.base)
         offsets = {r: unwrapped_offset(domains, r.offset, bits, r.instruction) for r in references}
         lengths = {r: unwrapped_offset(domains, r.length, bits, r.instruction) for r in references}
         types = list(dict.fromkeys(reference.type for reference in references if reference.type))
@@ -76,7 +77,9 @@ class _Search:
     def best(self) -> Layout:
         """The first shape that fits. The flat one always does, though it may not be exact."""
         for strides, sizes, may_straddle in self._guesses():
-            fitting = Fitting(self.domains, self.name, sizes, may_straddle)
+            if (self.base, tuple(sizes)) in self.affine.refuted:
+                continue
+            fitting = Fitting(self.domains, self.base, sizes, may_straddle)
             footprints = self._footprints(fitting, strides)
             if footprints and (strides or self._is_plausible(fitting)):
                 self.affine.obligations += fitting.obligations
@@ -113,9 +116,9 @@ class _Search:
             return isl.PwAff.from_aff(pieces[0][1]) if len(pieces) == 1 else function
         return function
 
-    def _declared_sizes(self) -> list[Polynomial]:
-        """Those of a variable-length array, if they account for all of its addresses."""
-        sizes = sizes_between(list(map(without_wraps, declared_strides(self.values, self.references))))
+    def _sizes_with(self, strides: list[Polynomial]) -> list[Polynomial]:
+        """The sizes that give these strides, if they account for all of the array's addresses."""
+        sizes = sizes_between(list(map(without_wraps, strides)))
         offsets = self.offsets.items()
         parts = (
             ((part, r.instruction) for r, offset in offsets for part in split(offset, sizes)) if sizes else ()
@@ -128,8 +131,9 @@ class _Search:
     def _guesses(self) -> Iterator[tuple[list[int], list[Polynomial], bool]]:
         """The constant strides in bytes, all inner sizes, and whether subscripts may leave their rows."""
         ends = [self.offsets[r] + self.lengths[r] for r in self.references]
-        if declared := self._declared_sizes():
-            yield [], declared, False
+        declared = declared_strides(self.values, self.references)
+        if stated := self._sizes_with(declared or written_strides(self.values, self.references, self.unit)):
+            yield [], stated, False
         for may_straddle in (False, True):
             for strides in constant_strides(self.values, self.references, self.unit):
                 fixed = [Polynomial.of(outer // inner) for outer, inner in pairwise([*strides, self.unit])]

@@ -78,8 +78,7 @@ class Parts:
             and not is_marker(instruction)
             and self.values.recomputed(instruction, blocks, loops) is None
         ]
-        divide = self._independent_groups if self.split else _annotated_groups
-        groups = [members] if subregion else divide(first, members)
+        groups = self._independent_groups(first, members) if self.split and not subregion else [members]
         return [Part(blocks, loops, subregion.exit if subregion else None, group) for group in groups]
 
     def _independent_groups(self, block: Block, members: list[Instruction]) -> list[list[Instruction]]:
@@ -159,16 +158,6 @@ class Parts:
         if self.split and block not in self.outline.subregion_of:
             parts.append(Part((first,), self.outline.loops_around(first), None, []))
         return parts[-1]
-
-
-def _annotated_groups(block: Block, members: list[Instruction]) -> list[list[Instruction]]:
-    """One group, unless the IR asks for a new statement after some instruction."""
-    groups: list[list[Instruction]] = [[]]
-    remaining = set(members)
-    for instruction in block:
-        groups[-1] += [instruction] if instruction in remaining else []
-        groups += [[]] if "polly_split_after" in instruction.metadata else []
-    return groups
 
 
 class _Groups:

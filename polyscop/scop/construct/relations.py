@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from polyscop.analysis.scev import Atom
-from polyscop.ir import Value
+from polyscop.ir import Block, Value
+from polyscop.ir.debuginfo import location
 from polyscop.scop import limits, rejections
 from polyscop.scop.construct import facts, invariants, sets
-from polyscop.scop.construct.affine import Affine
-from polyscop.scop.construct.assumptions import Assumptions, WrapsHappen
-from polyscop.scop.construct.checks import assume_no_errors
+from polyscop.scop.construct.affine import Affine, Guess
+from polyscop.scop.construct.assumptions import Assumptions, Refuted
+from polyscop.scop.construct.checks import assume_no_errors, assume_premises
 from polyscop.scop.construct.domains import Domains
 from polyscop.scop.construct.layouts import Layout, find_layout
 from polyscop.scop.construct.parameters import Parameters
@@ -19,32 +19,34 @@ from polyscop.scop.detect.outline import Outline
 from polyscop.scop.detect.references import Reference
 from polyscop.scop.rejections import Rejected
 
-MAX_ATTEMPTS = 4  # Each models further wraps exactly.
+MAX_ATTEMPTS = 5  # Each gives up further guesses.
 
 
 def find_relations(outline: Outline, parts: Parts) -> Relations:
     """Raises `Rejected`."""
-    exact_wraps: set[Atom] = set()
+    refuted: set[Guess] = set()
     for _ in range(MAX_ATTEMPTS):
         try:
-            return Relations(outline, parts, exact_wraps)
-        except WrapsHappen as found:
-            exact_wraps.update(found.wraps)
-    raise Rejected(rejections.impossible_assumption(outline.loops[0].location, "no integer wraps around"))
+            return Relations(outline, parts, refuted)
+        except Refuted as found:
+            refuted.update(obligation.guess for obligation in found.obligations if obligation.guess)
+            last = found.obligations[0]
+    raise Rejected(rejections.impossible_assumption(location(last.place), last.description))
 
 
 class Relations:
-    def __init__(self, outline: Outline, parts: Parts, exact_wraps: Collection[Atom]) -> None:
+    def __init__(self, outline: Outline, parts: Parts, refuted: Collection[Guess]) -> None:
         self.outline, self.parameters = outline, Parameters(outline.values)
-        self.affine = Affine(outline, self.parameters, exact_wraps)
+        self.affine = Affine(outline, self.parameters, refuted)
         self.domains = Domains(self.affine)
         assume_no_errors(self.domains)
+        assume_premises(self.domains)
         self.parts = {block: list(filter(self._matters, found)) for block, found in parts.of_block.items()}
         if sum(map(len, self.parts.values())) > limits.MAX_STATEMENTS:
             raise Rejected(rejections.too_large_at(outline.region.entry, "statements", limits.MAX_STATEMENTS))
         self.hoisted = invariants.hoisted_references(outline)
         self.layouts = {base: self._layout(references) for base, references in self._by_base().items()}
-        for read, *_ in self.hoisted.values():
+        for read in self._hoisted_reads():
             invariants.assume_unchanged(self.domains, read, self.layouts[read.base].footprints)
         self.assumptions = Assumptions(self.domains, facts.known_on_entry(self.affine))
         self.assumptions.assume_all(self.affine.obligations)
@@ -58,10 +60,18 @@ class Relations:
         writes = any(access.is_write for access in part.accesses)
         return (writes or has_loop) and not self.domains[part.blocks[0]].is_empty()
 
+    def _hoisted_reads(self) -> list[Reference]:
+        """One for each load and block, since what a subscript assumes is only assumed where it runs."""
+        found: dict[tuple[Value, Block], Reference] = {}
+        for load, reads in self.hoisted.items():
+            for read in reads:
+                found.setdefault((load, read.block), read)
+        return list(found.values())
+
     def _by_base(self) -> dict[Value, list[Reference]]:
         found: dict[Value, list[Reference]] = {}
         accesses = [access for parts in self.parts.values() for part in parts for access in part.accesses]
-        for reference in (*accesses, *(reads[0] for reads in self.hoisted.values())):
+        for reference in (*accesses, *self._hoisted_reads()):
             if isinstance(reference, Reference):
                 found.setdefault(reference.base, []).append(reference)
         return found

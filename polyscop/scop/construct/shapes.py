@@ -17,6 +17,7 @@ from polyscop.ir import (
     Alloca,
     ArrayType,
     Binary,
+    Block,
     Cast,
     ConstantExpr,
     ConstantInt,
@@ -37,6 +38,7 @@ from polyscop.scop.detect.values import RegionValues
 from polyscop.scop.sources import in_source_variables, pointee_type
 
 MAX_ADDRESS_STEPS = 32
+MAX_INDEX_DEPTH = 10  # Of the arithmetic in one index.
 MAX_SIZE_GUESSES = 6  # For one dimension.
 MAX_DIVISIONS = 40  # For all dimensions of one array.
 
@@ -114,6 +116,40 @@ def declared_strides(values: RegionValues, references: Sequence[Reference]) -> l
     ]
 
 
+def written_strides(values: RegionValues, references: Sequence[Reference], unit: int) -> list[Polynomial]:
+    """What flat indices are scaled by in the source: 3 and 3*w for `(y*w + x)*3 + c`.
+
+    A constant counts only if it scales a whole row, so `a[2*i*m + j]` and `a[i*m + j]` have the stride m.
+    """
+    layout = values.region.entry.function.module.layout
+    found = dict.fromkeys(
+        stride
+        for reference in references
+        for index, type in index_steps(reference.pointer, layout)
+        if layout.size(type) == unit
+        for stride in _scales(values, index, reference.block, MAX_INDEX_DEPTH)
+    )
+    rows = [stride for stride in found if stride.constant is None]
+    multiples = {a for a in rows for b in rows if (divided(a, b)[0].constant or 0) > 1}
+    return [stride for stride in found if stride not in multiples]
+
+
+def _scales(values: RegionValues, index: Value, block: Block, depth: int) -> list[Polynomial]:
+    opcode = getattr(index, "opcode", "") if depth and index in values.region else ""
+    if opcode in ("add", "sub", "sext", "zext"):
+        return [scale for operand in index.operands for scale in _scales(values, operand, block, depth - 1)]
+    factor = Polynomial.of(1)
+    while getattr(index, "opcode", "") == "mul" and opcode:
+        fixed = [operand for operand in index.operands if values.is_fixed(values.at(operand, block))]
+        if len(fixed) != 1:
+            return []
+        factor *= values.at(fixed[0], block)
+        [index] = [operand for operand in index.operands if operand is not fixed[0]]
+    inner = _scales(values, index, block, depth - 1) if opcode == "mul" else []
+    is_stride = factor.constant is None or (inner and factor.constant > 1)
+    return [factor, *(factor * scale for scale in inner)] if is_stride else []
+
+
 def sizes_between(strides: Sequence[Polynomial]) -> list[Polynomial]:
     """The sizes that give these strides, if each stride is a multiple of the next."""
     ordered = sorted(set(strides), key=lambda stride: _order(_leading(stride)[0]), reverse=True)
@@ -123,13 +159,13 @@ def sizes_between(strides: Sequence[Polynomial]) -> list[Polynomial]:
 
 def variable_sizes(values: RegionValues, offsets: Sequence[Polynomial]) -> Iterator[list[Polynomial]]:
     """Guesses at inner sizes, outermost first, that leave no counter multiplied by a parameter."""
-    function, tried = values.region.entry.function, count()
+    tried = count()
 
     def complete(offsets: Sequence[Polynomial], inner: list[Polynomial]) -> Iterator[list[Polynomial]]:
         strides = _strides(values, offsets)
         if not strides:
             yield inner
-        written = _strides(values, [in_source_variables(function, offset) for offset in offsets])
+        written = _strides(values, [in_source_variables(offset) for offset in offsets])
         written = [stride for stride in written if set(stride.atoms) <= {a for s in strides for a in s.atoms}]
         for size in _size_guesses(written + strides)[:MAX_SIZE_GUESSES] if strides else ():
             if next(tried) < MAX_DIVISIONS and not any(

@@ -16,12 +16,12 @@ from functools import reduce
 import islpy as isl
 
 from polyscop.analysis.scev import Atom, Iteration, Polynomial
-from polyscop.ir import Instruction
+from polyscop.ir import Instruction, Value
 from polyscop.scop.construct import sets
 from polyscop.scop.construct.affine import Obligation
 from polyscop.scop.construct.domains import Domains
 from polyscop.scop.construct.periodic import periodic_value
-from polyscop.scop.sources import expression
+from polyscop.scop.sources import expression, value_name
 
 MAX_KNOWN_RANGE = 1 << 16  # A wider range of an unknown value says nothing about a subscript.
 
@@ -43,7 +43,7 @@ class Fitting:
     """One attempt to give an array a shape. Its obligations count only if the attempt is kept."""
 
     domains: Domains
-    array_name: str
+    base: Value
     sizes: Sequence[Polynomial]
     may_straddle: bool = False  # Whether a subscript may run over into the next or the previous row.
     obligations: list[Obligation] = field(default_factory=list)
@@ -92,8 +92,9 @@ class Fitting:
 
     def _assume(self, position: int, violated: isl.Set, place: Instruction) -> bool:
         size = expression(place.function, self.sizes[position - 1])
-        text = f"subscript {position + 1} of {self.array_name} stays within its size, {size}"
-        obligation = Obligation("shape", text, place, violated)
+        name = value_name(place.function, self.base)
+        text = f"subscript {position + 1} of {name} stays within its size, {size}"
+        obligation = Obligation("shape", text, place, violated, (self.base, tuple(self.sizes)))
         if is_possible := self.domains.can_assume(obligation):
             self.obligations.append(obligation)
         return is_possible

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from polyscop.analysis.scev import Address, Iteration, Polynomial, Wrap, pointer_base, wrap
 from polyscop.ir import (
@@ -31,6 +32,7 @@ class Comparison:
     left: Polynomial
     right: Polynomial
     is_flag: bool = False  # It tests a Boolean whose origin is not a comparison of integers.
+    written: tuple[Polynomial, ...] = ()  # Both sides before anything cancelled, fixed loads included.
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,17 +120,18 @@ class _Reader:
         if predicate in ("eq", "ne") and is_zero and widened is not None and widened.type == I1:
             return self.read(widened) if predicate == "ne" else negation(self.read(widened))
         left, right = self._sides(test, bits)
+        compare = partial(Comparison, written=tuple(self.values.at(x, self.block) for x in test.operands))
         if predicate in ("eq", "ne"):
             if any(isinstance(atom, Wrap) and atom.bits >= bits for atom in (left - right).atoms):
                 left, right = wrap(left - right, bits, signed=True), Polynomial()
-            equal = Comparison("eq", left, right)
+            equal = compare("eq", left, right)
             return equal if predicate == "eq" else negation(equal)
         if predicate[1] == "g":
             left, right = right, left
         is_strict = predicate[2] == "t"
         if self._depth(right) > self._depth(left):  # The side that moves goes left, as in a range check.
-            return negation(Comparison("le" if is_strict else "lt", right, left))
-        return Comparison("lt" if is_strict else "le", left, right)
+            return negation(compare("le" if is_strict else "lt", right, left))
+        return compare("lt" if is_strict else "le", left, right)
 
     def _sides(self, test: Compare, bits: int) -> tuple[Polynomial, Polynomial]:
         signed = test.predicate[0] != "u"

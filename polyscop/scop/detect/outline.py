@@ -22,9 +22,11 @@ from polyscop.scop.detect.conditions import (
     Condition,
     comparisons,
     edge_conditions,
+    negation,
     polynomials,
 )
 from polyscop.scop.detect.references import Reference, is_obstacle, references
+from polyscop.scop.detect.steps import CountedExit, Premise
 from polyscop.scop.detect.values import RegionValues, is_remainder
 from polyscop.scop.rejections import Rejected
 from polyscop.scop.sources import without_wraps
@@ -50,6 +52,7 @@ class Outline:
         self.values = RegionValues(region)
         self.conditions: dict[Block, dict[Block, Condition]] = {}  # By source and target.
         self.error_edges: list[ErrorEdge] = []
+        self.premises: list[Premise] = []
         self.subregion_of: dict[Block, Region] = {}
         self.boxed: dict[Loop, Rejection] = {}  # The loops within subregions.
         self._sort_branches()
@@ -138,7 +141,8 @@ class Outline:
             found = edge_conditions(self.values, block)
             self.conditions[block] = {target: found[target] for target in targets}
             if culprit := self._non_affine_part(*found.values(), block=block):
-                self._enclose(block, culprit)
+                if not self._count_variable_steps(block):
+                    self._enclose(block, culprit)
             elif self._needs_more_parameters(found) and (small := self._plain_subregion(block)):
                 self.subregion_of |= dict.fromkeys(small.blocks, small)
         for block, conditions in self.conditions.items():
@@ -146,11 +150,27 @@ class Outline:
                 self.conditions[block] = {self.subregion_of[block].exit: ALWAYS}
             else:
                 self._hoist(*conditions.values())
+        self.premises = [premise for premise in self.premises if premise.block not in self.subregion_of]
 
     def _non_affine_part(self, *conditions: Condition, block: Block) -> Polynomial | None:
         loops = self.loops_around(block)
         sides = (side for condition in conditions for side in polynomials(condition))
         return next((side for side in sides if not self.values.is_affine(side, loops)), None)
+
+    def _count_variable_steps(self, block: Block) -> bool:
+        """Make a loop's exit test affine, if only a step that is not constant keeps it from that."""
+        loop, conditions = self.forest.innermost(block), self.conditions[block]
+        inside = [target for target in conditions if loop and loop in self.region and target in loop]
+        if loop is None or len(inside) != 1 or len(block.successors) != 2:
+            return False
+        counted = CountedExit(self.values, loop, block, conditions[inside[0]])
+        if self._non_affine_part(counted.stays, block=block):
+            return False
+        self.conditions[block] = dict.fromkeys(conditions, negation(counted.stays)) | {
+            inside[0]: counted.stays
+        }
+        self.premises += counted.premises
+        return True
 
     def _needs_more_parameters(self, conditions: dict[Block, Condition]) -> bool:
         """Whether a branch tests a flag or memory. Each such test would double the model's cases."""
@@ -186,8 +206,9 @@ class Outline:
 
     def _hoist(self, *conditions: Condition) -> None:
         for condition in conditions:
-            for side in polynomials(condition):
-                self.values.hoist(side)
+            for test in comparisons(condition):
+                for side in (test.left, test.right, *test.written):
+                    self.values.hoist(side)
 
     def _check_loops(self) -> None:
         for loop in self.loops:

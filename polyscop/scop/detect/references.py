@@ -17,7 +17,7 @@ from polyscop.ir import (
     Value,
     is_sized,
 )
-from polyscop.ir.effects import call_attributes, call_effects, is_libm_call, is_marker
+from polyscop.ir.effects import call_attributes, call_effects, is_errno, is_libm_call, is_marker
 from polyscop.scop.detect.values import RegionValues
 
 _MEMORY_INTRINSICS = ("llvm.memset.p", "llvm.memcpy.p", "llvm.memmove.p", "llvm.memset.in", "llvm.memcpy.in")
@@ -47,7 +47,8 @@ def is_memory_intrinsic(instruction: Instruction) -> bool:
 def is_obstacle(instruction: Instruction) -> bool:
     """Whether the instruction has an effect that the model cannot describe."""
     if isinstance(instruction, MemoryInstruction):
-        return not (instruction.is_simple and is_sized(instruction.accessed_type))
+        is_plain = instruction.is_simple and is_sized(instruction.accessed_type)
+        return not is_plain or is_errno(instruction.pointer)
     if not isinstance(instruction, Call):
         return isinstance(instruction, Alloca | Opaque) or instruction.opcode in ("ret", "unreachable")
     if is_memory_intrinsic(instruction):

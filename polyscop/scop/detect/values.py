@@ -5,12 +5,13 @@
 
 This adds to scalar evolution what depends on the region. A load from a fixed address counts as fixed,
 and all loads of one address become one variable. That is a hope, which the model turns into assumptions
-for the loads that it needs (`hoist`); the others stay ordinary accesses.
+for the loads that it needs (`hoist`); the others stay ordinary accesses. So the hope must leave a trace:
+`after - before` does not become 0 for two loads of one address, unless they are hoisted already.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from polyscop.analysis.loops import Loop
 from polyscop.analysis.regions import Region
@@ -73,7 +74,15 @@ class RegionValues:
                 meaning = as_integer(meaning) if isinstance(leaf, Address) else meaning
                 if meaning.atom != leaf and self._counters_are_open(meaning, block):
                     meanings[leaf] = meaning
-        return polynomial.substitute(meanings) if meanings else polynomial
+        if not meanings:
+            return polynomial
+        found = polynomial.substitute(meanings)
+        return found if self._keeps_loads(found, meanings.values()) else polynomial
+
+    def _keeps_loads(self, result: Polynomial, ingredients: Iterable[Polynomial]) -> bool:
+        """Whether whoever relies on `result` comes to hoist all the fixed loads that it was made from."""
+        kept = self.loads_in(result)
+        return all(x in kept or x in self.hoisted for part in ingredients for x in self.loads_in(part))
 
     def _counters_are_open(self, polynomial: Polynomial, block: Block) -> bool:
         loops = (leaf.loop for leaf in polynomial.leaves if isinstance(leaf, Iteration))
@@ -192,4 +201,5 @@ class RegionValues:
         else:
             found = choose(left - right if test.predicate[1:] in ("lt", "ge") else right - left, yes, no)
         is_known = all(self.is_fixed(leaf) or self.is_counter(leaf) for leaf in found.leaves)
-        return found if is_known and self.evolution.bits(select) > 1 else None
+        is_sound = self._keeps_loads(found, (left, right, yes, no))
+        return found if is_known and is_sound and self.evolution.bits(select) > 1 else None
