@@ -44,12 +44,13 @@ def test_each_load_of_an_address_brings_its_own_type():
 
 
 def test_a_pointer_is_not_followed_before_the_code_has_set_it():
-    code = generated("""void f(int n, int **table, int **same, int *count, double *a) {
+    source = """void f(int n, int **table, int **same, int *count, double *a) {
         for (int i = 0; i < n; i++) table[i] = count;
-        for (int i = 0; i < **same; i++) a[i] += 1; }""")
+        for (int i = 0; i < **same; i++) a[i] += 1; }"""
+    assert [len(scop.loops) for scop in detection(source).scops] == [1, 1]
     table = np.zeros(3, ctypes.c_size_t)
     count = np.array([2], np.int32)
-    code.run(3, (table, 0), (table, 0), count.ctypes.data, np.ones(4))
+    generated(source).run(3, (table, 0), (table, 0), count.ctypes.data, np.ones(4))
 
 
 def test_a_load_is_not_guarded_by_a_value_that_the_code_has_yet_to_set():
