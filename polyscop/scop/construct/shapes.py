@@ -135,17 +135,20 @@ def written_strides(values: RegionValues, references: Sequence[Reference], unit:
 
 
 def _scales(values: RegionValues, index: Value, block: Block, depth: int) -> list[Polynomial]:
-    opcode = getattr(index, "opcode", "") if depth and index in values.region else ""
-    if opcode in ("add", "sub", "sext", "zext"):
+    if not (depth and isinstance(index, Binary | Cast) and index in values.region):
+        return []
+    if index.opcode in ("add", "sub", "sext", "zext"):
         return [scale for operand in index.operands for scale in _scales(values, operand, block, depth - 1)]
+    if index.opcode != "mul":
+        return []
     factor = Polynomial.of(1)
-    while getattr(index, "opcode", "") == "mul" and opcode:
-        fixed = [operand for operand in index.operands if values.is_fixed(values.at(operand, block))]
-        if len(fixed) != 1:
+    while isinstance(index, Binary) and index.opcode == "mul":
+        left, right = (values.at(operand, block) for operand in index.operands)
+        if values.is_fixed(left) == values.is_fixed(right):
             return []
-        factor *= values.at(fixed[0], block)
-        [index] = [operand for operand in index.operands if operand is not fixed[0]]
-    inner = _scales(values, index, block, depth - 1) if opcode == "mul" else []
+        scale, index = (left, index.right) if values.is_fixed(left) else (right, index.left)
+        factor *= scale
+    inner = _scales(values, index, block, depth - 1)
     is_stride = factor.constant is None or (inner and factor.constant > 1)
     return [factor, *(factor * scale for scale in inner)] if is_stride else []
 
