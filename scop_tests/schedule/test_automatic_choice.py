@@ -61,7 +61,7 @@ KERNELS = {
     "sweep": (
         "double",
         "FOR(i,1,n-1) FOR(j,1,n-1) c[i][j] = (c[i-1][j+1] + c[i][j-1] + c[i+1][j] + c[i][j+1]) / 5;",
-        ["j skewed by i", "i unrolled and jammed"],
+        ["j skewed by i"],
         75,
     ),
     "time steps": (
@@ -136,10 +136,8 @@ def results(function, type, n):
 def assert_same_bits(name, **options):
     type, body, _, large = KERNELS[name]
     optimized = program(body, type).optimize(**options)
-    assert "polyscop.original" in optimized.text or any(
-        r.applied for r in optimized.remarks if r.stage == "polyhedral"
-    )
-    assert [r.message for r in optimized.remarks if r.stage == "polyhedral" and not r.applied] == []
+    remarks = [remark for remark in optimized.remarks if remark.stage == "polyhedral"]
+    assert remarks and all(remark.applied for remark in remarks), remarks
     before, after = (each.compile(optimize=False).f for each in (program(body, type), optimized))
     for n in (0, 1, 2, 13, 53, large):
         assert results(after, type, n) == results(before, type, n), n
@@ -167,6 +165,15 @@ def test_loops_for_threads_carry_no_dependence(name):
     if name in ("product", "factorization", "time steps", "scratch row"):
         assert "shared among threads" in said(made)
         assert ("wavefronts" in said(made)) == (name == "time steps")
+
+
+@pytest.mark.parametrize("name", ["product", "substitution", "sweep"])
+def test_plans_for_wider_vectors_keep_every_bit(name):
+    type, body, _, _ = KERNELS[name]
+    source = program(body, type)
+    [scop] = source.scops()
+    after = source.compile(choose_schedule(scop, AVX512).schedule).f
+    assert results(after, type, 77) == results(source.compile(optimize=False).f, type, 77)
 
 
 def test_wider_registers_give_a_larger_tile():

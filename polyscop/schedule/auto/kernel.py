@@ -55,7 +55,20 @@ class Kernel:
         ):
             remainder = _VECTOR_LOOP_START * max(self._copies(w, set(range(w.depth))) for w in self.works)
             return start + remainder + iterations / lanes * self._body(lanes, 0)
-        return start + iterations * (_BRANCH + self._body(prod(s.lanes for s in self.strips), self._chain()))
+        chain, lanes = self._chain(), prod(strip.lanes for strip in self.strips)
+        return (
+            start + self._ramp() * (chain + _LOOP_START) + iterations * (_BRANCH + self._body(lanes, chain))
+        )
+
+    def _ramp(self) -> int:
+        """The instances at the two ends of a skewed loop, where only some rows of a strip have work."""
+        assert self.row is not None
+        work = self.works[0]
+        return sum(
+            abs(self.row.values[work].terms[strip.row.axes[work]]) * strip.width * (strip.width - 1)
+            for strip in self.strips
+            if work in strip.row.axes and self._is_skewed(work)
+        )
 
     def _body(self, lanes: int, chain: float) -> float:
         arithmetic = sum(
@@ -65,7 +78,7 @@ class Kernel:
             if not self._is_hoisted(work, op)
         )
         loads = stores = 0.0
-        for work, reference in ((w, r) for w, r in self._references() if not self._stays(w, r)):
+        for work, reference in self._moved():
             moves = self._copies(work, reference.axes)
             if self._is_scattered(work, reference):
                 moves *= lanes
@@ -87,6 +100,19 @@ class Kernel:
         """Repeated loads of one element count once."""
         distinct = {(r.element, r.access.is_write): (work, r) for work in self.works for r in work.references}
         return list(distinct.values())
+
+    def _moved(self) -> list[tuple[Work, Reference]]:
+        """What each iteration loads and stores. A gathered vector is handed on to the next in a register."""
+        moved = []
+        gathers: dict[object, list[tuple[Work, Reference]]] = {}
+        for work, reference in self._references():
+            if self._stays(work, reference):
+                continue
+            if self.row is None or reference.access.is_write or not self._is_scattered(work, reference):
+                moved.append((work, reference))
+            else:
+                gathers.setdefault(reference.line(self.row.axes[work]), []).append((work, reference))
+        return moved + [(w, r) for (w, r), *others in gathers.values() if others or r not in self._carried(w)]
 
     def _copies(self, work: Work, axes: set[int]) -> int:
         """How many different values a body holds of something that varies along these axes."""

@@ -8,7 +8,7 @@ The flag is what lets LLVM keep several partial sums in the lanes of a vector.
 from collections.abc import Iterable
 
 from polyscop.diagnostics import BudgetExceeded, Remark
-from polyscop.ir import Builder, Call, Cast, Compare, FloatType, Instruction, IntType
+from polyscop.ir import Builder, Call, Cast, Compare, Instruction, IntType
 from polyscop.schedule.auto.remarks import STAGE
 from polyscop.scop.model import Scop
 from polyscop.scop.reductions import Reduction
@@ -38,11 +38,9 @@ def permit_reassociation(scops: Iterable[Scop]) -> list[Remark]:
     remarks = {}
     for reduction in reductions:
         for instruction in reduction.instructions:
-            if (
-                instruction.parent is not None
-                and isinstance(instruction.type, FloatType)
-                and _permit(instruction)
-            ):
+            if isinstance(instruction.type, IntType):  # A new order may overflow on the way to the same sum.
+                instruction.flags = instruction.flags - {"nsw", "nuw"}
+            elif instruction.parent is not None and _permit(instruction):
                 message = (
                     f"the reduction ({reduction}) may be reordered, as asked, which changes its rounding"
                 )

@@ -22,6 +22,9 @@ from polyscop.schedule.marks import Jam, Vectorize
 
 _JAMMED_ROWS = (2, 4, 6, 8)
 _SKEWED_ROWS = (2, 4, 6)
+_SKEWED_VECTORS = (1, 2)
+_GATHERED_LANES = 8  # Lanes that lie in different rows gain nothing from wider vectors.
+_LANE_LAG = 3  # Iterations for a result to go through memory from one lane to the next.
 _VECTORS = (1, 2, 4, 8)
 _TILE_SHAPES = ((2, 2), (3, 2), (4, 2), (6, 2), (4, 3), (8, 2), (8, 3))  # Rows, vectors.
 _NARROW_SHAPES = ((2, 1), (4, 1), (8, 1))  # For rows too short, or bodies too long, for two vectors.
@@ -42,6 +45,7 @@ def register_tiles(group: Group, rows: dict[int, Row], planner: Planner) -> Iter
     for axis in vector_axes:
         if not _walks_down_columns(group, rows[axis]):
             shapes = [[Strip(rows[axis], Vectorize(lanes, copies))] for copies in _VECTORS]
+            shapes += [[Strip(rows[axis], Vectorize(_GATHERED_LANES, 1))]] if lanes > _GATHERED_LANES else []
             yield from _best_shape(group, shapes, planner)
     for jammed, axis in permutations(vector_axes, 2) if group.depth > 2 else ():
         wide, narrow = (
@@ -55,7 +59,7 @@ def register_tiles(group: Group, rows: dict[int, Row], planner: Planner) -> Iter
         blocked = [panels for plan in plans if (panels := in_panels(group, rows, plan, planner.target))]
         yield from filter(None, [planner.cheapest(plans, group), planner.cheapest(blocked, group)])
     if is_straight and group.depth == 2 and len(group.components) == 1:
-        yield from _skewed_rows(group, rows, planner)
+        yield from _skewed_rows(group, rows, lanes, planner)
 
 
 def _walks_down_columns(group: Group, row: Row) -> bool:
@@ -101,8 +105,8 @@ def _is_small_enough(group: Group, strips: list[Strip]) -> bool:
     return size <= _LARGEST_BODY and all(s.width <= extents[s.row.axes[group.anchor]] for s in strips)
 
 
-def _skewed_rows(group: Group, rows: dict[int, Row], planner: Planner) -> Iterator[Plan]:
-    """One step more than the dependences demand, so that the copies in a body do not wait for each other."""
+def _skewed_rows(group: Group, rows: dict[int, Row], lanes: int, planner: Planner) -> Iterator[Plan]:
+    """Each row lags more than the dependences demand, so that it does not wait for the row before it."""
     outer, inner = group.free_axes(group.anchor)
     if outer not in rows or any(map(group.is_parallel, rows.values())):
         return
@@ -110,9 +114,12 @@ def _skewed_rows(group: Group, rows: dict[int, Row], planner: Planner) -> Iterat
         return
     if (found := find_skewed_row(group, inner, rows[outer])) is None:
         return
-    wave = found[0].skewed(rows[outer], 1)
-    shapes = [Strip(rows[outer], Jam(copies)) for copies in _SKEWED_ROWS]
-    if body := planner.best(group.inside_strip(shapes[0]).inside(wave)):
-        loop = Loop(wave, body, is_parallel=False)
-        plans: list[Plan] = [StripLoop(strip, loop) for strip in shapes if _is_small_enough(group, [strip])]
-        yield from filter(None, [planner.cheapest(plans, group)])
+    jammed = [Strip(rows[outer], Jam(copies)) for copies in _SKEWED_ROWS]
+    lanes = min(lanes, _GATHERED_LANES)
+    vectorized = [Strip(rows[outer], Vectorize(lanes, copies)) for copies in _SKEWED_VECTORS if lanes > 1]
+    for shapes, lag in ((jammed, 1), (vectorized, _LANE_LAG)):
+        wave = found[0].skewed(rows[outer], lag)
+        shapes = [strip for strip in shapes if _is_small_enough(group, [strip])]
+        if shapes and (body := planner.best(group.inside_strip(shapes[0]).inside(wave))):
+            plans: list[Plan] = [StripLoop(strip, Loop(wave, body, is_parallel=False)) for strip in shapes]
+            yield from filter(None, [planner.cheapest(plans, group)])

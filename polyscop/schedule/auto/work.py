@@ -47,6 +47,10 @@ class Reference:
         """Equal for references, in one loop body, to the same element."""
         return self.access.array, self.subscripts
 
+    def line(self, axis: int) -> object:
+        """Equal for references that walk the same elements along `axis`, a few steps apart."""
+        return self.access.array, *(s.shifted(-s.constant) if s.terms[axis] else s for s in self.subscripts)
+
     def stride(self, axis: int) -> Stride:
         *outer, last = [subscript.terms[axis] for subscript in self.subscripts] or [0]
         if any(outer) or abs(last) > 1:
