@@ -11,7 +11,7 @@ from polyscop.frontend.source_text import SourceText
 from polyscop.ir import Function
 from polyscop.ir.debuginfo import source_name
 from polyscop.scop import Detection, Scop
-from polyscop.scop.sources import loop_name
+from polyscop.scop.source_names import loop_name
 
 LOOP_STAGES = ("polyhedral", "vectorize-exits")
 

@@ -14,8 +14,8 @@ from polyscop.scop.edges import Dependence
 from polyscop.scop.flow import KINDS
 from polyscop.scop.model import MemoryAccess, Origin, Scop, Statement
 from polyscop.scop.polyhedra import maps_in
-from polyscop.scop.source import as_written, statement_lines
-from polyscop.scop.sources import loop_name
+from polyscop.scop.source_names import loop_name
+from polyscop.scop.statement_text import as_written, statement_lines
 from polyscop.scop.text import function_text
 
 _MOST_STATEMENTS = 60

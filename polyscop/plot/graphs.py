@@ -15,7 +15,7 @@ from polyscop.program import Program
 from polyscop.schedule import Schedule
 from polyscop.scop.edges import Dependence
 from polyscop.scop.model import Scop, Statement
-from polyscop.scop.source import statement_lines
+from polyscop.scop.statement_text import statement_lines
 from polyscop.scop.text import block_label
 
 _BRANCH: Style = {"color": "0.15", "linewidth": 1}

@@ -9,7 +9,7 @@ from polyscop.schedule.nest import For, Nest, Path, paths, to_tree
 from polyscop.scop.budget import budget
 from polyscop.scop.model import Scop
 from polyscop.scop.notation import Notation, Op, Text, operands
-from polyscop.scop.source import StatementText, array_names, fresh_name, parameter_names
+from polyscop.scop.statement_text import StatementText, array_names, fresh_name, parameter_names
 
 LISTING_OPERATIONS = 20_000_000
 _ITERATOR = "__loop"

@@ -20,7 +20,7 @@ from polyscop.ir import Instruction, Load, MemoryInstruction, Phi, Store, Type
 from polyscop.ir.debuginfo import location
 from polyscop.scop.accumulation import Accumulation, accumulation
 from polyscop.scop.kinds import Origin
-from polyscop.scop.sources import value_name
+from polyscop.scop.source_names import value_name
 
 if TYPE_CHECKING:
     from polyscop.scop.model import MemoryAccess, Scop, Statement

@@ -12,7 +12,7 @@ from polyscop.ir import Alloca, Block, Call, Function, Instruction, Load, Phi, U
 from polyscop.ir.debuginfo import block_location, location
 from polyscop.ir.effects import is_errno
 from polyscop.scop.detect.values import RegionValues, has_evolution
-from polyscop.scop.sources import (
+from polyscop.scop.source_names import (
     array_name,
     callee_name,
     expression,

@@ -24,7 +24,7 @@ from polyscop.scop.construct.parameters import Parameters
 from polyscop.scop.detect.conditions import Comparison, Condition
 from polyscop.scop.detect.outline import Outline
 from polyscop.scop.rejections import Rejected
-from polyscop.scop.sources import expression
+from polyscop.scop.source_names import expression
 
 ALWAYS_EXACT_BITS = 7  # Integers this narrow are meant to wrap.
 NARROW_BITS = 16  # Half of such an integer's values would be lost by assuming that it is not negative.

@@ -18,7 +18,7 @@ from polyscop.scop.construct.affine import Obligation
 from polyscop.scop.construct.domains import Domains
 from polyscop.scop.model import Assumption
 from polyscop.scop.rejections import Rejected
-from polyscop.scop.sources import loop_name
+from polyscop.scop.source_names import loop_name
 
 
 class Refuted(Exception):

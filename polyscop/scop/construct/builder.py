@@ -18,10 +18,10 @@ from polyscop.scop.construct.parts import Part, Parts, Transfer
 from polyscop.scop.construct.relations import Relations, find_relations
 from polyscop.scop.detect.outline import Outline
 from polyscop.scop.detect.references import Reference
+from polyscop.scop.isl_names import Names
 from polyscop.scop.kinds import AccessKind, Origin
 from polyscop.scop.model import Array, InvariantLoad, MemoryAccess, ModelledLoop, Scop, Statement
-from polyscop.scop.names import Names
-from polyscop.scop.sources import declared_name, value_name
+from polyscop.scop.source_names import declared_name, value_name
 from polyscop.scop.text import block_label
 
 IslObject = TypeVar("IslObject", isl.Set, isl.Map, isl.PwAff)

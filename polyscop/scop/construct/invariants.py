@@ -20,7 +20,7 @@ from polyscop.scop.construct.layouts import Footprint
 from polyscop.scop.detect.outline import Outline
 from polyscop.scop.detect.references import Reference
 from polyscop.scop.rejections import Rejected
-from polyscop.scop.sources import value_name
+from polyscop.scop.source_names import value_name
 
 _DEREFERENCEABLE = re.compile(r"dereferenceable\((\d+)\)")
 

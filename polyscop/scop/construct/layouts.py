@@ -29,7 +29,7 @@ from polyscop.scop.construct.strides import in_whole_elements
 from polyscop.scop.construct.subscripts import Fitting, are_exact, elements, span
 from polyscop.scop.construct.unwrapping import unwrapped, unwrapped_offset
 from polyscop.scop.detect.references import Reference
-from polyscop.scop.sources import without_wraps
+from polyscop.scop.source_names import without_wraps
 
 MAX_GUESSES = 6  # At the sizes that are not constant.
 

@@ -14,7 +14,7 @@ from polyscop.scop.construct import sets
 from polyscop.scop.construct.affine import Affine
 from polyscop.scop.detect.outline import Outline
 from polyscop.scop.model import ModelledLoop, Statement
-from polyscop.scop.sources import loop_name, loop_variable
+from polyscop.scop.source_names import loop_name, loop_variable
 
 
 def schedule_tree(

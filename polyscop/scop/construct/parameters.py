@@ -9,10 +9,10 @@ from polyscop.ir import Value
 from polyscop.scop import limits, rejections
 from polyscop.scop.construct.sets import between, universe
 from polyscop.scop.detect.values import RegionValues
+from polyscop.scop.isl_names import Names
 from polyscop.scop.model import Parameter
-from polyscop.scop.names import Names
 from polyscop.scop.rejections import Rejected
-from polyscop.scop.sources import container_of, declared_name, expression, loop_variable
+from polyscop.scop.source_names import container_of, declared_name, expression, loop_variable
 
 
 class Parameters:

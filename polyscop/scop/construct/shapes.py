@@ -35,7 +35,7 @@ from polyscop.ir import (
 from polyscop.scop.debug_types import is_array, row_sizes
 from polyscop.scop.detect.references import Reference
 from polyscop.scop.detect.values import RegionValues
-from polyscop.scop.sources import in_source_variables, pointee_type
+from polyscop.scop.source_names import in_source_variables, pointee_type
 
 MAX_ADDRESS_STEPS = 32
 MAX_INDEX_DEPTH = 10  # Of the arithmetic in one index.

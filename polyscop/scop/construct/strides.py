@@ -13,7 +13,7 @@ from polyscop.ir import Load
 from polyscop.scop.construct import sets
 from polyscop.scop.construct.affine import Affine, Obligation
 from polyscop.scop.detect.references import Reference
-from polyscop.scop.sources import expression
+from polyscop.scop.source_names import expression
 
 FORTRAN_DIMENSION_BYTES = 24  # A lower bound, an extent and a stride.
 

@@ -21,7 +21,7 @@ from polyscop.scop.construct import sets
 from polyscop.scop.construct.affine import Obligation
 from polyscop.scop.construct.domains import Domains
 from polyscop.scop.construct.periodic import periodic_value
-from polyscop.scop.sources import expression, value_name
+from polyscop.scop.source_names import expression, value_name
 
 MAX_KNOWN_RANGE = 1 << 16  # A wider range of an unknown value says nothing about a subscript.
 

@@ -29,7 +29,7 @@ from polyscop.scop.detect.references import Reference, is_obstacle, references
 from polyscop.scop.detect.steps import CountedExit, Premise
 from polyscop.scop.detect.values import RegionValues, is_remainder
 from polyscop.scop.rejections import Rejected
-from polyscop.scop.sources import without_wraps
+from polyscop.scop.source_names import without_wraps
 
 
 @dataclass(frozen=True, slots=True)

@@ -18,7 +18,7 @@ from polyscop.analysis.scev.polynomial import Interval
 from polyscop.ir import Block
 from polyscop.scop.detect.conditions import Comparison, Condition, Formula, negation
 from polyscop.scop.detect.values import RegionValues
-from polyscop.scop.sources import expression, loop_name
+from polyscop.scop.source_names import expression, loop_name
 
 COUNT_BITS = 64
 

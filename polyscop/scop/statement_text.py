@@ -20,6 +20,7 @@ import islpy as isl
 
 from polyscop.analysis.dominators import post_dominators
 from polyscop.analysis.scev import Atom, Iteration, Polynomial
+from polyscop.analysis.scev.operations import SYMBOLS
 from polyscop.ir import (
     TRUE,
     Binary,
@@ -44,34 +45,11 @@ from polyscop.ir.effects import is_marker, may_write
 from polyscop.scop.kinds import Origin
 from polyscop.scop.model import Array, MemoryAccess, Scop, Statement
 from polyscop.scop.notation import ATOM, CHOICE, SUM, UNARY, Notation, Text
-from polyscop.scop.sources import expression, loop_variable, value_name
+from polyscop.scop.source_names import expression, loop_variable, value_name
 
-_OPERATORS = {
-    "add": "+",
-    "sub": "-",
-    "mul": "*",
-    "sdiv": "/",
-    "udiv": "/",
-    "srem": "%",
-    "urem": "%",
-    "fadd": "+",
-    "fsub": "-",
-    "fmul": "*",
-    "fdiv": "/",
-    "frem": "%",
-    "and": "&",
-    "or": "|",
-    "xor": "^",
-    "shl": "<<",
-    "lshr": ">>",
-    "ashr": ">>",
-    "eq": "==",
-    "ne": "!=",
-    "lt": "<",
-    "le": "<=",
-    "gt": ">",
-    "ge": ">=",
-}
+_OPERATORS = SYMBOLS | {"add": "+", "sub": "-", "mul": "*"}
+_OPERATORS |= {"fadd": "+", "fsub": "-", "fmul": "*", "fdiv": "/", "frem": "%"}
+_OPERATORS |= {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _FUNCTIONS = {"smin": "min", "umin": "min", "smax": "max", "umax": "max", "minnum": "fmin", "maxnum": "fmax"}
 _MAX_DEPTH = 12  # How far an expression is followed before a value goes by its name.
 _MAX_WIDTH = 160  # A longer expression gets a variable.
