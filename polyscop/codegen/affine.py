@@ -80,6 +80,12 @@ def _taken_apart(test: Polynomial) -> list[Polynomial]:
     return []
 
 
+def alternatives(test: Polynomial) -> list[Tests]:
+    """The ways in which a test can hold."""
+    is_choice = isinstance(test.atom, Extremum) and test.atom.kind == "max"
+    return [conjuncts([way]) for way in test.atom.operands] if test.atom and is_choice else [(test,)]
+
+
 def slope(polynomial: Polynomial, variable: Atom) -> int | None:
     """How much the value grows with each step of `variable`, if that is a constant."""
     if variable not in polynomial.leaves:

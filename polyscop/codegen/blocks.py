@@ -22,7 +22,9 @@ from polyscop.ir import (
     I32,
     I64,
     PTR,
+    TRUE,
     Call,
+    FloatType,
     Instruction,
     IntType,
     Load,
@@ -75,16 +77,29 @@ class BlockGenerator:
         self.values.define_uniform(moved, zero(moved.type))
         for source in sources:
             self.load(source, moved, self.mask)
-        if self.mask is None or _is_register(target):
+        mask = self._changed(moved, target) if self.run.only_changes else self.mask
+        if mask is None or _is_register(target):
             self.store(target, moved, None)
-            return
-        # Some CPUs take dozens of cycles for a masked store, and most vectors at an edge are whole or empty.
-        self.values.vector(moved)
-        is_whole = code.intrinsic("vector.reduce.and", I1, self.mask)
-        is_partial = code.binary("xor", self.values.any_lane(self.mask), is_whole)
-        for condition, mask in ((is_whole, None), (is_partial, self.mask)):
-            with code.only_if(condition, "store"):
-                self.store(target, moved, mask)
+        elif self.lanes == 1:
+            with code.only_if(mask, "store"):
+                self.store(target, moved, None)
+        else:  # Some CPUs take dozens of cycles for a masked store, and most vectors are whole or empty.
+            self.values.vector(moved)
+            is_whole = code.intrinsic("vector.reduce.and", I1, mask)
+            is_partial = code.binary("xor", self.values.any_lane(mask), is_whole)
+            for condition, lanes in ((is_whole, None), (is_partial, mask)):
+                with code.only_if(condition, "store"):
+                    self.store(target, moved, lanes)
+
+    def _changed(self, value: Value, target: Reference) -> Value:
+        """The active lanes in which the target holds other bits than `value`."""
+        code, old = self.code, Value(value.type)
+        self.load(target, old, self.mask)
+        sides = [self.values.vector(v) if self.lanes > 1 else self.values.lane(v, 0) for v in (old, value)]
+        if isinstance(value.type, FloatType):
+            sides = [code.cast("bitcast", s, s.type.with_scalar(IntType(value.type.bits))) for s in sides]
+        differs = code.freeze(code.compare("ne", sides[0], sides[1]))
+        return code.all_of([differs, self.mask or TRUE])
 
     def prepare(self) -> None:
         """Define the operands that the statement does not compute itself."""
@@ -129,8 +144,15 @@ class BlockGenerator:
         load = Load(value.type, Poison.get(PTR))
         load.name = value.name
         address, stride = self._locate(load, reference, original)
-        needs_no_mask = _is_register(reference) or (stride == 0 and mask is self.mask)
-        self.values.load(load, address, stride, None if needs_no_mask else mask)
+        if reference is not None and reference.is_certain:
+            mask = None if _is_register(reference) or stride == 0 else self.mask
+        elif _is_register(reference):
+            mask = None
+        elif stride == 0 and mask is not None:  # One load serves all lanes. If none is on, it goes elsewhere.
+            self.shop.memory.slots.append(self.code.alloca(value.type, "unused"))
+            address = self.code.select(self.values.any_lane(mask), address, self.shop.memory.slots[-1])
+            mask, load.metadata = None, {}
+        self.values.load(load, address, stride, mask)
         self._define_like(value, load)
 
     def store(
@@ -139,6 +161,11 @@ class BlockGenerator:
         store = Store(Value(value.type), Poison.get(PTR))  # The original's values must not gain users.
         self._define_like(store.value, value)
         address, stride = self._locate(store, reference, original)
+        if _is_register(reference) and mask is not None and mask is not self.mask:  # On one path of several.
+            old = Value(value.type)
+            self.load(reference, old, None)
+            merged = self.code.select(mask, self.values.vector(value), self.values.vector(old))
+            self.values.define_vector(store.value, merged)
         self.values.store(store, address, stride, None if _is_register(reference) else mask)
 
     def _define_like(self, value: Value, other: Value) -> None:

@@ -34,7 +34,7 @@ from polyscop.native import Target
 def edge(loop: Loop, known: Tests, target: Target) -> Nodes:
     loop = replace(loop, body=pruned(loop.body, known + loop.tests))
     found = [shape_of(node) for node in descendants(loop.body) if isinstance(node, Tile)]
-    shapes = [shape for shape in found if shape]
+    shapes = [shape for shape in found if shape and shape.is_convex]
     rows = {shape.rows for shape in shapes}
     if len(shapes) < len(runs(loop.body)) or len(rows) != 1 or not _masks_pay(loop, target):
         return as_loops(looped(loop, loop.body))

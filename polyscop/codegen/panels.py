@@ -89,7 +89,7 @@ def scaled_operands(loop: Loop) -> list[Pack]:
 def _is_named(read: Reference, recipe: Recipe, directive: Pack) -> bool:
     """A read that a subregion may skip never is, since its element need not exist."""
     access, statement = read.access, recipe.statement
-    if access is None or access.conditional or read.writes or read.storage.name != directive.array:
+    if access is None or not read.is_certain or read.writes or read.storage.name != directive.array:
         return False
     is_chosen = directive.statement == statement.name and directive.access == statement.accesses.index(access)
     return (is_chosen or not directive.statement) and is_lane_type(read.storage.element_type)

@@ -1,7 +1,7 @@
 """All that isl has to work out for one SCoP. No IR is edited until every plan is made."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import islpy as isl
 
@@ -141,9 +141,16 @@ def _template(
             continue
         element = _element(access, domain, layout)
         subscripts = None if element is None else tuple(from_function(f, names, iteration) for f in element)
-        references.append(Reference(storages[access.array], subscripts, access.is_write, access))
+        references.append(
+            Reference(storages[access.array], subscripts, access.is_write, access, not access.conditional)
+        )
         if element is not None and access.origin is Origin.EXPLICIT:
             addressed.append(access.value)
+    touched = {(r.storage, r.subscripts) for r in references if r.is_certain and r.subscripts is not None}
+    references = [
+        replace(r, is_certain=True) if not r.writes and (r.storage, r.subscripts) in touched else r
+        for r in references
+    ]
     return Run(make_recipe(scope, statement, addressed), iteration, tuple(references))
 
 

@@ -6,7 +6,7 @@
 
 `r` has an element for each point of a tile. isl must prove that no other reference meets those elements
 meanwhile, which LLVM cannot do when all are in one array. They are loaded only where the loop is sure to
-touch them, and stored only where it is sure to write them.
+touch them, and stored only where it is sure to write them or has changed them.
 """
 
 from dataclasses import dataclass, replace
@@ -87,8 +87,8 @@ def _promote(node: Loop | Run, known: Tests) -> Nodes:
         if guard is not None and _is_alone(node, group, uses, known):
             first, memory = group[0], Reference(*cells[:2], writes=False)
             moved[cells] = register = _register(first)
-            stores = (_copy(register, memory, first),) if _writes(group) else ()
-            held.append((guard, _copy(memory, register, first), stores))
+            stores = replace(_copy(register, memory, first), only_changes=not _surely_writes(group))
+            held.append((guard, _copy(memory, register, first), (stores,) if _writes(group) else ()))
     [changed] = map_runs((node,), lambda run: _redirected(run, moved)) if moved else [node]
     body = rewrite_children(changed, known, lambda child, here: keep_in_registers((child,), here))
     return _surrounded(body, held, [known + tests for tests in dict.fromkeys(use.tests for use in uses)])
@@ -112,6 +112,10 @@ def _redirected(run: Run, moved: dict[_Cells, Reference]) -> Run:
 
 def _writes(group: list[_Use]) -> bool:
     return any(use.reference.writes for use in group)
+
+
+def _surely_writes(group: list[_Use]) -> bool:
+    return any(use.reference.writes and use.reference.is_certain for use in group)
 
 
 def _register(use: _Use) -> Reference:
@@ -139,7 +143,11 @@ def _is_reused(node: Loop | Run, group: list[_Use]) -> bool:
         is_lane_type(first.reference.storage.element_type)
         and not mentions(subscripts, loops)
         and not mentions(first.mask, loops + other_points)
-        and not any(use.reference.access and use.reference.access.conditional for use in group)
+        and all(
+            use.points[-1:] == use.run.points[-1:]
+            for use in group
+            if use.reference.writes and use.run.lanes > 1
+        )
         and (not _writes(group) or all(_has_own_dimension(point, first) for point in first.points))
     )
 
@@ -151,9 +159,11 @@ def _has_own_dimension(point: Point, use: _Use) -> bool:
 
 
 def _guard(node: Loop | Run, group: list[_Use], known: Tests) -> Tests | None:
-    """Tests that hold if the group is used at all, and only if it is read or, where it can be, written."""
+    """Tests that hold if the group is used at all, and only if a certain use, if possible a write, runs."""
     inner = counters((node,))
-    for use in (use for use in group if use.reference.writes == _writes(group)):
+    for use in (
+        use for use in group if use.reference.is_certain and use.reference.writes == _surely_writes(group)
+    ):
         guard = _reaching(node, use.run)
         if guard is not None and not mentions(guard, inner):
             paths = dict.fromkeys(other.tests for other in group)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from polyscop.analysis.scev import Polynomial
-from polyscop.codegen.affine import Tests, conjuncts, slope
+from polyscop.codegen.affine import Tests, all_of, alternatives, any_of, conjuncts, slope
 from polyscop.codegen.tree import (
     COLD,
     If,
@@ -34,17 +34,26 @@ class Shape:
         return Shape(replace(self.run, points=points), self.tests)
 
     @property
+    def is_convex(self) -> bool:
+        return all(
+            slope(test, point.variable) is not None for test in self.tests for point in self.run.points
+        )
+
+    @property
     def full(self) -> Tests:
-        """The tests for whether all points pass."""
-        corners = []
-        for test in self.tests:
-            ends = {p.variable: (p.count - 1) * ((slope(test, p.variable) or 0) < 0) for p in self.run.points}
-            corners.append(test.substitute({variable: Polynomial.of(end) for variable, end in ends.items()}))
-        return conjuncts(corners)
+        """Tests under which all points pass. Of alternatives, such as `i < j or i > j`, all pass the same."""
+        return conjuncts(
+            any_of(all_of(map(self._at_worst_corner, parts)) for parts in alternatives(test))
+            for test in self.tests
+        )
+
+    def _at_worst_corner(self, test: Polynomial) -> Polynomial:
+        ends = {p.variable: (p.count - 1) * ((slope(test, p.variable) or 0) < 0) for p in self.run.points}
+        return test.substitute({variable: Polynomial.of(end) for variable, end in ends.items()})
 
 
 def shape_of(tile: Tile) -> Shape | None:
-    """None unless the tile is one convex set of points."""
+    """None unless the tile is one statement under linear tests."""
     nodes, looping = tile.body, []
     tests: list[Polynomial] = []
     while len(nodes) == 1 and not isinstance(nodes[0], Run):
@@ -57,7 +66,8 @@ def shape_of(tile: Tile) -> Shape | None:
     if len(nodes) != 1 or not isinstance(nodes[0], Run) or len(points) < len(looping):
         return None
     run = replace(nodes[0], points=points)
-    if any(slope(test, point.variable) is None for test in tests for point in points):
+    parts = (part for test in tests for alternative in alternatives(test) for part in alternative)
+    if any(slope(part, point.variable) is None for part in parts for point in points):
         return None
     return (
         None if run.lanes > 1 and run.recipe and not run.recipe.allows_vectors else Shape(run, tuple(tests))

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from polyscop.analysis.scev import extremum
-from polyscop.codegen.affine import Tests, conjuncts, mentions, slope, solve
+from polyscop.codegen.affine import NEVER, Tests, alternatives, conjuncts, mentions, slope, solve
 from polyscop.codegen.conversion import can_hold
 from polyscop.codegen.edges import edge
 from polyscop.codegen.facts import pruned, unproven
@@ -54,9 +54,16 @@ class TileSplitter:
 
     def _loop(self, loop: Loop, known: Tests) -> Nodes | None:
         """None if the tiles are better split further in."""
-        demands = _demands(loop)
+        wanted = _demands(loop)
+        demands = [_decided(tests, known + loop.tests) for tests in wanted]
+        if any(slope(test, loop.variable) is None for tests in demands for test in tests):
+            return None
         varying = conjuncts(test for tests in demands for test in tests if mentions([test], [loop.variable]))
-        if not demands or not can_hold(known + loop.tests + varying):
+        if (
+            not demands
+            or any(NEVER in tests for tests in demands)
+            or not can_hold(known + loop.tests + varying)
+        ):
             return None
         lower, upper = solve(unproven(varying, known + loop.tests), loop.variable)
         first, last = extremum("max", [loop.lower, *lower]), extremum("min", [loop.upper, *upper])
@@ -64,11 +71,11 @@ class TileSplitter:
         tail = replace(loop, lower=extremum("max", [first, last + 1]))
         fixed = [tuple(test for test in tests if test not in varying) for tests in demands]
         middle = self._versions(replace(loop, lower=first, upper=last), fixed, known)
-        return (
-            *(self._fringe(head, known) if lower else ()),
-            *middle,
-            *(self._fringe(tail, known) if upper else ()),
+        before, after = (
+            (demands != wanted and self._loop(part, known)) or self._fringe(part, known) if bounds else ()
+            for part, bounds in ((head, lower), (tail, upper))
         )
+        return before + middle + after
 
     def _versions(self, loop: Loop, demands: Sequence[Tests], known: Tests) -> Nodes:
         """One copy of the loop for each group of tiles that can be full together, and one for the rest."""
@@ -108,8 +115,15 @@ def _demands(loop: Loop) -> list[Tests]:
                 candidates.append(((depth, len(shape.run.points)), tests))
     most = max((weight for weight, _ in candidates), default=None)
     demands = [tests for weight, tests in candidates if weight == most]
-    every = [test for tests in demands for test in tests]
-    return [] if mentions(every, inner) or any(slope(t, loop.variable) is None for t in every) else demands
+    return [] if any(mentions(tests, inner) for tests in demands) else demands
+
+
+def _decided(tests: Tests, known: Tests) -> Tests:
+    """The tests with one possible alternative chosen wherever there are several."""
+    chosen = tuple(test for test in tests if len(alternatives(test)) == 1)
+    for ways in (ways for ways in map(alternatives, tests) if len(ways) > 1):
+        chosen += next((way for way in ways if can_hold(known + chosen + way)), (NEVER,))
+    return chosen
 
 
 def _is_brief(tests: Tests, loop: Loop) -> bool:

@@ -39,6 +39,7 @@ class Reference:
     subscripts: tuple[Polynomial, ...] | None  # None unless it is known to be exactly one element.
     writes: bool
     access: MemoryAccess | None = None
+    is_certain: bool = True  # Whether it happens, or for a read safely could, whenever its statement runs.
 
     def moved_to(self, other: Reference) -> Reference:
         return replace(self, storage=other.storage, subscripts=other.subscripts)
@@ -69,6 +70,7 @@ class Run:
     references: tuple[Reference, ...]
     points: tuple[Point, ...] = ()
     mask: Tests = ()  # Which lanes run. At least one of the strip does.
+    only_changes: bool = False  # Whether a copy skips the elements that have its value already.
 
     @property
     def copies(self) -> int:

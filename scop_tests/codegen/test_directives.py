@@ -1,5 +1,6 @@
 """Register tiles, vectors, packing and threads. Sizes are chosen to give full, partial and empty tiles."""
 
+import mmap
 import re
 from dataclasses import replace
 
@@ -219,6 +220,29 @@ def test_a_plain_loop_with_a_root_is_vectorized():
     )
     assert "llvm.sqrt.v" in code.text
     assert code.run(37, random(37, dtype=np.float32)) == OPTIMIZED
+
+
+@pytest.mark.parametrize("marks", [TILE, {}], ids=["tiled", "plain"])
+def test_a_conditional_accumulator_is_stored_only_where_it_changed(marks):
+    source = """void f(int n, double a[n][n], double b[n][n], double c[n][n]) {
+      for (int i = 0; i < n; i++) for (int j = 0; j < n; j++) for (int k = 0; k < n; k++)
+        if (a[i][k] * b[k][j] < c[i][j]) c[i][j] = a[i][k] * b[k][j];
+    }"""
+    code = generated(source, timed(["i, j, k"], marks))
+    assert "MemRef_c.held" in code.text
+    assert code.run(19, random(19, 19), random(20, 19), random(21, 19)) == OPTIMIZED
+    read_only = np.frombuffer(mmap.mmap(-1, 19 * 19 * 8, prot=mmap.PROT_READ))  # Zeros, which stay.
+    assert code.run(19, random(19, 19), random(20, 19), read_only.ctypes.data) == OPTIMIZED
+
+
+def test_tiles_are_full_on_both_sides_of_a_skipped_diagonal():
+    source = """void f(int n, double *restrict x, double *restrict force) {
+      for (int i = 0; i < n; i++) for (int j = 0; j < n; j++) if (j != i) force[i] += 1 / (x[j] - x[i]);
+    }"""
+    code = generated(source, timed(["i, j"], {0: [Vectorize(4)]}))
+    assert code.text.count("fdiv <4 x double>") >= 2
+    for n in (1, 4, 5, 18):
+        assert code.run(n, random(n), random(n + 1)) == OPTIMIZED
 
 
 def test_a_jammed_update_stores_once():

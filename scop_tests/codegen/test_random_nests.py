@@ -37,8 +37,14 @@ def _statement(rng, counters):
         target = f"a[{counters[0]} + 2][{counters[-1]} + 2]"
         left = f"a[{counters[0]} + {rng.choice([1, 2, 2])}][{counters[-1]} + 1]"
     text = f"{target} = {target} * 3 + (({left} + n) ^ {right}) + {rng.choice(counters)};"
-    guards = [f"{left} % 3", f"{counters[0]} != {counters[-1]}", f"{counters[-1]} % 2", f"{counters[-1]} > 4"]
-    return f"if ({rng.choice(guards)}) {text}" if rng.random() < 0.25 else text
+    guards = [
+        f"{right} > {target}",
+        f"{left} % 3",
+        f"{counters[0]} != {counters[-1]}",
+        f"{counters[-1]} % 2",
+        f"{counters[-1]} > 4",
+    ]
+    return f"if ({rng.choice(guards)}) {text}" if rng.random() < 0.3 else text
 
 
 def _nest(rng, counters, depth):
