@@ -41,7 +41,7 @@ from polyscop.ir import (
     Value,
     is_sized,
 )
-from polyscop.ir.effects import call_effects, is_libm_call
+from polyscop.ir.effects import call_attributes, call_effects, is_libm_call
 
 Effects = frozenset[str]
 NOTHING: Effects = frozenset()
@@ -201,6 +201,8 @@ class AliasAnalysis:
             return call_effects(call) & WRITE if self._may_be_errno(location) else NOTHING
         if call.intrinsic == "stackrestore":  # It frees stack slots that it is given no pointer to.
             return WRITE
+        if "returns_twice" in call_attributes(call):  # By then, any code that follows it may have run.
+            return READ | WRITE
         if self._scopes_exclude(MemoryLocation.through(call.callee, None, call), location, same_iteration):
             return NOTHING
         found = NOTHING

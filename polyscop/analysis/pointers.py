@@ -1,11 +1,12 @@
 """Where a pointer comes from: the objects it may point into, and its offset from a base."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from polyscop.ir import (
     COMMUTATIVE,
+    I64,
     Alloca,
     Argument,
     Binary,
@@ -146,18 +147,22 @@ def decompose(pointer: Value, layout: DataLayout, known: Mapping[Value, Address]
 
 
 def _steps(pointer: Value, layout: DataLayout) -> list[tuple[Value, int]] | None:
-    """Each index of a scalar `getelementptr` with the bytes it counts in; None for any other value."""
+    """The `index_steps` of a scalar `getelementptr`; None for any other value."""
     if not isinstance(pointer, GetElementPtr | ConstantExpr) or pointer.opcode != "getelementptr":
         return None
     type: Type | None = pointer.source_type
     if type is None or not is_sized(type) or not isinstance(pointer.type, PointerType):
         return None
-    offset_type = layout.index_type(pointer.type)
+    return index_steps(type, pointer.operands[1:], layout)
+
+
+def index_steps(type: Type, indices: Sequence[Value], layout: DataLayout) -> list[tuple[Value, int]]:
+    """Each index into a sized type, with the bytes it counts in. A field gives its offset and 1."""
     steps: list[tuple[Value, int]] = []
-    for index in pointer.operands[1:]:
+    for index in indices:
         if steps and isinstance(type, StructType):
             assert isinstance(index, ConstantInt)
-            steps.append((ConstantInt.get(offset_type, layout.field_offset(type, index.value)), 1))
+            steps.append((ConstantInt.get(I64, layout.field_offset(type, index.value)), 1))
             type = type.fields[index.value]
         else:
             type = member_type(type, 0) if steps else type

@@ -4,7 +4,10 @@ from polyscop.ir.builder import PURE, Builder, mangle
 from polyscop.ir.function import Argument, Block, Function
 from polyscop.ir.instructions import (
     COMMUTATIVE,
+    DIVISIONS,
+    EXTREMA,
     FAST_MATH_FLAGS,
+    SHIFTS,
     Alloca,
     Binary,
     Branch,
@@ -71,7 +74,9 @@ from polyscop.ir.values import (
 
 __all__ = [
     "COMMUTATIVE",
+    "DIVISIONS",
     "DOUBLE",
+    "EXTREMA",
     "FALSE",
     "FAST_MATH_FLAGS",
     "FLOAT",
@@ -83,6 +88,7 @@ __all__ = [
     "I128",
     "PTR",
     "PURE",
+    "SHIFTS",
     "TRUE",
     "VOID",
     "Alloca",

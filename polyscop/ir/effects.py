@@ -4,7 +4,18 @@ import re
 from functools import lru_cache
 
 from polyscop.ir.function import Function
-from polyscop.ir.instructions import Alloca, Call, Instruction, Load, MemoryInstruction, Opaque, Phi, Store
+from polyscop.ir.instructions import (
+    DIVISIONS,
+    Alloca,
+    Call,
+    Instruction,
+    Load,
+    MemoryInstruction,
+    Opaque,
+    Phi,
+    Store,
+)
+from polyscop.ir.types import DOUBLE, FLOAT, VOID, FloatType, IntType
 from polyscop.ir.values import ConstantInt, Value
 
 _MATH = """acos acosh asin asinh atan atan2 atanh cbrt ceil copysign cos cosh erf erfc exp exp10 exp2 expm1
@@ -33,7 +44,7 @@ def call_effects(call: Call, location: str | None = None) -> frozenset[str]:
 @lru_cache(maxsize=1024)
 def _allowed_effects(attributes: tuple[str, ...], location: str | None) -> frozenset[str]:
     if location is None:
-        places = ("argmem", "errnomem", "inaccessiblemem", "other")
+        places = {place for attribute in attributes for place, _ in _MEMORY_ENTRY.findall(attribute)} | {""}
         return frozenset().union(*(_allowed_effects(attributes, place) for place in places))
     effects = frozenset({"read", "write"})
     for attribute in attributes:
@@ -54,6 +65,25 @@ def is_libm_call(instruction: Instruction) -> bool:
         and instruction.callee.is_declaration
         and "nobuiltin" not in attributes
         and "strictfp" not in attributes
+        and _has_math_signature(instruction)
+    )
+
+
+def _has_math_signature(call: Call) -> bool:
+    """A program that does not include `math.h` may have a `log` or a `round` of its own."""
+    first, *rest = [argument.type for argument in call.arguments] or [VOID]
+    return isinstance(first, FloatType) and all(
+        isinstance(t, FloatType | IntType) for t in (call.type, *rest)
+    )
+
+
+def is_square_root(instruction: Instruction) -> bool:
+    """Whether this is `sqrt` from the C library, which sets `errno` for a negative number only."""
+    return (
+        isinstance(instruction, Call)
+        and (instruction.callee_name, instruction.type) in (("sqrt", DOUBLE), ("sqrtf", FLOAT))
+        and [argument.type for argument in instruction.arguments] == [instruction.type]
+        and is_libm_call(instruction)
     )
 
 
@@ -102,7 +132,7 @@ def is_speculatable(instruction: Instruction) -> bool:
     """Whether it is harmless to run this where the program would not have, whatever its operands."""
     if isinstance(instruction, Call):
         return "speculatable" in call_attributes(instruction) and not call_effects(instruction)
-    if instruction.opcode in ("udiv", "urem", "sdiv", "srem"):
+    if instruction.opcode in DIVISIONS:
         divisor = instruction.operands[1]
         unsafe = (0, -1) if instruction.opcode[0] == "s" else (0,)
         return isinstance(divisor, ConstantInt) and divisor.value not in unsafe

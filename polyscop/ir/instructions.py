@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 FAST_MATH_FLAGS = ("fast", "reassoc", "nnan", "ninf", "nsz", "arcp", "contract", "afn")
 FLAGS = (*"atomic volatile inbounds nusw nuw nsw exact disjoint nneg samesign".split(), *FAST_MATH_FLAGS)
 COMMUTATIVE = frozenset({"add", "mul", "and", "or", "xor", "fadd", "fmul"})
+DIVISIONS = ("sdiv", "udiv", "srem", "urem")
+SHIFTS = ("shl", "lshr", "ashr")
+EXTREMA = ("smin", "smax", "umin", "umax")  # Intrinsics.
 _TERMINATORS = frozenset(
     "br switch ret unreachable invoke callbr indirectbr resume catchswitch catchret cleanupret".split()
 )
@@ -189,6 +192,16 @@ class Select(Instruction):
 
     def __init__(self, condition: Value, if_true: Value, if_false: Value, flags: Iterable[str] = ()) -> None:
         super().__init__("select", if_true.type, (condition, if_true, if_false), flags)
+
+    @property
+    def extremum(self) -> str:
+        """`smin` for `a < b ? a : b` on signed integers, and likewise for all `EXTREMA`; else empty."""
+        test, arms = self.condition, self.operands[1:]
+        is_order = isinstance(test, Compare) and test.opcode == "icmp" and test.predicate[0] in "su"
+        if not is_order or test.operands not in (arms, arms[::-1]):
+            return ""
+        takes_less = (test.predicate[1] == "l") == (test.operands == arms)
+        return test.predicate[0] + ("min" if takes_less else "max")
 
 
 class Phi(Instruction):

@@ -6,7 +6,7 @@ survivor of a merge keeps only the promises that both made.
 
 from collections.abc import Sequence
 
-from polyscop.ir import FAST_MATH_FLAGS, Instruction, Module
+from polyscop.ir import FAST_MATH_FLAGS, Call, Instruction, Module
 
 _VALUE_METADATA = ("range", "nonnull", "align", "nofpclass", "fpmath")
 _PLACE_METADATA = ("dbg", "llvm.access.group")  # True of an instruction for as long as it stays put.
@@ -40,6 +40,16 @@ def merge_into(survivor: Instruction, other: Instruction) -> None:
     """Weaken `survivor`, which stays where it is, and drop what else `other` does not say too."""
     weaken(survivor, other)
     _intersect_metadata(survivor, other, [kind for kind in survivor.metadata if kind not in _PLACE_METADATA])
+
+
+def allow_poison(instruction: Instruction) -> None:
+    """For code that will run where it did not: `noundef` would turn a poison operand there into a fault."""
+    if isinstance(instruction, Call):
+        instruction.prefix, *rest = (
+            " ".join(word for word in text.split() if word != "noundef")
+            for text in (instruction.prefix, *instruction.argument_attributes)
+        )
+        instruction.argument_attributes = tuple(rest)
 
 
 def _intersect_metadata(survivor: Instruction, other: Instruction, kinds: Sequence[str]) -> None:

@@ -23,6 +23,7 @@ from polyscop.analysis.memory_ssa import MemoryState, memory_ssa
 from polyscop.diagnostics import Remark
 from polyscop.ir import (
     COMMUTATIVE,
+    DIVISIONS,
     VOID,
     Binary,
     Block,
@@ -47,7 +48,6 @@ from polyscop.passes.nests import Nests
 from polyscop.passes.tally import Tally
 
 _PADS = ("landingpad", "catchpad", "cleanuppad")
-_DIVISIONS = ("sdiv", "udiv", "srem", "urem")
 
 
 @dataclass(frozen=True, slots=True)
@@ -264,5 +264,5 @@ def _should_stay_constant(operation: Instruction, position: int, values: Iterabl
                 return True
             type = member_type(type, index.value if isinstance(index, ConstantInt) else 0)
         return isinstance(type, StructType)
-    is_divisor = operation.opcode in _DIVISIONS and position == 1
+    is_divisor = operation.opcode in DIVISIONS and position == 1
     return is_divisor and any(isinstance(value, Constant) for value in values)

@@ -28,6 +28,7 @@ from polyscop.ir import (
 )
 from polyscop.ir.edit import remove_unreachable_blocks
 from polyscop.ir.effects import is_speculatable, may_write
+from polyscop.passes.merging import allow_poison, merge_into
 from polyscop.passes.tally import Tally
 
 _MOST_HOISTED = 4  # Instructions that one side did not need.
@@ -56,7 +57,7 @@ def _arms(head: Block) -> list[Block]:
     return arms if len(ends) == 1 and len(ends.pop().predecessors) == 2 else []
 
 
-def _computation(instruction: Instruction, repeats: dict[Value, Value]) -> Hashable:
+def _computation(instruction: Instruction, repeats: dict[Value, Instruction]) -> Hashable:
     """Equal for instructions that give the same value while memory stays as it is."""
     if isinstance(instruction, Binary | Cast | Compare | Select) or (
         isinstance(instruction, Load) and instruction.is_simple
@@ -67,9 +68,9 @@ def _computation(instruction: Instruction, repeats: dict[Value, Value]) -> Hasha
     return instruction
 
 
-def _repeats(head: Block, arms: list[Block]) -> dict[Value, Value] | None:
+def _repeats(head: Block, arms: list[Block]) -> dict[Value, Instruction] | None:
     """What the arms compute again, with the earlier result. None unless that includes every load."""
-    repeats: dict[Value, Value] = {}
+    repeats: dict[Value, Instruction] = {}
     known: dict[Hashable, Instruction] = {}
     for instruction in head:
         known = {} if may_write(instruction) else known
@@ -87,12 +88,14 @@ def _repeats(head: Block, arms: list[Block]) -> dict[Value, Value] | None:
     return repeats if reloads and len(rest) <= _MOST_HOISTED and all(map(is_speculatable, rest)) else None
 
 
-def _flatten(head: Block, arms: list[Block], repeats: dict[Value, Value]) -> None:
+def _flatten(head: Block, arms: list[Block], repeats: dict[Value, Instruction]) -> None:
     branch, join = head.terminator, arms[0].successors[0]
     for instruction in (*head, *(instruction for arm in arms for instruction in arm.instructions[:-1])):
         if instruction in repeats:
+            merge_into(repeats[instruction], instruction)
             instruction.replace_and_erase(repeats[instruction])
         elif instruction.block is not head:
+            allow_poison(instruction)
             instruction.move_before(branch)
     sources = [target if target in arms else head for target in branch.targets]
     for phi in join.phis:

@@ -14,6 +14,7 @@ Conversions are made once and reused, so each insertion point must be dominated 
 from collections.abc import Callable, Sequence
 
 from polyscop.ir import (
+    DIVISIONS,
     I1,
     I8,
     I64,
@@ -43,7 +44,6 @@ from polyscop.ir import (
 )
 from polyscop.ir.effects import has_side_effects, is_speculatable
 
-DIVISIONS = ("udiv", "urem", "sdiv", "srem")
 _LANEWISE_INTRINSICS = frozenset(
     """abs smin smax umin umax ctpop ctlz cttz bswap bitreverse fshl fshr sadd.sat uadd.sat ssub.sat usub.sat
     fabs copysign sqrt fma fmuladd floor ceil trunc rint nearbyint round roundeven minnum maxnum minimum

@@ -8,6 +8,7 @@ from scop_tests.support import c_to_ir
 NO, MAY, MUST = Alias.NO, Alias.MAY, Alias.MUST
 PRELUDE = """
 #include <math.h>
+#include <setjmp.h>
 #include <stdlib.h>
 #include <string.h>
 struct P { int x, y; }; struct Q { int z; struct P p; }; struct R { int u, v; };
@@ -92,6 +93,7 @@ def test_scopes_of_an_inlined_call_hold_only_within_an_iteration():
         ("int *a", "*a = 1; other();", {"read", "write"}),
         ("int *restrict a", "*a = 1; other();", set()),
         ("int *restrict a", "*a = 1; use(a);", {"read", "write"}),
+        ("int *restrict a, jmp_buf b", "*a = 1; setjmp(b);", {"read", "write"}),
         ("int *a", "a[2] = 1; memset(a, 0, 8);", set()),
         ("int *a", "a[1] = 1; memset(a, 0, 8);", {"write"}),
         ("int *restrict a, int *b", "*a = 1; memcpy(b, a, 8);", {"read"}),

@@ -18,6 +18,8 @@ PRELUDE = """
 @variable = global i32 5
 declare void @anything()
 declare void @use(i32)
+declare void @log(ptr)
+declare i32 @setjmp(ptr) returns_twice
 declare i32 @pure(i32) memory(none)
 declare i32 @peek(ptr) memory(argmem: read)
 declare noalias ptr @calloc(i64, i64) allockind("alloc,zeroed")
@@ -103,6 +105,8 @@ KEPT = [
     ("i32", "%a = freeze i32 %x; %b = freeze i32 %x; %r = sub i32 %a, %b"),
     ("i32", "store i32 %x, ptr %p; store i32 %y, ptr %q; %r = load i32, ptr %p"),
     ("i32", "store i32 %x, ptr %p; %r = load volatile i32, ptr %p"),
+    ("double", "store double 1.0, ptr %p; call void @log(ptr %p); %r = load double, ptr %p"),
+    ("i32", "%m = call ptr @calloc(i64 1, i64 4); call i32 @setjmp(ptr %p); %r = load i32, ptr %m"),
     ("i32", "store i16 1, ptr %p; %r = load i32, ptr %p"),
     ("i32", "%r = load i32, ptr @variable"),
     ("i32", "call void @llvm.memset.p0.i64(ptr %p, i8 1, i64 3, i1 false); %r = load i32, ptr %p"),
@@ -125,6 +129,12 @@ def test_simplified(type, body, expected):
 @pytest.mark.parametrize(("type", "body"), KEPT)
 def test_kept(type, body):
     assert spelled(returned(numbered(body, type))) == "%r"
+
+
+def test_a_call_that_writes_only_state_of_the_target_stays():
+    assert "call" in opcodes(
+        numbered("call void @anything() nounwind willreturn memory(target_mem0: write); %r = add i32 %x, 1")
+    )
 
 
 def test_redundant_stores_go():

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from polyscop.ir import print_module, read_module
+from polyscop import native
+from polyscop.ir import print_function, print_module, read_module
 from polyscop.passes import form_selects, gvn
 from scop_tests.support import c_to_ir, raw_function
 
@@ -30,3 +31,31 @@ def test_selects(body):
         raw_function(version, "f")(40, a, b)
         outcomes.append(a.tolist())
     assert outcomes[0] == outcomes[1]
+
+
+def test_what_moves_into_the_head_promises_nothing_new():
+    function = read_module(
+        native.read_text(
+            """
+    define void @f(ptr %p, i32 %x, i1 %c, i1 %again) {
+    entry:
+      br label %head
+    head:
+      %first = load i32, ptr %p, !range !{i32 0, i32 9}
+      br i1 %c, label %arm, label %join
+    arm:
+      %second = load i32, ptr %p
+      %least = call noundef i32 @llvm.smin.i32(i32 noundef %x, i32 %second)
+      br label %join
+    join:
+      %chosen = phi i32 [%least, %arm], [0, %head]
+      store i32 %chosen, ptr %p
+      br i1 %again, label %head, label %end
+    end:
+      ret void
+    }""",
+            "promises.ll",
+        )
+    ).function("f")
+    assert form_selects(function)
+    assert "noundef" not in print_function(function) and "!range" not in print_function(function)

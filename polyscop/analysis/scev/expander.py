@@ -6,7 +6,7 @@ from functools import reduce
 from polyscop.analysis.scev.atoms import Address, Division, Extremum, Unknown, Wrap, pointer_base
 from polyscop.analysis.scev.operations import Choice, Operation
 from polyscop.analysis.scev.polynomial import Atom, Polynomial
-from polyscop.ir import I8, Builder, IntType, Value, constant
+from polyscop.ir import DIVISIONS, I8, SHIFTS, Builder, IntType, Value, constant
 
 
 def _own_value(leaf: Atom) -> Value:
@@ -78,9 +78,9 @@ class Expander:
         """Operands for which the instruction would trap or give poison are replaced by harmless ones."""
         build, type = self.builder, IntType(atom.bits)
         left, right = (self.integer(operand, type) for operand in atom.operands)
-        if atom.opcode in ("shl", "lshr", "ashr"):
+        if atom.opcode in SHIFTS:
             right = build.intrinsic("umin", type, right, constant(type, atom.bits - 1))
-        elif atom.opcode in ("sdiv", "udiv", "srem", "urem"):
+        elif atom.opcode in DIVISIONS:
             left, right = build.freeze(left), build.freeze(right)
             traps = build.compare("eq", right, 0)
             if atom.opcode[0] == "s":

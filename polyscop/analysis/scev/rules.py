@@ -9,6 +9,8 @@ from typing import NamedTuple
 from polyscop.analysis.scev.atoms import as_integer, divide, extremum, pointer_base, type_range, wrap
 from polyscop.analysis.scev.polynomial import Polynomial
 from polyscop.ir import (
+    EXTREMA,
+    SHIFTS,
     Call,
     Compare,
     ConstantExpr,
@@ -28,7 +30,6 @@ from polyscop.ir import (
 _ARITHMETIC = {"add": add, "sub": sub, "mul": mul}
 _DIVISIONS = {"sdiv": "div", "srem": "rem", "udiv": "floordiv", "urem": "mod"}
 _OPCODES = {*_ARITHMETIC, *_DIVISIONS, *"shl lshr ashr and or xor sext zext trunc ptrtoint bitcast".split()}
-_EXTREMA = ("smin", "smax", "umin", "umax")
 
 
 class Readings(NamedTuple):
@@ -56,7 +57,7 @@ def wrapped(bits: int, polynomial: Polynomial) -> Readings:
 def inputs(value: Value) -> Sequence[Value]:
     """The values whose evolutions `apply_rule` needs; none if it has no rule."""
     if isinstance(value, Call):
-        return value.arguments[:2] if value.intrinsic in (*_EXTREMA, "abs", "expect") else ()
+        return value.arguments[:2] if value.intrinsic in (*EXTREMA, "abs", "expect") else ()
     if isinstance(value, Select):
         test = value.condition
         compares_alike = isinstance(test, Compare) and test.left.type == value.type
@@ -143,7 +144,7 @@ def _binary(
     signed, unsigned = right.signed.constant, right.unsigned.constant
     if signed is None or unsigned is None:
         return None
-    if opcode in ("shl", "lshr", "ashr"):
+    if opcode in SHIFTS:
         return _shift(opcode, flags, bits, left, 1 << unsigned) if unsigned < bits else None
     if opcode in ("udiv", "urem") and unsigned:
         return readings(bits, unsigned=divide(_DIVISIONS[opcode], left.unsigned, unsigned, bits + 1))

@@ -18,6 +18,7 @@ from dataclasses import dataclass, field
 
 from polyscop.analysis.dominators import dominators
 from polyscop.ir import (
+    DIVISIONS,
     FALSE,
     PTR,
     TRUE,
@@ -35,13 +36,13 @@ from polyscop.ir import (
     Value,
     is_sized,
 )
-from polyscop.ir.effects import is_speculatable
+from polyscop.ir.effects import is_speculatable, is_square_root
 from polyscop.passes.exits.expressions import Expressions
 from polyscop.passes.exits.narrowing import Narrower
 from polyscop.passes.exits.recurrences import Linear, Recurrences
-from polyscop.passes.exits.shape import Unsuitable, always_reaches, is_hint, is_square_root
+from polyscop.passes.exits.shape import Unsuitable, always_reaches, is_hint
 from polyscop.passes.exits.tables import as_comparisons
-from polyscop.passes.widening import DIVISIONS, has_vector_form, is_lane_type
+from polyscop.passes.widening import has_vector_form, is_lane_type
 
 
 @dataclass(eq=False, slots=True)
@@ -138,6 +139,8 @@ class Body:
     def _merge(self, phi: Phi) -> Value:
         """The value that the edges from within the loop bring."""
         *others, (_, merged) = [(b, self._value(v)) for b, v in self.recurrences.incoming(phi)]
+        if not is_lane_type(phi.type) and any(value is not merged for _, value in others):
+            return self._obstacle(phi, "has no vector form")
         for source, value in others:
             merged = self.build.select(self._edges[source, phi.block], value, merged)
         return merged

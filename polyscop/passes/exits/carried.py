@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from polyscop.analysis.pointers import underlying_objects
 from polyscop.analysis.scev.atoms import type_range
 from polyscop.ir import (
+    EXTREMA,
     FALSE,
     I1,
     I8,
@@ -31,7 +32,6 @@ from polyscop.ir import (
     Select,
     Value,
     constant,
-    swapped_predicate,
 )
 from polyscop.ir.debuginfo import source_variable
 from polyscop.passes.exits.body import Body, Stream
@@ -40,7 +40,6 @@ from polyscop.passes.exits.recurrences import Linear
 from polyscop.passes.exits.shape import Unsuitable
 
 _ARITHMETIC = ("add", "mul", "and", "or", "xor")
-EXTREMA = ("smin", "smax", "umin", "umax")
 
 
 @dataclass(frozen=True, slots=True)
@@ -180,11 +179,8 @@ def _combination(step: Value) -> tuple[str, list[Value]]:
         return step.opcode, step.operands
     if isinstance(step, Call):
         return step.intrinsic, step.arguments
-    if isinstance(step, Select) and isinstance(test := step.condition, Compare) and test.opcode == "icmp":
-        arms = [step.if_true, step.if_false]
-        if test.predicate[0] in "su" and test.operands in (arms, arms[::-1]):
-            predicate = test.predicate if test.operands == arms else swapped_predicate(test.predicate)
-            return predicate[0] + ("min" if predicate[1] == "l" else "max"), arms
+    if isinstance(step, Select):
+        return step.extremum, step.operands[1:]
     return "", []
 
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from polyscop.ir import Call, Cast, DataLayout, Instruction, Load, VectorType
+from polyscop.ir import DIVISIONS, Call, Cast, DataLayout, Instruction, Load, VectorType
 from polyscop.native import Target
 from polyscop.passes.exits.body import Stream
-from polyscop.passes.widening import DIVISIONS, LARGEST_SHUFFLED_STRIDE, is_lane_type
+from polyscop.passes.widening import LARGEST_SHUFFLED_STRIDE, is_lane_type
 
 _LOOP_OVERHEAD = 2  # Counting and branching.
 _SPREAD_ELEMENT = 4  # Moving one element into or out of a lane takes a whole cycle.

@@ -14,9 +14,10 @@ from polyscop.analysis.scev import modular, wrap
 from polyscop.analysis.scev.atoms import as_integer
 from polyscop.ir import Load, MemoryInstruction
 from polyscop.ir.debuginfo import location
+from polyscop.ir.effects import is_square_root
 from polyscop.passes.exits.body import Body, Stream
 from polyscop.passes.exits.recurrences import ADDRESS_BITS, Linear
-from polyscop.passes.exits.shape import Unsuitable, is_square_root
+from polyscop.passes.exits.shape import Unsuitable
 
 
 def overlap_bounds(body: Body, reads: Sequence[Stream], window: int) -> list[Linear]:

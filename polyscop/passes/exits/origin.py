@@ -8,6 +8,7 @@ from polyscop.ir import I8, I64, Alloca, ArrayType, Builder, IntType, Phi, Point
 from polyscop.passes.exits.body import Stream
 from polyscop.passes.exits.plan import Plan
 from polyscop.passes.exits.recurrences import Linear
+from polyscop.passes.merging import allow_poison
 from polyscop.passes.widening import Widener
 
 FAR = 1 << 62  # More iterations than any loop runs.
@@ -24,7 +25,8 @@ class Origin:
             if first.block in recurrences.every_iteration:
                 self._values[invariant] = copies[first]
             else:
-                self._values[invariant] = build.insert(invariant.clone(self.value))
+                self._values[invariant] = copy = build.insert(invariant.clone(self.value))
+                allow_poison(copy)
         expander = Expander(build, cache(self._frozen))
         self._starts = {stream: expander.pointer(stream.address.start) for stream in plan.body.streams}
         self.limit = self._limit(expander, plan.bounds)

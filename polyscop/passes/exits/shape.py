@@ -19,7 +19,7 @@ from polyscop.ir import (
     VectorType,
 )
 from polyscop.ir.debuginfo import location
-from polyscop.ir.effects import has_side_effects, is_libm_call, is_marker
+from polyscop.ir.effects import has_side_effects, is_marker, is_square_root
 
 MAX_OPERANDS = 500  # The loop is copied several times, and expressions over it are walked recursively.
 VECTORIZED = '!{!"llvm.loop.isvectorized", i32 1}'
@@ -113,10 +113,6 @@ def is_hint(instruction: Instruction) -> bool:
         instruction.intrinsic == "prefetch"
         or (is_marker(instruction) and instruction.intrinsic not in ("lifetime", "invariant"))
     )
-
-
-def is_square_root(instruction: Instruction) -> bool:
-    return is_libm_call(instruction) and getattr(instruction, "callee_name", "") in ("sqrt", "sqrtf")
 
 
 def always_reaches(loop: Loop, blocks: Collection[Block], start: Block | None = None) -> bool:

@@ -10,6 +10,8 @@ from collections.abc import Iterable
 
 from polyscop.analysis.dominators import DominatorTree
 from polyscop.ir import (
+    EXTREMA,
+    SHIFTS,
     Argument,
     Branch,
     Call,
@@ -29,7 +31,6 @@ from polyscop.ir import (
 _BUDGET = 32  # The values that one search looks at.
 _MODULAR = ("add", "sub", "mul", "shl", "trunc")  # Low bits depend on the low bits of the operands alone.
 _EXACT = ("sext", "zext", "and", "or", "xor", "icmp", "select", "lshr", "ashr", "getelementptr")
-_EXTREMA = ("smin", "smax", "umin", "umax")
 
 
 def flags_to_drop(candidate: Instruction, user: Instruction, tree: DominatorTree) -> list[Instruction] | None:
@@ -66,11 +67,11 @@ def _is_clean(instruction: Instruction) -> bool:
     """Whether only its flags and its operands can make it poison."""
     if isinstance(instruction, Call):
         return (
-            instruction.intrinsic in _EXTREMA
+            instruction.intrinsic in EXTREMA
             and not instruction.prefix
             and not instruction.metadata.get("range")
         )
-    if instruction.opcode in ("shl", "lshr", "ashr"):
+    if instruction.opcode in SHIFTS:
         amount = instruction.operands[1]
         return isinstance(amount, ConstantInt) and amount.unsigned < amount.type.bits
     return instruction.opcode in _MODULAR or instruction.opcode in _EXACT

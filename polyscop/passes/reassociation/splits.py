@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from polyscop.analysis.scev import Polynomial, ScalarEvolution, extremum, modular
 from polyscop.analysis.scev.rules import readings
 from polyscop.ir import (
+    EXTREMA,
     Binary,
     Builder,
     Call,
-    Compare,
     ConstantInt,
     GetElementPtr,
     Instruction,
@@ -23,7 +23,6 @@ from polyscop.ir import (
     member_type,
 )
 
-_EXTREMA = ("smin", "smax", "umin", "umax")
 _REUSABLE = ("add", "sub", "mul", "shl", "or", "getelementptr")
 _MAX_PRODUCT_TERMS = 64
 
@@ -88,13 +87,10 @@ def _operation(value: Value) -> tuple[str, Value, Value] | None:
         return None
     if value.opcode in ("add", "mul"):
         return value.opcode, value.operands[0], value.operands[1]
-    if isinstance(value, Call) and value.intrinsic in _EXTREMA:
+    if isinstance(value, Call) and value.intrinsic in EXTREMA:
         return value.intrinsic, value.arguments[0], value.arguments[1]
-    if isinstance(value, Select) and isinstance(test := value.condition, Compare):
-        arms = value.operands[1:]
-        if test.predicate not in ("eq", "ne") and test.operands in (arms, arms[::-1]):
-            takes_less = (test.predicate[1] == "l") == (test.operands == arms)
-            return test.predicate[0] + ("min" if takes_less else "max"), arms[0], arms[1]
+    if isinstance(value, Select) and value.extremum:
+        return value.extremum, value.if_true, value.if_false
     return None
 
 
@@ -115,7 +111,7 @@ def splits(instruction: Instruction, evolution: ScalarEvolution) -> Iterator[Spl
         yield from _address_splits(instruction, evolution)
     for name, inner, kept, rest, outer in _triples(instruction):
         bits = evolution.bits(instruction)
-        if name in _EXTREMA:
+        if name in EXTREMA:
             wanted = modular(_extremum(name, kept, outer, evolution), bits)
             yield _Extremum(evolution, instruction, inner, wanted, rest, "minima and maxima", name)
         elif (both := _combine(name, evolution.modular(kept), evolution.modular(outer))) is not None:

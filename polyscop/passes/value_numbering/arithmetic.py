@@ -7,7 +7,7 @@ holds in each lane of a vector.
 import math
 from collections import Counter
 
-from polyscop.ir import Poison, Undef, Value, constant
+from polyscop.ir import DIVISIONS, SHIFTS, Poison, Undef, Value, constant
 from polyscop.passes.value_numbering.bits import bits_of, known_bits
 from polyscop.passes.value_numbering.expressions import (
     Definitions,
@@ -17,7 +17,6 @@ from polyscop.passes.value_numbering.expressions import (
     real,
     width,
 )
-from polyscop.passes.value_numbering.folding import DIVISIONS, SHIFTS
 from polyscop.passes.value_numbering.relations import Relation, decide, negated
 
 _RIGHT_IDENTITY = {

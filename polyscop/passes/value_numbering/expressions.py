@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from polyscop.ir import (
     COMMUTATIVE,
+    EXTREMA,
     Alloca,
     Call,
     Compare,
@@ -36,7 +37,6 @@ from polyscop.ir import (
 from polyscop.ir.effects import call_attributes, may_write
 from polyscop.ir.types import TOKEN, VOID
 
-EXTREMA = ("smin", "smax", "umin", "umax")
 _COMPARES = ("icmp", "fcmp")
 _SYMMETRIC = COMMUTATIVE | {*EXTREMA, *_COMPARES, "fma", "fmuladd"}  # In their first two operands.
 _UNIQUE_CALLS = {"convergent", "returns_twice", "nomerge", "strictfp"}

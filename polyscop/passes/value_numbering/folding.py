@@ -10,9 +10,11 @@ import sys
 from collections.abc import Callable, Sequence
 
 from polyscop.ir import (
+    DIVISIONS,
     DOUBLE,
     FLOAT,
     I1,
+    SHIFTS,
     Constant,
     ConstantAggregate,
     ConstantFloat,
@@ -82,8 +84,6 @@ _ON_REALS: dict[str, Callable[..., float]] = {
     "floor": lambda value: math.copysign(math.floor(value), value),
     "ceil": lambda value: math.copysign(math.ceil(value), value),
 }
-SHIFTS = ("shl", "lshr", "ashr")
-DIVISIONS = ("sdiv", "udiv", "srem", "urem")
 _LANE_WISE = {*_ON_SIGNED, *_ON_UNSIGNED, *_ON_REALS, *"icmp fcmp sitofp uitofp fptosi fptoui".split()}
 
 

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from polyscop.analysis.alias import MemoryLocation, alias_analysis
 from polyscop.analysis.dominators import dominators
 from polyscop.analysis.memory_ssa import MemoryDef, MemoryState, memory_ssa
+from polyscop.analysis.pointers import index_steps
 from polyscop.ir import (
     FALSE,
     I8,
@@ -31,12 +32,10 @@ from polyscop.ir import (
     Load,
     MemoryInstruction,
     Store,
-    StructType,
     Type,
     Undef,
     Value,
     is_sized,
-    member_type,
 )
 from polyscop.ir.effects import call_attributes
 from polyscop.passes.value_numbering.contents import from_bytes, read
@@ -120,15 +119,8 @@ class MemoryNumbering:
         """The bytes that a `getelementptr` adds, if all its indices are constants."""
         if not all(isinstance(index, ConstantInt) for index in indices) or not is_sized(source_type):
             return None
-        offset, type = 0, source_type
-        for position, index in enumerate(indices):
-            assert isinstance(index, ConstantInt)
-            if position and isinstance(type, StructType):
-                offset, type = offset + self._layout.field_offset(type, index.value), type.fields[index.value]
-            else:
-                type = member_type(type, 0) if position else type
-                offset += index.value * self._layout.size(type)
-        return offset
+        steps = index_steps(source_type, indices, self._layout)
+        return sum((integer(index) or 0) * scale for index, scale in steps)
 
     def _place(self, pointer: Value) -> Place:
         offset = 0

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from polyscop.ir import (
+    EXTREMA,
     I1,
     Alloca,
     Argument,
@@ -22,7 +23,6 @@ from polyscop.ir import (
 from polyscop.passes.value_numbering import arithmetic
 from polyscop.passes.value_numbering.bits import known_bits, possible_numbers
 from polyscop.passes.value_numbering.expressions import (
-    EXTREMA,
     Definitions,
     Expression,
     integer,

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from polyscop.ir import Call, FloatType, Instruction, Load, Phi, Store, Value
-from polyscop.passes.widening import DIVISIONS, has_vector_form
+from polyscop.ir import DIVISIONS, Call, FloatType, Instruction, Load, Phi, Store, Value
+from polyscop.passes.widening import has_vector_form
 from polyscop.scop.model import MemoryAccess, Origin, Statement
 
 

@@ -119,6 +119,13 @@ def test_an_object_that_ends_within_the_first_vector():
     assert [kernel.check(None, None, None, n, 0) for n in range(40)] == list(range(40))
 
 
+def test_a_carried_value_that_fits_no_lane():
+    choice = "if (a[i] == 1) { last = *(V *)&x; out[i] = 1; } else { last = other; out[i] = 2; }"
+    start = "typedef char V __attribute__((vector_size(8))); V last = {}, other = *(V *)&n;"
+    _, [remark] = transformed(c_to_ir(source_of(f"{start} for (; a[i]; i++) {choice} return last[1];")))
+    assert not remark.applied
+
+
 def test_a_second_run_changes_nothing():
     once, _ = transformed(c_to_ir(source_of("while (a[i] > x) i++; return i;")))
     twice, remarks = transformed(once)
