@@ -20,11 +20,14 @@ MAX_OPEN_PHIS = 12  # How many counters may wait for each other's steps at one t
 class ScalarEvolution:
     """Values must be integers or pointers. Polynomials of different functions cannot be mixed."""
 
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: Function, within: Loop | None = None) -> None:
+        """With `within`, the PHIs outside that loop are unknown, which keeps the work local."""
         self.layout = function.module.layout
         self.loops = loop_forest(function)
         self.dominators = dominators(function)
-        values = [*function.arguments, *function.blocks, *function.instructions()]
+        blocks = list(within.blocks) if within else function.blocks
+        self._within = within
+        values = [*function.arguments, *blocks, *(instruction for block in blocks for instruction in block)]
         self._numbers = {value: number for number, value in enumerate(values)}
         self._known: dict[Value, Readings] = {}
         self._counts: dict[Loop, Polynomial | None] = {}
@@ -125,6 +128,8 @@ class ScalarEvolution:
             return []
         if not isinstance(value, Phi):
             return list(inputs(value))
+        if self._within and value not in self._within:
+            return []
         index, loop = self.dominators.index, self.loops.headed_by(value.block)
         entries = [(b, v) for b, v in value.incoming if b in index and (loop is None or b not in loop)]
         is_forward = all(index[block] < index[value.block] for block, _ in entries)

@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-from polyscop.analysis.loops import Loop
-from polyscop.analysis.scev import scalar_evolution
 from polyscop.ir import I1, Branch, Compare, IntType, Phi, PointerType, Value
 from polyscop.native import Target
 from polyscop.passes.exits import cost
@@ -63,8 +61,7 @@ class Plan:
 
 def leaves_early(recurrences: Recurrences) -> bool:
     """Whether the loop has an exit that depends on more than its counters."""
-    loop = recurrences.loop
-    evolution = scalar_evolution(loop.header.function)
+    loop, evolution = recurrences.loop, recurrences.evolution
 
     def is_counted(test: Value) -> bool:
         """Also by a step that is not constant, which gives no exit count."""
@@ -114,12 +111,12 @@ def make_plan(recurrences: Recurrences, build: Expressions, target: Target) -> P
         bounds=_useful(body.bounds + checks, lanes // factor),
         checks_overlap=bool(checks),
     )
-    _check_length(body.loop, plan.lead_in + plan.iterations)
+    _check_length(recurrences, plan.lead_in + plan.iterations)
     return plan
 
 
-def _check_length(loop: Loop, needed: int) -> None:
-    evolution = scalar_evolution(loop.header.function)
+def _check_length(recurrences: Recurrences, needed: int) -> None:
+    loop, evolution = recurrences.loop, recurrences.evolution
     for block, _ in loop.exit_edges:
         found = evolution.exit_count(loop, block)
         if found and found.exact and found.count.interval[1] < needed:

@@ -16,7 +16,7 @@ first bound that fails, and leaves the rest to the original loop.
 from dataclasses import dataclass
 
 from polyscop.analysis.loops import Loop
-from polyscop.analysis.scev import Atom, Polynomial, Wrap, modular, pointer_base, scalar_evolution, wrap
+from polyscop.analysis.scev import Atom, Polynomial, ScalarEvolution, Wrap, modular, pointer_base, wrap
 from polyscop.analysis.scev.atoms import as_integer
 from polyscop.analysis.scev.evolution import MAX_KEY_LENGTH
 from polyscop.analysis.scev.rules import Readings, apply_rule, inputs, readings, wrapped, wrapped_pointer
@@ -56,9 +56,10 @@ Bounds = tuple[Linear, ...]
 
 class Recurrences:
     def __init__(self, loop: Loop) -> None:
-        self.loop, self._evolution = loop, scalar_evolution(loop.header.function)
-        self._iteration = self._evolution.iteration(loop)
-        dominates = self._evolution.dominators.dominates
+        # The origin gives the starting values. Tracing them would lead through all earlier vector code.
+        self.loop, self.evolution = loop, ScalarEvolution(loop.header.function, within=loop)
+        self._iteration = self.evolution.iteration(loop)
+        dominates = self.evolution.dominators.dominates
         self.every_iteration = {b for b in loop.blocks if all(dominates(b, latch) for latch in loop.latches)}
         self.counters: dict[Phi, int] = {}  # With their steps.
         self.invariants: dict[Instruction, Instruction] = {}  # Each with the first one that equals it.
@@ -85,7 +86,7 @@ class Recurrences:
         return value not in self.loop or value in self.invariants
 
     def address(self, pointer: Value) -> tuple[Linear, Bounds] | None:
-        if pointer.type != PTR or self._evolution.bits(pointer) != ADDRESS_BITS:
+        if pointer.type != PTR or self.evolution.bits(pointer) != ADDRESS_BITS:
             return None
         found = self._linear(modular(self._read(pointer).signed, ADDRESS_BITS))
         return found and (found[0], found[1] + self._conditions.get(pointer, ()))
@@ -139,7 +140,7 @@ class Recurrences:
         elif isinstance(instruction, Select) and (found := self._by_sign(instruction)):
             sources = []
         elif sources:
-            found = apply_rule(instruction, [self._read(v) for v in sources], self._evolution.layout)
+            found = apply_rule(instruction, [self._read(v) for v in sources], self.evolution.layout)
         else:
             found = None
         if found and max(len(reading.key) for reading in found) <= MAX_KEY_LENGTH:
@@ -171,16 +172,16 @@ class Recurrences:
 
     def _read(self, value: Value) -> Readings:
         if isinstance(value, ConstantInt):
-            return self._evolution.readings(value)
+            return self.evolution.readings(value)
         if value in self._readings:
             return self._readings[value]
-        itself = Polynomial.of(self._evolution.unknown(value))
+        itself = Polynomial.of(self.evolution.unknown(value))
         return (
             readings(value.type.bits, itself) if isinstance(value.type, IntType) else Readings(itself, itself)
         )
 
     def _counter(self, phi: Phi) -> Readings | None:
-        evolution = self._evolution
+        evolution = self.evolution
         parts = evolution.recurrence(evolution.modular(phi), self.loop)
         if parts is None or parts[1].constant is None:
             return None
@@ -243,7 +244,7 @@ class Recurrences:
         low, high = (self._read(side)[predicate[0] == "u"] for side in test.operands)
         if predicate[0] != "n" and predicate[1] == "g":
             low, high = high, low
-        gap, bits = as_integer(high) - as_integer(low), self._evolution.bits(test.left)
+        gap, bits = as_integer(high) - as_integer(low), self.evolution.bits(test.left)
         found = self._linear(modular(gap, bits) if predicate == "ne" else gap)
         if found is None or predicate == "eq" or (predicate == "ne" and not found[0].step):
             return None

@@ -126,6 +126,19 @@ def test_a_carried_value_that_fits_no_lane():
     assert not remark.applied
 
 
+def test_loops_that_go_on_where_others_ended():
+    scans = "".join(f"while (a[i] > {limit}) i++; i++;" for limit in range(6))
+    kernel = Kernel.of(f"for (long k = 0; k < n; k++) {{ {scans} }} return i;", optimize=False)
+    a = placed(0, "int", np.where(np.arange(1, 2401) % 200, 9, 0))
+    assert len(kernel.remarks) == 6 and kernel.check(a, None, None, 2, 0) == len(a)
+
+
+def test_a_pointer_that_follows_another():
+    body = "T *p = a, *q = a + 1; for (; q != a + n && *p <= *q; p = q++); return q - a;"
+    a = placed(0, "int", np.append(np.arange(500), 0))
+    assert Kernel.of(body).check(a, None, None, len(a), 0) == 500
+
+
 def test_a_second_run_changes_nothing():
     once, _ = transformed(c_to_ir(source_of("while (a[i] > x) i++; return i;")))
     twice, remarks = transformed(once)
