@@ -1,11 +1,13 @@
 """Questions about a loop tree, answered by isl from the bounds and conditions that lead to a node."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from polyscop.analysis.scev import Atom, Polynomial
+from polyscop.analysis.scev.operations import Choice
 from polyscop.codegen.affine import Tests, Variable, equal, magnitude, negation, substituted
 from polyscop.codegen.conversion import can_hold
-from polyscop.codegen.tree import If, Node, Nodes, Reference, Tile, guarded, map_nodes, runs
+from polyscop.codegen.tree import If, Node, Nodes, Reference, Run, Tile, guarded, map_nodes, runs
 
 Use = tuple[Reference, Tests]  # With what the nodes between it and some subtree's root say.
 
@@ -32,6 +34,37 @@ def pruned(nodes: Nodes, known: Tests) -> Nodes:
         return guarded(tests, pruned(node.body, here + tests), pruned(node.otherwise, here) if tests else ())
 
     return map_nodes(nodes, decide, known)
+
+
+def with_plain_subscripts(nodes: Nodes, known: Tests = ()) -> Nodes:
+    """A piecewise subscript, such as a clamped or periodic one, becomes its piece where only one applies."""
+
+    def change(node: Node, here: Tests) -> Nodes | None:
+        if not isinstance(node, Run):
+            return None
+        references = tuple(
+            replace(old, subscripts=tuple(_plain(s, here + node.tests) for s in old.subscripts))
+            if old.subscripts
+            else old
+            for old in node.references
+        )
+        return (replace(node, references=references),)
+
+    return map_nodes(nodes, change, known)
+
+
+def _plain(subscript: Polynomial, known: Tests) -> Polynomial:
+    def piece(atom: Atom) -> Polynomial | Atom:
+        if not isinstance(atom, Choice):
+            return atom
+        test, if_negative, otherwise = atom.operands
+        if follows(test, known):
+            return _plain(otherwise, known)
+        return _plain(if_negative, known) if follows(negation(test), known) else atom
+
+    return (
+        subscript.map_atoms(piece) if any(isinstance(atom, Choice) for atom in subscript.atoms) else subscript
+    )
 
 
 def may_meet(one: Use, other: Use, inner: Sequence[Variable], known: Tests) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from polyscop.codegen.affine import Variable
+from polyscop.codegen.facts import with_plain_subscripts
 from polyscop.codegen.forwarding import forward_values
 from polyscop.codegen.packing import Packer
 from polyscop.codegen.registers import keep_in_registers
@@ -13,7 +14,7 @@ from polyscop.native import Target
 
 
 def lower(nodes: Nodes, parameters: Sequence[Variable], target: Target, refusals: list[str]) -> Nodes:
-    nodes = Packer(parameters, refusals).pack(nodes)
+    nodes = Packer(parameters, refusals).pack(with_plain_subscripts(nodes))
     nodes = TileSplitter(target).split(nodes)
     nodes = vectorize_loops(nodes, target)
     return forward_values(keep_in_registers(nodes))

@@ -3,7 +3,8 @@
 from dataclasses import dataclass, replace
 
 from polyscop.analysis.scev import Polynomial
-from polyscop.codegen.affine import Tests, all_of, alternatives, any_of, conjuncts, slope
+from polyscop.analysis.scev.operations import Choice
+from polyscop.codegen.affine import Tests, all_of, alternatives, any_of, conjuncts, mentions, negation, slope
 from polyscop.codegen.tree import (
     COLD,
     If,
@@ -44,8 +45,20 @@ class Shape:
         """Tests under which all points pass. Of alternatives, such as `i < j or i > j`, all pass the same."""
         return conjuncts(
             any_of(all_of(map(self._at_worst_corner, parts)) for parts in alternatives(test))
-            for test in self.tests
+            for test in self.tests + self._interior()
         )
+
+    def _interior(self) -> Tests:
+        """The tests under which no subscript is clamped or wraps around: each piece follows the points."""
+        variables, tests = [point.variable for point in self.run.points], []
+        subscripts = (s for reference in self.run.references for s in reference.subscripts or ())
+        for choice in (
+            atom for subscript in subscripts for atom in subscript.walk() if isinstance(atom, Choice)
+        ):
+            test, if_negative, otherwise = choice.operands
+            if mentions([if_negative], variables) != mentions([otherwise], variables):
+                tests.append(test if mentions([otherwise], variables) else negation(test))
+        return tuple(t for t in conjuncts(tests) if all(slope(t, v) is not None for v in variables))
 
     def _at_worst_corner(self, test: Polynomial) -> Polynomial:
         ends = {p.variable: (p.count - 1) * ((slope(test, p.variable) or 0) < 0) for p in self.run.points}

@@ -13,11 +13,11 @@ that loop into a head, a middle and a tail; the others are tested once, outside.
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from polyscop.analysis.scev import extremum
-from polyscop.codegen.affine import NEVER, Tests, alternatives, conjuncts, mentions, slope, solve
+from polyscop.analysis.scev import Polynomial, extremum
+from polyscop.codegen.affine import NEVER, Tests, Variable, alternatives, conjuncts, mentions, slope, solve
 from polyscop.codegen.conversion import can_hold
 from polyscop.codegen.edges import edge
-from polyscop.codegen.facts import pruned, unproven
+from polyscop.codegen.facts import pruned, unproven, with_plain_subscripts
 from polyscop.codegen.shapes import as_loops, shape_of
 from polyscop.codegen.tree import (
     Loop,
@@ -32,6 +32,8 @@ from polyscop.codegen.tree import (
     walk,
 )
 from polyscop.native import Target
+
+_LONGEST_WINDOW = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +52,9 @@ class TileSplitter:
         shape, partial = shape_of(tile), as_loops(tile.body)
         if shape is None or not can_hold(known + shape.full):
             return partial
-        return guarded(unproven(shape.full, known), (shape.run,), partial)
+        return guarded(
+            unproven(shape.full, known), with_plain_subscripts((shape.run,), known + shape.full), partial
+        )
 
     def _loop(self, loop: Loop, known: Tests) -> Nodes | None:
         """None if the tiles are better split further in."""
@@ -109,13 +113,28 @@ def _demands(loop: Loop) -> list[Tests]:
     for node, path in walk(loop.body):
         if isinstance(node, Tile) and (shape := shape_of(node)) and shape.run.points:
             guards = [t for t in conjuncts(path) if not mentions([t], inner) and slope(t, loop.variable)]
-            tests = conjuncts([*shape.full, *guards])
+            tests = conjuncts([*_throughout(shape.full, inner, path), *guards])
             depth = sum(mentions(path, [variable]) for variable in inner)
             if not _is_brief(tests, loop):
                 candidates.append(((depth, len(shape.run.points)), tests))
     most = max((weight for weight, _ in candidates), default=None)
     demands = [tests for weight, tests in candidates if weight == most]
     return [] if any(mentions(tests, inner) for tests in demands) else demands
+
+
+def _throughout(tests: Tests, inner: Sequence[Variable], path: Tests) -> Tests:
+    """Stronger tests, which hold for all iterations of the short inner loops, such as those over a window."""
+    for variable in inner:
+        bounds = solve([test for test in path if slope(test, variable)], variable)
+        lower, upper = ([bound.constant for bound in side if bound.constant is not None] for side in bounds)
+        if lower and upper and min(upper) - max(lower) < _LONGEST_WINDOW:
+            ends = {True: Polynomial.of(max(lower)), False: Polynomial.of(min(upper))}
+            steps = (slope(test, variable) for test in tests)
+            tests = tuple(
+                test.substitute({variable: ends[step > 0]}) if step else test
+                for test, step in zip(tests, steps, strict=True)
+            )
+    return tests
 
 
 def _decided(tests: Tests, known: Tests) -> Tests:

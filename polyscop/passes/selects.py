@@ -5,7 +5,8 @@
     join: %m = phi [%a, then], [%b, else]
 
 A `min` or `max` macro expands to this. As straight-line code the update is one statement of the model,
-which can then be seen to be a reduction. No load is added, and what else is hoisted cannot trap.
+which can then be seen to be a reduction. Arms of a little integer arithmetic go too, so that a clamped index
+is piecewise affine. No load is added, and what else is hoisted cannot trap.
 """
 
 from collections.abc import Hashable
@@ -22,6 +23,7 @@ from polyscop.ir import (
     Compare,
     Function,
     Instruction,
+    IntType,
     Load,
     Select,
     Value,
@@ -31,7 +33,7 @@ from polyscop.ir.effects import is_speculatable, may_write
 from polyscop.passes.merging import allow_poison, merge_into
 from polyscop.passes.tally import Tally
 
-_MOST_HOISTED = 4  # Instructions that one side did not need.
+_MOST_HOISTED = 6  # Instructions that one side did not need.
 
 
 def form_selects(function: Function) -> list[Remark]:
@@ -85,7 +87,14 @@ def _repeats(head: Block, arms: list[Block]) -> dict[Value, Instruction] | None:
     reloads = any(
         isinstance(instruction, Load) and instruction in repeats for arm in arms for instruction in arm
     )
-    return repeats if reloads and len(rest) <= _MOST_HOISTED and all(map(is_speculatable, rest)) else None
+    is_index = all(isinstance(phi.type, IntType) for phi in arms[0].successors[0].phis) and all(
+        isinstance(instruction.type, IntType) for instruction in rest
+    )
+    return (
+        repeats
+        if (reloads or is_index) and len(rest) <= _MOST_HOISTED and all(map(is_speculatable, rest))
+        else None
+    )
 
 
 def _flatten(head: Block, arms: list[Block], repeats: dict[Value, Instruction]) -> None:

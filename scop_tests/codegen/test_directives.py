@@ -245,6 +245,24 @@ def test_tiles_are_full_on_both_sides_of_a_skipped_diagonal():
         assert code.run(n, random(n), random(n + 1)) == OPTIMIZED
 
 
+@pytest.mark.parametrize(
+    "term",
+    ["if (j + x >= 0 && j + x < n) c[i][j] += a[i][j + x]", "c[i][j] += a[i][j + x < 0 ? 0 : j + x]"],
+    ids=["padded", "clamped"],
+)
+def test_a_window_is_read_with_plain_vectors_away_from_the_border(term):
+    source = f"""void f(int n, double a[n][99], double c[n][99]) {{
+      for (int i = 0; i < n; i++) for (int j = 0; j < n; j++)
+        for (int y = 0; y < 2; y++) for (int x = -2; x <= 2; x++) {term};
+    }}"""
+    code = generated(source, timed(["i, j, k, l"], TILE))
+    assert (
+        re.search(r"held\S* = alloca \[24 x double", code.text) and "insertelement <4 x ptr>" not in code.text
+    )
+    for n in (1, 9, 29):
+        assert code.run(n, random(n, 99), random(n + 1, 99)) == OPTIMIZED
+
+
 def test_a_jammed_update_stores_once():
     order = ["i, 0, 0, j", "i, 1, k, j"]
     code = generated(PRODUCT, timed(order, {2: [Jam(4)]}))
