@@ -15,7 +15,6 @@ from polyscop.analysis.scev import Atom, Iteration, Polynomial, extremum, modula
 from polyscop.codegen.affine import NEVER, mentions, slope, solve, substituted
 from polyscop.codegen.arithmetic import Code
 from polyscop.codegen.memory import Memory, linear_index
-from polyscop.codegen.recipes import is_square_root
 from polyscop.codegen.tree import Home, Reference, Run
 from polyscop.ir import (
     I1,
@@ -35,6 +34,7 @@ from polyscop.ir import (
     constant,
     zero,
 )
+from polyscop.ir.effects import is_square_root
 from polyscop.passes.widening import Widener
 from polyscop.scop.model import Origin
 

@@ -9,18 +9,15 @@ from polyscop.analysis.loops import loop_forest
 from polyscop.analysis.scev import Address, Atom, Iteration, Polynomial, Unknown
 from polyscop.diagnostics import PolyscopError
 from polyscop.ir import (
-    DOUBLE,
-    FLOAT,
     VOID,
     Block,
     Branch,
-    Call,
     Instruction,
     MemoryInstruction,
     Phi,
     Value,
 )
-from polyscop.ir.effects import has_side_effects, is_libm_call, is_marker
+from polyscop.ir.effects import has_side_effects, is_marker
 from polyscop.passes.widening import can_be_masked, is_lane_type
 from polyscop.scop.detect.values import has_evolution
 from polyscop.scop.model import MemoryAccess, Origin, Scop, Statement
@@ -89,14 +86,6 @@ class Recipe:
         types = [*stored, *(value.type for value in values if value.type != VOID)]
         is_controlled = self.statement.exit is None or (self.is_straight and self.allows_masks)
         return is_controlled and all(map(is_lane_type, types))
-
-
-def is_square_root(instruction: Instruction) -> bool:
-    """Whether this calls the C library's `sqrt` or `sqrtf`."""
-    if not isinstance(instruction, Call) or not is_libm_call(instruction):
-        return False
-    types = [instruction.type, *(argument.type for argument in instruction.arguments)]
-    return types == [{"sqrt": DOUBLE, "sqrtf": FLOAT}.get(instruction.callee_name)] * 2
 
 
 def written_values(access: MemoryAccess) -> list[Value]:

@@ -12,7 +12,6 @@ from dataclasses import replace
 
 from polyscop.analysis.scev import Polynomial, extremum
 from polyscop.codegen.affine import ZERO, Tests, Variable, floor_divide, mentions
-from polyscop.codegen.recipes import is_square_root
 from polyscop.codegen.tree import (
     COLD,
     If,
@@ -28,6 +27,7 @@ from polyscop.codegen.tree import (
     runs,
 )
 from polyscop.ir import FloatType
+from polyscop.ir.effects import is_square_root
 from polyscop.native import Target
 
 

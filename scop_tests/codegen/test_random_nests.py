@@ -19,7 +19,9 @@ def _subscript(rng, counters, usual):
     if rng.random() < 0.7:
         return f"{usual} + {rng.choice([2, 2, 2, 1, 3])}"
     one, other = rng.choice(counters), rng.choice(counters)
-    return rng.choice([one, f"{one} + {other}", f"30 - {one}", f"{one} / 2", f"2 * {one}", f"{one} < 3 ? 3 : {one}", "3"])
+    return rng.choice(
+        [one, f"{one} + {other}", f"30 - {one}", f"{one} / 2", f"2 * {one}", f"{one} < 3 ? 3 : {one}", "3"]
+    )
 
 
 def _element(rng, counters, arrays):
