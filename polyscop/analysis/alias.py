@@ -112,12 +112,6 @@ class AliasAnalysis:
         )
         return Alias.NO if apart else Alias.MAY
 
-    def may_alias(
-        self, first: MemoryInstruction, second: MemoryInstruction, *, same_iteration: bool = False
-    ) -> bool:
-        locations = MemoryLocation.of(first), MemoryLocation.of(second)
-        return self.alias(*locations, same_iteration=same_iteration) is not Alias.NO
-
     def distinct_objects(self, first: Value, second: Value) -> bool:
         """Whether no offset from one pointer reaches what the other points into."""
         return all(self._distinct(a, b) for a in self.objects(first) for b in self.objects(second))

@@ -12,7 +12,6 @@ from polyscop.ir.instructions import (
     Call,
     Cast,
     Compare,
-    ExtractValue,
     GetElementPtr,
     Instruction,
     Load,
@@ -137,9 +136,6 @@ class Builder:
         signature = FunctionType(result, tuple(argument.type for argument in arguments))
         callee = self.module.declare(".".join(["llvm", name, *suffixes]), signature, attributes)
         return self.call(callee, *arguments)
-
-    def extract_value(self, aggregate: Value, *path: int) -> Value:
-        return self.insert(ExtractValue(aggregate, path))
 
     def extract_element(self, vector: Value, lane: Value | int) -> Value:
         index = constant(I64, lane) if isinstance(lane, int) else lane

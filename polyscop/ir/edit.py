@@ -8,20 +8,6 @@ from polyscop.ir.instructions import Branch, Instruction, Phi
 from polyscop.ir.values import Poison, Value
 
 
-def split_block(instruction: Instruction, name: str = "") -> Block:
-    """Move `instruction` and all that follows it into a new block, which the old one jumps to."""
-    head = instruction.block
-    tail = head.function.add_block(name)
-    instructions = head.instructions
-    for moved in reversed(instructions[instructions.index(instruction) :]):
-        tail.insert(moved, tail.first)
-    for successor in tail.successors:
-        for phi in successor.phis:
-            phi.replace_block(head, tail)
-    head.insert(Branch(tail))
-    return tail
-
-
 def split_predecessors(block: Block, predecessors: Sequence[Block], name: str = "") -> Block:
     """Lead the edges from `predecessors` to `block` through one new block, with PHIs where needed.
 

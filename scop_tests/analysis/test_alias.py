@@ -82,9 +82,9 @@ def test_scopes_of_an_inlined_call_hold_only_within_an_iteration():
     !2 = !{!1}
     """
     function = read_module(native.read_text(text, "scopes.ll")).function("f")
-    stores = [i for i in function.instructions() if isinstance(i, Store)]
-    assert alias_analysis(function).may_alias(*stores)
-    assert not alias_analysis(function).may_alias(*stores, same_iteration=True)
+    stores = [MemoryLocation.of(i) for i in function.instructions() if isinstance(i, Store)]
+    assert alias_analysis(function).alias(*stores) is MAY
+    assert alias_analysis(function).alias(*stores, same_iteration=True) is NO
 
 
 @pytest.mark.parametrize(

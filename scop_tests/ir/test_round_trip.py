@@ -5,7 +5,7 @@ import pytest
 from polyscop.frontend import load_text
 from polyscop.ir import I32, Builder, Twin, print_function, print_module, read_module
 from polyscop.ir.debuginfo import location, source_variable
-from polyscop.ir.edit import remove_unreachable_blocks, split_block, split_predecessors
+from polyscop.ir.edit import remove_unreachable_blocks, split_predecessors
 from polyscop.native import Target, optimize, read_text
 from scop_tests.fuzz.generator import random_kernel
 from scop_tests.support import c_to_ir
@@ -106,7 +106,6 @@ def test_edits_keep_the_function_valid_and_its_snapshot_unchanged():
     twin, before = Twin.snapshot(function), print_function(function)
     [product] = [i for i in twin.source.instructions() if i.opcode == "mul"]
     header = twin[product.operands[0].block]
-    split_block(twin[product], "tail")
     split_predecessors(header, header.predecessors, "merge")
     Builder(function.add_block("dead")).unreachable()
     assert remove_unreachable_blocks(function) == 1
