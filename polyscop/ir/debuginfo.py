@@ -12,7 +12,7 @@ from polyscop.ir.names import unquote
 from polyscop.ir.values import Value
 
 _SUBPROGRAM = re.compile(r"!dbg (!\d+)")
-_WHOLE_VARIABLE = re.compile(r", (!\d+), !DIExpression\(\), (!\d+)\)")
+_VARIABLE = re.compile(r", (!\d+), !DIExpression\((?:DW_OP_LLVM_fragment, (\d+), \d+)?\), (!\d+)\)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +23,7 @@ class Variable:
     type: str  # A reference to its debug type, for `Module.node`.
     in_memory: bool  # The IR value is the variable's address rather than its value.
     is_inlined: bool = False
+    field: int | None = None  # If the IR value is only a part of the variable, its offset in bytes.
 
 
 def text_field(node: MetadataNode, key: str) -> str:
@@ -79,13 +80,13 @@ def location(instruction: Instruction) -> Location:
 
 
 def variables(function: Function) -> dict[Value, Variable]:
-    """The first source variable that each value stands for; those of inlined code come last."""
+    """The first source variable that each value stands for; inlined code and parts of structs come last."""
     if variables not in function.cache:
         module = function.module
         own: dict[Value, Variable] = {}
         inlined: dict[Value, Variable] = {}
         for record in (r for instruction in function.instructions() for r in instruction.debug_records):
-            found = _WHOLE_VARIABLE.fullmatch(record.pieces[-1])
+            found = _VARIABLE.fullmatch(record.pieces[-1])
             if found and len(record.values) == 1:
                 node, value = module.node(found[1]), record.values[0]
                 if type(value) is Value:  # The reader's stand-in for a value that is defined later.
@@ -94,10 +95,11 @@ def variables(function: Function) -> dict[Value, Variable]:
                 if name and "DIFlagArtificial" not in node.fields.get("flags", ""):
                     in_memory, is_inlined = (
                         "declare" in record.pieces[0],
-                        "inlinedAt" in module.node(found[2]).fields,
+                        "inlinedAt" in module.node(found[3]).fields,
                     )
-                    variable = Variable(name, node.fields.get("type", ""), in_memory, is_inlined)
-                    (inlined if is_inlined else own).setdefault(value, variable)
+                    field = int(found[2]) // 8 if found[2] else None
+                    variable = Variable(name, node.fields.get("type", ""), in_memory, is_inlined, field)
+                    (own if field is None and not is_inlined else inlined).setdefault(value, variable)
         function.cache[variables] = inlined | own
     return function.cache[variables]
 

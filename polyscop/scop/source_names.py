@@ -42,11 +42,15 @@ def pointee_type(function: Function, pointer: Value) -> str:
 def _declared(function: Function, value: Value, loads: int) -> tuple[str, str]:
     """A name and a debug type."""
     variable = variables(function).get(value)
-    if variable and not variable.is_inlined:
+    if variable and not variable.is_inlined and variable.field is None:
         return variable.name, variable.type
     if isinstance(value, Load) and loads and (field := _field(function, value, loads - 1)):
         return field
-    return (variable.name, variable.type) if variable else ("", "")
+    if variable is None or variable.field is None:
+        return (variable.name, variable.type) if variable else ("", "")
+    path, member = member_at(function.module, variable.type, variable.field)
+    is_hidden = any(name.startswith("_") or name == "data_ptr" for name in path)  # Of a container or a slice.
+    return ".".join([variable.name, *(() if is_hidden else path)]), member
 
 
 def _field(function: Function, load: Load, loads: int) -> tuple[str, str] | None:
@@ -80,6 +84,8 @@ def value_name(function: Function, value: Value) -> str:
         return f"{array_name(function, value.pointer)}[...]"
     if isinstance(value, Call) and value.callee_name:
         return f"{callee_name(value)}(...)"
+    if isinstance(value, Phi) and (load := next((v for v in value.operands if isinstance(v, Load)), None)):
+        return f"{array_name(function, load.pointer)}_element"  # An optimizer keeps it in a register.
     if value in function.arguments:
         return f"argument {function.arguments.index(value) + 1}"
     return getattr(value, "text", "an unnamed value")
@@ -148,10 +154,12 @@ def loop_name(loop: Loop) -> str:
 def in_source_variables(polynomial: Polynomial) -> Polynomial:
     """With the loops' variables for their counters, and no conversions between integer types."""
     polynomial = without_wraps(polynomial)
-    counter = max((atom for atom in polynomial.atoms if isinstance(atom, Iteration)), default=None)
+    counter = max((atom for atom in polynomial.leaves if isinstance(atom, Iteration)), default=None)
     while counter is not None:  # Inner loops come first, since their starts may name outer counters.
         polynomial = _with_loop_variable(polynomial, counter)
-        counter = max((a for a in polynomial.atoms if isinstance(a, Iteration) and a < counter), default=None)
+        counter = max(
+            (a for a in polynomial.leaves if isinstance(a, Iteration) and a < counter), default=None
+        )
     return polynomial
 
 
@@ -165,7 +173,7 @@ def _with_loop_variable(polynomial: Polynomial, counter: Iteration) -> Polynomia
         return polynomial
     moved, step = Polynomial.of(evolution.unknown(phi)) - course[0], course[1]
     if step.constant in (1, -1):
-        return polynomial.map_atoms(lambda atom: moved * step if atom == counter else atom)
+        return polynomial.substitute({counter: moved * step})
     if parts and parts[1] == step:
         return parts[0] + moved
     if parts and step.constant and parts[1].common_factor % step.constant == 0:

@@ -5,7 +5,17 @@ import pytest
 
 import polyscop as ps
 from polyscop.scop.kinds import AccessKind
-from scop_tests.scop.models import explicit, holds_for, kinds, model, numbers, program, shape, touches
+from scop_tests.codegen.harness import generated
+from scop_tests.scop.models import (
+    explicit,
+    holds_for,
+    kinds,
+    model,
+    numbers,
+    program,
+    shape,
+    touches,
+)
 
 NEST = "for ({0} i = 1; i < n; i++) for ({0} j = 0; j < m; j++)"
 WRITES = [  # Declaration, element, inner sizes, subscripts for the counters i - 1 and j.
@@ -174,3 +184,26 @@ def test_a_shape_that_suits_each_access_but_not_all_is_given_up():
         if (a[i] == 0) continue;
         for (int j = 0; j < m; j++) a[n + i * m + j] += a[i]; } }""")
     assert scop.loops[0].name == "i" and shape(scop, "a") == []
+
+
+@pytest.mark.parametrize("start", [0, 1, 9, 20])
+def test_a_matrix_within_a_buffer(start):
+    source = """void f(int n, int m, int pitch, int start, double *a) { for (int i = 1; i < n; i++)
+        for (int j = 0; j < m; j++) a[start + i * pitch + j] += a[start + (i - 1) * pitch + j]; }"""
+    scop = model(source)
+    assert {found.distance for found in scop.dependences().per_access if found.carrier} == {(1, 0)}
+    assert ps.validate(scop, 4, 3, 4, start, np.ones(40)).instances == 9
+    assert generated(source).run(4, 3, 4, start, numbers(40)) == (1, 0)
+
+
+def test_a_struct_that_is_passed_by_value():
+    scop = model("""typedef struct { int rows, cols; double *data; } M; void f(M a) {
+        for (int i = 0; i < a.rows; i++) for (int j = 0; j < a.cols; j++) a.data[i * a.cols + j] = 0; }""")
+    assert [parameter.source_name for parameter in scop.parameters] == ["a.rows", "a.cols"]
+    assert shape(scop, "a.data") == ["a_cols"] and not scop.assumptions
+
+
+def test_an_unsigned_index_under_a_condition():
+    scop = model("""void f(unsigned n, unsigned m, int *a) { for (unsigned i = 0; i < n; i++)
+        for (unsigned j = 0; j < n; j++) if (i - j < m) a[j * n + i] = 1; }""")
+    assert ps.validate(scop, 5, 2, np.zeros(25, np.int32)).instances == 9

@@ -11,6 +11,7 @@ LOOPS = [
     "for (int i = 0; i < n; i += step) a[i] += a[i + step];",
     "for (int i = 1; i <= n; i += 2 * step) a[i] += 1;",
     "for (int i = n; i >= 0; i -= step) a[0] += i;",
+    "for (int i = n; i >= 0; i -= step) a[i] += 1;",
     "for (int i = n; i > 2; i -= step) a[0] += i;",
     "for (int i = n, back = -step; 0 < i; i += back) a[0] += i;",
     "for (unsigned i = 0; i < (unsigned)n; i += step) a[i] += 1;",

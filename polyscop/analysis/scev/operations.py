@@ -42,7 +42,8 @@ class Operation(Atom):
 
     def describe(self, leaf: Callable[[Atom], str]) -> str:
         left, right = (
-            f"({p.describe(leaf)})" if len(p.terms) > 1 else p.describe(leaf) for p in self.operands
+            p.describe(leaf) if p.atom or p.constant is not None else f"({p.describe(leaf)})"
+            for p in self.operands
         )
         return f"({left} {SYMBOLS[self.opcode]} {right})"
 

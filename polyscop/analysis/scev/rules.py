@@ -11,6 +11,7 @@ from polyscop.analysis.scev.polynomial import Polynomial
 from polyscop.ir import (
     EXTREMA,
     SHIFTS,
+    Argument,
     Call,
     Compare,
     ConstantExpr,
@@ -62,11 +63,22 @@ def inputs(value: Value) -> Sequence[Value]:
         test = value.condition
         compares_alike = isinstance(test, Compare) and test.left.type == value.type
         return [*test.operands, value.if_true, value.if_false] if compares_alike else ()
+    if _is_packed_field(value):
+        return ()
     if isinstance(value, Instruction | ConstantExpr) and value.opcode in (*_OPCODES, "getelementptr"):
         return (
             value.operands if all(isinstance(v.type, IntType | PointerType) for v in value.operands) else ()
         )
     return ()
+
+
+def _is_packed_field(value: Value) -> bool:
+    """Whether this is a field of a struct that clang passes in a register, and so a variable itself."""
+    if not (isinstance(value, Instruction) and value.opcode == "trunc"):
+        return False
+    source = value.operands[0]
+    source = source.operands[0] if isinstance(source, Instruction) and source.opcode == "lshr" else source
+    return isinstance(source, Argument) and ".coerce" in source.name
 
 
 def apply_rule(value: Value, operands: Sequence[Readings], layout: DataLayout) -> Readings | None:

@@ -8,6 +8,7 @@ replaced by that end. What remains are products of parameters, each of which bec
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import reduce
 
 import islpy as isl
@@ -23,11 +24,24 @@ def may_be_negative(affine: Affine, polynomial: Polynomial, domain: isl.Set, pla
     """Covers the points of `domain` at which the polynomial is below zero. At worst it is all of them."""
     if affine.is_affine(polynomial, place):
         return affine.function(polynomial, place).neg().pos_set()
-    pieces = (_within_piece(affine, polynomial, piece, place) for piece in domain.get_basic_sets())
-    return sets.union(pieces, affine.depth(place))
+    covers = (
+        sets.union(
+            (_within_piece(affine, polynomial, piece, place, prefer) for piece in domain.get_basic_sets()),
+            affine.depth(place),
+        )
+        for prefer in (max, min)
+    )
+    return reduce(isl.Set.intersect, covers).coalesce()
 
 
-def _within_piece(affine: Affine, polynomial: Polynomial, piece: isl.BasicSet, place: Instruction) -> isl.Set:
+def _within_piece(
+    affine: Affine,
+    polynomial: Polynomial,
+    piece: isl.BasicSet,
+    place: Instruction,
+    prefer: Callable[..., Polynomial],
+) -> isl.Set:
+    """Of a counter's several bounds, `prefer` takes one with variables (`max`) or a constant (`min`)."""
     whole, doubts = isl.Set.from_basic_set(piece), []
     counters = [affine.values.evolution.iteration(loop) for loop in affine.outline.loops_around(place.block)]
     for position, counter in reversed(list(enumerate(counters))):
@@ -36,20 +50,20 @@ def _within_piece(affine: Affine, polynomial: Polynomial, piece: isl.BasicSet, p
             continue
         start, step = parts
         grows = max(step.terms.items(), key=lambda term: len(term[0]))[1] > 0
-        end = _end(affine, piece, position, place, lower=grows)
-        if end is None or not affine.is_affine(step, place):
+        ends = _ends(affine, piece, position, place, lower=grows)
+        if not ends or not affine.is_affine(step, place):
             return whole
         doubts.append(affine.function(-step if grows else step, place).pos_set())
-        polynomial = start + step * end
+        polynomial = start + step * prefer(ends, key=lambda end: end.constant is None)
     if not affine.is_affine(polynomial, place):
         return whole
     return reduce(isl.Set.union, doubts, affine.function(polynomial, place).neg().pos_set()).intersect(whole)
 
 
-def _end(
+def _ends(
     affine: Affine, piece: isl.BasicSet, position: int, place: Instruction, lower: bool
-) -> Polynomial | None:
-    """A bound on one counter in terms of the outer ones. One with parameters is likely to be the tightest."""
+) -> list[Polynomial]:
+    """The bounds on one counter in terms of the outer ones."""
     outer = piece.project_out(SET, position + 1, piece.dim(SET) - position - 1).remove_divs()
     loops = affine.outline.loops_around(place.block)
     by_name = {parameter.name: value for value, parameter in affine.parameters.by_value.items()}
@@ -65,4 +79,4 @@ def _end(
             for kind, index, value in variables:
                 rest += value * constraint.get_coefficient_val(kind, index).to_python()
             found.append(divide("floordiv", rest, abs(factor)) * (-1 if factor > 0 else 1))
-    return max(found, key=lambda bound: bound.constant is None, default=None)
+    return found

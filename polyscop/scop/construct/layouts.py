@@ -16,6 +16,7 @@ from polyscop.ir import IntType, Type
 from polyscop.scop import rejections
 from polyscop.scop.construct import sets
 from polyscop.scop.construct.domains import Domains
+from polyscop.scop.construct.origins import origin_shifts
 from polyscop.scop.construct.shapes import (
     constant_strides,
     declared_strides,
@@ -88,8 +89,13 @@ class _Search:
 
     def _footprints(self, fitting: Fitting, strides: list[int]) -> dict[Reference, Footprint] | None:
         footprints = {}
+        is_flat = not strides and not declared_strides(self.values, self.references)
+        shifts = origin_shifts(
+            self.domains, self.offsets.values() if is_flat else [Polynomial()], fitting.sizes
+        )
         for reference in self.references:
-            if (found := self._footprint(fitting, reference, strides)) is None:
+            subscripts = map(Polynomial.__add__, self._subscripts(reference, fitting.sizes, strides), shifts)
+            if (found := self._footprint(fitting, reference, list(subscripts))) is None:
                 return None
             footprints[reference] = found
         return footprints
@@ -158,11 +164,12 @@ class _Search:
         outer, *inner = map(Polynomial.__add__, split(rest, sizes[variable:]), written.values())
         return split(outer, sizes[:variable]) + inner
 
-    def _footprint(self, fitting: Fitting, reference: Reference, strides: list[int]) -> Footprint | None:
+    def _footprint(
+        self, fitting: Fitting, reference: Reference, subscripts: list[Polynomial]
+    ) -> Footprint | None:
         place, length = reference.instruction, self.lengths[reference]
         depth, is_single = self.affine.depth(place), length.constant == 1
         sizes = [self.affine.function(size, place) for size in fitting.sizes]
-        subscripts = self._subscripts(reference, fitting.sizes, strides)
         ends = list(map(Polynomial.__add__, subscripts, split(length, fitting.sizes)))
         first = fitting.fit(subscripts, place, is_boundary=not is_single)
         end = first if is_single or first is None else fitting.fit(ends, place, is_boundary=True)

@@ -201,8 +201,9 @@ class Outline:
         """Whether a subregion would hide a whole nest, or a loop up to a product of outer counters."""
         own = self.values.evolution.iteration(loops[0])
         step = (without_wraps(culprit).split(own) or (culprit, culprit))[1]
-        is_arithmetic = all(self.values.is_fixed(a) or self.values.is_counter(a) for a in culprit.leaves)
-        return any(loop.children for loop in loops) or (is_arithmetic and step.constant is not None)
+        return any(loop.children for loop in loops) or (
+            self.values.is_known(culprit) and step.constant is not None
+        )
 
     def _hoist(self, *conditions: Condition) -> None:
         for condition in conditions:

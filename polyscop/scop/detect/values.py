@@ -101,6 +101,10 @@ class RegionValues:
             return value in self.addresses or not (value in self.region or isinstance(value, Undef))
         return all(map(self.is_fixed, Polynomial.of(item).leaves))
 
+    def is_known(self, polynomial: Polynomial) -> bool:
+        """Whether this follows from the counters and from what is fixed."""
+        return all(self.is_fixed(leaf) or self.is_counter(leaf) for leaf in polynomial.leaves)
+
     def is_affine(self, polynomial: Polynomial, loops: Sequence[Loop]) -> bool:
         """Whether isl can express this in the counters of `loops` and in parameters."""
         return all(
@@ -172,10 +176,10 @@ class RegionValues:
         if instruction.opcode not in (*SYMBOLS, "freeze") or instruction.type.bits == 1:
             return None
         operands = [self.at(operand, instruction.block) for operand in instruction.operands]
+        if instruction.opcode == "freeze" and self.is_known(operands[0]):
+            return wrap(operands[0], instruction.type.bits, signed=True)
         if not all(map(self.is_fixed, operands)):
             return None
-        if instruction.opcode == "freeze":
-            return wrap(operands[0], instruction.type.bits, signed=True)
         return Polynomial.of(Operation(instruction.opcode, operands, instruction.type.bits))
 
     def _fixed_load(self, load: Load) -> Polynomial | None:
@@ -200,6 +204,5 @@ class RegionValues:
             found = choose(left - right, no, choose(right - left, no, yes))
         else:
             found = choose(left - right if test.predicate[1:] in ("lt", "ge") else right - left, yes, no)
-        is_known = all(self.is_fixed(leaf) or self.is_counter(leaf) for leaf in found.leaves)
         is_sound = self._keeps_loads(found, (left, right, yes, no))
-        return found if is_known and is_sound and self.evolution.bits(select) > 1 else None
+        return found if self.is_known(found) and is_sound and self.evolution.bits(select) > 1 else None
