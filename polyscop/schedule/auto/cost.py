@@ -22,7 +22,7 @@ from polyscop.scop.model import Array
 _CYCLES_PER_BYTE = (1 / 64, 1 / 32, 1 / 12)  # To fill the first, second and third cache from the next.
 _CYCLES_PER_FRESH_BYTE = 0.5
 _FRINGE_PER_LANE = 5
-_UNROLLED_TRIPS = 8
+_UNROLLED_COPIES = 12
 _USABLE = (0.9, 0.75, 0.5)  # The share of each cache that a loop can count on.
 
 
@@ -135,7 +135,7 @@ def _unrolled_loops(body: Plan) -> tuple[Strip, ...] | None:
                 strips[node, work] = Strip(
                     Row({work: node.row.values[work]}, {work: node.row.axes[work]}), Jam(trips)
                 )
-                if trips > _UNROLLED_TRIPS or copies > _UNROLLED_TRIPS**2:
+                if copies > _UNROLLED_COPIES or node.row.axes[work] in work.slanted:
                     return None
             elif not isinstance(node, Sequence | Loop):
                 return None

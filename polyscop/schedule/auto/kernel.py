@@ -27,7 +27,7 @@ _BRANCH = 0.25
 _LOOP_START = 8.0
 _VECTOR_LOOP_START = 25.0  # With its scalar remainder.
 _OVERLAPPED_ITERATIONS = 2.5  # Of a jammed body, that fit in the out-of-order window.
-_SPILL = 2.0
+_SPILL = 0.25  # The slowdown for each value that finds no register.
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,13 +83,16 @@ class Kernel:
             if self._is_scattered(work, reference):
                 moves *= lanes
                 arithmetic += _LANE_MOVE * moves + _CONFLICT * max(0, moves - _CACHE_WAYS)
-            elif self._walks_a_column(work, reference):
-                loads += _COLUMN_STEP * self._lines(work, reference)
+            else:
+                loads += _COLUMN_STEP * self._lines(work, reference) * self._walks_a_column(work, reference)
+            if lanes > 1 and self._is_shuffled(work, reference):
+                moves *= 2
+                arithmetic += _LANE_MOVE * moves
             stores += _STORE * moves * reference.access.is_write
             loads += _LOAD * moves * (not reference.access.is_write)
         spills = _SPILL * max(0, self._registers() - self.target.vector_registers)
         busiest = max(arithmetic, loads, stores, _ISSUE * (arithmetic + loads + stores), chain)
-        return busiest + spills + _EXPOSED * (loads + stores)
+        return (1 + spills) * busiest + _EXPOSED * (loads + stores)
 
     def _lines(self, work: Work, reference: Reference) -> float:
         """The cache lines that one iteration touches, at the least."""
@@ -135,10 +138,17 @@ class Kernel:
         updates = any(write.access.array is read.array for write in work.writes for read in operation.delays)
         return self.row is not None and self.row.axes.get(work) not in varying and not updates
 
+    def _lane_strides(self, work: Work, reference: Reference) -> list[Stride]:
+        axes = (strip.row.axes[work] for strip in self.strips if strip.lanes > 1 and work in strip.row.axes)
+        return [] if reference in self.packed else list(map(reference.stride, axes))
+
     def _is_scattered(self, work: Work, reference: Reference) -> bool:
-        axes = [strip.row.axes.get(work) for strip in self.strips if strip.lanes > 1]
-        wide = any(axis is not None and reference.stride(axis) is Stride.WIDE for axis in axes)
-        return wide and reference not in self.packed
+        return Stride.WIDE in self._lane_strides(work, reference)
+
+    def _is_shuffled(self, work: Work, reference: Reference) -> bool:
+        if self.row is not None and all(strip.lanes == 1 for strip in self.strips):
+            return reference.stride(self.row.axes[work]) is Stride.SHORT
+        return Stride.SHORT in self._lane_strides(work, reference)
 
     def _walks_a_column(self, work: Work, reference: Reference) -> bool:
         is_wide = self.row is not None and reference.stride(self.row.axes[work]) is Stride.WIDE

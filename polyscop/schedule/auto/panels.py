@@ -41,7 +41,7 @@ def in_panels(group: Group, rows: dict[int, Row], tile: Plan, target: Target) ->
     unit = lcm(jam.width, vector.width)
     width = max(1, int(target.l2_bytes * _PANEL_SHARE) // (depth * step_bytes * unit)) * unit
     if inner:
-        operands = [(work, r) for work, r in operands if r.stride(vector.row.axes[work]) is Stride.WIDE]
+        operands = [(work, r) for work, r in operands if r.stride(vector.row.axes[work]) is not Stride.UNIT]
     else:
         depth = max(jam.width, depth - depth % jam.width)
     sizes = ((vector.row, width), (rows[first], depth))

@@ -37,7 +37,7 @@ def register_tiles(group: Group, rows: dict[int, Row], planner: Planner) -> Iter
     if len(results) > 2:
         return  # One of them becomes an outer loop first.
     lanes = lanes_for(list(group.works), planner.target)
-    vector_axes = [axis for axis in results if axis in rows and lanes > 1]
+    vector_axes = [axis for axis in results if axis in rows and lanes > 1 and _is_regular(group, rows[axis])]
     is_straight = all(work.statement.exit is None for work in group.works)  # Branches do not overlap.
     if is_straight and (group.depth == 2 or len(results) == 1):
         for row in rows.values():
@@ -62,6 +62,11 @@ def register_tiles(group: Group, rows: dict[int, Row], planner: Planner) -> Iter
         yield from _skewed_rows(group, rows, lanes, planner)
 
 
+def _is_regular(group: Group, row: Row) -> bool:
+    """Whether every lane runs the same loops below and finds its elements a fixed distance on."""
+    return not any(row.axes.get(work) in work.irregular for work in group.works)
+
+
 def _walks_down_columns(group: Group, row: Row) -> bool:
     """Whether narrow strips of that loop would cut up the rows of arrays that are walked only once."""
     strides = set()
@@ -71,7 +76,7 @@ def _walks_down_columns(group: Group, row: Row) -> bool:
             if len(free) == group.depth and reference.axes >= free and work in row.axes:
                 across = any(reference.stride(axis) is Stride.WIDE for axis in free)
                 strides |= {reference.stride(row.axes[work])} if across else set()
-    return strides == {Stride.UNIT}
+    return bool(strides) and Stride.WIDE not in strides
 
 
 def _best_shape(group: Group, shapes: list[list[Strip]], planner: Planner) -> Iterator[Plan]:

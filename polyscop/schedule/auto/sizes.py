@@ -25,18 +25,18 @@ _MAIN_SHARE = 0.1  # Of the busiest statement's weight, for another one's sizes 
 def least_size(plan: Plan, written: Plan, group: Group, target: Target) -> int | None:
     """The trip count from which `plan` beats the source order; None if the cost model sees no such size."""
     target = replace(target, l1_bytes=target.l2_bytes)  # Prefetching hides most misses of the first cache.
-    widths = [node.strip.width for _, above in paths(plan) for node in above if isinstance(node, StripLoop)]
-    for size in (size for size in _SIZES if size >= min(max(widths, default=0), _SURELY_WIDE_ENOUGH)):
+
+    def gain(size: int) -> float:
         extents = {
-            work: tuple(
-                min(trips, size) if axis in _sized_axes(work) else trips
-                for axis, trips in enumerate(work.trips)
-            )
+            work: tuple(min(n, size) if axis in _sized_axes(work) else n for axis, n in enumerate(work.trips))
             for work in group.works
         }
-        if cycles(plan, group, target, extents) * _LEAST_GAIN < cycles(written, group, target, extents):
-            return size
-    return None
+        return cycles(written, group, target, extents) / cycles(plan, group, target, extents)
+
+    widths = [node.strip.width for _, above in paths(plan) for node in above if isinstance(node, StripLoop)]
+    sizes = [size for size in _SIZES if size >= min(max(widths, default=0), _SURELY_WIDE_ENOUGH)]
+    enough = min(_LEAST_GAIN, (1 + gain(sizes[-1])) / 2)
+    return next((size for size in sizes if gain(size) > enough > 1), None)
 
 
 def only_from_size(scop: Scop, changed: list[Work], size: int) -> Scop:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import Enum, auto
+from itertools import pairwise
 from math import prod
 
 import islpy as isl
@@ -21,12 +22,15 @@ from polyscop.scop.model import MemoryAccess, Scop, Statement
 # make arrays larger than the caches, and are prime so that no tile size happens to divide them.
 _LIKELY_TRIPS = {0: 101, 1: 65537, 2: 1999, 3: 157, 4: 47}
 _LIKELY_WINDOW = 23  # For a loop that slides over a subscript and is reduced over, like a filter's taps.
+_SHORT_STRIDE = 4
+_SHORT_PERIOD = 4
 _LARGEST_STATED_SIZE = 1 << 24  # A bound above this comes from a type's range, not from the program.
 
 
 class Stride(Enum):
     ZERO = auto()
     UNIT = auto()  # To the next or the previous element.
+    SHORT = auto()  # A few elements on, so that shuffles can pick them out of whole vectors.
     WIDE = auto()
 
 
@@ -37,10 +41,19 @@ class Reference:
     access: MemoryAccess
     subscripts: tuple[Linear, ...]
     element_bytes: int
+    pitches: tuple[int, ...]  # The elements that one step of each subscript skips; a guess if not stated.
 
     @property
     def axes(self) -> set[int]:
         return {axis for subscript in self.subscripts for axis in subscript.used}
+
+    @property
+    def rank(self) -> int:
+        """How many subscripts move through a dimension that may be long."""
+        is_long = [True, *(outer > _SHORT_STRIDE * inner for outer, inner in pairwise(self.pitches))]
+        return sum(
+            bool(subscript.used) and long for subscript, long in zip(self.subscripts, is_long, strict=False)
+        )
 
     @property
     def element(self) -> object:
@@ -52,10 +65,10 @@ class Reference:
         return self.access.array, *(s.shifted(-s.constant) if s.terms[axis] else s for s in self.subscripts)
 
     def stride(self, axis: int) -> Stride:
-        *outer, last = [subscript.terms[axis] for subscript in self.subscripts] or [0]
-        if any(outer) or abs(last) > 1:
-            return Stride.WIDE
-        return Stride.UNIT if last else Stride.ZERO
+        if axis not in self.axes:
+            return Stride.ZERO
+        step = abs(sum(s.terms[axis] * pitch for s, pitch in zip(self.subscripts, self.pitches, strict=True)))
+        return Stride.UNIT if step == 1 else Stride.SHORT if 1 < step <= _SHORT_STRIDE else Stride.WIDE
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -68,6 +81,7 @@ class Work:
     trips: tuple[int, ...]
     guessed: tuple[int, ...]  # The axes whose trip counts the program does not state.
     slanted: frozenset[int]  # The axes whose bounds move with another loop, as in a triangle.
+    irregular: frozenset[int]  # The axes that a bound or a subscript divides.
     references: tuple[Reference, ...]
     operations: tuple[Operation, ...]
 
@@ -116,6 +130,7 @@ def works_of(scop: Scop) -> list[Work]:
                 access,
                 tuple(subscript.substituted(counters[statement]) for subscript in subscripts[access]),
                 scop.function.module.layout.size(access.array.element_type),
+                _pitches(access),
             )
             for access in statement.accesses
         )
@@ -135,6 +150,7 @@ def works_of(scop: Scop) -> list[Work]:
             tuple(trips or likely[loop] for trips, loop in zip(stated[statement], nest, strict=True)),
             tuple(axis for axis, trips in enumerate(stated[statement]) if trips is None),
             frozenset(depth for coupled in _coupled_loops(domains[statement]) for depth in coupled),
+            _divided_loops(statement),
             references[statement],
             tuple(operations_of(statement)),
         )
@@ -163,12 +179,15 @@ def _coordinate(index: int, depth: int, parameters: int) -> Linear:
 
 
 def _subscripts(access: MemoryAccess, domain: isl.Set) -> list[Linear]:
-    """One that is not affine counts as a wide stride along every loop that it may depend on."""
+    """One that is not affine counts as a stride of two along every loop that it may depend on.
+
+    One that only alternates between a few buffers, like `t % 2`, counts as fixed.
+    """
     relation = access.relation.align_params(domain.get_space())
     rank, depth = relation.dim(isl.dim_type.out), domain.dim(isl.dim_type.set)
     no_parameters = (0,) * domain.dim(isl.dim_type.param)
     if relation.is_empty() or not relation.is_single_valued():
-        return [Linear((2,) * depth, no_parameters)] * rank
+        return [Linear((_LIKELY_WINDOW,) * depth, no_parameters)] * rank
     function = relation.as_pw_multi_aff()
     subscripts = []
     for index in range(rank):
@@ -176,8 +195,26 @@ def _subscripts(access: MemoryAccess, domain: isl.Set) -> list[Linear]:
         used = (any(aff.involves_dims(isl.dim_type.in_, d, 1) for aff in pieces) for d in range(depth))
         forms = [Linear.of(aff) for aff in pieces]
         affine = forms[0] if len({form and form.terms for form in forms}) == 1 else None
-        subscripts.append(affine or Linear(tuple(2 * moves for moves in used), no_parameters))
+        is_periodic = affine is None and _takes_few_values(relation.intersect_domain(domain).range(), index)
+        subscripts.append(
+            affine or Linear(tuple(2 * (moves and not is_periodic) for moves in used), no_parameters)
+        )
     return subscripts
+
+
+def _takes_few_values(elements: isl.Set, index: int) -> bool:
+    span = elements.dim_max_val(index).sub(elements.dim_min_val(index))
+    return bool(span.is_int() and span.to_python() < _SHORT_PERIOD)
+
+
+def _pitches(access: MemoryAccess) -> tuple[int, ...]:
+    pitches = [1]
+    for size in reversed(access.array.shape[1:]):
+        stated = size.max_val() if size is not None else None
+        pitches.append(
+            pitches[-1] * (stated.to_python() if stated is not None and stated.is_int() else _LIKELY_TRIPS[2])
+        )
+    return tuple(reversed(pitches[: len(access.array.shape)]))
 
 
 def _loop_axes(
@@ -214,6 +251,18 @@ def _coupled_loops(domain: isl.Set) -> list[list[int]]:
     return [loops for loops in involved if len(loops) > 1]
 
 
+def _divided_loops(statement: Statement) -> frozenset[int]:
+    relations = [isl.Map.from_domain(statement.domain), *(a.relation for a in statement.accesses if a.exact)]
+    spaces = (
+        piece.get_local_space()
+        for relation in relations
+        for piece in relation.compute_divs().wrap().get_basic_sets()
+    )
+    quotients = [space.get_div(k) for space in spaces for k in range(space.dim(isl.dim_type.div))]
+    depths = range(len(statement.loops))
+    return frozenset(d for d in depths if any(q.involves_dims(isl.dim_type.in_, d, 1) for q in quotients))
+
+
 def _inverse(axes: tuple[Linear, ...]) -> tuple[Linear, ...]:
     """Axis k is counter k plus outer counters, so the counters follow one by one."""
     counters: list[Linear] = []
@@ -233,7 +282,7 @@ def _likely_trips(
     for statement, nest in nests.items():
         for axis, loop in enumerate(nest):
             moving = [reference for reference in references[statement] if axis in reference.axes]
-            stated = [len(r.subscripts) for r in moving if r.access.array.value is not None]
+            stated = [r.rank for r in moving if r.access.array.value is not None]
             ranks[loop] = max([ranks.get(loop, 0), *stated])
             if any(reference.access.is_write for reference in moving):
                 written.add(loop)
