@@ -176,6 +176,21 @@ def test_plans_for_wider_vectors_keep_every_bit(name):
     assert results(after, type, 77) == results(source.compile(optimize=False).f, type, 77)
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "FOR(i,1,n) FOR(j,0,n) x[i] = x[j] * a[i][j];",
+        "FOR(i,0,n) FOR(j,0,n) FOR(k,0,n) c[i][j] -= c[i][k] * c[k][j];",
+        "FOR(i,1,n) FOR(j,1,n) { c[i][j] = c[i-1][j] / c[i][j-1]; x[0] += c[i][j]; }",
+    ],
+)
+def test_threads_stay_out_of_loops_that_only_look_independent(body):
+    made = chosen(program(body), threads=2, reassociate=True)
+    assert "legality" not in said(made)
+    if made.schedule:
+        check(made.schedule.scop, made.schedule.tree, reassociate=made.schedule.reassociate, directives=True)
+
+
 def test_wider_registers_give_a_larger_tile():
     source = program(KERNELS["product"][1])
     assert "x 4 lanes" in said(chosen(source, AVX2))

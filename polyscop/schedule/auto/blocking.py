@@ -75,11 +75,12 @@ def independent_ranges(group: Group, row: Row) -> list[isl.UnionSet]:
     if len(group.works) > 1 or len(work.writes) != 1 or work not in row.axes or group.is_parallel(row):
         return []
     axis, [write] = row.axes[work], work.writes
+    inner = set(group.free_axes(work)) - {axis}  # The cut must be at one place for all that lies inside.
     for read in (r for r in work.references if r.access.array is write.access.array and axis not in r.axes):
         gaps = [
             w.plus(r, -1) for w, r in zip(write.subscripts, read.subscripts, strict=True) if w.terms[axis]
         ]
-        if len(gaps) == 1 and abs(gaps[0].terms[axis]) == 1:
+        if len(gaps) == 1 and abs(gaps[0].terms[axis]) == 1 and inner.isdisjoint(gaps[0].used):
             gap = gaps[0].times(gaps[0].terms[axis] * row.values[work].terms[axis])
             ahead, zero = work.to_aff(gap), work.to_aff(gap.times(0))
             ranges = [

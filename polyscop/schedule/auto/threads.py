@@ -70,7 +70,7 @@ def _share_tiles(tiles: Tiles, group: Group, target: Target) -> Plan:
     if (has_diagonal or not is_panel) and group.is_parallel(tiles.sizes[0][0]):
         return Shared(tiles)
     if not is_panel and len(tiles.sizes) > 1:
-        return Wavefront(tiles)
+        return _wavefront(tiles, group) or tiles
     inside = group
     for row, size in tiles.sizes:
         inside = inside.inside_block(row, size)
@@ -105,8 +105,15 @@ def _in_wavefronts(plan: Plan, group: Group) -> Plan:
     row, skew = second
     if deeper and not any(outer in write.axes for write in group.anchor.writes):
         aligned = row.skewed(first, -skew % _STRIP_MULTIPLE)
-        return Wavefront(Tiles(((first, 1), (aligned, _ROWS)), plan))
-    return Wavefront(Tiles(((first, _ROWS), (row, _ROWS if deeper else _COLUMNS)), plan))
+        return _wavefront(Tiles(((first, 1), (aligned, _ROWS)), plan), group) or plan
+    return _wavefront(Tiles(((first, _ROWS), (row, _ROWS if deeper else _COLUMNS)), plan), group) or plan
+
+
+def _wavefront(tiles: Tiles, group: Group) -> Wavefront | None:
+    """None if tiles on one diagonal might update the same reduction, which may be reordered but not race."""
+    unordered = [edge for edge in group.edges if not edge.is_binding]
+    races = any(edge.is_carried_by(row) for edge in unordered for row, _ in tiles.sizes[:2])
+    return None if races else Wavefront(tiles)
 
 
 def _is_shared(plan: Plan) -> bool:
