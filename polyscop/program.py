@@ -114,6 +114,8 @@ class Program:
 
     def apply(self, *schedules: Schedule, cpu: str | None = None, threads: int = 1) -> Program:
         """Generate code for these schedules of this program's SCoPs, and change nothing else."""
+        if not all(isinstance(schedule, Schedule) for schedule in schedules):
+            raise PolyscopError("give each schedule as an argument of its own, made with Schedule(scop)")
         if any(schedule.scop.function.module is not self.module for schedule in schedules):
             raise PolyscopError(f"a schedule is for a SCoP of another program than {self.name}")
         options, module = Options(cpu or self.cpu, threads), read_module(self.text, self.name)

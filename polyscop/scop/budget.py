@@ -2,12 +2,14 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import islpy as isl
 
 from polyscop.diagnostics import BudgetExceeded
+from polyscop.scop.watchdog import watchdog
 
+SECONDS_PER_OPERATION = 2e-6  # Above the usual, so that the count decides unless numbers explode.
 _lock = threading.RLock()  # The quota belongs to the one isl context that all threads share.
 _open_limits: list[int] = []
 
@@ -22,6 +24,8 @@ def _is_spent() -> bool:
 
 def _start(operations: int) -> None:
     isl.DEFAULT_CONTEXT.reset_operations()
+    if not _open_limits:
+        isl.DEFAULT_CONTEXT.resume()
     isl.DEFAULT_CONTEXT.set_max_operations(operations)
 
 
@@ -29,14 +33,19 @@ def _start(operations: int) -> None:
 def budget(operations: int, task: str) -> Iterator[None]:
     """Give the block so many isl operations. `task` completes "budget exceeded while ...".
 
-    After an inner budget, the outer one starts afresh.
+    After an inner budget, the outer one starts afresh, unless time has run out.
     """
     with _lock:
         _open_limits.append(operations)
         _start(operations)
         try:
             try:
-                yield
+                with (
+                    watchdog(operations * SECONDS_PER_OPERATION + 2)
+                    if len(_open_limits) == 1
+                    else nullcontext()
+                ):
+                    yield
             except (isl.Error, TypeError):  # The latter from islpy's implicit conversions.
                 if not _is_spent():
                     raise

@@ -1,0 +1,82 @@
+"""Stop isl when it runs for too long, which a count of its operations does not ensure.
+
+An operation is one pivot, and where coefficients grow a pivot can take arbitrarily long. isl holds the
+GIL meanwhile, so no Python code can step in, not even for Ctrl-C. A POSIX timer can: it calls
+`isl_ctx_abort` from a thread of its own. A Python thread keeps putting that timer off, which it can do
+only between isl calls. So the timer fires once a single call has used `CALL_SECONDS` of CPU time.
+
+Where the C library has no such timers, as on macOS, only operations are counted.
+"""
+
+import ctypes
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
+import islpy as isl
+
+CALL_SECONDS = 2
+_HEARTBEAT_SECONDS = 0.2
+_SIGEV_THREAD = 2
+
+
+class _Event(ctypes.Structure):
+    """`struct sigevent` on Linux."""
+
+    _fields_ = (
+        ("argument", ctypes.c_void_p),
+        ("signal", ctypes.c_int),
+        ("notify", ctypes.c_int),
+        ("function", ctypes.c_void_p),
+        ("rest", ctypes.c_byte * 48),
+    )
+
+
+@cache
+def _abort_event() -> tuple[ctypes.PyDLL, _Event] | None:
+    """The library with the timers, and the event that aborts islpy's context."""
+    try:
+        timers, library = ctypes.PyDLL("librt.so.1"), ctypes.PyDLL(isl._isl.__file__)
+    except OSError:
+        return None
+    # islpy does not give out the C pointer. It is the only member of the wrapper, and so its last word.
+    end = id(isl.DEFAULT_CONTEXT) + isl.Context.__basicsize__
+    context = ctypes.c_void_p.from_address(end - ctypes.sizeof(ctypes.c_void_p))
+    return timers, _Event(context, 0, _SIGEV_THREAD, ctypes.cast(library.isl_ctx_abort, ctypes.c_void_p))
+
+
+@contextmanager
+def watchdog(seconds: float) -> Iterator[None]:
+    """Abort isl after one long call, or soon after the block has used `seconds` of this thread's CPU time.
+
+    The caller must `resume` the context afterwards.
+    """
+    found, timer = _abort_event(), ctypes.c_void_p()
+    if not found or found[0].timer_create(
+        time.CLOCK_THREAD_CPUTIME_ID, ctypes.byref(found[1]), ctypes.byref(timer)
+    ):
+        yield
+        return
+    timers, done = found[0], threading.Event()
+    clock = time.pthread_getcpuclockid(threading.get_ident())
+    deadline = time.clock_gettime(clock) + seconds
+
+    def put_off() -> None:
+        timers.timer_settime(timer, 0, (ctypes.c_long * 4)(0, 0, CALL_SECONDS, 0), None)
+
+    def keep_putting_off() -> None:
+        while not done.wait(_HEARTBEAT_SECONDS) and time.clock_gettime(clock) < deadline:
+            put_off()
+
+    heartbeat = threading.Thread(target=keep_putting_off, daemon=True)
+    try:
+        put_off()
+        heartbeat.start()
+        yield
+    finally:
+        done.set()
+        if heartbeat.is_alive():
+            heartbeat.join()
+        timers.timer_delete(timer)
