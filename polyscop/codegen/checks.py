@@ -1,6 +1,7 @@
 """The conditions under which a SCoP's new code may run, as tests on its parameters and pointers."""
 
 from dataclasses import dataclass
+from functools import reduce
 from itertools import combinations, product
 
 import islpy as isl
@@ -42,22 +43,13 @@ def disjoint_pairs(scop: Scop, storages: dict[Array, Storage], names: Names) -> 
 
 
 def _extent(scop: Scop, array: Array, storage: Storage, names: Names, context: isl.Set) -> Extent | None:
-    parts = [
-        a.relation.intersect_domain(s.domain).range()
-        for s in scop.statements
-        for a in s.accesses
-        if a.array is array
-    ]
-    parts += [
-        h.access.relation.range().intersect_params(h.when)
-        for h in scop.invariant_loads
-        if h.access.array is array
-    ]
+    accesses = ((access, s.domain) for s in scop.statements for access in s.accesses if access.array is array)
+    hoisted = (load for load in scop.invariant_loads if load.access.array is array)
+    parts = [access.relation.intersect_domain(domain).range() for access, domain in accesses]
+    parts += [load.access.relation.range().intersect_params(load.when) for load in hoisted]
     if not parts:
         return None
-    touched = parts[0]
-    for part in parts[1:]:
-        touched = touched.union(part)
+    touched = reduce(isl.Set.union, parts)
     # A hull is quicker to work with and gives shorter tests, and it only errs on the safe side.
     touched = touched.intersect_params(context).remove_divs().coalesce()
     if touched.is_empty():

@@ -58,28 +58,22 @@ class TileSplitter:
 
     def _loop(self, loop: Loop, known: Tests) -> Nodes | None:
         """None if the tiles are better split further in."""
-        wanted = _demands(loop)
-        demands = [_decided(tests, known + loop.tests) for tests in wanted]
-        if any(slope(test, loop.variable) is None for tests in demands for test in tests):
+        wanted, inside = _demands(loop), known + loop.tests
+        demands = [_decided(tests, inside) for tests in wanted]
+        every = [test for tests in demands for test in tests]
+        varying = conjuncts(test for test in every if mentions([test], [loop.variable]))
+        is_linear = all(slope(test, loop.variable) is not None for test in varying)
+        if not demands or NEVER in every or not is_linear or not can_hold(inside + varying):
             return None
-        varying = conjuncts(test for tests in demands for test in tests if mentions([test], [loop.variable]))
-        if (
-            not demands
-            or any(NEVER in tests for tests in demands)
-            or not can_hold(known + loop.tests + varying)
-        ):
-            return None
-        lower, upper = solve(unproven(varying, known + loop.tests), loop.variable)
+        lower, upper = solve(unproven(varying, inside), loop.variable)
         first, last = extremum("max", [loop.lower, *lower]), extremum("min", [loop.upper, *upper])
         head = replace(loop, upper=extremum("min", [loop.upper, first - 1]))
         tail = replace(loop, lower=extremum("max", [first, last + 1]))
         fixed = [tuple(test for test in tests if test not in varying) for tests in demands]
         middle = self._versions(replace(loop, lower=first, upper=last), fixed, known)
-        before, after = (
-            (demands != wanted and self._loop(part, known)) or self._fringe(part, known) if bounds else ()
-            for part, bounds in ((head, lower), (tail, upper))
-        )
-        return before + middle + after
+        has_alternatives = demands != wanted
+        before = self._fringe(head, known, has_alternatives) if lower else ()
+        return before + middle + (self._fringe(tail, known, has_alternatives) if upper else ())
 
     def _versions(self, loop: Loop, demands: Sequence[Tests], known: Tests) -> Nodes:
         """One copy of the loop for each group of tiles that can be full together, and one for the rest."""
@@ -97,8 +91,10 @@ class TileSplitter:
         full = looped(loop, self.split(pruned(loop.body, inside + tests), inside + tests))
         return guarded(tests, full, self._versions(loop, left, known) if tests else ())
 
-    def _fringe(self, loop: Loop, known: Tests) -> Nodes:
-        """The head or the tail of a loop, which is no longer than a strip."""
+    def _fringe(self, loop: Loop, known: Tests, has_alternatives: bool) -> Nodes:
+        """The head or the tail of a loop. It is short, unless tiles can be full there in another way."""
+        if has_alternatives and (nodes := self._loop(loop, known)):
+            return nodes
         return edge(loop, known, self.target) if counters(loop.body, tiles=False) else as_loops((loop,))
 
 
