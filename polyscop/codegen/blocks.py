@@ -133,8 +133,8 @@ class BlockGenerator:
             copy = self.code.insert(instruction.clone(lambda operand: self.values.lane(operand, 0)))
             copy.metadata = {key: node for key, node in copy.metadata.items() if key not in _ALIAS_METADATA}
             self.values.define_uniform(instruction, copy)
-        elif isinstance(instruction, Call) and is_square_root(instruction) and mask is None:
-            self._square_root(instruction)
+        elif isinstance(instruction, Call) and is_square_root(instruction):
+            self._square_root(instruction, mask)
         else:
             self.values.widen(instruction, mask)
 
@@ -241,11 +241,12 @@ class BlockGenerator:
                 )
         return code.all_of(conditions)
 
-    def _square_root(self, call: Call) -> None:
+    def _square_root(self, call: Call, mask: Value | None) -> None:
         """One vector instruction. The library only has to be asked for a negative number, to set `errno`."""
         code, argument = self.code, self.values.vector(call.arguments[0])
-        negative = self.values.any_lane(code.compare("olt", argument, constant(argument.type, 0)))
-        with code.only_if(negative, "errno"):
+        negative = code.compare("olt", argument, constant(argument.type, 0))
+        negative = negative if mask is None else code.select(mask, negative, zero(mask.type))
+        with code.only_if(self.values.any_lane(negative), "errno"):
             minus_one = {call.arguments[0]: constant(call.type, -1)}
             code.insert(call.clone(lambda operand: minus_one.get(operand) or self.shop.given(operand)))
         self.values.define_vector(call, code.intrinsic("sqrt", argument.type, argument))

@@ -17,7 +17,7 @@ from polyscop.ir import (
     Phi,
     Value,
 )
-from polyscop.ir.effects import has_side_effects, is_marker
+from polyscop.ir.effects import has_side_effects, is_marker, is_square_root
 from polyscop.passes.widening import can_be_masked, is_lane_type
 from polyscop.scop.detect.values import has_evolution
 from polyscop.scop.model import MemoryAccess, Origin, Scop, Statement
@@ -77,7 +77,7 @@ class Recipe:
     @cached_property
     def allows_masks(self) -> bool:
         plain = (i for i in self.instructions if not isinstance(i, MemoryInstruction | Phi | Branch))
-        return all(map(can_be_masked, plain))
+        return all(can_be_masked(instruction) or is_square_root(instruction) for instruction in plain)
 
     @cached_property
     def allows_vectors(self) -> bool:

@@ -20,6 +20,7 @@ from polyscop.codegen.tree import (
     Nodes,
     Point,
     Run,
+    Tile,
     descendants,
     looped,
     map_nodes,
@@ -43,6 +44,23 @@ def vectorize_loops(nodes: Nodes, target: Target) -> Nodes:
         return None
 
     return map_nodes(nodes, change)
+
+
+def scalar_statements(nodes: Nodes) -> list[str]:
+    """A message for each statement that is asked to run in vectors and cannot."""
+    asking = (
+        node
+        for node in descendants(nodes)
+        if (isinstance(node, Loop) and node.hints.lanes > 1)
+        or (isinstance(node, Tile) and any(point.lanes > 1 for point in node.points))
+    )
+    recipes = (run.recipe for node in asking for run, _ in runs(node.body) if run.recipe)
+    reason = "it has a loop, a switch, a conditional call or a type that vectors cannot hold"
+    return [
+        f"the statement at {r.statement.location} is not vectorized: {reason}"
+        for r in recipes
+        if not r.allows_vectors
+    ]
 
 
 def _with_lanes_for_roots(loop: Loop, target: Target) -> Loop:

@@ -263,6 +263,18 @@ def test_a_window_is_read_with_plain_vectors_away_from_the_border(term):
         assert code.run(n, random(n, 99), random(n + 1, 99)) == OPTIMIZED
 
 
+@pytest.mark.parametrize(("function", "is_vectorized"), [("sqrt", True), ("log", False)])
+def test_a_conditional_call_is_masked_or_reported(function, is_vectorized):
+    source = f"""double {function}(double);
+    void f(int n, double *a) {{
+      for (int i = 0; i < n; i++) if (a[i] > 1.5) a[i] = {function}(a[i] - 1.5);
+    }}"""
+    code = generated(source, lambda scop: _all_at_once(scop, Vectorize(4)))
+    assert ("llvm.sqrt.v4f64" in code.text) == is_vectorized
+    assert any("is not vectorized" in remark.message for remark in code.remarks) != is_vectorized
+    assert code.run(11, random(11)) == OPTIMIZED
+
+
 def test_a_jammed_update_stores_once():
     order = ["i, 0, 0, j", "i, 1, k, j"]
     code = generated(PRODUCT, timed(order, {2: [Jam(4)]}))

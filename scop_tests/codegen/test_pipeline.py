@@ -6,7 +6,8 @@ import pytest
 import polyscop as ps
 from scop_tests.codegen.harness import random
 
-SCATTERED_PRODUCTS = """void f(int n, int steps, const int *row, double a[n][n], double c[n][n], double *out) {
+SCATTERED_PRODUCTS = """
+void f(int n, int steps, const int *row, double a[n][n], double c[n][n], double *out) {
   for (int t = 0; t < steps; t++) {
     for (int i = 0; i < n; i++) for (int j = 0; j < n; j++) for (int k = 0; k < n; k++)
       c[i][j] += a[i][k] * a[k][j];
