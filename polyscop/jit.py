@@ -10,7 +10,7 @@ import functools
 import inspect
 import threading
 from collections.abc import Callable, Hashable
-from types import FunctionType, MethodType, SimpleNamespace
+from types import MethodType, SimpleNamespace
 from typing import Any, overload
 
 from polyscop.frontend.python import (
@@ -22,6 +22,7 @@ from polyscop.frontend.python import (
     Source,
     classify,
     lower,
+    python_function,
 )
 from polyscop.frontend.source_text import SourceText
 from polyscop.ir import Function
@@ -41,17 +42,20 @@ class Kernel:
     """A function that is compiled when it is first called with arguments of new types."""
 
     def __init__(self, function: Callable[..., Any], options: Options) -> None:
-        function = getattr(function, "py_func", function)
-        if not isinstance(function, FunctionType):
+        plain = python_function(function)
+        if plain is None:
             raise KernelError(f"jit needs a Python function, not {type(function).__name__}")
-        functools.update_wrapper(self, function)
-        self.py_func, self.options = function, options
-        self.source = Source(function)
-        self._parameters = inspect.signature(function, follow_wrapped=False)
+        functools.update_wrapper(self, plain)
+        self.py_func, self.options = plain, options
+        self._lock = threading.RLock()
+        self._read_function()
+
+    def _read_function(self) -> None:
+        self._parameters = inspect.signature(self.py_func, follow_wrapped=False)
         is_plain = all(p.kind <= p.POSITIONAL_OR_KEYWORD for p in self._parameters.parameters.values())
         self._plain_count = len(self._parameters.parameters) if is_plain else -1
         self._variants: dict[tuple[Signature, Refuted], KernelProgram] = {}
-        self._lock = threading.RLock()
+        self.source = Source(self.py_func)
 
     def __call__(self, /, *arguments: Any, **named: Any) -> Any:
         program, words, arrays = self._prepare(arguments, named)
@@ -86,6 +90,8 @@ class Kernel:
         return tuple([classify(argument, words, arrays) for argument in arguments]), words, arrays
 
     def _prepare(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> tuple[KernelProgram, list, list]:
+        if self.source.code is not self.py_func.__code__:  # As after IPython's %autoreload.
+            self._read_function()
         signature, words, arrays = self.flatten(arguments, named)
         word_count, array_count = len(words), len(arrays)
         refuted: Refuted = NO_GUARDS

@@ -230,3 +230,16 @@ def test_local_arrays_are_freed_when_a_kernel_raises():
 
     before = peak_after(3)
     assert peak_after(100) < before * 1.2
+
+
+def test_an_update_of_a_view_that_overlaps_itself():
+    kernel = ps.jit(define("def kernel(a): a += 1"))
+    assert_agrees(kernel, np.ndarray((9, 16), float, numbers(24), 0, (8, 8)))
+    strided = kernel.program(numbers(6, 6)[::2, 1:])
+    assert len(strided.scops()[0].statements) == 1
+
+
+def test_ravel_is_refused_where_it_may_or_may_not_copy():
+    with pytest.raises(ps.KernelError, match="C-contiguous"):
+        ps.jit(lambda a: a[:, 0].ravel())(numbers(4, 1))
+    assert_agrees(ps.jit(lambda a: (a.argmax(), a[0].argmin())), numbers(4, 5).T)

@@ -1,5 +1,7 @@
 """Control flow, variables and calls."""
 
+import functools
+import importlib
 import math
 import subprocess
 import sys
@@ -9,7 +11,7 @@ import numpy as np
 import pytest
 
 import polyscop as ps
-from scop_tests.python.support import assert_agrees, numbers
+from scop_tests.python.support import assert_agrees, define, numbers
 
 WEIGHTS = (0.25, 0.5, 0.25)
 TABLE = np.arange(9) ** 2
@@ -209,3 +211,35 @@ def test_a_kernel_may_be_named_like_a_library_function():
         return math.exp(x) + 1
 
     assert exp(1.0) == math.e + 1
+
+
+def test_a_wrapper_is_not_taken_for_the_kernel_that_it_wraps():
+    inner = ps.jit(lambda x: x + 2)
+
+    @functools.wraps(inner)
+    def tenfold(x):
+        return inner(x) * 10
+
+    assert ps.jit(tenfold)(1) == ps.jit(lambda x: tenfold(x))(1) == 30
+
+
+def test_code_that_is_replaced_in_place_is_compiled_again():
+    step = define("def kernel(x, by=1): return x + by")
+    own, caller = ps.jit(step), ps.jit(lambda x: step(x))
+    assert own(3) == caller(3) == 4
+    step.__code__ = define("def kernel(x, by=1): return x - by").__code__
+    assert own(3) == caller(3) == 2
+    step.__defaults__ = (2,)
+    assert caller(3) == 1
+
+
+def test_a_file_that_was_edited_after_its_import_is_refused(tmp_path, monkeypatch):
+    file = tmp_path / "edited_kernels.py"
+    file.write_text("def same(x):\n    return x\ndef edited(x):\n    return x + 1\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    module = importlib.import_module(file.stem)
+    early = ps.jit(module.edited)
+    file.write_text(file.read_text().replace("+ 1", "+ 100"))
+    assert early(1) == 2 and ps.jit(module.same)(1) == 1
+    with pytest.raises(ps.KernelError, match="edited since it was imported"):
+        ps.jit(module.edited)(1)

@@ -159,15 +159,20 @@ def test_true_division_of_large_ints_rounds_once():
     assert (a / b != [int(x) / int(y) for x, y in zip(a, b, strict=True)]).any()
 
 
-def test_a_square_is_pow_for_numbers_and_a_product_for_arrays():
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_a_square_is_pow_for_numbers_and_a_product_for_arrays(dtype):
     @ps.jit
     def squares(by_number, by_array, x):
         for i in range(len(x)):
             by_number[i] = x[i] ** 2
         by_array[:] = x**2
 
-    x = np.random.default_rng(0).random(20000)
-    assert_agrees(squares, x * 0, x * 0, x)
+    x = np.random.default_rng(0).random(20000).astype(dtype)
+    x[:6] = 0, math.nan, math.inf, 1e-21, 1e30, -0.0
+    assert_agrees(squares, np.zeros_like(x), np.zeros_like(x), x)
+    [scop] = squares.program(x.copy(), x.copy(), x).scops()
+    counts = ps.Counts(scop)
+    assert counts.operations.subs(dict.fromkeys(counts.symbols.values(), 10)) == 20
 
 
 def test_hypot_is_rounded_as_cpython_does():

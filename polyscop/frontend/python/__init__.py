@@ -3,6 +3,16 @@
 from polyscop.frontend.python.arguments import classify
 from polyscop.frontend.python.calling import ENTRY, NO_GUARDS, EntryPoint, Lowered
 from polyscop.frontend.python.lowering import lower
-from polyscop.frontend.python.source import KernelError, Source
+from polyscop.frontend.python.source import KernelError, Source, python_function
 
-__all__ = ["ENTRY", "NO_GUARDS", "EntryPoint", "KernelError", "Lowered", "Source", "classify", "lower"]
+__all__ = [
+    "ENTRY",
+    "NO_GUARDS",
+    "EntryPoint",
+    "KernelError",
+    "Lowered",
+    "Source",
+    "classify",
+    "lower",
+    "python_function",
+]

@@ -168,6 +168,16 @@ def are_apart(a: np.ndarray, b: np.ndarray) -> bool:
     return (a is not b and a.flags.owndata and b.flags.owndata) or not np.may_share_memory(a, b)
 
 
+def has_distinct_elements(array: np.ndarray) -> bool:
+    """The guard against a view that overlaps itself, such as a sliding window."""
+    reach = array.itemsize
+    for stride, extent in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if extent > 1 and stride < reach:
+            return False
+        reach += stride * (extent - 1)
+    return True
+
+
 def _apart(first: int, second: int) -> str:
     return f"apart(a[{min(first, second)}], a[{max(first, second)}])"
 

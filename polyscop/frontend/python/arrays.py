@@ -236,7 +236,8 @@ def reshape(code: Emitter, a: Object, shape: Object, *more: Object) -> Array:
     source, extents = array_of(code, a), _shape(code, (shape, *more) if more else shape)
     if not is_c_contiguous(source) or not extents:
         raise Unsupported(
-            "only an array that is known to be C-contiguous can be reshaped", "reshape a .copy()"
+            "only an array that is known to be C-contiguous can be reshaped",
+            "use .flatten() or reshape a .copy()",
         )
     size = geometry.product(code, source.shape)
     free = next((k for k, extent in enumerate(extents) if extent.constant == -1), None)

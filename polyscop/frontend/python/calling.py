@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from polyscop.frontend.python.arguments import are_apart, classify
+from polyscop.frontend.python.arguments import are_apart, classify, has_distinct_elements
 from polyscop.frontend.python.emitter import CALLBACK_WORD, Emitter
 from polyscop.frontend.python.results import Decoder, PoolBlock
 
@@ -21,7 +21,13 @@ _Callback = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_int64)
 NO_GUARDS: frozenset[str] = frozenset()
 
 _FORMATS = {"array": "Q", "unsigned": "Q", "int": "q", "shift": "q", "float": "d"}
-_GUARD_NAMES = {"math": math, "inf": math.inf, "nan": math.nan, "apart": are_apart}
+_GUARD_NAMES = {
+    "math": math,
+    "inf": math.inf,
+    "nan": math.nan,
+    "apart": are_apart,
+    "distinct": has_distinct_elements,
+}
 
 
 def _evaluator(formulas: Iterable[str]) -> Callable[[list, list], tuple]:

@@ -158,9 +158,10 @@ def _is_harmless(code: Emitter, target: Array, source: Array) -> bool:
         s.polynomial for s in source.strides
     ]:
         return assume_apart(code, target.origins, source.origins)
+    strided = sorted(k for k in target.origins if isinstance(k, int) and not code.arrays_are_dense[k])
     if _geometry(target) == _geometry(source):
-        return True
-    if any(isinstance(origin, int) and not code.arrays_are_dense[origin] for origin in target.origins):
+        return code.prover.guard(*(f"distinct(a[{k}])" for k in strided))
+    if strided:
         return False
     spans = [(_span(target, dimension), _span(source, dimension)) for dimension in range(len(target.strides))]
     gaps = [x[0] - y[1] - 1 for a, b in spans if a and b for x, y in ((a, b), (b, a))]

@@ -74,6 +74,7 @@ class Emitter:
         self.place = Place(source, None)
         self.size = 0  # In instructions.
         self.failures: list[Failure] = []
+        self.float_checks: list[ir.Instruction] = []  # See `foresight`.
         self.jobs: list[Callable[[Any, Any], None]] = []  # What the kernel asks NumPy to do.
         self.word_kinds: list[str] = []  # How each parameter is passed; see `arguments`.
         self.word_names: list[str] = []
@@ -288,6 +289,13 @@ class Emitter:
         path.block = failed
         self.fail(lambda *numbers: error(message.format(*numbers)), *details)
         path.block, self._path = passed, path
+
+    def check_float(self, fails: ir.Value, error: type[Exception], message: str) -> None:
+        """A check that protects no memory: without it, a float would be infinite or NaN."""
+        block = self.path.block
+        self.check(fails, error, message)
+        if block.is_terminated:
+            self.float_checks.append(block.terminator)
 
     def fail(self, make: Callable[..., BaseException], *details: ir.Value) -> None:
         """End the present path by raising the exception that `make` gives for the details."""

@@ -17,6 +17,7 @@ from polyscop.frontend.python.integers import PREDICATES
 from polyscop.frontend.python.values import Bounds, Limit, Scalar, constant, hull, overlap
 
 ANYTHING = (-math.inf, math.inf)
+SQUARE = "polyscop.square"
 _OPERATIONS = {
     operator.add: ("fadd", "+"),
     operator.sub: ("fsub", "-"),
@@ -126,13 +127,14 @@ def negate(code: Emitter, a: Scalar) -> Scalar:
 def library(code: Emitter, name: str, *operands: Scalar) -> Scalar:
     """A function of libm, by its name for doubles."""
     a, values = operands[0], [operand.value for operand in operands]
+    suffix = "f" * (a.value.type == ir.FLOAT)
     if name in _EXACT:
         value = code.intrinsic(name, *values)
-    elif name == "pow" and operands[1].constant == 2 and a.value.type == ir.DOUBLE and _POW_IS_TIGHT:
-        value = code.call("polyscop.square", a.value)
+    elif name == "pow" and operands[1].constant == 2 and _POW_IS_TIGHT:
+        value = code.call(SQUARE + suffix, a.value)
     else:  # LLVM would turn pow(x, 2) into x * x, which now and then differs in the last bit.
         attributes = (*_LIBM_ATTRIBUTES, *["nobuiltin"] * (name == "pow"))
-        value = code.call(name + "f" * (a.value.type == ir.FLOAT), *values, attributes=attributes)
+        value = code.call(name + suffix, *values, attributes=attributes)
     bounds, (low, high) = _RANGES.get(name, ANYTHING), code.bounds(a)
     if name == "fabs":
         bounds = (max(0.0, low, -high), max(-low, high))

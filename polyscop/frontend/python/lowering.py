@@ -11,6 +11,8 @@ from polyscop.frontend.python import arguments, results
 from polyscop.frontend.python.calling import ENTRY, Lowered
 from polyscop.frontend.python.emitter import CONTEXT_WORD, Emitter, Findings
 from polyscop.frontend.python.expressions import NewGlobalArray
+from polyscop.frontend.python.floats import SQUARE
+from polyscop.frontend.python.foresight import Foresight, foresee, needed_by
 from polyscop.frontend.python.prover import Prover
 from polyscop.frontend.python.source import Source
 from polyscop.frontend.python.statements import Statements
@@ -67,25 +69,32 @@ def _finish(code: Emitter, source: Source) -> str:
     kernel.suffix = f"!dbg {code.debug.subprogram(source)}"
     module.set_attributes(kernel, ["noinline", "nounwind"])
     remove_unreachable_blocks(kernel)
+    foresight = foresee(code)
     _remove_dead_values(kernel)
-    _keep_only(module, _add_entry(module, kernel, code.word_kinds))
-    return native.canonicalize(native.read_text(ir.print_module(module), f"the IR for {kernel.name}"))
+    _keep_only(module, _add_entry(module, kernel, code.word_kinds, foresight))
+    text = native.canonicalize(native.read_text(ir.print_module(module), f"the IR for {kernel.name}"))
+    return _with_squares_inlined_late(text) if SQUARE in text else text
+
+
+def _with_squares_inlined_late(text: str) -> str:
+    """A square is one call in the model, and LLVM's O3 inlines it."""
+    module = ir.read_module(text)
+    for helper in (function for function in module.functions if function.name.startswith(SQUARE)):
+        module.set_attributes(helper, ["alwaysinline" if x == "noinline" else x for x in helper.attributes])
+    return native.read_text(ir.print_module(module))
 
 
 def _remove_dead_values(function: ir.Function) -> None:
     """Unlike LLVM's quick passes, this also finds PHIs that only keep each other alive."""
-    pending = [instruction for instruction in function.instructions() if has_side_effects(instruction)]
-    live = set(pending)
-    while pending:
-        needed = [x for x in pending.pop().operands if isinstance(x, ir.Instruction) and x not in live]
-        live.update(needed)
-        pending += needed
+    live = needed_by(filter(has_side_effects, function.instructions()))
     for instruction in function.instructions():
         if instruction not in live:
             instruction.erase()
 
 
-def _add_entry(module: ir.Module, kernel: ir.Function, word_kinds: Sequence[str]) -> ir.Function:
+def _add_entry(
+    module: ir.Module, kernel: ir.Function, word_kinds: Sequence[str], foresight: Foresight | None
+) -> ir.Function:
     entry = module.add_function(ENTRY, ir.FunctionType(ir.VOID, (ir.PTR, ir.PTR)), ["nounwind"])
     (words, frame), set_jump = entry.arguments, module.function("_setjmp")
     assert set_jump
@@ -107,6 +116,13 @@ def _add_entry(module: ir.Module, kernel: ir.Function, word_kinds: Sequence[str]
         if kind == "shift":
             array = max(k for k in range(position) if word_kinds[k] == "array")
             values[array] = builder.gep(ir.I8, values[array], values[-1])
+    if foresight:
+        raising, clear = entry.add_block("raising"), entry.add_block("clear")
+        builder.branch(builder.call(foresight.will_raise, *values, frame), raising, clear)
+        builder.move_to_end(raising)
+        builder.call(foresight.checked, *values, frame)
+        builder.jump(done)
+        builder.move_to_end(clear)
     builder.call(kernel, *values, frame)
     builder.jump(done)
     builder.move_to_end(done)

@@ -25,9 +25,11 @@ _DOMAINS = {
     "acosh": (1.0, math.inf),
     "atanh": (math.nextafter(-1.0, 0.0), math.nextafter(1.0, 0.0)),
 }
+_LAST_EXP, _LAST_COSH = 709.782712893384, 710.4758600739439  # The greatest operands with finite results.
 _FREE_OF_OVERFLOW = {
-    **dict.fromkeys(["exp", "expm1", "exp2"], (-math.inf, 709.0)),
-    **dict.fromkeys(["sinh", "cosh"], (-709.0, 709.0)),
+    **dict.fromkeys(["exp", "expm1"], (-math.inf, _LAST_EXP)),
+    **dict.fromkeys(["sinh", "cosh"], (-_LAST_COSH, _LAST_COSH)),
+    "exp2": (-math.inf, math.nextafter(1024.0, 0.0)),
 }
 _NEVER_RAISING = {1: "atan asinh tanh erf erfc cbrt fabs", 2: "atan2 copysign nextafter"}
 _DOMAIN_ERROR = "math domain error"
@@ -42,14 +44,14 @@ def _real(code: Emitter, name: str, *operands: Scalar) -> Scalar:
     ):
         return result
     floats.wish_positive(code, x)
+    is_outside: ir.Value = ir.FALSE
+    for predicate, end in zip(("olt", "ogt"), safe, strict=True):
+        if math.isfinite(end):
+            is_outside = code.either(is_outside, code.compare(predicate, x.value, end))
     if name in _DOMAINS:
-        is_outside = code.compare("olt", x.value, safe[0])
-        if safe[1] < math.inf:
-            is_outside = code.either(is_outside, code.compare("ogt", x.value, safe[1]))
-        code.check(is_outside, ValueError, _DOMAIN_ERROR)
+        code.check_float(is_outside, ValueError, _DOMAIN_ERROR)
     else:
-        overflows = code.both(floats.is_finite(code, x), floats.is_infinite(code, result))
-        code.check(overflows, OverflowError, "math range error")
+        code.check_float(code.both(floats.is_finite(code, x), is_outside), OverflowError, "math range error")
     return result
 
 
@@ -64,8 +66,12 @@ def _gamma(name: str) -> Callable[[Emitter, Scalar], Scalar]:
         result, is_finite = floats.library(code, name, x), floats.is_finite(code, x)
         is_whole = code.compare("oeq", x.value, code.intrinsic("floor", x.value))
         at_pole = code.both(is_whole, code.compare("ole", x.value, 0))
-        code.check(at_pole if name == "tgamma" else code.both(is_finite, at_pole), ValueError, _DOMAIN_ERROR)
-        code.check(code.both(is_finite, floats.is_infinite(code, result)), OverflowError, "math range error")
+        code.check_float(
+            at_pole if name == "tgamma" else code.both(is_finite, at_pole), ValueError, _DOMAIN_ERROR
+        )
+        code.check_float(
+            code.both(is_finite, floats.is_infinite(code, result)), OverflowError, "math range error"
+        )
         return result
 
     return gamma
@@ -95,7 +101,7 @@ def _fmod(code: Emitter, x: Scalar, y: Scalar, /) -> Scalar:
     x, y = cast(code, x, float), cast(code, y, float)
     result = floats.library(code, "fmod", x, y)
     is_invalid = code.both(code.compare("ord", x.value, y.value), floats.is_nan(code, result))
-    code.check(is_invalid, ValueError, _DOMAIN_ERROR)
+    code.check_float(is_invalid, ValueError, _DOMAIN_ERROR)
     return result
 
 

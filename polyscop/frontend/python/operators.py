@@ -157,7 +157,8 @@ def _divisor(code: Emitter, divisor: Scalar, is_float: bool) -> Scalar:
     if low <= 0 <= high and not (early and code.prover.guard(early)):
         floats.wish_positive(code, divisor)
         is_zero = code.inverse(cast(code, divisor, bool).value)
-        code.check(is_zero, ZeroDivisionError, "float " * (is_float or divisor.is_float) + "division by zero")
+        check = code.check_float if is_float or divisor.is_float else code.check
+        check(is_zero, ZeroDivisionError, "float " * (is_float or divisor.is_float) + "division by zero")
     return divisor
 
 
@@ -206,14 +207,16 @@ def float_power(
     is_finite = code.both(floats.is_finite(code, base), floats.is_finite(code, exponent))
     if low <= 0 <= high and code.bounds(exponent)[0] < 0:
         at_pole = code.both(code.compare("oeq", base.value, 0), code.compare("olt", exponent.value, 0))
-        code.check(code.both(is_finite, at_pole), pole, "0.0 cannot be raised to a negative power")
+        code.check_float(code.both(is_finite, at_pole), pole, "0.0 cannot be raised to a negative power")
     if low < 0 and not (known is not None and known.is_integer()):
         message = "a negative number to a fractional power is not real"
-        code.check(code.both(is_finite, floats.is_nan(code, result)), ValueError, message)
+        code.check_float(code.both(is_finite, floats.is_nan(code, result)), ValueError, message)
     if _may_overflow(max(-low, high), max(0.0, low, -high), code.bounds(exponent)):
-        code.check(
-            code.both(is_finite, floats.is_infinite(code, result)), OverflowError, "result out of range"
-        )
+        if known == 2:  # The same, without the call.
+            overflows = code.compare("oge", code.intrinsic("fabs", base.value), 2.0**512)
+        else:
+            overflows = floats.is_infinite(code, result)
+        code.check_float(code.both(is_finite, overflows), OverflowError, "result out of range")
     return result
 
 

@@ -116,7 +116,7 @@ def array_all(a, axis=None, *, keepdims=False):
 
 
 def _position_of_best(is_better, a):
-    items = a.ravel()
+    items = a if a.ndim == 1 else a.ravel() if is_c_contiguous(a) else a.flatten()
     if len(items) == 0:
         raise ValueError("attempt to get argmax or argmin of an empty sequence")
     position, best = 0, items[0]
@@ -206,8 +206,6 @@ def outer(a, b):
 
 
 def ravel(a):
-    if a.ndim == 1 and not is_c_contiguous(a):
-        return a.copy()
     return a.reshape(-1)
 
 

@@ -10,6 +10,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
+from importlib.machinery import SourceFileLoader
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -28,6 +29,12 @@ class KernelError(CompileError):
         self.location = location
 
 
+def python_function(item: Any) -> FunctionType | None:
+    """A function itself, even if `functools.wraps` has given it another's `py_func`, or that of a kernel."""
+    found = item if isinstance(item, FunctionType) else getattr(item, "py_func", None)
+    return found if isinstance(found, FunctionType) else None
+
+
 class Source:
     """The text of a function as it was when this object was made."""
 
@@ -43,9 +50,14 @@ class Source:
         name = self.function.__name__
         if self.code.co_flags & (inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
             raise Unsupported(f"{name} is a generator or coroutine, which a kernel cannot be")
-        found = [node for node in _definitions("".join(self._lines)) if _defines(node, self.code)]
+        text = "".join(self._lines)
+        if text and _is_compiled_plainly(self.function) and self.code not in _code_objects(text):
+            raise Unsupported(
+                f"the file of {name} has been edited since it was imported", "reload its module"
+            )
+        found = [node for node in _definitions(text) if _defines(node, self.code)]
         if not found:
-            hint = "define it in a file or a notebook cell"
+            hint = "define it in a file, or in a notebook cell that has no %%time or %%timeit"
             raise Unsupported(f"the source of {name} cannot be found", hint)
         return max(found, key=lambda node: node.col_offset)  # The innermost of nested lambdas.
 
@@ -130,6 +142,23 @@ def _command(function: FunctionType) -> list[str]:
     ):
         return []
     return sys.orig_argv[-len(sys.argv)].splitlines(keepends=True)
+
+
+def _is_compiled_plainly(function: FunctionType) -> bool:
+    """Whether compiling its file must give its code again. Notebooks and import hooks rewrite the code."""
+    loader = function.__globals__.get("__loader__")
+    return type(loader) is SourceFileLoader and loader.path == function.__code__.co_filename
+
+
+@lru_cache(16)
+def _code_objects(text: str) -> list[CodeType]:
+    try:
+        found = [compile(text, "", "exec", dont_inherit=True)]
+    except SyntaxError:
+        return []
+    for code in found:
+        found += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
+    return found
 
 
 @lru_cache(16)

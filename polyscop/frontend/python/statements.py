@@ -5,7 +5,6 @@ import inspect
 import operator
 from collections.abc import Sequence
 from functools import partial
-from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,7 @@ from polyscop.frontend.python.iteration import items_of
 from polyscop.frontend.python.liveness import assigned
 from polyscop.frontend.python.loops import Loop, counted
 from polyscop.frontend.python.merging import merge
-from polyscop.frontend.python.source import Place, Source
+from polyscop.frontend.python.source import Place, Source, python_function
 from polyscop.frontend.python.values import (
     NONE,
     ONE,
@@ -274,10 +273,12 @@ class Statements(Expressions):
         name = library.name_of(function)
         if library.is_known(function):
             source = self._source_of(library.WRITTEN_IN_PYTHON[function])
-        elif isinstance(getattr(function, "source", None), Source):
-            source = function.source
-        elif isinstance(plain := getattr(function, "py_func", function), FunctionType) and name[:3] != "np.":
-            source = self._source_of(plain)
+        elif (plain := python_function(function)) and name[:3] != "np.":
+            for attribute in ("__code__", "__defaults__"):  # Reloading a module may replace them.
+                self._watch((plain, attribute), partial(getattr, plain, attribute))
+            own = getattr(function, "source", None)  # A kernel has its text from when it was defined.
+            is_current = isinstance(own, Source) and own.function is plain and own.code is plain.__code__
+            source = function.source if is_current else self._source_of(plain)
         else:
             raise Unsupported(f"{name} is not supported in a kernel")
         if len(self.code.place.chain()) > _MAX_CALL_DEPTH:

@@ -5,6 +5,7 @@ declare void @_longjmp(ptr, i32) noreturn nounwind
 declare ptr @malloc(i64) nounwind
 declare void @free(ptr) nounwind
 declare double @pow(double, double) nobuiltin nounwind willreturn memory(none)
+declare float @powf(float, float) nobuiltin nounwind willreturn memory(none)
 
 ; Note the failure and the two numbers for its message in the frame, and jump back to the entry function.
 ; Nothing leaks, because the caller owns all memory.
@@ -76,6 +77,27 @@ short:
 long:
   %power = call double @pow(double %x, double 2.0)
   ret double %power
+}
+
+; Likewise powf(x, 2), whose exact value is a double.
+define internal float @polyscop.squaref(float %x) noinline nounwind willreturn memory(none) {
+  %product = fmul float %x, %x
+  %wide = fpext float %x to double
+  %exact = fmul double %wide, %wide
+  %bits = bitcast double %exact to i64
+  %dropped = and i64 %bits, u0x1FFFFFFF  ; Of these 29 bits, 2**28 is halfway.
+  %past = sub i64 %dropped, u0x0F800000
+  %is.clear = icmp ugt i64 %past, u0x01000000  ; More than 1/64 unit from there.
+  %is.normal = fcmp ogt double %exact, 1.0e-37
+  %is.rounded = and i1 %is.clear, %is.normal
+  %is.zero = fcmp oeq float %x, 0.0
+  %is.sure = or i1 %is.rounded, %is.zero
+  br i1 %is.sure, label %short, label %long, !prof !{!"branch_weights", i32 31, i32 1}
+short:
+  ret float %product
+long:
+  %power = call float @powf(float %x, float 2.0)
+  ret float %power
 }
 
 ; Python's int / int, which rounds only once even if the operands do not fit in a double. The long way gives
