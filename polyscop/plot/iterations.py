@@ -110,14 +110,7 @@ def _chosen(scop: Scop, statements: Statements) -> list[Statement]:
     if statements is None:
         chosen = in_nest(scop, scop.statements)
     else:
-        given = [statements] if isinstance(statements, Statement | str) else statements
-        names = [each.name if isinstance(each, Statement) else each for each in given]
-        known = [statement.name for statement in scop.statements]
-        if unknown := [name for name in names if name not in known]:
-            raise PolyscopError(
-                f"there is no statement {unknown[0]!r}; the statements are {', '.join(known)}"
-            )
-        chosen = [statement for statement in scop.statements if statement.name in names]
+        chosen = scop.select([statements] if isinstance(statements, Statement | str) else statements)
     if not any(statement.loops for statement in chosen):
         raise PolyscopError("there is nothing to draw: none of the statements is in a loop")
     return chosen

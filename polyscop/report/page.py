@@ -9,7 +9,7 @@ from pathlib import PurePath
 from markupsafe import Markup
 
 from polyscop.analysis.loops import loop_forest
-from polyscop.diagnostics import BudgetExceeded
+from polyscop.diagnostics import BudgetExceeded, PolyscopError
 from polyscop.display.listings import block, source_listing
 from polyscop.display.markup import element, folded, joined, note, plural, styled
 from polyscop.display.model import dependences_view, scop_name, scop_view
@@ -40,6 +40,8 @@ def render(
     reassociate: bool = False,
 ) -> str:
     """The report on a program, or on one function of it. The options are those of `Program.compile`."""
+    if not isinstance(program, Program):
+        raise PolyscopError(f"a report is on a Program, not on a {type(program).__name__}")
     options = Options(cpu or program.cpu, threads, reassociate)
     explanation = program.explain(function, cpu=cpu, threads=threads, reassociate=reassociate)
     functions = [each for each in program.select(function) if loop_forest(each).loops]

@@ -97,7 +97,7 @@ def nested(nest: Nest, *wanted: str) -> list[Target]:
 
 def siblings(nest: Nest, *wanted: str) -> tuple[Path, list[For]]:
     """Two or more loops with these labels that stand in one body, and the loops around them."""
-    candidates = [matches(nest, label) for label in dict.fromkeys(wanted)]
+    candidates = [matches(nest, label) for label in wanted]
     groups = []
     for around in dict.fromkeys(path[:-1] for path in candidates[0]):
         found = [[path[-1] for path in options if path[:-1] == around] for options in candidates]

@@ -172,7 +172,10 @@ def fuse(nest: Nest, around: Path, loops: Sequence[For]) -> Iterator[Nest]:
         isl.UnionPwAff.union_add, (loop.time.intersect_domain(instances_in(loop)) for loop in loops)
     )
     step = math.gcd(*(loop.step for loop in loops)) * (1 if loops[0].step > 0 else -1)
-    fused = replace(loops[0], time=time, step=step, body=tuple(node for loop in loops for node in loop.body))
+    parts = tuple(node for loop in loops for node in loop.body)
+    fused = replace(loops[0], time=time, step=step, body=parts, directives=())
+    for directive in (directive for loop in reversed(loops) for directive in loop.directives):
+        fused = directed((*around, fused), directive)
     for cut in range(len(between), -1, -1):
         body = (*siblings[:start], *between[:cut], fused, *between[cut:], *siblings[end:])
         yield splice(nest, around, [replace(around[-1], body=body)]) if around else body

@@ -62,6 +62,10 @@ class IllegalSchedule(PolyscopError):
         super().__init__(message)
         self.witness, self.tree = witness, tree
 
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        """Only the message can go to another process, as from a pool's worker."""
+        return type(self), self.args
+
 
 def small_point(points: isl.Set) -> tuple[dict[str, int], list[int]]:
     """The parameters and coordinates of a point near the origin. The set must not be empty."""

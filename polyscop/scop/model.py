@@ -5,13 +5,14 @@ A model holds all that code generation needs. The IR that it refers to is never 
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import islpy as isl
 
 from polyscop.analysis.loops import Loop
 from polyscop.analysis.scev import Polynomial
-from polyscop.diagnostics import Location, Rejection
+from polyscop.diagnostics import Location, PolyscopError, Rejection
 from polyscop.ir import Block, Function, Instruction, Load, Type, Value
 from polyscop.scop.dependences import Dependences
 from polyscop.scop.detect.values import RegionValues
@@ -176,6 +177,16 @@ class Scop:
             if assumption.holds is not None:
                 valid = valid.intersect(assumption.holds)
         return valid.coalesce()
+
+    def select(self, wanted: Iterable[Statement | str]) -> list[Statement]:
+        """The statements with these names, or with those of these statements, in program order."""
+        names = [each.name if isinstance(each, Statement) else each for each in wanted]
+        known = [statement.name for statement in self.statements]
+        if unknown := [name for name in names if name not in known]:
+            raise PolyscopError(
+                f"there is no statement {unknown[0]!r}; the statements are {', '.join(known)}"
+            )
+        return [statement for statement in self.statements if statement.name in names]
 
     def describe(self, loop: Loop) -> ModelledLoop:
         return next(described for described in self.loops if described.loop is loop)

@@ -190,7 +190,7 @@ class StatementText:
         if isinstance(instruction, Call):
             if instruction.intrinsic == "fmuladd":
                 return notation.binary(parts[2], "+", notation.binary(parts[0], "*", parts[1]))
-            name = instruction.intrinsic or instruction.callee_name
+            name = instruction.intrinsic or instruction.callee_name.removeprefix("polyscop.")
             return notation.call(_FUNCTIONS.get(name, name), parts)
         if instruction.opcode == "fneg":
             return Text(f"-{parts[0].within(ATOM)}", UNARY)

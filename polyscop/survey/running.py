@@ -14,11 +14,14 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from polyscop.diagnostics import PolyscopError
 from polyscop.frontend import Defines, Includes
 from polyscop.survey.records import Record, Survey
 from polyscop.survey.units import Unit, find_units
 
 FilePath = str | os.PathLike[str]
+
+_LONGEST_TIMEOUT = 1_000_000  # `subprocess` cannot wait much longer.
 
 
 def survey(
@@ -34,6 +37,10 @@ def survey(
 
     `timeout` is in seconds for each file. By default, as many files run at once as there are CPUs.
     """
+    if not 0 < timeout <= _LONGEST_TIMEOUT:
+        raise PolyscopError(
+            f"the timeout must be above 0 and at most {_LONGEST_TIMEOUT} seconds, not {timeout}"
+        )
     listed = [paths] if isinstance(paths, str | os.PathLike) else paths
     macros = {name: None if value is None else str(value) for name, value in (defines or {}).items()}
     units = find_units(map(Path, listed), includes, macros)

@@ -126,3 +126,22 @@ def test_benchmark_kernels(path):
     assert scops
     for scop in scops:
         assert_counts_match(scop)
+
+
+def test_statements_by_name_and_wrong_arguments():
+    program = ps.parse("void f(int n, int *a, int *b) { for (int i = 0; i < n; i++) a[i] = b[i] = i; }")
+    [scop] = program.scops()
+    assert ps.Counts(scop, scop.statements[0].name).instances.subs(n, 7) == 7
+    assert ps.count("{ [i] -> [j] : 0 <= i < j < 4 }") == 6
+    for wrong in (lambda: ps.Counts(program), lambda: ps.Counts(scop, "other"), lambda: ps.count(scop)):
+        with pytest.raises(ps.PolyscopError):
+            wrong()
+
+
+def test_the_operations_in_a_call_are_not_taken_for_none():
+    [scop] = ps.parse("""
+        __attribute__((noinline, const)) double cube(double x) { return x * x * x; }
+        void f(int n, double *a) { for (int i = 0; i < n; i++) a[i] = cube(a[i]); }
+    """).scops()
+    with pytest.raises(ps.NotCountable, match="call"):
+        ps.Counts(scop).operations  # noqa: B018

@@ -1,6 +1,7 @@
 """Manual steps: what they produce, what they refuse, and how they say so."""
 
 import dataclasses
+import pickle
 
 import islpy as isl
 import pytest
@@ -256,3 +257,18 @@ def test_an_automatic_schedule_exports_for_the_scop_that_it_was_asked_about():
     schedule = ps.auto_schedule(scop)
     assert schedule.scop is not scop
     assert ps.Schedule.from_jscop(scop, schedule.to_jscop()).loops == schedule.loops
+
+
+def test_a_refusal_can_come_from_another_process():
+    [scop] = ps.parse("void f(int n, int *a) { for (int i = 1; i < n; i++) a[i] = a[i - 1]; }").scops()
+    with pytest.raises(ps.IllegalSchedule) as caught:
+        ps.Schedule(scop).reverse("i")
+    assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
+
+
+def test_fusion_keeps_what_was_asked_of_each_loop():
+    [scop] = ps.parse("""void f(int n, int *a, int *b) {
+      for (int i = 0; i < n; i++) a[i] = i;
+      for (int j = 0; j < n; j++) b[j] = j;
+    }""").scops()
+    assert "// parallel, unroll 2" in str(ps.Schedule(scop).unroll("i", 2).parallelize("j").fuse("i", "j"))

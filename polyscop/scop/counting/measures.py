@@ -11,7 +11,7 @@ from polyscop.analysis.loops import loop_forest
 from polyscop.diagnostics import PolyscopError
 from polyscop.ir import Binary, Call, Instruction, MemoryInstruction
 from polyscop.ir.debuginfo import location
-from polyscop.ir.effects import is_libm_call, is_speculatable
+from polyscop.ir.effects import is_speculatable
 from polyscop.scop.counting.points import weighted_count
 from polyscop.scop.counting.summation import NotCountable
 from polyscop.scop.model import Array, MemoryAccess, Origin, Scop, Statement
@@ -23,8 +23,10 @@ class Counts:
     Each is a sympy expression in `symbols`, or raises `NotCountable`.
     """
 
-    def __init__(self, scop: Scop, *statements: Statement) -> None:
-        self.scop, self.statements = scop, statements or scop.statements
+    def __init__(self, scop: Scop, *statements: Statement | str) -> None:
+        if not isinstance(scop, Scop):
+            raise PolyscopError(f"Counts takes one Scop, not a {type(scop).__name__}")
+        self.scop, self.statements = scop, scop.select(statements) if statements else scop.statements
         names = {parameter.name: parameter.source_name for parameter in scop.parameters}
         self._names = names if len(set(names.values())) == len(names) else {name: name for name in names}
 
@@ -110,9 +112,11 @@ def _operations(instruction: Instruction) -> int:
     if isinstance(instruction, Call):
         if instruction.intrinsic in ("fma", "fmuladd"):
             return 2
-        return int(
-            is_libm_call(instruction) or (bool(instruction.intrinsic) and is_speculatable(instruction))
-        )
+        if instruction.intrinsic:
+            return int(is_speculatable(instruction))
+        if not (instruction.callee.is_declaration or instruction.callee_name.startswith("polyscop.")):
+            raise NotCountable(f"{location(instruction)}: the model does not see into this call")
+        return 1
     return int(isinstance(instruction, Binary))
 
 

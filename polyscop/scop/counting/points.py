@@ -1,6 +1,7 @@
 """The number of points in isl sets and relations."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 
 import islpy as isl
 import sympy
@@ -16,16 +17,22 @@ OPERATIONS = 20_000_000
 def count(points: isl.Set | isl.UnionSet | isl.Map | isl.UnionMap | str) -> sympy.Expr:
     """The number of points of a set, or of pairs of a relation, in symbols named as its parameters."""
     if isinstance(points, str):
-        try:
-            points = isl.UnionSet(points)
-        except isl.Error:
-            raise PolyscopError(f"not an isl set: {points!r}") from None
+        points = _read(points)
     if isinstance(points, isl.BasicMap | isl.Map | isl.UnionMap):
         points = points.wrap()
+    if not isinstance(points, isl.BasicSet | isl.Set | isl.UnionSet):
+        raise PolyscopError(f"count takes an isl set or relation, not a {type(points).__name__}")
     sets: list[isl.Set] = []
     isl.UnionSet("{ }").union(points).foreach_set(sets.append)
     names = points.get_space().get_var_names(isl.dim_type.param)
     return weighted_count([(each, 1) for each in sorted(sets, key=str)], {name: name for name in names})
+
+
+def _read(text: str) -> isl.UnionSet | isl.UnionMap:
+    for kind in (isl.UnionSet, isl.UnionMap):
+        with suppress(isl.Error):
+            return kind(text)
+    raise PolyscopError(f"not an isl set or relation: {text!r}")
 
 
 def weighted_count(
