@@ -110,6 +110,8 @@ class Program:
         program = self.apply(*schedules, cpu=options.cpu, threads=options.threads)
         for remark in (remark for remark in program.remarks if not remark.applied):
             warnings.warn(f"{remark.location}: {remark.message}", stacklevel=3)
+        if options.threads == 1 and any(schedule.is_parallel for schedule in schedules):
+            warnings.warn("the schedule's parallel loops run on one thread; pass threads=", stacklevel=3)
         return program
 
     def apply(self, *schedules: Schedule, cpu: str | None = None, threads: int = 1) -> Program:

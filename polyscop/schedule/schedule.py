@@ -26,7 +26,7 @@ from polyscop.schedule.jscop_reader import JscopSource, read_schedule
 from polyscop.schedule.legality import CHECK_OPERATIONS, check, instances
 from polyscop.schedule.listing import listing
 from polyscop.schedule.marks import Directive, Jam, Parallel, Unroll, Vectorize
-from polyscop.schedule.nest import Nest, Node, from_tree, instances_in, leaves, restrict, to_tree
+from polyscop.schedule.nest import Nest, Node, from_tree, instances_in, leaves, paths, restrict, to_tree
 from polyscop.schedule.scalars import contract_temporaries
 from polyscop.schedule.variants import Variants
 from polyscop.schedule.witness import IllegalSchedule
@@ -107,6 +107,11 @@ class Schedule:
     def nest(self) -> Nest:
         """The loops as a tree, around the instances of `scop`."""
         return restrict(self._nest, instances(self.scop))
+
+    @property
+    def is_parallel(self) -> bool:
+        """Whether any loop is to be shared among threads."""
+        return any(Parallel() in path[-1].directives for path in paths(self._nest))
 
     def interchange(self, first: str, second: str) -> Schedule:
         """Swap two loops, one of which lies within the other."""

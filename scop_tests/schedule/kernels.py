@@ -98,7 +98,7 @@ def assert_same_results(body, schedule):
     assert [
         remark.message for remark in program.apply(schedule, threads=2).remarks if not remark.applied
     ] == []
-    compiled = program.compile(schedule).f
+    compiled = program.compile(schedule, threads=2).f
     for n in (0, 1, 2, 7, 19):
         wanted, got = (list(np.random.default_rng(n).uniform(-1, 1, (3, n, n))) for _ in range(2))
         reference(body)(n, *wanted)

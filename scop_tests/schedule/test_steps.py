@@ -272,3 +272,9 @@ def test_fusion_keeps_what_was_asked_of_each_loop():
       for (int j = 0; j < n; j++) b[j] = j;
     }""").scops()
     assert "// parallel, unroll 2" in str(ps.Schedule(scop).unroll("i", 2).parallelize("j").fuse("i", "j"))
+
+
+def test_a_parallel_loop_without_threads_gives_a_warning():
+    program = ps.parse("void f(int n, int *a) { for (int i = 0; i < n; i++) a[i] = i; }")
+    with pytest.warns(UserWarning, match="one thread"):
+        program.compile(ps.Schedule(*program.scops()).parallelize("i"))
