@@ -11,7 +11,7 @@ from polyscop.schedule.auto.cost import cycles
 from polyscop.schedule.auto.fusion import fuse_neighbours
 from polyscop.schedule.auto.group import Group
 from polyscop.schedule.auto.original import as_written, source_nests
-from polyscop.schedule.auto.plan import Plan, in_sequence, works_in
+from polyscop.schedule.auto.plan import Plan, Sequence, in_sequence, works_in
 from polyscop.schedule.auto.reassociation import has_only_exact_reductions
 from polyscop.schedule.auto.search import Search
 from polyscop.schedule.auto.sizes import least_size, only_from_size
@@ -28,6 +28,7 @@ SEARCH_OPERATIONS = 10_000_000
 _LEAST_GAIN = 1.15
 _LEAST_CYCLES = 2000  # Below this, the run-time checks would eat the gain.
 _MOST_STATEMENTS = 200
+_NO_GAIN = "no other order is expected to be faster"
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +68,22 @@ class _Proposal:
 
 
 def _choose(source: Scop, target: Target, threads: int, reassociate: bool) -> Choice:
+    best = _best_version(source, target, threads, reassociate)
+    changed = [work for work in works_in(best.plan) if work not in best.unchanged]
+    if not changed:
+        return Choice(None, remarks.kept(source, _NO_GAIN))
+    with budget(SEARCH_OPERATIONS, "building the schedule"):
+        tree, interleaved = schedule_tree(best.plan), interleaved_tree(best.plan)
+        sized = only_from_size(best.scop, changed, best.least_size) if best.least_size else best.scop
+    schedule = Schedule(contract_temporaries(sized, interleaved), tree, reassociate=best.reassociates)
+    said = remarks.chosen(best.scop, best.plan, best.unchanged)
+    places = {remark.location for remark in said}
+    said += [r for r in remarks.kept(best.scop, _NO_GAIN, best.unchanged) if r.location not in places]
+    return Choice(schedule, said)
+
+
+def _best_version(source: Scop, target: Target, threads: int, reassociate: bool) -> _Proposal:
+    """A rewrite that adds code, memory or freedom is kept only if it unlocks a clearly better plan."""
     scop = remove_scalar_dependences(source)
     best = _propose(scop, target, threads)
     with suppress(BudgetExceeded):
@@ -76,23 +93,7 @@ def _choose(source: Scop, target: Target, threads: int, reassociate: bool) -> Ch
             best = _better(best, _propose(remove_scalar_dependences(private), target, threads))
         if reassociate or has_only_exact_reductions(scop):
             best = _better(best, _propose(scop, target, threads, reassociate=True))
-    reason = "no other order is expected to be faster"
-    if len(best.unchanged) == len(best.scop.statements):
-        return Choice(None, remarks.kept(source, reason))
-    with budget(SEARCH_OPERATIONS, "building the schedule"):
-        tree, interleaved = schedule_tree(best.plan), interleaved_tree(best.plan)
-    scop = contract_temporaries(best.scop, interleaved)
-    if best.least_size:
-        scop = only_from_size(
-            scop, [w for w in works_in(best.plan) if w not in best.unchanged], best.least_size
-        )
-    schedule = Schedule(scop, tree, reassociate=best.reassociates)
-    said = remarks.chosen(best.scop, best.plan, best.unchanged)
-    places = {remark.location for remark in said}
-    return Choice(
-        schedule,
-        said + [r for r in remarks.kept(best.scop, reason, best.unchanged) if r.location not in places],
-    )
+    return best
 
 
 def _better(plain: _Proposal, intricate: _Proposal) -> _Proposal:
@@ -124,4 +125,4 @@ def _improved(nest: Group, written: Plan, search: Search) -> Plan:
 
 
 def _stands_alone(nest: Plan, whole: Plan) -> bool:
-    return nest in getattr(whole, "parts", (whole,))
+    return nest in (whole.parts if isinstance(whole, Sequence) else (whole,))

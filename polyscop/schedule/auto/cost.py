@@ -15,7 +15,8 @@ from polyscop.native import Target
 from polyscop.schedule.auto.group import Group, Row, Strip
 from polyscop.schedule.auto.kernel import Kernel
 from polyscop.schedule.auto.plan import Leaf, Loop, Packed, Plan, Sequence, StripLoop, Tiles, paths, works_in
-from polyscop.schedule.auto.work import Reference, Work
+from polyscop.schedule.auto.references import Reference
+from polyscop.schedule.auto.work import Work
 from polyscop.schedule.marks import Jam
 from polyscop.scop.model import Array
 

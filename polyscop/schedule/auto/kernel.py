@@ -12,7 +12,8 @@ from polyscop.ir import IntType
 from polyscop.native import Target
 from polyscop.schedule.auto.group import Row, Strip
 from polyscop.schedule.auto.operations import Operation
-from polyscop.schedule.auto.work import Reference, Stride, Work
+from polyscop.schedule.auto.references import Reference, Stride
+from polyscop.schedule.auto.work import Work
 
 _LOAD = 0.5
 _STORE = 1.0

@@ -34,6 +34,12 @@ class Linear:
         )
         return Linear(terms, parameters, aff.get_constant_val().to_python())
 
+    @staticmethod
+    def coordinate(index: int, domain: isl.Set) -> Linear:
+        """The function whose value is one coordinate of that set."""
+        terms = tuple(int(other == index) for other in range(domain.dim(isl.dim_type.set)))
+        return Linear(terms, (0,) * domain.dim(isl.dim_type.param))
+
     @property
     def used(self) -> list[int]:
         """The coordinates that this depends on."""

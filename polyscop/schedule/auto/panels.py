@@ -15,7 +15,8 @@ import islpy as isl
 from polyscop.native import Target
 from polyscop.schedule.auto.group import Group, Row, Strip
 from polyscop.schedule.auto.plan import Packed, Plan, Split, StripLoop, Tiles
-from polyscop.schedule.auto.work import Reference, Stride, Work
+from polyscop.schedule.auto.references import Reference, Stride
+from polyscop.schedule.auto.work import Work
 
 _PANEL_SHARE = 0.5  # Of the second cache.
 _DEEPEST_PANEL = 256

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 import islpy as isl
 
 from polyscop.schedule.auto.group import Row, Strip
-from polyscop.schedule.auto.work import Reference, Work
+from polyscop.schedule.auto.references import Reference
+from polyscop.schedule.auto.work import Work
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -16,8 +16,8 @@ from polyscop.schedule.auto.kernel import lanes_for
 from polyscop.schedule.auto.panels import in_panels
 from polyscop.schedule.auto.plan import Loop, Plan, StripLoop
 from polyscop.schedule.auto.planner import Planner
+from polyscop.schedule.auto.references import Stride
 from polyscop.schedule.auto.rows import find_skewed_row
-from polyscop.schedule.auto.work import Stride
 from polyscop.schedule.marks import Jam, Vectorize
 
 _JAMMED_ROWS = (2, 4, 6, 8)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from polyscop.native import Target
 from polyscop.schedule.auto.blocking import independent_ranges
 from polyscop.schedule.auto.cost import cycles
-from polyscop.schedule.auto.group import Group, Strip
+from polyscop.schedule.auto.group import Group, Row, Strip
 from polyscop.schedule.auto.plan import (
     Leaf,
     Loop,
@@ -27,13 +27,11 @@ _LEAST_CYCLES = 20_000  # Waking the threads and waiting for them takes a few th
 _LEAST_ITERATIONS = 3
 _STRIP_MULTIPLE = 24  # Tiles that start at multiples of this do not cut through the usual strips.
 _ROWS, _COLUMNS = 4 * _STRIP_MULTIPLE, 8 * _STRIP_MULTIPLE
-_LONG_LINE = 64  # How much longer than guessed a loop may be that stands alone.
 
 
 def with_threads(plan: Plan, group: Group, target: Target) -> Plan:
     """Recurses once for each level of the plan."""
-    alone = not group.outer and not group.blocks
-    if isinstance(plan, Leaf) or cycles(plan, group, target) * (_LONG_LINE if alone else 1) < _LEAST_CYCLES:
+    if isinstance(plan, Leaf) or cycles(plan, group, target) < _LEAST_CYCLES:
         return plan
     shared = _shared(plan, group, target)
     return shared if _is_shared(shared) else plan
@@ -50,7 +48,8 @@ def _shared(plan: Plan, group: Group, target: Target) -> Plan:
         case Packed(_, body):
             return replace(plan, body=with_threads(body, group, target))
         case Loop(row) | StripLoop(Strip(row)) if group.is_parallel(row):
-            return Shared(plan) if _iterations(plan, group) >= _LEAST_ITERATIONS else _otherwise(plan, group)
+            step = plan.strip.width if isinstance(plan, StripLoop) else 1
+            return Shared(plan) if _trips(row, group) >= _LEAST_ITERATIONS * step else _otherwise(plan, group)
         case Loop(row) if ranges := independent_ranges(group, row):
             return Split(tuple((part, Shared(plan)) for part in ranges), Shared(plan))
         case Loop(row, body):
@@ -77,9 +76,8 @@ def _share_tiles(tiles: Tiles, group: Group, target: Target) -> Plan:
     return _otherwise(replace(tiles, body=with_threads(tiles.body, inside, target)), group)
 
 
-def _iterations(loop: Loop | StripLoop, group: Group) -> int:
-    row, width = (loop.row, 1) if isinstance(loop, Loop) else (loop.strip.row, loop.strip.width)
-    return max((group.extents()[w][row.axes[w]] for w in group.works if w in row.axes), default=0) // width
+def _trips(row: Row, group: Group) -> int:
+    return max((box[row.axes[work]] for work, box in group.extents().items() if work in row.axes), default=0)
 
 
 def _otherwise(plan: Plan, group: Group) -> Plan:
@@ -87,10 +85,7 @@ def _otherwise(plan: Plan, group: Group) -> Plan:
     if group.depth < 2 or group.blocks or _is_shared(plan):
         return plan
     for row in valid_rows(group).values():
-        if (
-            group.is_parallel(row)
-            and _iterations(Loop(row, plan, True), group) > _LEAST_ITERATIONS * _COLUMNS
-        ):
+        if group.is_parallel(row) and _trips(row, group) > _LEAST_ITERATIONS * _COLUMNS:
             return Shared(Tiles(((row, _COLUMNS),), plan))
     return _in_wavefronts(plan, group) if len(group.components) == 1 and has_strips(plan) else plan
 
