@@ -74,7 +74,9 @@ def _choose(source: Scop, target: Target, threads: int, reassociate: bool) -> Ch
         return Choice(None, remarks.kept(source, _NO_GAIN))
     with budget(SEARCH_OPERATIONS, "building the schedule"):
         tree, interleaved = schedule_tree(best.plan), interleaved_tree(best.plan)
-        sized = only_from_size(best.scop, changed, best.least_size) if best.least_size else best.scop
+        sized = (
+            only_from_size(best.scop, best.plan, changed, best.least_size) if best.least_size else best.scop
+        )
     schedule = Schedule(contract_temporaries(sized, interleaved), tree, reassociate=best.reassociates)
     said = remarks.chosen(best.scop, best.plan, best.unchanged)
     places = {remark.location for remark in said}

@@ -12,12 +12,13 @@ import islpy as isl
 from polyscop.native import Target
 from polyscop.schedule.auto.cost import cycles
 from polyscop.schedule.auto.group import Group
-from polyscop.schedule.auto.plan import Plan, StripLoop, paths
+from polyscop.schedule.auto.plan import Packed, Plan, StripLoop, paths
 from polyscop.schedule.auto.work import Work
 from polyscop.scop.model import Assumption, Scop
 
 _SIZES = tuple(4 << power for power in range(15))
 _SURELY_WIDE_ENOUGH = 16  # From here on, even a strip that is partly empty pays.
+_LEAST_REUSE = 3
 _LEAST_GAIN = 1.1
 _MAIN_SHARE = 0.1  # Of the busiest statement's weight, for another one's sizes to count too.
 
@@ -39,13 +40,14 @@ def least_size(plan: Plan, written: Plan, group: Group, target: Target) -> int |
     return next((size for size in sizes if gain(size) > enough > 1), None)
 
 
-def only_from_size(scop: Scop, changed: list[Work], size: int) -> Scop:
+def only_from_size(scop: Scop, plan: Plan, changed: list[Work], size: int) -> Scop:
     """`scop` with the assumption that one of its main statements fills rows that long."""
     most = max(work.weight for work in changed)
     main = [work for work in changed if work.weight >= _MAIN_SHARE * most]
     if not all(map(_sized_axes, main)):
         return scop
-    large = reduce(isl.Set.union, (_is_long(work, size) for work in main)).coalesce()
+    above = dict(paths(plan))
+    large = reduce(isl.Set.union, (_is_large(work, above[work], size) for work in main)).coalesce()
     description = f"the loops are long enough to gain from a new schedule: about {size} iterations"
     return replace(
         scop, assumptions=(*scop.assumptions, Assumption("worthwhile", description, scop.location, large))
@@ -57,10 +59,20 @@ def _sized_axes(work: Work) -> list[int]:
     return [axis for axis in work.guessed if any(axis in reference.axes for reference in work.references)]
 
 
-def _is_long(work: Work, size: int) -> isl.Set:
+def _is_large(work: Work, above: tuple[Plan, ...], size: int) -> isl.Set:
+    """A packed operand must also serve a few jammed rows, or the copy costs more than it saves."""
+
     def is_result(axis: int) -> bool:
         return any(axis in write.axes for write in work.writes)
 
-    axis = max(_sized_axes(work), key=lambda axis: (work.trips[axis], is_result(axis), axis))
+    main = max(_sized_axes(work), key=lambda axis: (work.trips[axis], is_result(axis), axis))
+    large = _is_long(work, main, size)
+    if any(isinstance(node, Packed) for node in above):
+        jammed = next(node for node in above if isinstance(node, StripLoop)).strip.row.axes.get(work)
+        large = large.intersect(_is_long(work, jammed, _LEAST_REUSE)) if jammed in work.guessed else large
+    return large
+
+
+def _is_long(work: Work, axis: int, size: int) -> isl.Set:
     far = work.domain.lower_bound_val(isl.dim_type.set, axis, isl.Val(size - 1))
     return isl.Set.from_basic_set(far.params().remove_divs().simple_hull()).gist(work.domain.params())
