@@ -16,6 +16,7 @@ LOOPS = [
     "for (int i = n, back = -step; 0 < i; i += back) a[0] += i;",
     "for (unsigned i = 0; i < (unsigned)n; i += step) a[i] += 1;",
     "for (unsigned long i = 0; i < (unsigned long)n; i += step) a[i] += 1;",
+    "for (unsigned i = n + 9; i > 9; i -= step) a[0] += i;",
     "for (long i = 0; i < n && i < 7; i += step) a[i] += 1;",
     "for (double *p = a; p < a + n; p += step) *p += 1;",
     "int i = 0; do { a[i] += 1; i += step; } while (i < n); a[0] += i;",
@@ -63,3 +64,13 @@ def test_a_counter_that_wraps_runs_the_original():
 def test_reasons_are_in_the_loop_s_variable(loop, words):
     [rejection] = detection(function(loop)).rejections.values()
     assert rejection.code == "non-affine-bound" and words in rejection.message
+
+
+def test_many_assumptions_stay_within_the_budget():
+    nest = "".join(f"for (unsigned i{k} = 0; i{k} < n + {k}; i{k} += step)" for k in range(8))
+    assert model(function(nest + "a[i0 + i7] += 1;")).depth == 8
+
+
+def test_a_counter_that_may_go_on_past_its_bound_is_not_counted():
+    found = detection(function("for (unsigned i = 0, k = 0; i < n || k < 9; i += step, k++) a[k] += i;"))
+    assert not found.scops

@@ -20,6 +20,8 @@ from polyscop.scop.model import Assumption
 from polyscop.scop.rejections import Rejected
 from polyscop.scop.source_names import loop_name
 
+MAX_EXACT_PIECES = 8  # Beyond that, keeping track of what exactly is violated costs more than all the rest.
+
 
 class Refuted(Exception):
     """The model must be built again, without the guesses that led to these obligations."""
@@ -73,10 +75,8 @@ class Assumptions:
         """Rule out `violations`, which lie within `matters`. False if that would leave some loop idle."""
         if violations.intersect(self.valid).is_empty():
             return True
-        exact = self.valid.subtract(violations).coalesce()
-        relevant = self.valid.intersect(matters).coalesce()
-        simple = relevant.subtract(violations).coalesce().gist(relevant).coalesce()
-        for holds in (simple, exact.gist(self.valid).coalesce()):
+        for relevant in (self.valid.intersect(matters).coalesce(), self.valid):
+            holds = relevant.subtract(violations).coalesce().gist(relevant).coalesce()
             valid = self.valid.intersect(holds).coalesce()
             is_small = valid.n_basic_set() <= limits.MAX_DISJUNCTS
             if is_small and not valid.is_empty() and not any(valid.is_disjoint(work) for work in self._work):
@@ -87,8 +87,8 @@ class Assumptions:
         return False
 
     def _rule_out(self, violations: isl.Set) -> None:
-        remaining = self._unviolated.subtract(violations).coalesce()
-        self._unviolated = remaining if remaining.n_basic_set() <= limits.MAX_DISJUNCTS else self.valid
+        remaining = self._unviolated.subtract(violations)
+        self._unviolated = remaining.coalesce() if remaining.n_basic_set() <= MAX_EXACT_PIECES else self.valid
 
     def drop_redundant(self) -> None:
         """Keep only those that the others do not imply."""

@@ -39,22 +39,31 @@ class CountedExit:
     def __init__(self, values: RegionValues, loop: Loop, block: Block, stays: Condition) -> None:
         self.values, self.loop, self.block = values, loop, block
         self.premises: list[Premise] = []
-        self.stays = self._rewritten(stays, keeps_going=True)
+        always_runs = all(values.evolution.dominators.dominates(block, latch) for latch in loop.latches)
+        self.stays = self._rewritten(stays, keeps_going=True, is_decisive=always_runs)
 
-    def _rewritten(self, condition: Condition, keeps_going: bool) -> Condition:
-        """`keeps_going` is the outcome of `condition` that favours another iteration."""
+    def _rewritten(self, condition: Condition, keeps_going: bool, is_decisive: bool) -> Condition:
+        """`keeps_going` is the outcome of `condition` that favours another iteration.
+
+        If `is_decisive`, the other outcome is sure to end the loop.
+        """
         if isinstance(condition, Comparison):
-            return self._counted(condition, rises=keeps_going) or condition
+            return self._counted(condition, keeps_going, is_decisive) or condition
+        is_decisive &= condition.connective != ("or" if keeps_going else "and")
         keeps_going ^= condition.connective == "not"
-        return Formula(condition.connective, tuple(self._rewritten(p, keeps_going) for p in condition.parts))
+        return Formula(
+            condition.connective, tuple(self._rewritten(p, keeps_going, is_decisive) for p in condition.parts)
+        )
 
-    def _counted(self, test: Comparison, rises: bool) -> Condition | None:
+    def _counted(self, test: Comparison, rises: bool, is_decisive: bool) -> Condition | None:
         counter, wrap = self.values.evolution.iteration(self.loop), test.left.atom
         moving = wrap.operand if isinstance(wrap, Wrap) else test.left
         parts = moving.split(counter)
         if test.relation == "eq" or parts is None or parts[1].constant is not None:
             return None
         if not all(map(self.values.is_fixed, (*parts, test.right))):
+            return None
+        if isinstance(wrap, Wrap) and not is_decisive:  # The variable might go on past its bound, and wrap.
             return None
         (start, step), name = parts, loop_name(self.loop)
         room = test.right - start - int(test.relation == "lt")  # The test says step*k <= room.
@@ -64,9 +73,10 @@ class CountedExit:
         self.premises.append(Premise(self.block, "bounded", text, Comparison("lt", Polynomial(), step)))
         for operand in (step, room + step):
             self._require_within(operand, type_range(COUNT_BITS, signed=True), f"the range of {name}")
-        if isinstance(wrap, Wrap):
-            self._require_within(moving, wrap.interval, name)
         count = Polynomial.of(Operation("sdiv", (room + step, step), COUNT_BITS))
+        if isinstance(wrap, Wrap):
+            for end in (start, start + parts[1] * count):
+                self._require_within(end, wrap.interval, name)
         within = replace(test, relation="lt", left=Polynomial.of(counter), right=count)
         return within if rises else negation(within)
 
