@@ -1,12 +1,25 @@
 """Helpers for tests below the `Program` facade: source to IR text, and IR text to something callable."""
 
 import ctypes
+import mmap
 from functools import cache
 
 import numpy as np
 
 from polyscop import native
 from polyscop.frontend import load_text
+
+PAGE = mmap.PAGESIZE
+
+
+@cache
+def fenced(number, pages=4):
+    """The bytes of some pages between two that fault. Each number gives other memory."""
+    memory = np.frombuffer(mmap.mmap(-1, (pages + 2) * PAGE), np.uint8)
+    protect = ctypes.CDLL(None).mprotect
+    for page in (0, pages + 1):
+        assert protect(ctypes.c_void_p(memory.ctypes.data + page * PAGE), ctypes.c_size_t(PAGE), 0) == 0
+    return memory[PAGE:-PAGE]
 
 
 @cache

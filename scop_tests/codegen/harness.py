@@ -14,7 +14,7 @@ from polyscop.runtime import load_openmp
 from polyscop.schedule import Schedule
 from polyscop.schedule.marks import insert_mark
 from polyscop.scop import find_scops
-from scop_tests.support import c_to_ir, raw_function
+from scop_tests.support import PAGE, c_to_ir, fenced, raw_function
 
 VERSIONS = ("polyscop.optimized", "polyscop.original")
 COUNTERS = """
@@ -50,22 +50,30 @@ class Generated:
 
         An argument `(array, offset)` points into an array, so that several may overlap.
         """
-        outcomes = []
-        for function in (self._before, self._after):
-            arrays = [a[0] if isinstance(a, tuple) else a for a in arguments]
-            copies = {id(a): a.copy() for a in arrays if isinstance(a, np.ndarray)}
-            passed = [
-                copies[id(a[0])][a[1] :] if isinstance(a, tuple) else copies.get(id(a), a) for a in arguments
-            ]
-            outcomes.append((function(*passed), list(copies.values())))
-        (expected, before), (result, after) = outcomes
-        assert result == expected
-        for old, new in zip(before, after, strict=True):
-            np.testing.assert_array_equal(new, old)
+        expected, before = _call(self._before, arguments)
         take_count = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(
             self._after.library.address("take_count")
         )
-        return take_count(0), take_count(1)
+        for at_start in (False, True):
+            result, after = _call(self._after, arguments, at_start)
+            counts = take_count(0), take_count(1)
+            assert result == expected
+            for old, new in zip(before, after, strict=True):
+                np.testing.assert_array_equal(new, old)
+        return counts
+
+
+def _call(function, arguments, at_start=False):
+    """The result, and the arrays afterwards. Each ends, or starts, next to a page that faults."""
+    copies = {}
+    for array in (a[0] if isinstance(a, tuple) else a for a in arguments):
+        if isinstance(array, np.ndarray) and id(array) not in copies:
+            memory = fenced(len(copies), 1 << (array.nbytes // PAGE).bit_length())
+            start = 0 if at_start else len(memory) - array.nbytes
+            copies[id(array)] = np.ndarray(array.shape, array.dtype, memory, start)
+            copies[id(array)][...] = array
+    passed = [copies[id(a[0])][a[1] :] if isinstance(a, tuple) else copies.get(id(a), a) for a in arguments]
+    return function(*passed), [copy.copy() for copy in copies.values()]
 
 
 OPTIMIZED, FALLBACK = (1, 0), (0, 1)

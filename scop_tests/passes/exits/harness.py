@@ -1,18 +1,15 @@
 """Run a kernel before and after the pass, on memory that has an unmapped page on either side."""
 
 import ctypes
-import mmap
-from functools import cache
 
 import numpy as np
 
 from polyscop import native
 from polyscop.ir import print_module, read_module
 from polyscop.passes import vectorize_exits
-from scop_tests.support import c_to_ir
+from scop_tests.support import c_to_ir, fenced
 
 HOST = native.Target.host()
-PAGE = mmap.PAGESIZE
 TYPES = {
     "signed char": np.int8,
     "unsigned char": np.uint8,
@@ -64,16 +61,6 @@ class Kernel:
         assert found[0] == expected[0], (n, x, len(a))
         assert found[1] == expected[1], (n, x, len(a))
         return found[0]
-
-
-@cache
-def fenced(number, pages=4):
-    """The bytes of some pages between two that fault. Each number gives other memory."""
-    memory = np.frombuffer(mmap.mmap(-1, (pages + 2) * PAGE), np.uint8)
-    protect = ctypes.CDLL(None).mprotect
-    for page in (0, pages + 1):
-        assert protect(ctypes.c_void_p(memory.ctypes.data + page * PAGE), ctypes.c_size_t(PAGE), 0) == 0
-    return memory[PAGE:-PAGE]
 
 
 def placed(number, type, contents, gap=0, at_start=False):

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from scop_tests.passes.exits.harness import HOST, PAGE, TYPES, Kernel, fenced, placed
+from scop_tests.passes.exits.harness import HOST, TYPES, Kernel, placed
+from scop_tests.support import PAGE, fenced
 
 SIZES = ["signed char", "short", "int", "double"]
 LEAD_IN = 64  # Vector code starts after this many iterations at the latest.

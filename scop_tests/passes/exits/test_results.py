@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 from polyscop import native
-from scop_tests.passes.exits.harness import HOST, PAGE, TYPES, Kernel, placed, source_of
-from scop_tests.support import c_to_ir
+from scop_tests.passes.exits.harness import HOST, TYPES, Kernel, placed, source_of
+from scop_tests.support import PAGE, c_to_ir
 
 BYTE, UBYTE = "signed char", "unsigned char"
 FOR = "for (; i < n; i++)"
