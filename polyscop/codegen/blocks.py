@@ -38,8 +38,6 @@ from polyscop.ir.effects import is_square_root
 from polyscop.passes.widening import Widener
 from polyscop.scop.model import Origin
 
-_ALIAS_METADATA = ("alias.scope", "noalias", "llvm.access.group")
-
 
 @dataclass
 class Workshop:
@@ -130,9 +128,7 @@ class BlockGenerator:
         elif isinstance(instruction, Store):
             self.store(self.explicit.get(instruction), instruction.value, mask, instruction)
         elif self.lanes == 1:
-            copy = self.code.insert(instruction.clone(lambda operand: self.values.lane(operand, 0)))
-            copy.metadata = {key: node for key, node in copy.metadata.items() if key not in _ALIAS_METADATA}
-            self.values.define_uniform(instruction, copy)
+            self.values.define_uniform(instruction, self.values.copy_for_lane(instruction, 0))
         elif isinstance(instruction, Call) and is_square_root(instruction):
             self._square_root(instruction, mask)
         else:

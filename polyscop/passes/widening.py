@@ -50,7 +50,8 @@ _LANEWISE_INTRINSICS = frozenset(
     maximum minimumnum maximumnum is.fpclass""".split()
 )
 _LAST_ARGUMENT_IS_SCALAR = ("abs", "ctlz", "cttz", "is.fpclass")
-_KEPT_METADATA = ("tbaa", "alias.scope", "noalias", "llvm.access.group")
+_LOOP_METADATA = ("alias.scope", "noalias", "llvm.access.group")
+_KEPT_METADATA = ("tbaa", *_LOOP_METADATA)
 LARGEST_SHUFFLED_STRIDE = 4  # In elements. Beyond it, most of what a wide load brings is thrown away.
 
 
@@ -174,14 +175,17 @@ class Widener:
             divisor = self.builder.select(mask, right, constant(right.type, 1))
             self.define_vector(instruction, self._copy(instruction, [left, divisor], right.type))
         elif all(map(self.is_uniform, instruction.operands)) and not has_side_effects(instruction):
-            self.define_uniform(instruction, self._copy_for_lane(instruction, 0))
+            self.define_uniform(instruction, self.copy_for_lane(instruction, 0))
         elif has_vector_form(instruction):
             self.define_vector(instruction, self._vector_form(instruction))
         else:
-            self.define_lanes(instruction, [self._copy_for_lane(instruction, k) for k in range(self.lanes)])
+            self.define_lanes(instruction, [self.copy_for_lane(instruction, k) for k in range(self.lanes)])
 
-    def _copy_for_lane(self, instruction: Instruction, index: int) -> Instruction:
-        return self.builder.insert(instruction.clone(lambda operand: self.lane(operand, index)))
+    def copy_for_lane(self, instruction: Instruction, index: int) -> Instruction:
+        """The copy drops what was promised of the original loop, whose iterations it may now mix."""
+        copy = instruction.clone(lambda operand: self.lane(operand, index))
+        copy.metadata = {key: node for key, node in copy.metadata.items() if key not in _LOOP_METADATA}
+        return self.builder.insert(copy)
 
     def _copy(self, instruction: Instruction, operands: Sequence[Value], type: Type) -> Instruction:
         remaining = iter(operands)
