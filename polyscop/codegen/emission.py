@@ -6,6 +6,7 @@ from polyscop.analysis.scev import Atom, Polynomial
 from polyscop.codegen.arithmetic import exact_type
 from polyscop.codegen.blocks import BlockGenerator, Workshop
 from polyscop.codegen.regions import BranchingGenerator, MaskingGenerator
+from polyscop.codegen.thread_state import errno_cell
 from polyscop.codegen.threads import share_iterations, team
 from polyscop.codegen.tree import If, Loop, Nodes, Run, descendants
 
@@ -22,7 +23,7 @@ class Emitter:
                 self._if(node)
             elif isinstance(node, Loop) and node.hints.threads:
                 worker, share = share_iterations(node, self.threads)
-                with team(self.shop, node, worker, self.threads):
+                with errno_cell(self.code, node) as errno, team(self.shop, node, worker, self.threads, errno):
                     self.emit(share)
             elif isinstance(node, Loop):
                 self._loop(node)

@@ -17,5 +17,5 @@ def lower(nodes: Nodes, parameters: Sequence[Variable], target: Target, refusals
     refusals += scalar_statements(nodes)
     nodes = Packer(parameters, refusals).pack(with_plain_subscripts(nodes))
     nodes = TileSplitter(target).split(nodes)
-    nodes = vectorize_loops(nodes, target)
+    nodes = vectorize_loops(nodes, target, refusals)
     return forward_values(keep_in_registers(nodes))

@@ -14,6 +14,7 @@ from polyscop.codegen.lowering import lower
 from polyscop.codegen.recipes import CannotGenerate, Scope, make_recipe
 from polyscop.codegen.scanning import Scanner
 from polyscop.codegen.strips import StripMiner
+from polyscop.codegen.thread_state import names_thread_local
 from polyscop.codegen.tree import Home, Nodes, Reference, Run, Storage, descendants, runs
 from polyscop.diagnostics import BudgetExceeded
 from polyscop.ir import DataLayout, MemoryInstruction
@@ -73,7 +74,7 @@ def make_plan(schedule: Schedule, target: Target, threads: int) -> Plan:
         def instance(name: str, iteration: Sequence[Polynomial]) -> Run:
             return templates[name].substitute(dict(zip(_dimensions(len(iteration)), iteration, strict=True)))
 
-        miner = StripMiner(threads)
+        miner = StripMiner(threads, is_tied=threads > 1 and names_thread_local(scop))
         tree = miner.rewrite(schedule.tree, dependences)
         nodes = _within_limits(Scanner(miner.notes, instance).scan(tree, context, names))
         nodes = _within_limits(lower(nodes, list(variables.values()), target, miner.refusals))

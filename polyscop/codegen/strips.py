@@ -69,6 +69,7 @@ class _Path:
 @dataclass
 class StripMiner:
     threads: int
+    is_tied: bool = False  # To the calling thread.
     notes: list[Note] = field(default_factory=list)
     refusals: list[str] = field(default_factory=list)
     _numbers: Iterator[int] = field(default_factory=count)  # No two strips may share a variable.
@@ -142,6 +143,8 @@ class StripMiner:
         for wish in path.wishes:
             if problem := _problem(wish, node, path, hints, point):
                 self.refusals.append(f"`{mark_name(wish)}` was left out: {problem}")
+            elif isinstance(wish, Parallel) and self.is_tied:
+                self.refusals.append(f"`{mark_name(wish)}` was left out: a variable is thread-local")
             elif isinstance(wish, Parallel):
                 hints = replace(hints, threads=self.threads > 1 and not path.is_threaded)
             elif isinstance(wish, Unroll) or (isinstance(wish, Jam) and is_innermost and not path.strips):

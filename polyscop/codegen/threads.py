@@ -16,6 +16,7 @@ from math import prod
 from polyscop.analysis.scev import Polynomial, extremum
 from polyscop.codegen.affine import ZERO, Variable, floor_divide, magnitude, mentions
 from polyscop.codegen.blocks import Workshop
+from polyscop.codegen.thread_state import reporting_errno
 from polyscop.codegen.tree import If, Loop, Nodes, Run, descendants
 from polyscop.ir import (
     I32,
@@ -33,6 +34,7 @@ from polyscop.ir import (
     Value,
     constant,
 )
+from polyscop.ir.debuginfo import describe_outlined
 
 LEAST_WORK = 1 << 14  # Statement instances. Waking a team costs about as much as a few thousand of them.
 CHUNKS_PER_WORKER = 32  # Where iterations differ in their work.
@@ -91,7 +93,7 @@ def _capped(count: Polynomial) -> Polynomial:
 
 
 @contextmanager
-def team(shop: Workshop, loop: Loop, worker: Variable, threads: int) -> Iterator[None]:
+def team(shop: Workshop, loop: Loop, worker: Variable, threads: int, errno: Value | None) -> Iterator[None]:
     """What is emitted meanwhile runs once for each value of `worker`, on a team of threads."""
     code, memory = shop.code, shop.memory
     is_large = code.test([_work((loop,)) - LEAST_WORK, _trips(loop) - 2])
@@ -102,7 +104,7 @@ def team(shop: Workshop, loop: Loop, worker: Variable, threads: int) -> Iterator
         dict(memory.bases),
     )
     code.move_to_end(code.new_block("thread"))
-    with code.scope():
+    with code.scope(), reporting_errno(code, errno):
         thread = code.select(is_large, _ask(shop, "omp_get_thread_num"), constant(I64, 0))
         size = code.select(is_large, _ask(shop, "omp_get_num_threads"), constant(I64, 1))
         memory.enter_thread(thread)
@@ -115,7 +117,7 @@ def team(shop: Workshop, loop: Loop, worker: Variable, threads: int) -> Iterator
             code.branch(code.compare("slt", following, threads), header, done).block, following
         )
         code.move_to_end(done)
-        code.ret()
+    code.ret()
     memory.bases = bases
     code.move_to_end(before)
     body, captured = _outline(code, code.function.blocks[blocks:], memory.slots[slots:])
@@ -159,9 +161,10 @@ def _outline(caller: Builder, blocks: Sequence[Block], slots: Sequence[Alloca]) 
     entry.jump(blocks[0])
     for instruction in instructions:
         instruction.map_operands(lambda value: renamed.get(value, value))
-        instruction.metadata.pop("dbg", None)  # Locations are tied to the function that they are in.
         if _has_location(instruction):
             del instruction.metadata["llvm.loop"]
+    if caller.debug_location:
+        describe_outlined(body, home)
     return body, captured
 
 

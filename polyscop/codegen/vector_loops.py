@@ -32,9 +32,13 @@ from polyscop.ir.effects import is_square_root
 from polyscop.native import Target
 
 
-def vectorize_loops(nodes: Nodes, target: Target) -> Nodes:
+def vectorize_loops(nodes: Nodes, target: Target, refusals: list[str]) -> Nodes:
     def change(node: Node, _: Tests) -> Nodes | None:
-        if not isinstance(node, Loop) or not _is_straight(node):
+        if not isinstance(node, Loop):
+            return None
+        if not _is_straight(node):
+            if node.hints.lanes > 1:
+                refusals.append("a vector loop is left to LLVM: its counter decides which statements run")
             return None
         node = _with_lanes_for_roots(node, target)
         if node.hints.lanes > 1 and not node.hints.threads and all(map(_allows_vectors, _runs(node))):

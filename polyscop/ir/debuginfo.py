@@ -3,6 +3,7 @@
 import os
 import re
 from dataclasses import dataclass
+from itertools import pairwise
 
 from polyscop.diagnostics import Location
 from polyscop.ir.function import Block, Function
@@ -77,6 +78,28 @@ def block_location(block: Block) -> Location:
 def location(instruction: Instruction) -> Location:
     found = resolve_location(instruction.function, instruction.metadata.get("dbg"))
     return found or block_location(instruction.block)
+
+
+def describe_outlined(function: Function, home: Function) -> None:
+    """Make the locations in code that was moved out of `home` valid again, as if it were inlined there."""
+    module, fields = function.module, subprogram(home).fields
+    shared = "".join(f"{key}: {fields[key]}, " for key in ("file", "line", "unit") if key in fields)
+    own = module.add_metadata(
+        f'distinct !DISubprogram(name: "polyscop.outlined", {shared}'
+        "type: !DISubroutineType(types: !{null}), flags: DIFlagArtificial, "
+        "spFlags: DISPFlagLocalToUnit | DISPFlagDefinition | DISPFlagOptimized)"
+    )
+    function.suffix += f" !dbg {own}"
+    moved: dict[str | None, str] = {None: module.add_metadata(f"!DILocation(line: 0, scope: {own})")}
+    for instruction in function.instructions():
+        chain = [instruction.metadata.get("dbg")]
+        while chain[-1] not in moved:
+            chain.append(module.node(chain[-1]).fields.get("inlinedAt"))
+        for call, place in pairwise(reversed(chain)):
+            changed = module.node(place).fields | {"inlinedAt": moved[call]}
+            text = ", ".join(f"{key}: {value}" for key, value in changed.items())
+            moved[place] = module.add_metadata(f"!DILocation({text})")
+        instruction.metadata["dbg"] = moved[chain[0]]
 
 
 def variables(function: Function) -> dict[Value, Variable]:

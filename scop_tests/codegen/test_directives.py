@@ -275,6 +275,15 @@ def test_a_conditional_call_is_masked_or_reported(function, is_vectorized):
     assert code.run(11, random(11)) == OPTIMIZED
 
 
+def test_a_vector_loop_whose_counter_picks_statements_is_reported():
+    source = """void f(int n, double *a, double *b) {
+      for (int i = 0; i < n; i++) { a[i] += 1; if (i % 3) b[i] = a[i]; }
+    }"""
+    code = generated(source, lambda scop: Schedule(scop).vectorize("i"))
+    assert "left to LLVM" in code.remarks[0].message
+    assert code.run(11, random(11), random(12)) == OPTIMIZED
+
+
 def test_a_jammed_update_stores_once():
     order = ["i, 0, 0, j", "i, 1, k, j"]
     code = generated(PRODUCT, timed(order, {2: [Jam(4)]}))
