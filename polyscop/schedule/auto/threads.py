@@ -1,6 +1,8 @@
 """Give threads a share of a finished plan: its outermost independent loops, or else diagonals of tiles."""
 
+from collections import defaultdict
 from dataclasses import replace
+from math import prod
 
 from polyscop.native import Target
 from polyscop.schedule.auto.blocking import independent_ranges
@@ -22,9 +24,11 @@ from polyscop.schedule.auto.plan import (
     works_in,
 )
 from polyscop.schedule.auto.rows import find_row, find_skewed_row, valid_rows
+from polyscop.scop.model import Array
 
 _LEAST_CYCLES = 20_000  # Waking the threads and waiting for them takes a few thousand.
 _LEAST_ITERATIONS = 3
+_HANDOVER_CYCLES_PER_BYTE = 1  # There and back.
 _STRIP_MULTIPLE = 24  # Tiles that start at multiples of this do not cut through the usual strips.
 _ROWS, _COLUMNS = 4 * _STRIP_MULTIPLE, 8 * _STRIP_MULTIPLE
 
@@ -53,13 +57,41 @@ def _shared(plan: Plan, group: Group, target: Target) -> Plan:
         case Loop(row) if ranges := independent_ranges(group, row):
             return Split(tuple((part, Shared(plan)) for part in ranges), Shared(plan))
         case Loop(row, body):
-            inner = with_threads(body, group.inside(row), target)
+            inside = group.inside(row)
+            inner = with_threads(body, inside, target)
+            if _handover_cycles(inner, inside) > cycles(body, inside, target):
+                return plan
             if isinstance(inner, Wavefront) and _is_shared(outer := _otherwise(plan, group)):
                 return outer  # The same parallelism with far fewer barriers.
             return _otherwise(replace(plan, body=inner), group)
         case Tiles():
             return _share_tiles(plan, group, target)
     return _otherwise(plan, group)
+
+
+def _handover_cycles(plan: Plan, group: Group) -> int:
+    """The cost of passing arrays between cores, where one part shares out rows and the next columns."""
+    cuts: dict[Array, set[tuple[bool, ...]]] = defaultdict(set)
+    written: dict[Array, int] = defaultdict(int)
+    extents = group.extents()
+    for work, above in paths(plan):
+        rows = [_outermost_row(node.body) for node in above if isinstance(node, Shared)]
+        axis = rows[0].axes.get(work) if rows and rows[0] else None
+        for reference in work.references:
+            array = reference.access.array
+            if axis in reference.axes:
+                cuts[array].add(tuple(axis in subscript.used for subscript in reference.subscripts))
+            if reference.access.is_write:
+                size = reference.element_bytes * prod(extents[work][k] for k in reference.axes)
+                written[array] = max(written[array], size)
+    return _HANDOVER_CYCLES_PER_BYTE * sum(size for array, size in written.items() if len(cuts[array]) > 1)
+
+
+def _outermost_row(plan: Plan) -> Row | None:
+    match plan:
+        case Loop(row) | StripLoop(Strip(row)) | Tiles(((row, _), *_)):
+            return row
+    return None
 
 
 def _share_tiles(tiles: Tiles, group: Group, target: Target) -> Plan:
