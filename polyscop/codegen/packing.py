@@ -78,6 +78,8 @@ class Packer:
         for panel, reads in self._unwritten(packed, known).items():
             buffers[panel], copy = self._buffer(panel, reads, known, inner, points)
             copies += copy
+        if any(isinstance(node, Loop) and node.hints.threads for node in descendants(packed.body)):
+            copies = map_nodes(copies, _on_threads)
 
         def redirect(node: Node, path: Tests) -> Nodes | None:
             if not isinstance(node, Run):
@@ -145,6 +147,11 @@ class Packer:
                 line = line.project_out(isl.dim_type.param, index, 1).remove_divs()
         start, end = from_function(line.dim_min(0), names), from_function(line.dim_max(0), names)
         return start, end - start + 1
+
+
+def _on_threads(node: Node, _: Tests) -> Nodes | None:
+    """The threads that read a panel also fill it. Each element is copied once, so no two collide."""
+    return (replace(node, hints=replace(node.hints, threads=True)),) if isinstance(node, Loop) else None
 
 
 def _names(variables: Sequence[Atom]) -> Names:

@@ -257,3 +257,11 @@ def test_an_array_that_carries_values_into_the_nest_is_not_scratch():
     before, after = (program(body).compile(optimize=optimize).f for optimize in (False, True))
     assert results(after, "double", 60) == results(before, "double", 60)
     assert "b packed" not in said(chosen(program(body)))
+
+
+def test_threads_do_not_pass_an_array_back_and_forth():
+    columns = "FOR(j,0,n) FOR(i,0,n) c[k][j] += b[i][k] * a[i][j];"
+    rows = "FOR(j,0,n) FOR(i,0,n) a[i][j] -= b[i][k] * c[k][j];"
+    step = f"FOR(i,0,n) b[i][k] = a[i][k] / 3; {columns} {rows}"
+    assert "shared among threads" in said(chosen(program(f"FOR(k,0,n) {{ {columns} }}"), threads=2))
+    assert "shared among threads" not in said(chosen(program(f"FOR(k,0,n) {{ {step} }}"), threads=2))
