@@ -1,6 +1,6 @@
 """The stages, and the order in which they run.
 
-source -> LLVM IR -> canonicalize -> fold-phis, gvn                  before
+source -> LLVM IR -> canonicalize -> fold-phis, gvn, selects         before
        -> detect -> model -> dependences -> schedule -> generate     polyhedral
        -> vectorize-exits, nary-reassociate, gvn                     after
        -> LLVM O3 -> object file or JIT
