@@ -89,7 +89,7 @@ def explain_loops(
     for scop in detection.scops:
         _add_model(reports, scop)
     by_place = {loop.location: loop for loop in reversed(reports)}
-    by_place = {scop.location: scop.loops[0].loop for scop in detection.scops} | by_place
+    by_place = {scop.location: scop.loops[0].loop for scop in detection.scops if scop.loops} | by_place
     for remark in dict.fromkeys(remark for remark in remarks if remark.stage in LOOP_STAGES):
         if loop := by_place.get(remark.location):
             reports[loop] = replace(reports[loop], remarks=(*reports[loop].remarks, remark))

@@ -26,11 +26,6 @@ def region_name(scop: Scop) -> str:
     return f"{spellings[scop.entry]}---{spellings[scop.exit]}"
 
 
-def jscop_file_name(scop: Scop) -> str:
-    """The name under which Polly looks for the file."""
-    return f"{scop.function.name}___{region_name(scop)}.jscop"
-
-
 def to_jscop(scop: Scop, tree: isl.Schedule) -> dict[str, Any]:
     """Statements that `tree` leaves out, which a rewrite of scalars has removed, are left out."""
     times = {one.get_tuple_name(isl.dim_type.in_): one for one in maps_in(tree.get_map())}
