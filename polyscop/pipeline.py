@@ -15,7 +15,7 @@ import islpy as isl
 from polyscop.analysis.loops import loop_forest
 from polyscop.codegen import Generator, generate, has_new_loops
 from polyscop.diagnostics import PolyscopError, Remark
-from polyscop.ir import Function, Module, Twin
+from polyscop.ir import Function, Twin, print_module, read_module
 from polyscop.native import Target
 from polyscop.passes import fold_phis, form_selects, gvn, nary_reassociate, vectorize_exits
 from polyscop.schedule import Schedule
@@ -104,29 +104,33 @@ AFTER: list[Pass] = [
 DEFAULT: list[Pass] = [*BEFORE, polyhedral, *AFTER]
 
 
-def passes_named(names: Iterable[str]) -> list[Pass]:
+def _named(names: Iterable[str]) -> list[Pass]:
     try:
         return [PASSES[name] for name in names]
     except KeyError as error:
         raise PolyscopError(f"there is no pass {error}; the passes are {', '.join(PASSES)}") from None
 
 
-def run(module: Module, passes: Sequence[Pass], options: Options) -> list[Remark]:
-    """Edit every function of `module`, and return what the passes have to say."""
-    return [remark for function in module.functions for remark in run_on(function, passes, options)]
+def run(text: str, file: str, names: Iterable[str] | None, options: Options) -> tuple[str, list[Remark]]:
+    """A module's text after the passes with these names, or for None the default ones, and their remarks."""
+    passes, module = DEFAULT if names is None else _named(names), read_module(text, file)
+    remarks = [remark for function in module.functions for remark in run_on(function, passes, options)]
+    return print_module(module), remarks
 
 
 def run_on(function: Function, passes: Sequence[Pass], options: Options) -> list[Remark]:
     return [remark for each in passes for remark in each(function, options)]
 
 
-def apply_schedules(module: Module, schedules: Sequence[Schedule], options: Options) -> list[Remark]:
-    """Generate code into `module`, a copy of the one that the schedules' SCoPs are in."""
-    remarks = []
+def apply_schedules(
+    text: str, file: str, schedules: Sequence[Schedule], options: Options
+) -> tuple[str, list[Remark]]:
+    """Like `run`, but only generate code. `text` is that of the module that the schedules' SCoPs are in."""
+    module, remarks = read_module(text, file), []
     for source in dict.fromkeys(schedule.scop.function for schedule in schedules):
         own = [schedule for schedule in schedules if schedule.scop.function is source]
         blocks = [block for schedule in own for block in schedule.scop.blocks]
         if len(set(blocks)) < len(blocks):
             raise PolyscopError(f"two of the schedules are for the same loops of {source.name}")
         remarks += generate(own, Twin.into(source, module), options.target, options.threads)
-    return remarks
+    return print_module(module), remarks

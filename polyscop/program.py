@@ -5,24 +5,24 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from polyscop import native, pipeline
 from polyscop.analysis.loops import loop_forest
+from polyscop.containment import SizeCheck, contained
 from polyscop.diagnostics import PolyscopError, Remark
 from polyscop.explain import Explanation, explain_loops
 from polyscop.frontend import Defines, Includes, load_file, load_text
 from polyscop.frontend.source_text import SourceText
-from polyscop.ir import Function, Module, Twin, print_module, read_module
+from polyscop.ir import Function, Module, Twin, read_module
 from polyscop.ir.debuginfo import source_name
 from polyscop.output import write_file
-from polyscop.pipeline import Options, Pass
+from polyscop.pipeline import Options
 from polyscop.runtime import Extents, NativeModule
 from polyscop.schedule import Schedule
 from polyscop.scop import Detection, Scop, find_scops
-from polyscop.scop.extents import certain_extents
 
 
 class Program:
@@ -94,7 +94,7 @@ class Program:
         self, *names: str, cpu: str | None = None, threads: int = 1, reassociate: bool = False
     ) -> Program:
         """Run these passes and nothing else. The result's `remarks` say what they changed."""
-        return self._after(pipeline.passes_named(names), Options(cpu or self.cpu, threads, reassociate))
+        return self._after(names, Options(cpu or self.cpu, threads, reassociate))
 
     def optimize(
         self, *schedules: Schedule, cpu: str | None = None, threads: int = 1, reassociate: bool = False
@@ -106,7 +106,7 @@ class Program:
 
     def _before_llvm(self, schedules: Sequence[Schedule], options: Options) -> Program:
         if not schedules:
-            return self._after(pipeline.DEFAULT, options)
+            return self._after(None, options)
         program = self.apply(*schedules, cpu=options.cpu, threads=options.threads)
         for remark in (remark for remark in program.remarks if not remark.applied):
             warnings.warn(f"{remark.location}: {remark.message}", stacklevel=3)
@@ -120,9 +120,8 @@ class Program:
             raise PolyscopError("give each schedule as an argument of its own, made with Schedule(scop)")
         if any(schedule.scop.function.module is not self.module for schedule in schedules):
             raise PolyscopError(f"a schedule is for a SCoP of another program than {self.name}")
-        options, module = Options(cpu or self.cpu, threads), read_module(self.text, self.name)
-        remarks = pipeline.apply_schedules(module, schedules, options)
-        return self._derived(native.read_text(print_module(module), "generated code"), remarks, options)
+        options = Options(cpu or self.cpu, threads)
+        return self._generated(*pipeline.apply_schedules(self.text, self.name, schedules, options), options)
 
     def compile(
         self,
@@ -147,16 +146,17 @@ class Program:
         return module
 
     def _extents(self, function: Function) -> Extents:
-        return partial(certain_extents, function, self.detect(function).scops)
+        return SizeCheck(self.text, function, lambda: self.detect(function).scops)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write this program as it is: text (.ll), bitcode (.bc), assembly (.s) or an object file (.o)."""
         write_file(path, _FORMATS[output_format(path)](self.text, Options(self.cpu).target))
 
-    def _after(self, passes: Sequence[Pass], options: Options) -> Program:
-        module = read_module(self.text, self.name)
-        remarks = pipeline.run(module, passes, options)
-        return self._derived(native.read_text(print_module(module), "generated code"), remarks, options)
+    def _after(self, names: Sequence[str] | None, options: Options) -> Program:
+        return self._generated(*contained(pipeline.run, self.text, self.name, names, options), options)
+
+    def _generated(self, text: str, remarks: Sequence[Remark], options: Options) -> Program:
+        return self._derived(native.read_text(text, "generated code"), remarks, options)
 
     def _derived(self, text: str, remarks: Sequence[Remark], options: Options) -> Program:
         program = Program(text, self.name)

@@ -35,7 +35,7 @@ def raw_function(text, name, result=None, *, optimize=False):
     floats as doubles and NumPy scalars as their own type. `result` is a ctypes type.
     """
     target = native.Target.host()
-    library = native.link(native.optimize(text, target, keep_static=True) if optimize else text, target)
+    library = native.Library(native.optimize(text, target, keep_static=True) if optimize else text, target)
 
     def call(*arguments):
         return ctypes.CFUNCTYPE(result)(library.address(name))(*map(_to_ctypes, arguments))

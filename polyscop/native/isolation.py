@@ -18,6 +18,7 @@ import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from polyscop.diagnostics import CompileError
 from polyscop.native import worker
 
 Result = TypeVar("Result")
@@ -35,6 +36,17 @@ class LLVMError(Exception):
 def in_child(job: Callable[..., Result], *arguments: object) -> Result:
     """Call a function of `worker` in the child process."""
     return _connection.call(job.__name__, arguments)
+
+
+def call_in_child(function: Callable[..., Result], *arguments: object) -> Result:
+    """Call any function that pickles in the child process, and raise what it raises."""
+    try:
+        result, error = in_child(worker.call, function, arguments)
+    except LLVMError as crash:
+        raise CompileError(f"the compiler's process failed: {crash}") from None
+    if error is not None:
+        raise error
+    return result
 
 
 class _Child:

@@ -8,6 +8,7 @@ import contextlib
 import ctypes
 import re
 import weakref
+from dataclasses import replace
 from functools import cache
 
 import llvmlite.binding as llvm
@@ -26,10 +27,10 @@ _CONSTRUCTOR = re.compile(rf"i32 (\d+), ptr @({outline.NAME})")
 
 
 class Library:
-    """Native code in this process. It is unloaded when the last reference to this object goes."""
+    """A module, compiled as it is and loaded. It is unloaded when the last reference to this object goes."""
 
     def __init__(self, text: str, target: Target) -> None:
-        _check_runs_here(target)
+        target = _for_this_cpu(target)
         text = outline.edit_definitions(normalized(text), exported)
         self._references = outline.reference_graph(text)
         self._missing = _missing_symbols(text)
@@ -70,15 +71,13 @@ class Library:
             )
 
 
-def link(text: str, target: Target) -> Library:
-    """Compile a module as it is, without optimizing, and load it."""
-    return Library(text, target)
-
-
-def _check_runs_here(target: Target) -> None:
+def _for_this_cpu(target: Target) -> Target:
+    """`target` without the extensions that the host lacks, such as another vendor's."""
     host = Target.host()
     if target.vector_bits > host.vector_bits or target.has_fma > host.has_fma:
         raise CompileError(f"code for {target.cpu} needs instructions that this {host.cpu} CPU does not have")
+    absent = [feature for feature in host.features.split(",") if feature.startswith("-")]
+    return replace(target, features=target.features or ",".join(absent))
 
 
 def _missing_symbols(text: str) -> set[str]:

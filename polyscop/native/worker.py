@@ -1,13 +1,15 @@
 """The jobs that LLVM does for us, and the loop that serves them in a child process.
 
 This file runs as a script (see `isolation`), so it imports nothing from polyscop and starts quickly.
-Arguments and results are built-in types.
+Except for `call`, arguments and results are built-in types.
 """
 
 import os
 import pickle
-from collections.abc import Iterator, Sequence
+import traceback
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import llvmlite.binding as llvm
 
@@ -56,6 +58,15 @@ def to_assembly(text: str, machine: Machine) -> str:
 
 def data_layout(machine: Machine) -> str:
     return str(_target_machine(machine).target_data)
+
+
+def call(function: Callable[..., Any], arguments: Sequence[object]) -> tuple[Any, Exception | None]:
+    """The result and the exception, of which one is None. Unpickling `function` has imported its module."""
+    try:
+        return function(*arguments), None
+    except Exception as error:
+        error.add_note("".join(traceback.format_tb(error.__traceback__)))
+        return None, error
 
 
 @contextmanager

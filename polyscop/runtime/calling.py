@@ -6,16 +6,16 @@ from functools import lru_cache
 from typing import Any
 
 from polyscop.diagnostics import CompileError
-from polyscop.ir import Argument, Function, IntType, Module
+from polyscop.ir import Function, IntType, Module
 from polyscop.ir.debuginfo import source_name
-from polyscop.native import Library, Target, link
+from polyscop.native import Library, Target
 from polyscop.runtime.arguments import ArgumentError, check_extent, converter, ctypes_type
 from polyscop.runtime.openmp import load_openmp
 from polyscop.runtime.signature import signature_of
 
 # From the integer arguments, as signed values, to the bytes [start, end) that are certain to be accessed
-# through each pointer argument. A pointer about which nothing is known is left out.
-Extents = Callable[[Mapping[Argument, int]], Mapping[Argument, tuple[int, int]]]
+# through each pointer argument. A pointer about which nothing is known is left out. Both go by position.
+Extents = Callable[[Mapping[int, int]], Mapping[int, tuple[int, int]]]
 
 _REMEMBERED_SIZES = 256
 
@@ -31,10 +31,10 @@ class NativeFunction:
         self._converters = [converter(self.__name__, parameter) for parameter in parameters]
         prototype = ctypes.CFUNCTYPE(ctypes_type(self.signature.result), *map(ctypes_type, parameters))
         self._native = prototype(library.address(function.name))
-        self._integers = [
-            i for i, argument in enumerate(function.arguments) if isinstance(argument.type, IntType)
-        ]
-        self._needed_bytes = extents and _by_position(function, extents)
+        self._integers = {
+            i: a.type.bits for i, a in enumerate(function.arguments) if isinstance(a.type, IntType)
+        }
+        self._needed_bytes = extents and _remembering(extents, self._integers)
 
     def __call__(self, /, *arguments: Any, **named: Any) -> Any:
         if named or len(arguments) != len(self._converters):
@@ -77,7 +77,7 @@ class NativeModule:
     ) -> None:
         if "@GOMP_" in text:
             load_openmp()
-        self._library = link(text, target)
+        self._library = Library(text, target)
         compiled = set(self._library.functions)
         self._sources = [function for function in source.functions if function.name in compiled]
         self._extents_of = extents_of
@@ -120,15 +120,14 @@ class UnknownFunction(CompileError, AttributeError, LookupError):
     """A compiled module has no function of that name."""
 
 
-def _by_position(function: Function, extents: Extents) -> Callable[..., list[tuple[int, int, int]]]:
+def _remembering(extents: Extents, widths: Mapping[int, int]) -> Callable[..., list[tuple[int, int, int]]]:
     """`extents` as a function of the integers in order. Calls tend to repeat their sizes, so it remembers."""
-    widths = {a: a.type.bits for a in function.arguments if isinstance(a.type, IntType)}
 
     @lru_cache(_REMEMBERED_SIZES)
     def needed_bytes(*integers: int) -> list[tuple[int, int, int]]:
         pairs = zip(widths.items(), integers, strict=True)
-        ranges = extents({argument: _signed(value, bits) for (argument, bits), value in pairs})
-        return [(function.arguments.index(pointer), *span) for pointer, span in ranges.items()]
+        ranges = extents({position: _signed(value, bits) for (position, bits), value in pairs})
+        return [(position, *span) for position, span in ranges.items()]
 
     return needed_bytes
 

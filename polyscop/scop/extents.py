@@ -19,10 +19,13 @@ _SIGNS = {"eq": (0,), "ne": (-1, 1), "lt": (-1,), "le": (-1, 0), "gt": (1,), "ge
 
 
 def certain_extents(
-    function: Function, scops: Sequence[Scop], integers: Mapping[Argument, int]
-) -> dict[Argument, tuple[int, int]]:
-    """For each pointer argument, the first byte and the one after the last, given the integer arguments."""
-    call = _Call(function, integers)
+    function: Function, scops: Sequence[Scop], integers: Mapping[int, int]
+) -> dict[int, tuple[int, int]]:
+    """For each pointer argument, the first byte and the one after the last, given the integer arguments.
+
+    Arguments go by their positions.
+    """
+    call = _Call(function, {function.arguments[position]: value for position, value in integers.items()})
     by_entry = {scop.entry: scop for scop in scops}
     extents: dict[Argument, tuple[int, int]] = {}
     for block in call.certain_blocks():
@@ -31,7 +34,7 @@ def certain_extents(
                 for pointer, start, end in list(_scop_extents(by_entry[block], call)):
                     known = extents.get(pointer, (start, end))
                     extents[pointer] = min(start, known[0]), max(end, known[1])
-    return extents
+    return {function.arguments.index(pointer): span for pointer, span in extents.items()}
 
 
 class _Call:

@@ -101,7 +101,7 @@ def trace(scop: Scop, arguments: Sequence[Any]) -> Trace:
             next(f for f in module.functions if f.name == n) for n in (scop.function.name, _RECORD)
         )
         events = _Instrumenter(scop, Twin(scop.function, copy), record).events
-        library = native.link(native.read_text(print_module(module), "traced code"), native.Target.host())
+        library = native.Library(native.read_text(print_module(module), "traced code"), native.Target.host())
         convention = scop.function.module.convention
         function = convention(library) if convention else NativeFunction(library, scop.function)
         status = _in_child(lambda: function(*map(_private, arguments)))

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import polyscop as ps
 from polyscop import native
 from polyscop.diagnostics import CompileError
 from polyscop.native import Target
@@ -51,7 +52,7 @@ def test_host_facts_are_plausible():
 @pytest.mark.skipif(HOST.vector_bits == 512 or not HOST.is_x86, reason="this CPU runs AVX-512")
 def test_code_for_a_wider_cpu_is_not_loaded():
     with pytest.raises(CompileError, match="does not have"):
-        native.link(c_to_ir(SCALE), Target.named("skylake-avx512"))
+        native.Library(c_to_ir(SCALE), Target.named("skylake-avx512"))
 
 
 def test_a_multiply_add_rounds_alike_whether_or_not_it_is_folded():
@@ -170,3 +171,17 @@ def test_a_warning_that_mentions_an_error_is_not_one():
           while (n--) g();
         }""")
     assert "@f(" in native.optimize(text, HOST)
+
+
+@pytest.mark.skipif("-xop" not in HOST.features or not HOST.has_fma, reason="this needs a CPU without XOP")
+def test_code_for_another_vendor_uses_only_what_this_cpu_has():
+    source = """
+        void turn(int n, unsigned *a, double *x) {
+          for (int i = 0; i < n; i++) { a[i] = a[i] << 3 | a[i] >> 29; x[i] = x[i] * x[i] + 1; }
+        }
+    """
+    a, x = np.full(64, 1 << 31, np.uint32), np.full(64, 2.0)
+    program = ps.parse(source)
+    assert "vprot" in native.emit_assembly(program.optimize(cpu="bdver2").text, Target.named("bdver2"))
+    program.compile(cpu="bdver2").turn(64, a, x)
+    assert set(a) == {4} and set(x) == {5}

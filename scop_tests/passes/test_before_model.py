@@ -6,7 +6,6 @@ import pytest
 import polyscop as ps
 from polyscop import pipeline
 from polyscop.ir import PTR, Phi, read_module
-from polyscop.native import Target
 from polyscop.passes import fold_phis, gvn
 from polyscop.scop import find_scops
 from polyscop.scop.model import Origin
@@ -38,7 +37,8 @@ NESTS = {
 
 def function_of(source, passes=()):
     module = read_module(c_to_ir(source))
-    pipeline.run(module, passes, pipeline.Options(Target.host()))
+    for function in module.functions:
+        pipeline.run_on(function, passes, pipeline.Options())
     return module.function("f")
 
 

@@ -74,7 +74,7 @@ def test_the_result_refines_the_input(name, seeds=SEEDS):
 
 def test_native_code_agrees_with_the_interpreted_input():
     text, runs = reference(SEEDS)
-    library = native.link(transformed(text, PIPELINES["all"])[0], native.Target.host())
+    library = native.Library(transformed(text, PIPELINES["all"])[0], native.Target.host())
     signature = ctypes.CFUNCTYPE(*[ctypes.c_uint8] * 4, ctypes.c_void_p, ctypes.c_void_p)
     compared = 0
     for name, cases in runs.items():

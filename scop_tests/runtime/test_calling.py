@@ -120,7 +120,7 @@ def test_writes_are_followed_through_calls(code):
 
 def test_extents_refuse_arrays_that_are_too_small():
     def extents_of(function):
-        first, *_, last = function.arguments * 2
+        first, last = 0, len(function.arguments) - 1
         if function.name == "previous":
             return lambda integers: {first: (-8, 0)}
         return lambda integers: {last: (0, 8 * integers[first])}

@@ -42,7 +42,7 @@ class Kernel:
         self.text, self.remarks = transformed(text, target, split=optimize)
         assert self.remarks and all(remark.applied for remark in self.remarks), self.remarks
         vector = native.optimize(self.text, HOST) if optimize else self.text
-        self._libraries = native.link(text, HOST), native.link(vector, HOST)
+        self._libraries = native.Library(text, HOST), native.Library(vector, HOST)
         self.scalar, self.vector = (_SIGNATURE(library.address("f")) for library in self._libraries)
 
     @staticmethod

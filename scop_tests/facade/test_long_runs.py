@@ -1,0 +1,75 @@
+"""A process that has compiled for a while leaves islpy's leak to its child."""
+
+import ctypes
+import gc
+
+import numpy as np
+import pytest
+
+import polyscop as ps
+from polyscop import containment, native
+
+TRANSPOSE = """
+    void transpose(int n, double *a, const double *b) {
+      for (int i = 0; i < n; i++)
+        for (int j = 0; j < n; j++)
+          a[j * n + i] = b[i * n + j];
+    }
+"""
+
+
+class MallocInfo(ctypes.Structure):
+    _fields_ = (("before", ctypes.c_size_t * 7), ("in_use", ctypes.c_size_t), ("after", ctypes.c_size_t * 2))
+
+
+def heap_bytes():
+    gc.collect()
+    mallinfo = getattr(ctypes.CDLL(None), "mallinfo2", None) or pytest.skip("this needs glibc")
+    mallinfo.restype = MallocInfo
+    return mallinfo().in_use
+
+
+@pytest.fixture
+def spent(monkeypatch):
+    monkeypatch.setattr(containment, "SECONDS_IN_PROCESS", 0)
+
+
+def test_the_child_gives_the_same_code_and_remarks(monkeypatch):
+    program = ps.parse(TRANSPOSE)
+    here = program.optimize()
+    monkeypatch.setattr(containment, "SECONDS_IN_PROCESS", 0)
+    monkeypatch.setattr(ps.pipeline, "DEFAULT", [])  # So that it cannot have run here.
+    apart = program.optimize()
+    assert any(remark.stage == "polyhedral" and remark.applied for remark in apart.remarks)
+    assert (apart.text, apart.remarks) == (here.text, here.remarks)
+
+
+def test_jobs_move_once_the_time_is_used_up(monkeypatch):
+    monkeypatch.setattr(containment, "_seconds_spent", 0.0)
+    monkeypatch.setattr(containment, "SECONDS_IN_PROCESS", 1e-9)
+    first, second = (containment.contained(eval, "__import__('os').getpid()", {}) for _ in range(2))
+    assert first != second == native.call_in_child(eval, "__import__('os').getpid()", {})
+
+
+def test_errors_and_size_checks_come_back(spent):
+    program = ps.parse(TRANSPOSE)
+    with pytest.raises(ps.PolyscopError, match="there is no pass 'licm'"):
+        program.run_passes("licm")
+    with pytest.raises(ps.ArgumentError, match="a is too small: it has 8 elements, and 9 are accessed"):
+        program.compile().transpose(3, np.zeros(8), np.zeros(9))
+
+
+def test_compiling_and_calling_do_not_grow_the_heap(spent):
+    text, b = ps.parse(TRANSPOSE).text, np.arange(9.0)
+
+    def use():
+        a = np.zeros(9)
+        ps.Program(text).compile().transpose(3, a, b)
+        assert a[1] == 3
+
+    for _ in range(3):
+        use()
+    before = heap_bytes()
+    for _ in range(10):
+        use()
+    assert heap_bytes() - before < 50_000  # In this process it would be about a megabyte.
