@@ -5,6 +5,7 @@ from typing import Any
 
 from polyscop import display
 from polyscop.diagnostics import (
+    ArgumentError,
     BudgetExceeded,
     CompileError,
     InputError,
@@ -17,12 +18,13 @@ from polyscop.explain import Explanation
 from polyscop.frontend.python import KernelError
 from polyscop.jit import Kernel, jit
 from polyscop.program import Program, load, parse
-from polyscop.runtime import ArgumentError
 from polyscop.schedule import IllegalSchedule, Schedule
 from polyscop.schedule.automatic import auto_schedule
 from polyscop.scop import Scop
 from polyscop.survey import Survey, survey
 from polyscop.validation import ModelMismatch, validate
+
+__version__ = "0.1.1"
 
 __all__ = [
     "ArgumentError",

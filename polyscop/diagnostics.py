@@ -1,6 +1,7 @@
 """Places in the user's code, reasons for leaving code alone, and errors."""
 
 from dataclasses import dataclass
+from types import UnionType
 
 
 @dataclass(frozen=True, slots=True, order=True)
@@ -58,3 +59,13 @@ class CompileError(PolyscopError):
 
 class BudgetExceeded(PolyscopError):
     """An analysis ran out of its work budget, so its answer is unknown."""
+
+
+class ArgumentError(PolyscopError, TypeError, ValueError):
+    """A call was refused before anything ran."""
+
+
+def expect(value: object, kind: type | UnionType, name: str, wanted: str) -> None:
+    """Refuse an argument of the wrong type. `wanted` completes "`name` must be ..."."""
+    if not isinstance(value, kind):
+        raise ArgumentError(f"{name} must be {wanted}, not {type(value).__name__}")

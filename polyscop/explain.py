@@ -7,6 +7,7 @@ from typing import Any
 
 from polyscop.analysis.loops import Loop, loop_forest
 from polyscop.diagnostics import BudgetExceeded, Location, Rejection, Remark
+from polyscop.entry import entry_point
 from polyscop.frontend.source_text import SourceText
 from polyscop.ir import Function
 from polyscop.ir.debuginfo import source_name
@@ -76,6 +77,7 @@ class Explanation:
         return [loop.to_json() for loop in self.loops]
 
 
+@entry_point
 def explain_loops(
     function: Function, detection: Detection, remarks: Sequence[Remark] = ()
 ) -> list[LoopReport]:

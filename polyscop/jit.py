@@ -13,6 +13,7 @@ from collections.abc import Callable, Hashable
 from types import MethodType, SimpleNamespace
 from typing import Any, overload
 
+from polyscop.diagnostics import ArgumentError
 from polyscop.frontend.python import (
     ENTRY,
     NO_GUARDS,
@@ -29,7 +30,7 @@ from polyscop.ir import Function
 from polyscop.native import Library
 from polyscop.pipeline import Options
 from polyscop.program import Program
-from polyscop.runtime import ArgumentError, NativeModule
+from polyscop.runtime import NativeModule
 
 Signature = tuple[Hashable, ...]
 Refuted = frozenset[str] | None  # The guards that a variant does without; None stands for all.

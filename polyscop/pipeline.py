@@ -7,14 +7,16 @@ source -> LLVM IR -> canonicalize -> fold-phis, gvn, selects         before
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from functools import cache, cached_property
+from dataclasses import dataclass, field
+from functools import cache
+from numbers import Integral
 
 import islpy as isl
 
 from polyscop.analysis.loops import loop_forest
 from polyscop.codegen import Generator, generate, has_new_loops
-from polyscop.diagnostics import PolyscopError, Remark
+from polyscop.diagnostics import PolyscopError, Remark, expect
+from polyscop.entry import entry_point
 from polyscop.ir import Function, Twin, print_module, read_module
 from polyscop.native import Target
 from polyscop.passes import fold_phis, form_selects, gvn, nary_reassociate, vectorize_exits
@@ -22,20 +24,23 @@ from polyscop.schedule import Schedule
 from polyscop.schedule.auto import choose_schedule, permit_reassociation
 from polyscop.scop import Scop, find_scops
 
+MAX_THREADS = 1024  # OpenMP runtimes abort when they cannot start as many as they are asked for.
+
 
 @dataclass(frozen=True)
 class Options:
     cpu: str | None = None  # None is the CPU that this runs on.
     threads: int = 1
     reassociate: bool = False  # Whether floating-point reductions may be reordered.
+    target: Target = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
-        if not isinstance(self.threads, int) or self.threads < 1:
-            raise PolyscopError(f"the number of threads must be a whole number from 1, not {self.threads!r}")
-
-    @cached_property
-    def target(self) -> Target:
-        return Target.host() if self.cpu is None or self.cpu == "native" else Target.named(self.cpu)
+        expect(self.cpu, str | None, "cpu", "a name")
+        if not isinstance(self.threads, Integral) or not 1 <= self.threads <= MAX_THREADS:
+            raise PolyscopError(
+                f"the number of threads must be a whole number from 1 to {MAX_THREADS}, not {self.threads!r}"
+            )
+        vars(self).update(threads=int(self.threads), target=Target.named(self.cpu or "native"))
 
 
 Pass = Callable[[Function, Options], list[Remark]]
@@ -111,6 +116,7 @@ def _named(names: Iterable[str]) -> list[Pass]:
         raise PolyscopError(f"there is no pass {error}; the passes are {', '.join(PASSES)}") from None
 
 
+@entry_point
 def run(text: str, file: str, names: Iterable[str] | None, options: Options) -> tuple[str, list[Remark]]:
     """A module's text after the passes with these names, or for None the default ones, and their remarks."""
     passes, module = DEFAULT if names is None else _named(names), read_module(text, file)
@@ -122,6 +128,7 @@ def run_on(function: Function, passes: Sequence[Pass], options: Options) -> list
     return [remark for each in passes for remark in each(function, options)]
 
 
+@entry_point
 def apply_schedules(
     text: str, file: str, schedules: Sequence[Schedule], options: Options
 ) -> tuple[str, list[Remark]]:

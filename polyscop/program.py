@@ -5,14 +5,14 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Sequence
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from polyscop import native, pipeline
 from polyscop.analysis.loops import loop_forest
 from polyscop.containment import SizeCheck, contained
-from polyscop.diagnostics import PolyscopError, Remark
+from polyscop.diagnostics import PolyscopError, Remark, expect
+from polyscop.entry import cached_result, entry_point
 from polyscop.explain import Explanation, explain_loops
 from polyscop.frontend import Defines, Includes, load_file, load_text
 from polyscop.frontend.source_text import SourceText
@@ -43,7 +43,11 @@ class Program:
     def __repr__(self) -> str:
         return f"<Program {Path(self.name).name}: {', '.join(self.functions)}>"
 
-    @cached_property
+    def __getstate__(self) -> dict[str, Any]:
+        """The IR as objects and the models are made again on demand."""
+        return {name: value for name, value in vars(self).items() if name != "module"} | {"_detections": {}}
+
+    @cached_result
     def module(self) -> Module:
         """The IR as objects, for reading only."""
         return read_module(self.text, self.name)
@@ -67,6 +71,7 @@ class Program:
         """The SCoPs that hold a loop. With `granularity="bb"` each block is one statement."""
         return [scop for each in self.select(function) for scop in self.detect(each, granularity).scops]
 
+    @entry_point
     def explain(
         self,
         function: str | None = None,
@@ -86,6 +91,7 @@ class Program:
 
     def detect(self, function: Function, granularity: str | None = None) -> Detection:
         """The SCoPs of one of this program's functions, and why its other loops are in none."""
+        expect(granularity, str | None, "granularity", '"bb" or None')
         if (function, granularity) not in self._detections:
             self._detections[function, granularity] = find_scops(function, granularity)
         return self._detections[function, granularity]
@@ -94,6 +100,8 @@ class Program:
         self, *names: str, cpu: str | None = None, threads: int = 1, reassociate: bool = False
     ) -> Program:
         """Run these passes and nothing else. The result's `remarks` say what they changed."""
+        for name in names:
+            expect(name, str, "each pass", "a name, as an argument of its own")
         return self._after(names, Options(cpu or self.cpu, threads, reassociate))
 
     def optimize(
@@ -173,6 +181,7 @@ _FORMATS = {
 
 
 def output_format(path: str | os.PathLike[str]) -> str:
+    expect(path, str | os.PathLike, "the output", "a path")
     suffix = Path(path).suffix
     if suffix not in _FORMATS:
         raise PolyscopError(f"cannot write {path}: the name must end in one of {', '.join(_FORMATS)}")

@@ -1,10 +1,13 @@
 """The `polyscop` command."""
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 
+from polyscop import __version__
 from polyscop.cli import analysing, optimizing, reporting, surveying
 from polyscop.diagnostics import PolyscopError
 
@@ -13,10 +16,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog="polyscop", description="Model the loops of C, C++ or LLVM IR, and make them faster."
     )
+    parser.add_argument("--version", action="version", version=f"polyscop {__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     for group in (analysing, optimizing, reporting, surveying):
         group.add_commands(commands)
     options = parser.parse_args(arguments)
+    if sys.stdout is None:
+        parser.error("standard output is closed")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Names may have letters that the terminal lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         options.run(options)
         sys.stdout.flush()
@@ -25,7 +33,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 1
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
+    except OSError as error:
+        with suppress(OSError):  # Or Python would try to write the rest as it exits.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):  # The reader, such as `head`, has seen enough.
+            return 141
+        print(f"polyscop: {error}", file=sys.stderr)
+        return 1
     return 0

@@ -2,13 +2,18 @@
 
 import argparse
 import sys
+from pathlib import Path
 
 from polyscop.cli.inputs import Commands, add_file_command, add_target_options, load_program, target_options
-from polyscop.diagnostics import InputError
+from polyscop.diagnostics import InputError, PolyscopError
 from polyscop.frontend import language_of
+from polyscop.output import check_output
 from polyscop.pipeline import PASSES
 from polyscop.program import Program, output_format
 from polyscop.schedule import Schedule
+from polyscop.schedule.jscop_reader import load_jscop
+
+_SHOWN_MISMATCHES = 10
 
 
 def add_commands(commands: Commands) -> None:
@@ -24,7 +29,10 @@ def add_commands(commands: Commands) -> None:
 
 def opt(options: argparse.Namespace) -> None:
     """optimize a file"""
-    output_format(options.output)
+    is_same_format = output_format(options.output) == Path(options.file).suffix  # IR may be updated in place.
+    check_output(options.output, [] if is_same_format else [options.file])
+    if options.function and not options.schedule:
+        raise PolyscopError("--function says what --schedule is for; opt always works on the whole file")
     if options.passes is None:
         program = load_program(options)
         schedules = [_schedule(program, options.function, path) for path in options.schedule or ()]
@@ -39,17 +47,20 @@ def opt(options: argparse.Namespace) -> None:
 
 def _schedule(program: Program, function: str | None, path: str) -> Schedule:
     """The file's schedule, for the one SCoP that it describes at either granularity."""
-    mismatches = []
+    document, mismatches = load_jscop(path), dict[object, str]()
     for granularity in (None, "bb"):
         fitting = []
         for scop in program.scops(function, granularity=granularity):
             try:
-                fitting.append(Schedule.from_jscop(scop, path))
+                fitting.append(Schedule.from_jscop(scop, document))
             except InputError as error:
-                mismatches.append(error)
+                mismatches.setdefault(scop.location, str(error).removeprefix("JSCoP: "))
         if len(fitting) > 1:
             places = ", ".join(str(schedule.scop.location) for schedule in fitting)
             raise InputError(f"{path} fits the SCoPs at {places}; choose with --function")
         if fitting:
             return fitting[0]
-    raise mismatches[0] if mismatches else InputError(f"{program.name} has no SCoP for {path}")
+    if len(set(mismatches.values())) == 1:
+        raise InputError(f"{path}: {mismatches.popitem()[1]}")
+    reasons = [f"\n{place}: {reason}" for place, reason in mismatches.items()]
+    raise InputError(f"{program.name} has no SCoP for {path}" + "".join(reasons[:_SHOWN_MISMATCHES]))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from polyscop.cli.inputs import Commands, add_file_command, add_target_options, load_program, target_options
 from polyscop.diagnostics import PolyscopError
-from polyscop.output import write_file
+from polyscop.output import check_output, write_file
 from polyscop.report import render
 
 
@@ -20,4 +20,5 @@ def report(options: argparse.Namespace) -> None:
     """write one web page with the source, models, dependences, pictures and schedules"""
     if Path(options.output).suffix.lower() not in (".html", ".htm"):
         raise PolyscopError(f"cannot write {options.output}: the name must end in .html")
+    check_output(options.output, [options.file])
     write_file(options.output, render(load_program(options), options.function, **target_options(options)))

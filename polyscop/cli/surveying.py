@@ -6,7 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 from polyscop.cli.inputs import Commands, add_command, defines
 from polyscop.diagnostics import PolyscopError
+from polyscop.output import check_output
 from polyscop.survey import survey
+from polyscop.survey.records import check_records_file
 
 
 def add_commands(commands: Commands) -> None:
@@ -29,6 +31,9 @@ def run(options: argparse.Namespace) -> None:
     """write one record for each loop of a code base, and a summary"""
     if options.jobs is not None and options.jobs < 1:
         raise PolyscopError("--jobs must be at least 1")
+    if options.output:
+        check_records_file(options.output)
+        check_output(options.output, options.paths)
     pool = ThreadPoolExecutor(options.jobs) if options.jobs else None
     found = survey(
         options.paths,
@@ -43,3 +48,5 @@ def run(options: argparse.Namespace) -> None:
     else:
         sys.stdout.write(found.to_csv() if options.format == "csv" else found.to_json_lines())
     print(found, file=sys.stdout if options.output else sys.stderr)
+    if sum(bool(record.error) for record in found) == found.files:
+        raise PolyscopError("none of the files could be analysed")

@@ -174,7 +174,7 @@ class BlockGenerator:
         self, access: MemoryInstruction, reference: Reference | None, original: MemoryInstruction | None
     ) -> tuple[Value, Value | int | None]:
         """Describe `access`, and return its address and stride as the `Widener` takes them."""
-        access.align = original.align if original else None
+        access.align = original.align if original else reference.storage.alignment if reference else None
         if reference is not None:
             access.metadata = dict(self.shop.memory.metadata(reference.storage))
         if self.shop.access_group:

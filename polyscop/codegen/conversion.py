@@ -16,6 +16,7 @@ from polyscop.codegen.affine import (
     floor_divide,
     where,
 )
+from polyscop.scop.polyhedra import integer, operands_of
 
 Names = Mapping[str, Polynomial]  # What isl's parameters and iterators stand for.
 _Operation = isl.ast_expr_op_type
@@ -51,10 +52,6 @@ _CONNECTIVES = {
 }
 
 
-def arguments(expression: isl.AstExpr) -> list[isl.AstExpr]:
-    return [expression.get_op_arg(k) for k in range(expression.get_op_n_arg())]
-
-
 def from_expression(expression: isl.AstExpr, names: Names) -> Polynomial:
     """The value of an integer expression of isl's AST."""
     kind = expression.get_type()
@@ -62,7 +59,7 @@ def from_expression(expression: isl.AstExpr, names: Names) -> Polynomial:
         return Polynomial.of(expression.get_val().to_python())
     if kind == isl.ast_expr_type.id:
         return names[expression.get_id().get_name()]
-    operation, operands = expression.get_op_type(), arguments(expression)
+    operation, operands = expression.get_op_type(), operands_of(expression)
     if operation in _TESTS or operation in _CONNECTIVES:
         return where(from_condition(expression, names), Polynomial.of(1), ZERO)
     if operation in _DIVISIONS:
@@ -76,9 +73,11 @@ def from_condition(expression: isl.AstExpr, names: Names) -> Polynomial:
     """The test that a condition of isl's AST makes."""
     operation = expression.get_op_type() if expression.get_type() == isl.ast_expr_type.op else None
     if operation in _CONNECTIVES:
-        return _CONNECTIVES[operation]([from_condition(operand, names) for operand in arguments(expression)])
+        return _CONNECTIVES[operation](
+            [from_condition(operand, names) for operand in operands_of(expression)]
+        )
     if operation in _TESTS:
-        return _TESTS[operation](*(from_expression(operand, names) for operand in arguments(expression)))
+        return _TESTS[operation](*(from_expression(operand, names) for operand in operands_of(expression)))
     value = from_expression(expression, names)
     return any_of([value - 1, -value - 1])
 
@@ -139,7 +138,7 @@ class _Space:
     def function(self, polynomial: Polynomial) -> isl.PwAff:
         linear, others = self._zero, []
         for monomial, coefficient in polynomial.terms.items():
-            factor = isl.Val(str(coefficient))
+            factor = integer(coefficient)
             if not monomial:
                 linear = linear.set_constant_val(factor)
             elif monomial[0] in self._places:
@@ -156,7 +155,7 @@ class _Space:
             holds = operands[0].nonneg_set()
             return operands[2].intersect_domain(holds).union_add(operands[1].subtract_domain(holds))
         assert isinstance(atom, Division)
-        divisor = isl.Val(str(atom.divisor))
+        divisor = integer(atom.divisor)
         if atom.kind == "mod":
             return operands[0].mod_val(divisor)
         return operands[0].scale_down_val(divisor).floor()

@@ -62,9 +62,8 @@ class Packer:
                     replace(node, body=replace(self, home=Home.PRIVATE).pack(node.body, here + node.tests)),
                 )
             if isinstance(node, Loop) and (scaled := scaled_operands(node)):
-                return self._subtree(
-                    Packed(scaled[0], (node,)), here
-                )  # Which comes back here for the others.
+                # That comes back here for the others.
+                return self._subtree(Packed(scaled[0], (node,)), here)
             return self._subtree(node, here) if isinstance(node, Packed) else None
 
         return map_nodes(nodes, change, known)

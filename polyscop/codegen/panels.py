@@ -7,7 +7,7 @@ the panel holds the result. That is computed once for each element, by the same 
 from dataclasses import dataclass, replace
 
 from polyscop.codegen.affine import Tests, Variable, mentions
-from polyscop.codegen.recipes import Recipe, written_values
+from polyscop.codegen.recipes import Recipe
 from polyscop.codegen.tree import Loop, Reference, Run, Storage, counters, descendants, runs
 from polyscop.ir import Instruction, Load, Type
 from polyscop.passes.widening import can_be_masked, has_vector_form, is_lane_type
@@ -101,7 +101,7 @@ def _steps(run: Run, read: Reference) -> tuple[Instruction, ...]:
     if not isinstance(load, Load) or load not in recipe.instructions or statement.exit is not None:
         return ()
     implicit = [r.access for r in run.references if r.access and r.access.origin is not Origin.EXPLICIT]
-    handed_on = {value for access in implicit if access.is_write for value in written_values(access)}
+    handed_on = {value for access in implicit if access.is_write for value in access.stored_values}
     varying = {*statement.instructions, *recipe.recomputed, *(access.value for access in implicit)}
     steps: list[Instruction] = [load]
     while steps[-1] not in handed_on:

@@ -17,7 +17,7 @@ from polyscop.codegen.strips import StripMiner
 from polyscop.codegen.thread_state import names_thread_local
 from polyscop.codegen.tree import Home, Nodes, Reference, Run, Storage, descendants, runs
 from polyscop.diagnostics import BudgetExceeded
-from polyscop.ir import DataLayout, MemoryInstruction
+from polyscop.ir import PTR, DataLayout, MemoryInstruction
 from polyscop.native import Target
 from polyscop.schedule import Schedule
 from polyscop.scop.budget import budget
@@ -59,7 +59,9 @@ class Plan:
 
 def make_plan(schedule: Schedule, target: Target, threads: int) -> Plan:
     """Raises `BudgetExceeded` or `CannotGenerate`."""
-    scop = schedule.scop
+    scop, layout = schedule.scop, schedule.scop.function.module.layout
+    if layout.bits(PTR) != 64 or not layout.has_plain_stack:
+        raise CannotGenerate("new code is for CPUs with 64-bit addresses")
     scope, dependences = Scope(scop), _dependences(schedule)
     values = {parameter.name: as_integer(parameter.value) for parameter in scop.parameters}
     variables = {name: Variable(name, min(magnitude(v), LARGEST_PARAMETER)) for name, v in values.items()}
@@ -122,7 +124,7 @@ def _arrays(scop: Scop) -> list[Array]:
 def _storage(array: Array, names: Names) -> Storage:
     shape = tuple(ZERO if size is None else from_function(size, names) for size in array.shape)
     if array.origin is Origin.EXPLICIT and array.value is not None:
-        return Storage(array.name, Home.PROGRAM, array.element_type, shape, array.value)
+        return Storage(array.name, Home.PROGRAM, array.element_type, shape, array.value, array.alignment)
     return Storage(array.name, Home.SHARED, array.element_type, shape)
 
 

@@ -20,7 +20,7 @@ from polyscop.ir import (
 from polyscop.ir.effects import has_side_effects, is_marker, is_square_root
 from polyscop.passes.widening import can_be_masked, is_lane_type
 from polyscop.scop.detect.values import has_evolution
-from polyscop.scop.model import MemoryAccess, Origin, Scop, Statement
+from polyscop.scop.model import Origin, Scop, Statement
 
 
 class CannotGenerate(PolyscopError):
@@ -88,18 +88,13 @@ class Recipe:
         return is_controlled and all(map(is_lane_type, types))
 
 
-def written_values(access: MemoryAccess) -> list[Value]:
-    """What an implicit write may store."""
-    return [value for _, value in access.incoming] or [access.value]
-
-
 def make_recipe(scope: Scope, statement: Statement, addressed: Iterable[Value]) -> Recipe:
     """`addressed` are the loads and stores whose address comes from the model, not from their operand."""
     candidates, addressed = _candidates(statement), set(addressed)
     implicit = [access for access in statement.accesses if access.origin is not Origin.EXPLICIT]
     read = {access.value for access in implicit if not access.is_write}
     pending: list[Value] = [i for i in candidates if _is_wanted(i, statement)]
-    pending += [value for access in implicit if access.is_write for value in written_values(access)]
+    pending += [value for access in implicit if access.is_write for value in access.stored_values]
     needed: set[Value] = set()
     recomputed: dict[Value, Polynomial] = {}
     while pending:

@@ -7,10 +7,11 @@ import islpy as isl
 
 from polyscop.analysis.scev import Polynomial, extremum
 from polyscop.codegen.affine import ZERO, Variable, conjuncts, floor_divide, magnitude, solve
-from polyscop.codegen.conversion import Names, arguments, from_condition, from_expression
+from polyscop.codegen.conversion import Names, from_condition, from_expression
 from polyscop.codegen.recipes import CannotGenerate
 from polyscop.codegen.strips import LoopNote, Note, TileNote
 from polyscop.codegen.tree import Hints, Loop, Nodes, Packed, Run, Tile, guarded, looped
+from polyscop.scop.polyhedra import operands_of
 
 _Kind = isl.ast_node_type
 _HEADROOM = 1 << 17  # How far later rewrites may step a counter past its bounds.
@@ -51,7 +52,7 @@ class Scanner:
             return self._loop(node, scope)
         if kind == _Kind.mark:
             return self._mark(node.mark_get_node(), self.notes[int(node.mark_get_id().get_name())], scope)
-        name, *iteration = arguments(node.user_get_expr())
+        name, *iteration = operands_of(node.user_get_expr())
         values = [from_expression(value, scope.names) for value in iteration]
         return (self.instance(name.get_id().get_name(), values),)
 

@@ -30,6 +30,7 @@ from polyscop.schedule.marks import (
     directive_at,
     mark_name,
 )
+from polyscop.scop.polyhedra import of_one_length, sets_in
 
 MOST_COPIES = 256  # Of one statement in one tile.
 _Kind = isl.schedule_node_type
@@ -64,6 +65,7 @@ class _Path:
     wishes: tuple[Directive, ...] = ()  # For the next loop.
     strips: tuple[_Strip, ...] = ()
     is_threaded: bool = False
+    unrolled: int = 1  # The copies that LLVM is asked to make.
 
 
 @dataclass
@@ -130,7 +132,12 @@ class StripMiner:
             loop_type = node.band_member_get_ast_loop_type(0)
             node = node.delete().insert_partial_schedule(time.scale_down_val(width).floor())
             node = node.band_member_set_ast_loop_type(0, loop_type)
-        below = replace(below, wishes=(), is_threaded=path.is_threaded or hints.threads)
+        below = replace(
+            below,
+            wishes=(),
+            is_threaded=path.is_threaded or hints.threads,
+            unrolled=path.unrolled * (hints.unroll or 1),
+        )
         node = self._visit(node.child(0), below).parent()
         return node if hints == Hints() else self._noted(node, LoopNote(node.get_schedule_depth(), hints))
 
@@ -151,20 +158,16 @@ class StripMiner:
                 hints = replace(hints, unroll=wish.copies)
             elif isinstance(wish, Vectorize) and is_innermost:
                 hints = replace(hints, lanes=wish.lanes, vectors=wish.copies)
-            elif isinstance(wish, Jam | Vectorize) and _width(wish) > 1:
-                variable = Variable(f"point.{next(self._numbers)}", _width(wish))
-                point = Point(variable, _width(wish), wish.lanes if isinstance(wish, Vectorize) else 1)
+            elif isinstance(wish, Jam | Vectorize) and wish.width > 1:
+                variable = Variable(f"point.{next(self._numbers)}", wish.width)
+                point = Point(variable, wish.width, wish.lanes)
         return replace(hints, strips=point is not None), point
-
-
-def _width(wish: Jam | Vectorize) -> int:
-    return wish.copies * (wish.lanes if isinstance(wish, Vectorize) else 1)
 
 
 def _apart(instances: isl.UnionSet, dependences: isl.UnionMap) -> isl.UnionSetList:
     """The statements of a leaf, if they can run one after the other. Then each gets a tile of its own."""
-    found, statements = instances.get_set_list(), isl.UnionSetList.alloc(isl.DEFAULT_CONTEXT, 0)
-    for own in sorted((found.get_at(k) for k in range(found.n_set())), key=isl.Set.get_tuple_name):
+    statements = isl.UnionSetList.alloc(isl.DEFAULT_CONTEXT, 0)
+    for own in sorted(sets_in(instances), key=isl.Set.get_tuple_name):
         statement = isl.UnionSet.from_set(isl.Set.universe(own.get_space()))
         if not dependences.intersect_domain(statement).subtract_range(statement).is_empty():
             return isl.UnionSetList.from_union_set(instances)
@@ -182,7 +185,9 @@ def _problem(wish: Directive, node: isl.ScheduleNode, path: _Path, hints: Hints,
     if isinstance(wish, Parallel):
         return "" if hints.independent else "the loop carries a dependence"
     assert not isinstance(wish, Pack)
-    copies = wish.copies * prod(strip.point.count // strip.point.lanes for strip in path.strips)
+    copies = (
+        wish.copies * path.unrolled * prod(strip.point.count // strip.point.lanes for strip in path.strips)
+    )
     if not 0 < copies <= MOST_COPIES or (isinstance(wish, Vectorize) and not 0 < wish.lanes <= MOST_COPIES):
         return f"a statement can have from 1 to {MOST_COPIES} copies, and as many lanes"
     if isinstance(wish, Unroll):
@@ -196,14 +201,15 @@ def _problem(wish: Directive, node: isl.ScheduleNode, path: _Path, hints: Hints,
 
 def _can_sink(wish: Jam | Vectorize, node: isl.ScheduleNode, path: _Path) -> bool:
     time = node.band_get_partial_schedule()
-    near = _within(path.dependences, time, _width(wish))
+    near = _within(path.dependences, time, wish.width)
     crossing = near.subtract(near.eq_at_multi_union_pw_aff(time))
     if crossing.is_empty():
         return True
     if not crossing.is_subset(crossing.lex_lt_at_multi_union_pw_aff(time)):
         return False
     below = node.child(0).get_subtree_schedule_union_map().intersect_domain(node.get_domain())
-    for distances in _distances(crossing, below):
+    times = of_one_length(below)
+    for distances in sets_in(crossing.apply_domain(times).apply_range(times).deltas()):
         distances = distances.project_out_all_params()
         origin = isl.Set.from_point(isl.Point.zero(distances.get_space()))
         if not distances.lex_lt_set(origin).is_empty():
@@ -214,20 +220,6 @@ def _can_sink(wish: Jam | Vectorize, node: isl.ScheduleNode, path: _Path) -> boo
     for strip in path.strips:
         together = together.eq_at_multi_union_pw_aff(isl.MultiUnionPwAff.from_union_pw_aff(strip.position))
     return together.is_empty()
-
-
-def _distances(dependences: isl.UnionMap, times: isl.UnionMap) -> list[isl.Set]:
-    """How far the dependences reach in time. Shorter vectors of time are padded with zeros."""
-    parts = times.get_map_list()
-    maps = [parts.get_at(k) for k in range(parts.n_map())]
-    length = max(part.dim(isl.dim_type.out) for part in maps)
-    padded = isl.UnionMap.empty(times.get_space())
-    for part in maps:
-        for position in range(part.dim(isl.dim_type.out), length):
-            part = part.add_dims(isl.dim_type.out, 1).fix_val(isl.dim_type.out, position, isl.Val(0))
-        padded = padded.union(isl.UnionMap.from_map(part.flatten_range().reset_tuple_id(isl.dim_type.out)))
-    found = dependences.apply_domain(padded).apply_range(padded).deltas().get_set_list()
-    return [found.get_at(k) for k in range(found.n_set())]
 
 
 def _within(dependences: isl.UnionMap, time: isl.MultiUnionPwAff, width: int) -> isl.UnionMap:

@@ -24,7 +24,6 @@ from polyscop.ir import (
     PTR,
     VOID,
     Alloca,
-    Argument,
     Block,
     Builder,
     Function,
@@ -35,6 +34,7 @@ from polyscop.ir import (
     constant,
 )
 from polyscop.ir.debuginfo import describe_outlined
+from polyscop.ir.edit import values_from_outside
 
 LEAST_WORK = 1 << 14  # Statement instances. Waking a team costs about as much as a few thousand of them.
 CHUNKS_PER_WORKER = 32  # Where iterations differ in their work.
@@ -146,11 +146,7 @@ def _outline(caller: Builder, blocks: Sequence[Block], slots: Sequence[Alloca]) 
     home.blocks, body.blocks = home.blocks[: -len(blocks)], [entry.block, *blocks]
     for block in blocks:
         block.function = body
-    instructions = body.instructions()
-    operands = dict.fromkeys(operand for instruction in instructions for operand in instruction.operands)
-    inputs = [
-        v for v in operands if isinstance(v, Argument) or (isinstance(v, Instruction) and v.function is home)
-    ]
+    instructions, inputs = body.instructions(), values_from_outside(body.blocks)
     record = StructType(tuple(value.type for value in inputs))
     captured = caller.alloca(record, "captured")
     renamed: dict[Value, Value] = {}

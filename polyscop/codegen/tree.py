@@ -31,6 +31,7 @@ class Storage:
     element_type: Type
     shape: tuple[Polynomial, ...]  # Row-major. The outermost size of the program's arrays is not known.
     base: Value | None = None  # The program's pointer.
+    alignment: int | None = None  # That the program promises for every element; None is the type's own.
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,13 +10,13 @@
 A value that escapes from a SCoP travels through a stack slot, which both versions write.
 """
 
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from polyscop.analysis.dominators import DominatorTree, dominators
 from polyscop.analysis.loops import Loop
 from polyscop.ir import I64, Alloca, Block, Builder, Call, Instruction, Phi, Twin, Value, constant
-from polyscop.ir.edit import split_predecessors
+from polyscop.ir.edit import split_predecessors, uses_of
 from polyscop.scop.model import Scop
 
 
@@ -81,29 +81,21 @@ def forget_lifetimes(site: Site) -> None:
             marker.erase()
 
 
-def _outside_uses(value: Value, blocks: Container[Block]) -> list[tuple[Instruction, int, Block]]:
-    """Each user and operand position outside `blocks`, and where it happens: a PHI's on the edge."""
-    uses = [
-        (user, position, user.blocks[position] if isinstance(user, Phi) else user.block)
-        for user in value.users
-        for position, operand in enumerate(user.operands)
-        if operand is value
-    ]
-    return [use for use in uses if use[2] not in blocks]
-
-
 def reload_outside(value: Instruction, slot: Alloca, site: Site, tree: DominatorTree) -> None:
     """Have the original store `value` in `slot` too, and all code after the SCoP take it from there."""
-    uses = _outside_uses(value, site.blocks | {site.leave})
+    uses = [
+        use for use in uses_of(value) if use[2].block not in site.blocks and use[2].block is not site.leave
+    ]
     following = value.block.first_non_phi if isinstance(value, Phi) else value.next
     assert following is not None
     Builder.before(following).store(value, slot)
     merged = Builder.before(site.merge.first_non_phi).load(value.type, slot, name=value.name)
-    for user, position, block in uses:
+    for user, position, place in uses:
+        block = place.block
         if tree.dominates(site.merge, block):
             user.set_operand(position, merged)
         else:
-            builder = Builder.before(block.terminator if isinstance(user, Phi) else user)
+            builder = Builder.before(place)
             same_edge = isinstance(user, Phi) and user.blocks.index(block) < position
             earlier = user.value_from(block) if isinstance(user, Phi) and same_edge else None
             user.set_operand(position, earlier or builder.load(value.type, slot, name=value.name))

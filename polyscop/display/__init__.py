@@ -12,6 +12,7 @@ from polyscop.diagnostics import BudgetExceeded
 from polyscop.display import model, programs
 from polyscop.display.markup import note, place, plural, styled
 from polyscop.display.typesetting import latex
+from polyscop.entry import entry_point
 from polyscop.explain import Explanation, LoopReport
 from polyscop.program import Program
 from polyscop.schedule import Schedule
@@ -52,6 +53,7 @@ def _registered(table: dict[type, Any], subject: object) -> Any:
     return next(entry for kind, entry in table.items() if isinstance(subject, kind))
 
 
+@entry_point
 def _html(self: object) -> str:
     try:
         return str(styled(_registered(_VIEWS, self)(self)))

@@ -14,7 +14,7 @@ from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
 
-from polyscop.diagnostics import InputError
+from polyscop.diagnostics import ArgumentError, InputError, expect
 from polyscop.native import LLVM_VERSION, Target, read_text
 
 Includes = Iterable[str | os.PathLike[str]]
@@ -49,12 +49,27 @@ def compile_text(text: str, language: str, includes: Includes, defines: Defines)
         return ir.replace(f'source_filename = "{source}"', 'source_filename = "<source>"', 1)
 
 
+def include_folders(includes: Includes) -> tuple[str, ...]:
+    """As absolute paths. One folder needs no list around it."""
+    expect(includes, Iterable | os.PathLike, "includes", "a list of folders")
+    folders = [includes] if isinstance(includes, str | os.PathLike) else list(includes)
+    for folder in folders:
+        expect(folder, str | os.PathLike, "each of includes", "a path")
+    return tuple(map(os.path.abspath, folders))
+
+
+def macro_texts(defines: Defines) -> dict[str, str | None]:
+    expect(defines, Mapping, "defines", 'a dict such as {"N": 100}')
+    if "" in defines:
+        raise ArgumentError("a macro needs a name")
+    numbers = {name: int(value) if isinstance(value, bool) else value for name, value in defines.items()}
+    return {name: None if value is None else str(value) for name, value in numbers.items()}
+
+
 def _options(includes: Includes, defines: Defines) -> list[str]:
-    folders = [includes] if isinstance(includes, str | os.PathLike) else includes
-    values = {name: int(value) if isinstance(value, bool) else value for name, value in defines.items()}
     return [
-        *(f"-I{os.path.abspath(folder)}" for folder in folders),
-        *(f"-D{name}" if value is None else f"-D{name}={value}" for name, value in values.items()),
+        *(f"-I{folder}" for folder in include_folders(includes)),
+        *(f"-D{name}" if text is None else f"-D{name}={text}" for name, text in macro_texts(defines).items()),
     ]
 
 

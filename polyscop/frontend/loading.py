@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from polyscop.diagnostics import InputError
+from polyscop.diagnostics import InputError, expect
 from polyscop.frontend.clang import Defines, Includes, compile_file, compile_text
 from polyscop.native import read_bitcode, read_text
 
@@ -31,6 +31,7 @@ def language_of(path: str | os.PathLike[str]) -> str | None:
 
 def load_file(path: str | os.PathLike[str], includes: Includes = (), defines: Defines | None = None) -> str:
     """The IR of a C, C++, .ll or .bc file."""
+    expect(path, str | os.PathLike, "the file", "a path")
     name = os.fspath(path)
     data = _read(name)
     language = language_of(name)
@@ -47,6 +48,8 @@ def load_file(path: str | os.PathLike[str], includes: Includes = (), defines: De
 
 def load_text(text: str, language: str = "c", includes: Includes = (), defines: Defines | None = None) -> str:
     """The IR of source text in "c", "c++" or "ll"."""
+    expect(text, str, "the source", "a string (`load` reads files)")
+    expect(language, str, "the language", "a string")
     known = _LANGUAGE_NAMES.get(language.lower().removeprefix("."))
     if known is None:
         raise InputError(f'unknown language {language!r}; expected "c", "c++" or "ll"')
@@ -56,6 +59,8 @@ def load_text(text: str, language: str = "c", includes: Includes = (), defines: 
 def _read(name: str) -> bytes:
     if os.path.isdir(name):
         raise InputError(f"{name}: this is a folder; name one file in it")
+    if language_of(name) in ("c", "c++") and os.path.exists(name) and not os.path.isfile(name):
+        raise InputError(f"{name}: source code must be in an ordinary file, as it is read more than once")
     try:
         with open(name, "rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)

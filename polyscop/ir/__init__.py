@@ -1,4 +1,4 @@
-"""Mutable SSA with use lists. `effects`, `edit` and `debuginfo` are imported as modules of their own."""
+"""Mutable SSA with use lists. `effects`, `edit`, `debuginfo` and `debug_types` are imported by name."""
 
 from polyscop.ir.builder import PURE, Builder, mangle
 from polyscop.ir.function import Argument, Block, Function

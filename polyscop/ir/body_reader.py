@@ -43,7 +43,7 @@ class _Scope:
         self.function = function
         self.values: dict[str, Value] = {}
         self.unnamed = 0
-        for argument in function.arguments:
+        for argument in function.parameters:
             self.values[f"%{quote(argument.name)}" if argument.name else f"%{self.unnamed}"] = argument
             self.unnamed += not argument.name
 

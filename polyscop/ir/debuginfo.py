@@ -42,13 +42,17 @@ def source_name(function: Function) -> str:
     return text_field(subprogram(function), "name") or function.name
 
 
+def compilation_folder(function: Function) -> str:
+    """Where the compiler ran; empty without debug info."""
+    unit = function.module.node(subprogram(function).fields.get("unit"))
+    return text_field(function.module.node(unit.fields.get("file")), "directory")
+
+
 def _file(function: Function, scope: MetadataNode) -> str:
     """Absolute, or relative to the folder that the compiler ran in."""
-    module = function.module
-    unit = module.node(subprogram(function).fields.get("unit"))
-    file, main = module.node(scope.fields.get("file")), module.node(unit.fields.get("file"))
+    file = function.module.node(scope.fields.get("file"))
     name, folder = text_field(file, "filename"), text_field(file, "directory")
-    return name if folder == text_field(main, "directory") else os.path.join(folder, name)
+    return name if folder == compilation_folder(function) else os.path.join(folder, name)
 
 
 def resolve_location(function: Function, reference: str | None) -> Location | None:
@@ -71,8 +75,7 @@ def block_location(block: Block) -> Location:
     place = next(filter(None, found), None)
     if place is not None:
         return place
-    label = block.name or str(function.blocks.index(block))
-    return Location(function.module.name, function=function.name, block=label)
+    return Location(function.module.name, function=function.name, block=block.label)
 
 
 def location(instruction: Instruction) -> Location:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from polyscop.ir.effects import has_side_effects
-from polyscop.ir.function import Block, Function
+from polyscop.ir.function import Argument, Block, Function
 from polyscop.ir.instructions import Branch, Instruction, Phi
 from polyscop.ir.values import Poison, Value
 
@@ -76,3 +76,24 @@ def erase_if_dead(values: Iterable[Value]) -> int:
             value.erase()
             count += 1
     return count
+
+
+def uses_of(value: Value) -> list[tuple[Instruction, int, Instruction]]:
+    """Each user with the operand's index, and where the value must be ready: for a PHI, on the edge."""
+    return [
+        (user, index, user.blocks[index].terminator if isinstance(user, Phi) else user)
+        for user in value.users
+        for index, operand in enumerate(user.operands)
+        if operand is value
+    ]
+
+
+def values_from_outside(blocks: Sequence[Block]) -> list[Value]:
+    """The arguments, and the instructions of other blocks, that these blocks use."""
+    inside = set(blocks)
+    operands = dict.fromkeys(operand for block in blocks for user in block for operand in user.operands)
+    return [
+        value
+        for value in operands
+        if isinstance(value, Argument) or (isinstance(value, Instruction) and value.block not in inside)
+    ]

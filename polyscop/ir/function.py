@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
+from polyscop.diagnostics import ArgumentError
+from polyscop.entry import lock
 from polyscop.ir.instructions import Instruction, Phi
 from polyscop.ir.types import LABEL, PTR, FunctionType, Type
 from polyscop.ir.values import Global, Value
@@ -43,6 +45,11 @@ class Block(Value):
             found.append(instruction)
             instruction = instruction.next
         return found
+
+    @property
+    def label(self) -> str:
+        """Its name, or else its position in the function."""
+        return self.name or str(self.function.blocks.index(self))
 
     @property
     def phis(self) -> list[Phi]:
@@ -143,10 +150,16 @@ class Function(Global):
         return self.unparsed_body is None and not self._blocks
 
     def _parse(self) -> None:
-        if self.unparsed_body is not None:
-            assert self.parse_body is not None
-            lines, self.unparsed_body = self.unparsed_body, None
-            self.parse_body(self, lines)
+        """All or nothing, since Ctrl-C or another thread may come in between."""
+        if self.unparsed_body is None:
+            return
+        with lock:
+            if self.unparsed_body is not None:
+                assert self.parse_body is not None
+                for parameter in self.parameters:
+                    parameter.uses.clear()
+                self.parse_body(self, self.unparsed_body)
+                self.unparsed_body = None
 
     @property
     def arguments(self) -> list[Argument]:
@@ -182,6 +195,9 @@ class Function(Global):
         self.blocks.append(block)
         self.edited(control_flow=True)
         return block
+
+    def __reduce__(self) -> NoReturn:
+        raise ArgumentError("a model and its IR cannot be pickled; send its Program, or what to_json() gives")
 
     def edited(self, control_flow: bool = False) -> None:
         self.cache.clear()

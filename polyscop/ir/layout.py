@@ -1,5 +1,7 @@
 """Sizes, alignments and field offsets, from a module's data layout string."""
 
+import re
+
 from polyscop.ir.types import ArrayType, FloatType, IntType, PointerType, StructType, Type, VectorType
 
 _DEFAULT = "e-p:64:64-i1:8-i8:8-i16:16-i32:32-i64:32-f16:16-f32:32-f64:64-f128:128-v64:64-v128:128"
@@ -25,6 +27,7 @@ class DataLayout:
 
     def __init__(self, text: str = "") -> None:
         self.little_endian = "E" not in text.split("-")
+        self.has_plain_stack = not re.search(r"(?:^|-)A[1-9]", text)  # Else allocas have an address space.
         self._pointers: dict[int, tuple[int, int, int]] = {}  # Bits, alignment, index bits.
         self._alignments: dict[str, dict[int, int]] = {"i": {}, "f": {}, "v": {}}
         self._structs: dict[StructType, tuple[list[int], int]] = {}

@@ -33,7 +33,11 @@ def emit_object(text: str, target: Target) -> bytes:
 
 
 def emit_assembly(text: str, target: Target) -> str:
-    return _run(worker.to_assembly, retarget(normalized(text), target), target.machine)
+    assembly = _run(worker.to_assembly, retarget(normalized(text), target), target.machine)
+    if re.search(r"^\t\.file\t0 ", assembly, re.M):
+        return assembly
+    # Before DWARF 5, which has a file 0, GNU as takes no folder beside a file's name.
+    return re.sub(r'(?m)^(\t\.file\t\d+ ".*)" "(?!/)', r"\1/", assembly)
 
 
 def emit_bitcode(text: str) -> bytes:

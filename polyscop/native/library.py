@@ -65,9 +65,11 @@ class Library:
                 "  hint: write an object file with `polyscop opt` and link that"
             )
         if missing := [outline.unquote(name) for name in needed if name in self._missing]:
+            is_libcxx = any("St3__1" in name for name in missing)
+            remedy = "they are libc++'s; put clang on PATH" if is_libcxx else "define them"
             raise CompileError(
                 f"{user} needs symbols that are defined nowhere: {', '.join(missing)}\n"
-                "  hint: define them, or first load their library with ctypes.CDLL(path, ctypes.RTLD_GLOBAL)"
+                f"  hint: {remedy}, or first load their library with ctypes.CDLL(path, ctypes.RTLD_GLOBAL)"
             )
 
 
@@ -146,7 +148,11 @@ def _load(
         return jit, builder.link(jit, "polyscop")
     except RuntimeError as error:
         jit.close()
-        raise CompileError(f"the compiled code cannot be loaded: {error}") from None
+        raise CompileError(
+            f"the compiled code cannot be loaded: {error}\n"
+            "  hint: the JIT takes no ifunc or target_clones, no assembly that names a missing symbol, and "
+            "less than 2 GB of globals; write an object file with `polyscop opt` and link that"
+        ) from None
 
 
 def _unload(jit: llvm.LLJIT, symbols: llvm.ResourceTracker) -> None:

@@ -8,6 +8,8 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+from polyscop.ir.names import string_bytes
+
 NAME = r'(?:[-\w$.]+|"[^"]*")'
 
 _FUNCTION = re.compile(rf"^(define [^@\n]*@({NAME})\(.*) \{{\n((?:.*\n)*?)\}}$", re.M)
@@ -106,9 +108,7 @@ def reachable(graph: dict[str, list[str]], roots: Iterable[str]) -> list[str]:
 
 def unquote(name: str) -> str:
     """The name that a spelling such as `"caf\\C3\\A9"` stands for."""
-    escaped = name.strip('"').encode()
-    raw = re.sub(rb"\\(\\|[0-9A-F]{2})", lambda m: m[1] if m[1] == b"\\" else bytes([int(m[1], 16)]), escaped)
-    return raw.decode(errors="replace")
+    return string_bytes(name).decode(errors="replace") if name.startswith('"') else name
 
 
 def _definition(found: re.Match[str]) -> Definition:

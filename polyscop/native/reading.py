@@ -18,7 +18,7 @@ def read_text(text: str, name: str = "<ir>") -> str:
     """The canonical text of a module. `name` is the place given in errors."""
     if "\0" in text:  # LLVM would silently stop reading there.
         line = text.count("\n", 0, text.index("\0")) + 1
-        raise InputError(f"{name}:{line}: a NUL byte; this is not LLVM IR text")
+        raise InputError(f"{name}:{line}: a NUL byte; this is not LLVM IR text in UTF-8")
     try:
         return in_child(worker.reprint, _escape_raw_bytes(text.removeprefix("\ufeff")))
     except LLVMError as error:
@@ -31,7 +31,8 @@ def read_bitcode(data: bytes, name: str = "<bitcode>") -> str:
         return in_child(worker.reprint, bytes(data))
     except LLVMError as error:
         reason = _shorten(str(error).removeprefix("LLVM bitcode parsing error\n"))
-        raise InputError(f"{name}: unreadable bitcode: {reason}{_version_hint(reason)}") from None
+        hint = _version_hint(reason) or "\n  hint: the file may be truncated or corrupt"
+        raise InputError(f"{name}: unreadable bitcode: {reason}{hint}") from None
 
 
 def _escape_raw_bytes(text: str) -> str:

@@ -19,6 +19,7 @@ from polyscop.native.target import Target, architecture_of
 _CPU_ATTRIBUTE = re.compile(
     r'"(?:target-cpu|target-features|tune-cpu|prefer-vector-width|min-legal-vector-width)"="[^"]*" ?'
 )
+_OTHER_ABI = re.compile("windows|win32|mingw|cygwin|uefi|x32|ilp32")
 _CPU_SPECIFIC_CODE = re.compile(r'@llvm\.(?:x86|aarch64)\.| asm [a-z ]*"[^"]')
 _MULTIPLY_ADD = re.compile(r"^declare (.+) @llvm\.fmuladd\.(\w+)\(.*\n", re.M)
 _LINKAGE_AND_DSO_LOCAL = re.compile(rf"^((?:define|declare|@{outline.NAME} =)(?: \w+)?) dso_local", re.M)
@@ -35,9 +36,12 @@ def retarget(text: str, target: Target) -> str:
 
 
 def foreign_triple(text: str, target: Target) -> str:
-    """The module's triple if that is for another architecture, else empty."""
+    """The module's triple if that is for another architecture or another way to call, else empty."""
     found = re.search(r'^target triple = "(.+)"', text, re.M)
-    return found[1] if found and architecture_of(found[1]) not in (target.architecture, "unknown") else ""
+    if not found or architecture_of(found[1]) == "unknown":
+        return ""
+    theirs, ours = ((architecture_of(t), _OTHER_ABI.findall(t)) for t in (found[1], target.triple))
+    return found[1] if theirs != ours else ""
 
 
 def _check_architecture(text: str, target: Target) -> None:

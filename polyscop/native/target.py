@@ -1,6 +1,5 @@
 """The machine that code is generated for: its instruction set, vector registers and caches."""
 
-import mmap
 import re
 from dataclasses import dataclass, replace
 from functools import cache
@@ -37,7 +36,6 @@ class Target:
     l2_bytes: int = 512 << 10
     l3_bytes: int = 8 << 20
     cache_line: int = 64
-    page_bytes: int = mmap.PAGESIZE
 
     @staticmethod
     @cache
@@ -56,7 +54,7 @@ class Target:
         target = replace(Target.host(), cpu=cpu, features="")
         examples = "x86-64, x86-64-v3, haswell, znver4" if target.is_x86 else "generic, neoverse-n1, apple-m1"
         unknown = CompileError(f"unknown CPU {cpu!r} for {target.architecture}; try native, {examples}")
-        if not isinstance(cpu, str) or not re.fullmatch(r"[\w.-]+", cpu) or cpu == "help":
+        if not re.fullmatch(r"[\w.-]+", cpu) or cpu == "help":
             raise unknown
         try:
             assembly = in_child(worker.to_assembly, _PROBE, target.machine)

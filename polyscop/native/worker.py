@@ -6,6 +6,8 @@ Except for `call`, arguments and results are built-in types.
 
 import os
 import pickle
+import threading
+import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -89,10 +91,23 @@ def _target_machine(machine: Machine) -> llvm.TargetMachine:
     return target.create_target_machine(cpu, features, opt=3, reloc="pic", codemodel="default")
 
 
+def when_orphaned(action: Callable[[], object]) -> None:
+    """Do something once the parent process is gone, however it ended."""
+    parent = os.getppid()
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        action()
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
 def _serve() -> None:
     """Answer each (job, arguments) on standard input with (result, error message), until it closes."""
     requests, replies = os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # Whatever LLVM prints must not land among the replies.
+    when_orphaned(lambda: os._exit(1))
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     llvm.initialize_native_asmparser()

@@ -43,6 +43,7 @@ from polyscop.ir import (
     Value,
     member_type,
 )
+from polyscop.ir.edit import uses_of
 from polyscop.passes.merging import merge_into, merged_location
 from polyscop.passes.nests import Nests
 from polyscop.passes.tally import Tally
@@ -154,7 +155,7 @@ class _Folder:
         for user in result.users:
             if isinstance(user, Phi) and len(user.operands) == 1:
                 user.replace_and_erase(result)
-        places = {place for user in result.uses for place in _places_of_use(result, user)}
+        places = {place.block for _, _, place in uses_of(result)}
         if len(places) != 1:
             return
         (target,) = places
@@ -168,12 +169,6 @@ class _Folder:
         ):
             self._tally.note("operations sunk to their only user", result)
             self._put_first(result, target)
-
-
-def _places_of_use(value: Value, user: Instruction) -> list[Block]:
-    if isinstance(user, Phi):
-        return [block for block, incoming in user.incoming if incoming is value]
-    return [user.block]
 
 
 def _has_room(instruction: Instruction) -> bool:

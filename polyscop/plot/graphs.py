@@ -16,7 +16,6 @@ from polyscop.schedule import Schedule
 from polyscop.scop.edges import Dependence
 from polyscop.scop.model import Scop, Statement
 from polyscop.scop.statement_text import statement_lines
-from polyscop.scop.text import block_label
 
 _BRANCH: Style = {"color": "0.15", "linewidth": 1}
 _BACK_EDGE: Style = {**_BRANCH, "linestyle": (0, (4, 2))}
@@ -77,7 +76,7 @@ def _control_flow(function: Function, scops: Sequence[Scop], canvas: Canvas) -> 
 
 def _block_node(block: Block) -> str:
     line = block_location(block).line
-    return f"%{block_label(block)}" + f" (line {line})" * bool(line)
+    return f"%{block.label}" + f" (line {line})" * bool(line)
 
 
 def _branch(rows: dict[Block, int], block: Block, target: Block) -> Edge:

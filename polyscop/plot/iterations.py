@@ -9,7 +9,7 @@ from itertools import cycle, groupby
 import islpy as isl
 from matplotlib.axes import Axes
 
-from polyscop.diagnostics import PolyscopError
+from polyscop.diagnostics import PolyscopError, expect
 from polyscop.ir.debuginfo import source_name
 from polyscop.plot.lattice import Lattice, Place
 from polyscop.plot.sample import OPERATIONS, Point, Sample, Timing, Values, Vector, touches_arrays
@@ -107,6 +107,7 @@ def scop_of(subject: Scop | Schedule) -> Scop:
 
 def _chosen(scop: Scop, statements: Statements) -> list[Statement]:
     """The statements asked for, in program order; by default those of the deepest nest."""
+    expect(statements, Iterable | Statement | None, "statements", "a list of statements or of their names")
     if statements is None:
         chosen = in_nest(scop, scop.statements)
     else:
@@ -144,6 +145,7 @@ def _sample(
 
 
 def _known(kinds: Sequence[str]) -> Sequence[str]:
+    expect(kinds, Iterable, "kinds", "a list of names")
     kinds = [kinds] if isinstance(kinds, str) else kinds
     if unknown := [kind for kind in kinds if kind not in KINDS]:
         raise PolyscopError(

@@ -27,6 +27,7 @@ from polyscop.plot.style import (
     axes_on,
     finish,
     line_key,
+    printable,
     size_in_points,
 )
 
@@ -152,4 +153,4 @@ class Ladder:
 
 
 def _shortened(text: str) -> str:
-    return text if len(text) <= _MOST_LETTERS else text[: _MOST_LETTERS - 1] + "…"
+    return printable(text if len(text) <= _MOST_LETTERS else text[: _MOST_LETTERS - 1] + "…")

@@ -24,6 +24,7 @@ from polyscop.plot.style import (
     axes_on,
     finish,
     line_key,
+    printable,
     size_in_points,
 )
 
@@ -76,7 +77,7 @@ class Lattice:
         return (place[0], 0) if self.rank == 1 else place[::-1]
 
     def _label(self, axis: Any, label: str, values: Collection[int]) -> None:
-        axis.set_label_text(label, parse_math=False)
+        axis.set_label_text(printable(label), parse_math=False)
         if self.rank == 2 and axis is self.ax.yaxis and len(label) <= 3:
             axis.label.set(rotation=0, horizontalalignment="right", verticalalignment="center")
         if len(values) <= _MOST_TICKS and max(len(str(value)) for value in values) <= 3:

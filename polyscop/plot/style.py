@@ -50,6 +50,11 @@ def size_in_points(ax: Axes) -> tuple[float, float]:
     return box.width * scale, box.height * scale
 
 
+def printable(text: str) -> str:
+    """A name in IR need not be UTF-8, but matplotlib's text must."""
+    return text.encode(errors="replace").decode()
+
+
 def line_key(label: str, style: Style) -> Line2D:
     """A line for the legend."""
     return Line2D([], [], label=label, **style)
@@ -58,7 +63,7 @@ def line_key(label: str, style: Style) -> Line2D:
 def finish(ax: Axes, title: str, keys: Sequence[Artist], gap: float) -> Axes:
     """Add the title, and the legend `gap` lines below the Axes. A `$` in either stays a `$`."""
     letters = max(40, int(size_in_points(ax)[0] / (0.5 * FONT_SIZE)))
-    lines = [line for paragraph in title.split("\n") for line in textwrap.wrap(paragraph, letters)]
+    lines = [line for paragraph in printable(title).split("\n") for line in textwrap.wrap(paragraph, letters)]
     ax.set_title("\n".join(lines), fontsize=FONT_SIZE + 1, parse_math=False)
     if keys:
         legend = ax.legend(

@@ -8,14 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from polyscop.diagnostics import PolyscopError
+from polyscop.diagnostics import ArgumentError
 from polyscop.runtime.signature import Pointer, Scalar
 
 Converter = Callable[[Any], Any]
-
-
-class ArgumentError(PolyscopError, TypeError, ValueError):
-    """A call was refused before anything ran."""
 
 
 def ctypes_type(parameter: Scalar | Pointer | None) -> Any:
@@ -77,7 +73,10 @@ def _float_converter(subject: str) -> Converter:
     def convert(value: Any) -> float:
         if not isinstance(value, float | Real):
             raise ArgumentError(f"{subject} must be a real number, not {type(value).__name__}")
-        return float(value)
+        try:
+            return float(value)
+        except OverflowError:
+            raise ArgumentError(f"{subject} is too large for a float") from None
 
     return convert
 

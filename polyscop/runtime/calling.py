@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
 
-from polyscop.diagnostics import CompileError
+from polyscop.diagnostics import ArgumentError, CompileError
 from polyscop.ir import Function, IntType, Module
 from polyscop.ir.debuginfo import source_name
 from polyscop.native import Library, Target
-from polyscop.runtime.arguments import ArgumentError, check_extent, converter, ctypes_type
+from polyscop.runtime.arguments import check_extent, converter, ctypes_type
 from polyscop.runtime.openmp import load_openmp
 from polyscop.runtime.signature import signature_of
 

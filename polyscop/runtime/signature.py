@@ -4,15 +4,19 @@ Debug info gives names, element types, signedness and `const`. Bare IR has none 
 array's element type is the one type that the function accesses it with, and an integer may have either sign.
 """
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
 
 from polyscop.diagnostics import CompileError
+from polyscop.entry import entry_point
 from polyscop.ir import VOID, Argument, Function, IntType, PointerType, Type
 from polyscop.runtime.pointer_uses import PointerUses, pointer_uses
 from polyscop.runtime.source_types import BYTE_DTYPES, SourceType, source_names, source_types
 
+_CONVENTION = re.compile(r"\b(?:\w+cc|cc ?\d+|\w+_kernel)\b")
+_C_CONVENTIONS = {"fastcc", "x86_64_sysvcc"}
 _DTYPES = {
     name: tuple(map(np.dtype, codes))
     for name, codes in {
@@ -62,6 +66,7 @@ class Signature:
         return f"{self.name}({', '.join(map(str, self.parameters))}) -> {result}"
 
 
+@entry_point
 def signature_of(function: Function) -> Signature:
     result_type, *declared = source_types(function) or [SourceType()]
     _check_callable(function, [result_type, *declared])
@@ -78,6 +83,8 @@ def signature_of(function: Function) -> Signature:
 
 def _check_callable(function: Function, declared: list[SourceType]) -> None:
     attributes = [attribute for argument in function.arguments for attribute in argument.attributes]
+    if conventions := set(_CONVENTION.findall(function.prefix)) - _C_CONVENTIONS:
+        raise _not_callable(function, f"its calling convention is {conventions.pop()}")
     if function.signature.variadic:
         raise _not_callable(function, "it takes a variable number of arguments")
     if any(attribute.startswith(("byval", "sret")) for attribute in attributes) or any(

@@ -4,14 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from polyscop.ir import Function, MetadataNode, Module
+from polyscop.ir import Function, Module
+from polyscop.ir.debug_types import bare, dimensions, is_const, is_pointer, pointee
 from polyscop.ir.debuginfo import subprogram, text_field
 
-_POINTER_TAGS = ("DW_TAG_pointer_type", "DW_TAG_reference_type", "DW_TAG_rvalue_reference_type")
-_TRANSPARENT_TAGS = tuple(
-    f"DW_TAG_{name}"
-    for name in ("typedef", "const_type", "volatile_type", "restrict_type", "atomic_type", "enumeration_type")
-)
 _KINDS = {
     "DW_ATE_float": "f",
     "DW_ATE_complex_float": "c",
@@ -41,7 +37,7 @@ def source_types(function: Function) -> list[SourceType]:
     """The result's type and then the parameters'; empty without debug info."""
     module = function.module
     listed = module.node(module.node(subprogram(function).fields.get("type")).fields.get("types"))
-    return [_source_type(module, module.node(reference)) for reference in listed.elements]
+    return [_source_type(module, reference) for reference in listed.elements]
 
 
 def source_names(function: Function) -> dict[int, str]:
@@ -53,37 +49,24 @@ def source_names(function: Function) -> dict[int, str]:
     }
 
 
-def _source_type(module: Module, node: MetadataNode) -> SourceType:
-    node, _ = _stripped(module, node)
-    if node.fields.get("tag") not in _POINTER_TAGS:
-        return SourceType(_dtypes(node), is_record=node.kind == "DICompositeType")
-    shape: list[int | None] = []
-    node, is_const = _stripped(module, _base(module, node))
-    while node.fields.get("tag") == "DW_TAG_array_type":
-        ranges = map(module.node, module.node(node.fields.get("elements")).elements)
-        counts = [subrange.fields.get("count", "") for subrange in ranges]
-        shape += [int(count) if count.isdigit() else None for count in counts]
-        node, has_const_elements = _stripped(module, _base(module, node))
-        is_const |= has_const_elements
-    return SourceType(_dtypes(node), True, is_const, tuple(shape), node.kind == "DICompositeType")
+def _source_type(module: Module, type: str) -> SourceType:
+    if not is_pointer(module, type):
+        return SourceType(_dtypes(module, type), is_record=bare(module, type).kind == "DICompositeType")
+    target = pointee(module, type)
+    counts, element = dimensions(module, target)
+    return SourceType(
+        _dtypes(module, element),
+        is_pointer=True,
+        is_const=is_const(module, target) or is_const(module, element),
+        inner_shape=tuple(count or None for count in counts),
+        is_record=bare(module, element).kind == "DICompositeType",
+    )
 
 
-def _base(module: Module, node: MetadataNode) -> MetadataNode:
-    return module.node(node.fields.get("baseType"))
-
-
-def _stripped(module: Module, node: MetadataNode) -> tuple[MetadataNode, bool]:
-    """The type under typedefs and qualifiers, and whether `const` was among them."""
-    is_const = False
-    while node.fields.get("tag") in _TRANSPARENT_TAGS:
-        is_const |= node.fields["tag"] == "DW_TAG_const_type"
-        node = _base(module, node)
-    return node, is_const
-
-
-def _dtypes(node: MetadataNode) -> tuple[np.dtype, ...]:
-    if node.fields.get("tag") in _POINTER_TAGS:
+def _dtypes(module: Module, type: str) -> tuple[np.dtype, ...]:
+    if is_pointer(module, type):
         return np.dtype(np.uintp), np.dtype(np.intp)
+    node = bare(module, type)
     if node.kind != "DIBasicType":
         return ()
     dtype = _DTYPES.get((_KINDS.get(node.fields.get("encoding", ""), ""), int(node.fields.get("size", 0))))

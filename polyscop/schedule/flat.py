@@ -13,7 +13,7 @@ from polyscop.schedule.legality import instances, refuse_instances, refuse_merge
 from polyscop.schedule.nest import Leaf, Namer, Nest
 from polyscop.schedule.witness import IllegalSchedule
 from polyscop.scop.model import Scop
-from polyscop.scop.polyhedra import maps_in, union
+from polyscop.scop.polyhedra import by_statement, maps_in, of_one_length
 
 MAX_TIME_DIMENSIONS = 64
 
@@ -36,25 +36,17 @@ def from_map(scop: Scop, times: isl.UnionMap) -> Nest:
     """Shorter vectors are padded with zeros. Statements that the map leaves out are left out."""
     times = times.drop_unused_params()
     check_names(scop, times.domain(), times.get_space())
-    maps = [m.flatten_range().reset_tuple_id(isl.dim_type.out) for m in maps_in(times)]
-    length = max((m.dim(isl.dim_type.out) for m in maps), default=0)
-    if length > MAX_TIME_DIMENSIONS:
+    if max((m.dim(isl.dim_type.out) for m in maps_in(times)), default=0) > MAX_TIME_DIMENSIONS:
         raise IllegalSchedule(f"a schedule can have at most {MAX_TIME_DIMENSIONS} dimensions")
-    times = union(_padded(m, length) for m in maps).intersect_domain(instances(scop))
+    times = of_one_length(times).intersect_domain(instances(scop))
     if not times.is_single_valued():
         times = times.intersect_params(scop.assumed_context)
         other_times = times.range_product(times).subtract_range(times.range().identity().wrap())
         refuse_instances(scop, other_times.domain(), "would run more than once")
     refuse_merges(scop, times)
-    by_name = {m.get_tuple_name(isl.dim_type.in_): m for m in maps_in(times)}
+    by_name = by_statement(times)
     ordered = [by_name[statement.name] for statement in scop.statements if statement.name in by_name]
     return _nest(Namer(scop), ordered, 0, 0) if ordered else ()
-
-
-def _padded(times: isl.Map, length: int) -> isl.Map:
-    for position in range(times.dim(isl.dim_type.out), length):
-        times = times.add_dims(isl.dim_type.out, 1).fix_val(isl.dim_type.out, position, 0)
-    return times
 
 
 def _coordinate(times: isl.Map, position: int) -> isl.Map:

@@ -40,25 +40,25 @@ class _Entry:
 
 def read_schedule(scop: Scop, source: JscopSource) -> isl.UnionMap:
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else "JSCoP"
+    document = load_jscop(name) if isinstance(source, str | os.PathLike) else source
     try:
-        document = _load(name) if isinstance(source, str | os.PathLike) else source
         with budget(READ_OPERATIONS, f"reading {name}"):
             return _schedule(scop, document)
     except (InputError, isl.Error) as error:
         raise InputError(f"{name}: {error}") from None
 
 
-def _load(path: str) -> Any:
+def load_jscop(path: str) -> Any:
     try:
         with Path(path).open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
         if len(data) > MAX_FILE_BYTES:
-            raise InputError(f"a JSCoP file can have at most {MAX_FILE_BYTES >> 20} MB")
+            raise InputError(f"{path}: a JSCoP file can have at most {MAX_FILE_BYTES >> 20} MB")
         return json.loads(data)
     except OSError as error:
-        raise InputError(f"cannot be read: {error.strerror}") from None
+        raise InputError(f"{path}: cannot be read: {error.strerror}") from None
     except (ValueError, RecursionError) as error:
-        raise InputError(f"not JSON: {error}") from None
+        raise InputError(f"{path}: not JSON: {error}") from None
 
 
 def _field(parent: Any, key: str, kind: type[Field], owner: str) -> Field:

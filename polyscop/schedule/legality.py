@@ -117,9 +117,8 @@ def _strip(
     pairs: isl.UnionMap, free: isl.UnionMap, member: isl.MultiUnionPwAff, mark: Jam | Vectorize
 ) -> _Demand:
     """The pairs that may share a strip, wherever the strips begin."""
-    width = mark.copies * (mark.lanes if isinstance(mark, Vectorize) else 1)
     times = isl.UnionMap.from_multi_union_pw_aff(member)
-    near = times.apply_range(isl.UnionMap(f"{{ [a] -> [b] : a < b < a + {width} }}")).apply_range(
+    near = times.apply_range(isl.UnionMap(f"{{ [a] -> [b] : a < b < a + {mark.width} }}")).apply_range(
         times.reverse()
     )
     if isinstance(mark, Jam):

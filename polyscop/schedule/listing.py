@@ -8,7 +8,8 @@ from polyscop.schedule.marks import mark_name
 from polyscop.schedule.nest import For, Nest, Path, paths, to_tree
 from polyscop.scop.budget import budget
 from polyscop.scop.model import Scop
-from polyscop.scop.notation import Notation, Op, Text, operands
+from polyscop.scop.notation import Notation, Op, Text
+from polyscop.scop.polyhedra import operands_of
 from polyscop.scop.statement_text import StatementText, array_names, fresh_name, parameter_names
 
 LISTING_OPERATIONS = 20_000_000
@@ -85,12 +86,12 @@ def _loop(node: isl.AstNode, loop: For, notation: Notation, body: list[str]) -> 
     if not body or node.for_is_degenerate():
         return body and [notation.line(f"{'' if notation.python else 'long '}{variable} = {start}"), *body]
     test, step = node.for_get_cond(), sign * node.for_get_inc().get_val().to_python()
-    end = notation.expression(operands(test)[1], sign, sign if test.op_get_type() == Op.le else 0)
+    end = notation.expression(operands_of(test)[1], sign, sign if test.op_get_type() == Op.le else 0)
     if notation.python:
         header = f"for {variable} in range({start}, {end}{'' if step == 1 else f', {step}'})"
     else:
         if sign < 0:
-            end = notation.expression(operands(test)[1], sign, 0 if test.op_get_type() == Op.le else 1)
+            end = notation.expression(operands_of(test)[1], sign, 0 if test.op_get_type() == Op.le else 1)
         advance = {1: "++", -1: "--"}.get(step, f" {'+' if sign > 0 else '-'}= {abs(step)}")
         condition = f"{variable} {'<' if sign > 0 else '>='} {end}"
         header = f"for (long {variable} = {start}; {condition}; {variable}{advance})"

@@ -15,7 +15,7 @@ without any directive.
 """
 
 from dataclasses import astuple, dataclass
-from typing import get_args
+from typing import ClassVar, get_args
 
 import islpy as isl
 
@@ -29,6 +29,11 @@ class Jam:
     """
 
     copies: int
+    lanes: ClassVar[int] = 1
+
+    @property
+    def width(self) -> int:
+        return self.copies
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +46,11 @@ class Vectorize:
 
     lanes: int
     copies: int = 1
+
+    @property
+    def width(self) -> int:
+        """The iterations in one strip."""
+        return self.lanes * self.copies
 
 
 @dataclass(frozen=True, slots=True)

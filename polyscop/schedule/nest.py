@@ -14,7 +14,7 @@ import islpy as isl
 
 from polyscop.schedule.marks import Directive, directive_at, mark_name
 from polyscop.scop.model import Scop, Statement
-from polyscop.scop.polyhedra import integer
+from polyscop.scop.polyhedra import bounds, integer
 
 Kind = isl.schedule_node_type
 
@@ -27,9 +27,7 @@ class Leaf:
 @dataclass(frozen=True, slots=True, eq=False)
 class For:
     name: str
-    time: (
-        isl.UnionPwAff
-    )  # Instances run in its order. It is the loop's variable, negated if `step` is negative.
+    time: isl.UnionPwAff  # Gives the order: the loop's variable, negated if `step` is negative.
     step: int
     body: Nest
     origin: Hashable  # The same for the copies that distribution makes of one loop.
@@ -159,7 +157,7 @@ class Namer:
             width = size * abs(counter.step)
             for scale in map(integer, dict.fromkeys((width, 1))):
                 gap = counter.time(statement).sub(own.scale_val(scale))
-                low, high = gap.min_val(), gap.max_val()
+                low, high = bounds(isl.Map.from_pw_aff(gap).range())
                 if low.is_int() and high.sub(low).lt(integer(width)):
                     time = time.scale_val(scale).add(isl.UnionPwAff.val_on_domain(time.domain(), low))
                     name = counter.name if size == 1 else f"{counter.name}_tile"

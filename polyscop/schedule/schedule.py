@@ -12,12 +12,12 @@ import operator
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import islpy as isl
 
-from polyscop.diagnostics import BudgetExceeded, PolyscopError
+from polyscop.diagnostics import BudgetExceeded, PolyscopError, expect
+from polyscop.entry import cached_result, entry_point
 from polyscop.native import Target
 from polyscop.schedule import selection, steps
 from polyscop.schedule.flat import check_names, from_map
@@ -48,6 +48,7 @@ class Schedule:
     reassociate: bool  # Whether a reduction's updates may change their order, and so its rounding.
     _variants: Variants
 
+    @entry_point
     def __init__(
         self,
         scop: Scop,
@@ -80,6 +81,7 @@ class Schedule:
     @staticmethod
     def from_jscop(scop: Scop, source: JscopSource, *, reassociate: bool = False) -> Schedule:
         """Read the schedule from a JSCoP file, or from its parsed JSON."""
+        expect(scop, Scop, "the subject of a Schedule", "one Scop")
         return Schedule(scop, read_schedule(scop, source), reassociate=reassociate)
 
     def to_jscop(self) -> dict[str, Any]:
@@ -199,11 +201,12 @@ class Schedule:
     def __repr__(self) -> str:
         return f"<Schedule for {self.scop.location}: {', '.join(self.loops)}>"
 
-    @cached_property
+    @cached_result
     def _nest(self) -> Nest:
         with budget(CHECK_OPERATIONS, "reading a schedule"):
             return from_tree(self._variants.original, self.tree)
 
+    @entry_point
     def _listing(self, python: bool) -> str:
         scop = self.scop
         if scop is self._variants.original:  # Prefer the form in which a source variable is one scalar.
@@ -233,6 +236,7 @@ class Schedule:
         targets = selection.nested(self._nest, loop)
         return self._step(lambda nest: [steps.rewrite_loops(nest, targets, rewrite)])
 
+    @entry_point
     def _step(self, results: Callable[[Nest], Iterable[Nest]]) -> Schedule:
         """The first of a step's possible results that is legal; else the reason why the first is not."""
         nest, refusals = self._nest, []

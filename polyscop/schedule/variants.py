@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
 
+from polyscop.entry import cached_result
 from polyscop.schedule.scalars import privatize_scalars, remove_scalar_dependences, tidy_scalars
 from polyscop.schedule.witness import IllegalSchedule
 from polyscop.scop.model import Origin, Scop
@@ -13,17 +13,17 @@ class Variants:
     def __init__(self, original: Scop) -> None:
         self.original = original
 
-    @cached_property
+    @cached_result
     def tidy(self) -> Scop:
         """With one cell for each variable of the source."""
         return tidy_scalars(self.original)
 
-    @cached_property
+    @cached_result
     def mapped(self) -> Scop:
         """With scalars in the array elements that they end up in, or else in temporaries."""
         return remove_scalar_dependences(self.original)
 
-    @cached_property
+    @cached_result
     def private(self) -> Scop:
         """With temporaries alone. Every dependence that is left is one of the user's."""
         return privatize_scalars(self.original)

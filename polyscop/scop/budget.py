@@ -1,16 +1,15 @@
 """Bound the work of isl, so that a hard problem gives `BudgetExceeded` and never a hang or half an answer."""
 
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
 import islpy as isl
 
 from polyscop.diagnostics import BudgetExceeded
+from polyscop.entry import lock
 from polyscop.scop.watchdog import watchdog
 
 SECONDS_PER_OPERATION = 2e-6  # Above the usual, so that the count decides unless numbers explode.
-_lock = threading.RLock()  # The quota belongs to the one isl context that all threads share.
 _open_limits: list[int] = []
 
 
@@ -35,7 +34,7 @@ def budget(operations: int, task: str) -> Iterator[None]:
 
     After an inner budget, the outer one starts afresh, unless time has run out.
     """
-    with _lock:
+    with lock:
         _open_limits.append(operations)
         _start(operations)
         try:

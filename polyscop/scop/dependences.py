@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 import islpy as isl
 
 from polyscop.analysis.loops import Loop
 from polyscop.diagnostics import Location, PolyscopError
+from polyscop.entry import cached_result
 from polyscop.scop import edges
 from polyscop.scop.budget import budget
 from polyscop.scop.edges import Dependence
@@ -119,14 +119,14 @@ class Dependences:
         with budget(FLOW_OPERATIONS, self._task):
             return flows(self.scop, hides)
 
-    @cached_property
+    @cached_result
     def per_access(self) -> tuple[Dependence, ...]:
         """One for each kind, pair of accesses and carrying loop."""
         reductions = self._reductions
         with budget(QUERY_OPERATIONS, self._task):
             return tuple(edges.per_access(self.scop, self.flows, reductions))
 
-    @cached_property
+    @cached_result
     def per_statement(self) -> tuple[Dependence, ...]:
         """One for each kind, pair of statements and carrying loop."""
         dependences = list(self.per_access)
@@ -138,7 +138,7 @@ class Dependences:
         """False if some pairs may never happen; those are in the dependences whose `exact` is False."""
         return all(dependence.exact for dependence in self.per_access)
 
-    @cached_property
+    @cached_result
     def loops(self) -> tuple[LoopDependences, ...]:
         """One for each loop, outer before inner."""
         if self.memory_based:  # Only value-based dependences tell which scalars are private.
@@ -155,12 +155,12 @@ class Dependences:
             raise PolyscopError(f"{len(found)} loops are called {name}: say {name}#1 or {name}@LINE")
         return self.loops[found[0]]
 
-    @cached_property
+    @cached_result
     def _reductions(self) -> list[Reduction]:
         with budget(QUERY_OPERATIONS, self._task):
             return find_reductions(self.scop)
 
-    @cached_property
+    @cached_result
     def reductions(self) -> tuple[Reduction, ...]:
         """A scalar that is accumulated over a whole nest is listed once, with the outermost loop."""
         return tuple(
@@ -169,33 +169,33 @@ class Dependences:
             if not any(set(reduction.accesses) < set(other.accesses) for other in self._reductions)
         )
 
-    @cached_property
+    @cached_result
     def reduction(self) -> isl.UnionMap:
         """The dependences among the accesses of reductions. They are in `raw`, `war` and `waw` too."""
         relations = [d.relation for d in self.per_access if d.reduction is not None]
         with budget(QUERY_OPERATIONS, self._task):
             return union(relations).coalesce()
 
-    @cached_property
+    @cached_result
     def reorderable(self) -> list[Reduction]:
         """The reductions, and the single updates of the same kind that can join in their reordering."""
         reductions = self._reductions
         with budget(QUERY_OPERATIONS, self._task):
             return reductions + find_single_updates(self.scop, reductions)
 
-    @cached_property
+    @cached_result
     def _updates(self) -> dict[MemoryAccess, object]:
         """The operator of each access in a statement that reads, combines and writes back one element."""
         reductions, statements = self.reorderable, self.scop.statements
         with budget(QUERY_OPERATIONS, self._task):
             return {access: r.operation for r in reductions for s in statements for access in updates(s, r)}
 
-    @cached_property
+    @cached_result
     def loose_flows(self) -> dict[str, isl.UnionMap]:
         """Like `flows`, but a reduction's updates hide nothing, since any of them might come last."""
         return self._flows(self._updates) if self._updates else self.flows
 
-    @cached_property
+    @cached_result
     def reassociated(self) -> tuple[dict[str, isl.UnionMap], isl.UnionMap]:
         """The flows that must hold if updates may be reordered, and the pairs that only must not race."""
         operators, loose = self._updates, self.loose_flows
@@ -209,7 +209,7 @@ class Dependences:
                     binding[kind].append(flow)
             return {kind: union(parts).coalesce() for kind, parts in binding.items()}, union(free).coalesce()
 
-    @cached_property
+    @cached_result
     def without_reductions(self) -> isl.UnionMap:
         """The pairs that must stay in order even if the updates of each reduction may come in any.
 

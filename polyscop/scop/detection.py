@@ -16,6 +16,7 @@ from functools import cache
 from polyscop.analysis.loops import Loop
 from polyscop.analysis.regions import Region, regions
 from polyscop.diagnostics import BudgetExceeded, InputError, Rejection
+from polyscop.entry import entry_point
 from polyscop.ir import Block, Function
 from polyscop.scop import limits, rejections
 from polyscop.scop.budget import budget
@@ -25,6 +26,8 @@ from polyscop.scop.detect.references import is_obstacle
 from polyscop.scop.model import Scop
 from polyscop.scop.rejections import Rejected
 
+_BEYOND_LIMITS = ("too-large", "budget-exceeded")  # Approximate subscripts would not help with these.
+
 
 @dataclass(frozen=True, slots=True)
 class Detection:
@@ -32,6 +35,7 @@ class Detection:
     rejections: dict[Loop, Rejection]  # For every loop that is not among a SCoP's `loops`.
 
 
+@entry_point
 def find_scops(function: Function, granularity: str | None = None, approximate: bool = True) -> Detection:
     """Model `function`, which is not edited.
 
@@ -115,8 +119,14 @@ class _Search:
         if length:
             found = model(length)
         else:
-            is_nest = loop is not None and self.approximate
-            found = self._model(_outline(chain[0], approximate=True)) if is_nest else model(1)
+            found = model(1)
+            is_hopeless = isinstance(found, Rejection) and found.code in _BEYOND_LIMITS
+            if (
+                loop is not None
+                and self.approximate
+                and (isinstance(outline(1), Rejection) or not is_hopeless)
+            ):
+                found = self._model(_outline(chain[0], approximate=True))
         if not isinstance(found, Rejection):
             return Region.joining(chain[: max(length, 1)]), found
         if loop is not None:

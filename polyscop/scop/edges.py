@@ -9,12 +9,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 import islpy as isl
 
 from polyscop.analysis.loops import Loop
+from polyscop.entry import cached_result
 from polyscop.scop.budget import budget
 from polyscop.scop.flow import QUERY_OPERATIONS
 from polyscop.scop.kinds import AccessKind
@@ -62,7 +62,7 @@ class Dependence:
         steps = (way if gap is None else gap for gap, way in zip(self.distance, self.direction, strict=True))
         return f"({', '.join(map(str, steps))})" if self.loops else ""
 
-    @cached_property
+    @cached_result
     def _ranges(self) -> list[tuple[isl.Val, isl.Val]]:
         ranges = []
         with budget(QUERY_OPERATIONS, "measuring the distance of a dependence"):

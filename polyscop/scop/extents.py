@@ -9,6 +9,7 @@ from polyscop.analysis.dominators import post_dominators
 from polyscop.analysis.loops import Loop
 from polyscop.analysis.scev import Atom, Polynomial, scalar_evolution
 from polyscop.diagnostics import BudgetExceeded
+from polyscop.entry import entry_point
 from polyscop.ir import Argument, Block, Branch, Compare, Function, Instruction, IntType, Value
 from polyscop.scop.budget import budget
 from polyscop.scop.model import MemoryAccess, Origin, Scop, Statement
@@ -18,6 +19,7 @@ OPERATIONS = 1_000_000
 _SIGNS = {"eq": (0,), "ne": (-1, 1), "lt": (-1,), "le": (-1, 0), "gt": (1,), "ge": (0, 1)}
 
 
+@entry_point
 def certain_extents(
     function: Function, scops: Sequence[Scop], integers: Mapping[int, int]
 ) -> dict[int, tuple[int, int]]:

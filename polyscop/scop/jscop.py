@@ -13,9 +13,10 @@ from typing import TYPE_CHECKING, Any
 
 import islpy as isl
 
+from polyscop.entry import entry_point
 from polyscop.ir import FunctionPrinter, GetElementPtr, MemoryInstruction
 from polyscop.scop.kinds import Origin
-from polyscop.scop.polyhedra import integer, maps_in
+from polyscop.scop.polyhedra import by_statement, integer
 
 if TYPE_CHECKING:
     from polyscop.scop.model import Array, MemoryAccess, Scop, Statement
@@ -26,18 +27,18 @@ def region_name(scop: Scop) -> str:
     return f"{spellings[scop.entry]}---{spellings[scop.exit]}"
 
 
+@entry_point
 def to_jscop(scop: Scop, tree: isl.Schedule) -> dict[str, Any]:
     """Statements that `tree` leaves out, which a rewrite of scalars has removed, are left out."""
-    times = {one.get_tuple_name(isl.dim_type.in_): one for one in maps_in(tree.get_map())}
+    times = by_statement(tree.get_map())
     accesses: dict[Array, list[MemoryAccess]] = {}
     for access in (access for statement in scop.statements for access in statement.accesses):
         accesses.setdefault(access.array, []).append(access)
     views = {array: _View.of(array, number, accesses[array]) for number, array in enumerate(accesses)}
     listed = [view.listing() for array, view in views.items() if array.origin is Origin.EXPLICIT]
     return {
-        "arrays": listed
-        if all(listed)
-        else [],  # It is optional, and Polly aborts on a size that is no number.
+        # The list is optional, and Polly aborts on a size that is no number.
+        "arrays": listed if all(listed) else [],
         "context": str(scop.context),
         "name": region_name(scop),
         "statements": [_statement(s, times[s.name], views) for s in scop.statements if s.name in times],

@@ -41,6 +41,7 @@ class Array:
     value: Value | None  # The base pointer, the scalar or the PHI. None for a temporary.
     element_type: Type
     shape: tuple[isl.PwAff | None, ...] = ()  # Row-major. Only a temporary's outermost size is known.
+    alignment: int | None = None  # The least that its loads and stores promise; None for the type's own.
 
 
 @dataclass(frozen=True, slots=True, eq=False)  # Two loads of A[i] are two accesses.
@@ -65,6 +66,11 @@ class MemoryAccess:
     @property
     def is_write(self) -> bool:
         return self.kind is not AccessKind.READ
+
+    @property
+    def stored_values(self) -> list[Value]:
+        """What an implicit write may store."""
+        return [value for _, value in self.incoming] or [self.value]
 
 
 @dataclass(frozen=True, slots=True, eq=False)

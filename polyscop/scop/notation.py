@@ -8,6 +8,8 @@ from functools import reduce
 
 import islpy as isl
 
+from polyscop.scop.polyhedra import operands_of
+
 Op = isl.ast_expr_op_type
 Terms = dict["Text | None", int]  # A sum, as the coefficient of each term; None is the constant.
 
@@ -93,7 +95,7 @@ class Notation:
         kind = expression.op_get_type() if expression.get_type() == isl.ast_expr_type.op else None
         if kind in (Op.min, Op.max):
             name = "min" if (kind == Op.min) == (factor > 0) else "max"
-            parts = [self.expression(operand, factor, offset) for operand in operands(expression)]
+            parts = [self.expression(operand, factor, offset) for operand in operands_of(expression)]
             return self.call(name, parts) if self.python else reduce(lambda *two: self.call(name, two), parts)
         return _sum(_add(self._terms(expression, factor), {None: offset}))
 
@@ -104,7 +106,7 @@ class Notation:
             name = expression.get_id().get_name()
             text, sign = self.names.get(name, (Text(name), 1))
             return {text: factor * sign}
-        kind, parts = expression.op_get_type(), operands(expression)
+        kind, parts = expression.op_get_type(), operands_of(expression)
         if kind == Op.minus:
             return self._terms(parts[0], -factor)
         if kind in (Op.add, Op.sub):
@@ -128,10 +130,6 @@ class Notation:
             return self.call("floord", texts)
         others = {**_LOGIC, Op.mul: "*", Op.pdiv_r: "%", Op.zdiv_r: "%"}
         return self.binary(texts[0], others.get(kind, "//" if self.python else "/"), texts[1])
-
-
-def operands(expression: isl.AstExpr) -> list[isl.AstExpr]:
-    return [expression.op_get_arg(index) for index in range(expression.op_get_n_arg())]
 
 
 def _add(first: Terms, second: Terms) -> Terms:

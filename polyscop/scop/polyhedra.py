@@ -8,7 +8,7 @@ import islpy as isl
 
 def integer(number: int) -> isl.Val:
     """An isl number of any size."""
-    return isl.Val(str(number))
+    return isl.Val(number if abs(number) < 1 << 62 else str(number))
 
 
 def union(relations: Iterable[isl.Map | isl.UnionMap]) -> isl.UnionMap:
@@ -39,3 +39,32 @@ def tidy(relation: isl.UnionMap) -> isl.UnionMap:
         part if any(piece.dim(isl.dim_type.div) for piece in part.get_basic_maps()) else part.coalesce()
         for part in maps_in(relation)
     )
+
+
+def sets_in(points: isl.UnionSet) -> list[isl.Set]:
+    """One set for each space, in no particular order."""
+    sets: list[isl.Set] = []
+    points.foreach_set(sets.append)
+    return sets
+
+
+def by_statement(relation: isl.UnionMap) -> dict[str, isl.Map]:
+    """The maps of a relation that has one for each statement, such as a schedule."""
+    return {part.get_tuple_name(isl.dim_type.in_): part for part in maps_in(relation)}
+
+
+def of_one_length(times: isl.UnionMap) -> isl.UnionMap:
+    """A map to plain vectors of times, of which the shorter ones are padded with zeros."""
+    maps = [part.flatten_range().reset_tuple_id(isl.dim_type.out) for part in maps_in(times)]
+    length = max((part.dim(isl.dim_type.out) for part in maps), default=0)
+
+    def padded(part: isl.Map) -> isl.Map:
+        for position in range(part.dim(isl.dim_type.out), length):
+            part = part.add_dims(isl.dim_type.out, 1).fix_val(isl.dim_type.out, position, 0)
+        return part
+
+    return union(map(padded, maps))
+
+
+def operands_of(expression: isl.AstExpr) -> list[isl.AstExpr]:
+    return [expression.op_get_arg(index) for index in range(expression.op_get_n_arg())]

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import islpy as isl
 
 from polyscop.diagnostics import Location
+from polyscop.entry import entry_point
 from polyscop.scop.reductions import Reduction
 
 if TYPE_CHECKING:
@@ -20,6 +21,7 @@ Json = dict[str, Any]
 copyreg.pickle(isl.Schedule, lambda tree: (isl.Schedule, (str(tree),)))  # islpy's other types pickle already.
 
 
+@entry_point
 def scop_to_json(scop: Scop) -> Json:
     return {
         "function": scop.function.name,
@@ -44,6 +46,7 @@ def scop_to_json(scop: Scop) -> Json:
     }
 
 
+@entry_point
 def dependences_to_json(dependences: Dependences) -> Json:
     scop = dependences.scop
     numbers = {dependence: number for number, dependence in enumerate(dependences.per_access)}

@@ -17,8 +17,8 @@ from polyscop.analysis.scev import (
     scalar_evolution,
 )
 from polyscop.ir import Call, Cast, Compare, Function, Global, Instruction, IntType, Load, Phi, Value
+from polyscop.ir.debug_types import member_at, pointee
 from polyscop.ir.debuginfo import source_name, variables
-from polyscop.scop.debug_types import member_at, pointee
 from polyscop.scop.detect.values import has_evolution
 
 _MAX_LOADS = 4  # In one name, as in `a->b->c`.

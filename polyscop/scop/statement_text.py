@@ -129,7 +129,7 @@ class StatementText:
         for instruction in self.statement.instructions:
             yield from self._printed_operands(instruction)
         for write in self.implicit_writes:
-            yield from [value for _, value in write.incoming] or [write.value]
+            yield from write.stored_values
 
     def _printed_operands(self, instruction: Instruction) -> list[Value]:
         access = self.explicit.get(instruction)

@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING
 
 import islpy as isl
 
-from polyscop.ir import Block, is_sized
+from polyscop.entry import entry_point
+from polyscop.ir import is_sized
 from polyscop.scop.kinds import AccessKind, Origin
+from polyscop.scop.polyhedra import by_statement
 
 if TYPE_CHECKING:
     from polyscop.scop.model import Array, MemoryAccess, Scop, Statement
@@ -16,11 +18,12 @@ if TYPE_CHECKING:
 _KINDS = {AccessKind.READ: "Read", AccessKind.MUST_WRITE: "MustWrite", AccessKind.MAY_WRITE: "MayWrite"}
 
 
+@entry_point
 def scop_text(scop: Scop) -> str:
     assumed = scop.assumed_context.gist(scop.context)
     lines = [
         f"Function: {scop.function.name}",
-        f"Region: %{block_label(scop.entry)}---%{block_label(scop.exit)}",
+        f"Region: %{scop.entry.label}---%{scop.exit.label}",
         f"Max Loop Depth:  {scop.depth}",
         *_braced("Invariant Accesses:", _invariant_loads(scop)),
         *("Context:", str(scop.context)),
@@ -37,10 +40,6 @@ def scop_text(scop: Scop) -> str:
         *_braced("Statements", _statements(scop)),
     ]
     return "\n".join(_indented(lines))
-
-
-def block_label(block: Block) -> str:
-    return block.name or str(block.function.blocks.index(block))
 
 
 def _indented(lines: Iterable[str]) -> list[str]:
@@ -92,10 +91,7 @@ def _alias_groups(scop: Scop) -> list[str]:
 
 
 def _statements(scop: Scop) -> Iterator[str]:
-    times: dict[str, isl.Map] = {}
-    scop.schedule.get_map().foreach_map(
-        lambda time: times.update({time.get_tuple_name(isl.dim_type.in_): time})
-    )
+    times = by_statement(scop.schedule.get_map())
     for statement in scop.statements:
         yield statement.name
         yield from _indented(_statement(scop, statement, times[statement.name]))

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from dataclasses import asdict, astuple, dataclass, fields
 from pathlib import Path
 
+from polyscop.diagnostics import PolyscopError, expect
+from polyscop.frontend import language_of
 from polyscop.output import write_file
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -83,4 +85,12 @@ class Survey:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write CSV if the name ends in .csv, else JSON Lines."""
+        check_records_file(path)
         write_file(path, self.to_csv() if Path(path).suffix.lower() == ".csv" else self.to_json_lines())
+
+
+def check_records_file(path: str | os.PathLike[str]) -> None:
+    """A slip such as `-o src/*.c` must not cost the user a source file."""
+    expect(path, str | os.PathLike, "the output", "a path")
+    if language_of(path):
+        raise PolyscopError(f"cannot write {path}: that is the name of a program; use .csv or .jsonl")

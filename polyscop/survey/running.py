@@ -5,23 +5,30 @@ An executor merely decides where those processes start, so any will do: threads,
 
 import json
 import os
+import signal
 import subprocess
 import sys
-from collections.abc import Iterable
+import tempfile
+import time
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, as_completed
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
+from uuid import uuid4
 
 from tqdm import tqdm
 
-from polyscop.diagnostics import PolyscopError
+from polyscop.diagnostics import ArgumentError, PolyscopError, expect
 from polyscop.frontend import Defines, Includes
+from polyscop.frontend.clang import include_folders, macro_texts
+from polyscop.output import FilePath
 from polyscop.survey.records import Record, Survey
 from polyscop.survey.units import Unit, find_units
 
-FilePath = str | os.PathLike[str]
-
-_LONGEST_TIMEOUT = 1_000_000  # `subprocess` cannot wait much longer.
+_LONGEST_TIMEOUT = 1_000_000
+_POLL_SECONDS = 0.2
+_abandoned: set[str] = set()  # The names of the surveys that were interrupted.
 
 
 def survey(
@@ -37,38 +44,69 @@ def survey(
 
     `timeout` is in seconds for each file. By default, as many files run at once as there are CPUs.
     """
+    expect(paths, Iterable | os.PathLike, "paths", "a path or a list of them")
+    expect(timeout, int | float, "the timeout", "a number")
+    if executor is not None and not hasattr(executor, "submit"):
+        raise ArgumentError(f"executor must be like those of concurrent.futures, not {executor!r}")
     if not 0 < timeout <= _LONGEST_TIMEOUT:
         raise PolyscopError(
             f"the timeout must be above 0 and at most {_LONGEST_TIMEOUT} seconds, not {timeout}"
         )
-    listed = [paths] if isinstance(paths, str | os.PathLike) else paths
-    macros = {name: None if value is None else str(value) for name, value in (defines or {}).items()}
-    units = find_units(map(Path, listed), includes, macros)
-    pool = executor or ThreadPoolExecutor(os.cpu_count())
-    futures = {pool.submit(_analyse_apart, unit, timeout): unit for unit in units}
+    listed = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+    for path in listed:
+        expect(path, str | os.PathLike, "each of paths", "a path")
+    units = find_units(map(Path, listed), include_folders(includes), macro_texts(defines or {}))
+    pool, name = executor or ThreadPoolExecutor(os.cpu_count()), uuid4().hex
+    futures = {pool.submit(_analyse_apart, unit, timeout, name): unit for unit in units}
     try:
         for _ in tqdm(as_completed(futures), total=len(units), unit="file", disable=not progress):
             pass
-    finally:
-        for future in futures:  # After Ctrl-C, start no more.
+    except BaseException:  # After Ctrl-C, stop what runs here and start no more.
+        _abandoned.add(name)
+        for future in futures:
             future.cancel()
+        raise
+    finally:
         if executor is None:
             pool.shutdown(wait=False)
     return Survey(_each_loop_once(_result(*task) for task in futures.items()), len(units))
 
 
-def _analyse_apart(unit: Unit, timeout: float) -> list[Record]:
-    command = [sys.executable, "-P", "-m", "polyscop.survey.worker"]
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
-    request = json.dumps(asdict(unit)).encode()
-    try:
-        run = subprocess.run(command, input=request, capture_output=True, timeout=timeout, env=environment)
-    except subprocess.TimeoutExpired:
-        return [Record(unit.path, error=f"{unit.path}: timed out after {timeout:g} s")]
-    if run.returncode:
-        cause = run.stderr.decode(errors="replace").strip().rpartition("\n")[2] or f"status {run.returncode}"
+def _analyse_apart(unit: Unit, timeout: float, survey_name: str) -> list[Record]:
+    deadline = time.monotonic() + timeout
+    with _worker(unit) as worker:
+        while True:
+            with suppress(subprocess.TimeoutExpired):
+                output, errors = worker.communicate(timeout=min(_POLL_SECONDS, timeout))
+                break
+            if survey_name in _abandoned or time.monotonic() >= deadline:
+                return [Record(unit.path, error=f"{unit.path}: timed out after {timeout:g} s")]
+    if worker.returncode:
+        cause = errors.decode(errors="replace").strip().rpartition("\n")[2] or f"status {worker.returncode}"
         return [Record(unit.path, error=f"{unit.path}: the analysis crashed: {cause}")]
-    return [Record(**record) for record in json.loads(run.stdout)]
+    return [Record(**record) for record in json.loads(output)]
+
+
+@contextmanager
+def _worker(unit: Unit) -> Iterator[subprocess.Popen[bytes]]:
+    """A process that leaves nothing behind: its compiler and its temporary files go with it."""
+    with tempfile.TemporaryDirectory(prefix="polyscop-", ignore_cleanup_errors=True) as folder:
+        request = Path(folder, "unit.json")
+        request.write_text(json.dumps(asdict(unit)))
+        paths = os.pathsep.join(map(os.path.abspath, sys.path))
+        with subprocess.Popen(
+            [sys.executable, "-P", "-m", "polyscop.survey.worker", request],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env={**os.environ, "PYTHONPATH": paths, "TMPDIR": folder},
+            start_new_session=True,
+        ) as worker:
+            try:
+                yield worker
+            finally:
+                if worker.returncode is None:
+                    os.killpg(worker.pid, signal.SIGKILL)
 
 
 def _result(future: Future[list[Record]], unit: Unit) -> list[Record]:

@@ -24,11 +24,10 @@ class Unit:
     defines: dict[str, str | None]
 
 
-def find_units(paths: Iterable[Path], includes: Iterable[Any], defines: dict[str, str | None]) -> list[Unit]:
-    folders = tuple(map(os.path.abspath, includes))
+def find_units(paths: Iterable[Path], folders: tuple[str, ...], defines: dict[str, str | None]) -> list[Unit]:
     units: dict[str, Unit] = {}
     for path in paths:
-        if not path.exists():
+        if not os.path.exists(path):
             raise InputError(f"{path}: no such file or folder")
         for unit in _commands(path) if path.suffix == ".json" else _sources(path):
             units.setdefault(unit.path, Unit(unit.path, unit.includes + folders, unit.defines | defines))

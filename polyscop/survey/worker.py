@@ -1,12 +1,16 @@
-"""Analyse one file: a Unit as JSON on standard input, its records as JSON on standard output."""
+"""Analyse one file: a Unit as JSON in the file that is named, its records as JSON on standard output."""
 
 import json
 import os
+import signal
 import sys
 from dataclasses import asdict
+from pathlib import Path
 
 from polyscop.diagnostics import PolyscopError
 from polyscop.explain import LoopReport, explain_loops
+from polyscop.ir.debuginfo import compilation_folder
+from polyscop.native.worker import when_orphaned
 from polyscop.program import load
 from polyscop.scop import find_scops
 from polyscop.survey.records import Record
@@ -18,14 +22,17 @@ def analyse(unit: Unit) -> list[Record]:
         program = load(unit.path, includes=unit.includes, defines=unit.defines)
     except PolyscopError as error:
         return [Record(unit.path, error=str(error))]
-    reports = (loop for f in program.module.functions for loop in explain_loops(f, find_scops(f)))
-    return list(map(_record, reports))
+    return [
+        _record(loop, compilation_folder(function))
+        for function in program.module.functions
+        for loop in explain_loops(function, find_scops(function))
+    ]
 
 
-def _record(report: LoopReport) -> Record:
+def _record(report: LoopReport, folder: str) -> Record:
     place, rejection = report.location, report.rejection
     return Record(
-        os.path.abspath(place.file) if os.path.exists(place.file) else place.file,
+        os.path.abspath(os.path.join(folder, place.file)),
         place.line,
         place.column,
         report.function,
@@ -39,4 +46,6 @@ def _record(report: LoopReport) -> Record:
 
 
 if __name__ == "__main__":
-    json.dump([asdict(record) for record in analyse(Unit(**json.load(sys.stdin)))], sys.stdout)
+    when_orphaned(lambda: os.killpg(0, signal.SIGKILL))  # Its process group is its own.
+    request = Unit(**json.loads(Path(sys.argv[1]).read_text()))
+    json.dump([asdict(record) for record in analyse(request)], sys.stdout)

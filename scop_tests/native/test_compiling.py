@@ -1,6 +1,7 @@
 import ctypes
 import gc
 import math
+import mmap
 import shutil
 import subprocess
 from pathlib import Path
@@ -46,7 +47,7 @@ def test_an_unknown_cpu_is_an_error(cpu):
 
 def test_host_facts_are_plausible():
     assert Target.named("native") is HOST
-    assert HOST.cache_line <= HOST.page_bytes <= HOST.l1_bytes <= HOST.l2_bytes
+    assert HOST.cache_line <= HOST.l1_bytes <= HOST.l2_bytes
 
 
 @pytest.mark.skipif(HOST.vector_bits == 512 or not HOST.is_x86, reason="this CPU runs AVX-512")
@@ -152,7 +153,7 @@ def test_dropped_libraries_give_their_memory_back():
     def resident_after(compiles):
         for _ in range(compiles):
             raw_function(text, "f")()
-        return int(Path("/proc/self/statm").read_text().split()[1]) * HOST.page_bytes
+        return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
 
     before = resident_after(3)
     assert resident_after(40) - before < 20 << 20

@@ -94,3 +94,14 @@ def test_functions_that_cannot_be_kernels():
             ps.jit(function)()
     with pytest.raises(ps.PolyscopError, match="threads"):
         ps.jit(threads=0)
+
+
+def test_unrolled_loops_without_instructions_count_towards_the_limit(monkeypatch):
+    def idle():
+        for _a in (1, 2, 3, 4, 5, 6, 7, 8):
+            for _b in (1, 2, 3, 4, 5, 6, 7, 8):
+                pass
+
+    monkeypatch.setattr("polyscop.frontend.python.statements._MAX_INSTRUCTIONS", 50)
+    with pytest.raises(ps.KernelError, match="more than 50 instructions"):
+        ps.jit(idle)()

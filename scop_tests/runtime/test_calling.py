@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from polyscop import native
-from polyscop.diagnostics import CompileError
+from polyscop.diagnostics import ArgumentError, CompileError
 from polyscop.ir import read_module
-from polyscop.runtime import ArgumentError, NativeModule, load_openmp, openmp
+from polyscop.runtime import NativeModule, load_openmp, openmp
 from scop_tests.support import c_to_ir
 
 SOURCE = """

@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 import polyscop as ps
+from polyscop import pipeline
+from polyscop.ir import print_module, read_module
 from polyscop.native import Target
 from polyscop.schedule.auto import choice, choose_schedule
 from polyscop.schedule.legality import check
@@ -115,7 +117,9 @@ def program(body, type="double"):
 
 
 def chosen(source, target=AVX2, **options):
-    [scop] = source._after(ps.pipeline.BEFORE, ps.pipeline.Options()).scops()
+    [function] = read_module(source.text).functions
+    pipeline.run_on(function, pipeline.BEFORE, pipeline.Options())
+    [scop] = ps.parse(print_module(function.module), "ll", canonicalize=False).scops()
     return choose_schedule(scop, target, **options)
 
 

@@ -63,9 +63,6 @@ class Wrap(Atom):
     def describe(self, leaf: Callable[[Atom], str]) -> str:
         return f"{'int' if self.signed else 'uint'}{self.bits}({self.operand.describe(leaf)})"
 
-    def __str__(self) -> str:
-        return self.describe(str)
-
 
 class Extremum(Atom):
     """The "min" or "max" of the operands, each of which fits a signed integer of `bits` bits."""
@@ -83,9 +80,6 @@ class Extremum(Atom):
 
     def describe(self, leaf: Callable[[Atom], str]) -> str:
         return f"{self.kind}({', '.join(operand.describe(leaf) for operand in self.operands)})"
-
-    def __str__(self) -> str:
-        return self.describe(str)
 
 
 class Division(Atom):
@@ -109,9 +103,6 @@ class Division(Atom):
 
     def describe(self, leaf: Callable[[Atom], str]) -> str:
         return f"{self.kind}({self.operand.describe(leaf)}, {self.divisor})"
-
-    def __str__(self) -> str:
-        return self.describe(str)
 
 
 def modular(polynomial: Polynomial, bits: int) -> Polynomial:

@@ -96,6 +96,14 @@ class ScalarEvolution:
         return polynomial
 
     def readings(self, value: Value) -> Readings:
+        try:
+            return self._known.get(value) or self._work_out(value)
+        except BaseException:  # After Ctrl-C, what is known may rest on a PHI that was still open.
+            self._known.clear()
+            self._open_phis.clear()
+            raise
+
+    def _work_out(self, value: Value) -> Readings:
         pending = [value]
         while pending:
             current = pending[-1]

@@ -47,9 +47,6 @@ class Operation(Atom):
         )
         return f"({left} {SYMBOLS[self.opcode]} {right})"
 
-    def __str__(self) -> str:
-        return self.describe(str)
-
 
 class Choice(Atom):
     """The second operand if the first is negative, else the third."""
@@ -64,9 +61,6 @@ class Choice(Atom):
 
     def describe(self, leaf: Callable[[Atom], str]) -> str:
         return "({} < 0 ? {} : {})".format(*(operand.describe(leaf) for operand in self.operands))
-
-    def __str__(self) -> str:
-        return self.describe(str)
 
 
 def choose(test: Polynomial, if_negative: Polynomial, otherwise: Polynomial) -> Polynomial:

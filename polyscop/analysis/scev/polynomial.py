@@ -41,6 +41,9 @@ class Atom(Keyed):
         """Readable text, in which `leaf` names the leaves."""
         return leaf(self)
 
+    def __str__(self) -> str:
+        return self.describe(str) if self.operands else self.key
+
 
 Monomial = tuple[Atom, ...]  # Sorted, with a power as repeats. Empty for the constant term.
 

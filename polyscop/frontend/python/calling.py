@@ -114,9 +114,8 @@ class Lowered:
 
     def _run_with_jobs(self, entry: Any, packed: bytes, frame: Any, arrays: list[np.ndarray]) -> None:
         raised: list[BaseException] = []
-        owners: Any = defaultdict(
-            lambda: None, enumerate(arrays)
-        )  # The pool needs none while the kernel runs.
+        # Blocks of the pool need no owner while the kernel runs.
+        owners: Any = defaultdict(lambda: None, enumerate(arrays))
 
         @_Callback
         def callback(job: int) -> bool:

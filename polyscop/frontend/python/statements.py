@@ -67,6 +67,7 @@ class Statements(Expressions):
             if self.code.is_reachable:
                 with self.code.at(self.place(statement)):
                     self.attempt(partial(self._execute, statement))
+                    self.code.size += 1  # Unrolled loops take time even if they need no instruction.
                     if self.code.size > _MAX_INSTRUCTIONS:
                         raise Unsupported(f"the kernel needs more than {_MAX_INSTRUCTIONS} instructions")
 

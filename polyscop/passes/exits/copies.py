@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 from polyscop.analysis.loops import Loop
 from polyscop.ir import I64, Alloca, Block, Builder, Instruction, Phi, Type, Value
-from polyscop.ir.edit import clone_blocks, split_predecessors
+from polyscop.ir.edit import clone_blocks, split_predecessors, uses_of
 from polyscop.passes.exits.shape import VECTORIZED, loop_hints
 from polyscop.passes.promotion import promote
 
@@ -69,7 +69,7 @@ class LoopCopies:
     def _pass_results_through_slots(self) -> None:
         inside = set(self._blocks)
         for value in [instruction for block in self._blocks for instruction in block]:
-            uses = [use for use in _uses(value) if use[2].block not in inside]
+            uses = [u for u in uses_of(value) if u[2].function is self.function and u[2].block not in inside]
             if uses:
                 slot = self.slot(value.type, value.name)
                 after = value.block.first_non_phi if isinstance(value, Phi) else value.next
@@ -116,13 +116,3 @@ class LoopCopies:
             for target in block.terminator.targets:
                 for phi in target.phis if target not in copies else ():
                     phi.add_incoming(copy, copies.get(phi.value_from(block), phi.value_from(block)))
-
-
-def _uses(value: Instruction) -> list[tuple[Instruction, int, Instruction]]:
-    """Each user in the function with the operand's index, and where the value must be ready."""
-    return [
-        (user, index, user.blocks[index].terminator if isinstance(user, Phi) else user)
-        for user in value.users
-        for index, operand in enumerate(user.operands)
-        if operand is value and user.function is value.function
-    ]

@@ -52,6 +52,8 @@ def check_shape(loop: Loop) -> None:
             raise Unsuitable("the function is built for a sanitizer, which would report the wide reads")
     if not function.module.layout.little_endian:
         raise Unsuitable("the target is big-endian")
+    if not function.module.layout.has_plain_stack:
+        raise Unsuitable("the target's stack has an address space of its own")
     for latch in loop.latches:
         for hint in loop_hints(function.module, latch.terminator):
             if reason := _FORBIDDING_HINTS.get(function.module.metadata.get(hint, "")):

@@ -15,7 +15,6 @@ from polyscop.analysis.loops import loop_forest
 from polyscop.ir import (
     VOID,
     Alloca,
-    Argument,
     Block,
     Builder,
     Call,
@@ -25,7 +24,7 @@ from polyscop.ir import (
     Opaque,
     Value,
 )
-from polyscop.ir.edit import clone_blocks, remove_unreachable_blocks
+from polyscop.ir.edit import clone_blocks, remove_unreachable_blocks, values_from_outside
 from polyscop.ir.effects import call_attributes, is_speculatable
 
 MAX_DUPLICATED = 60  # Instructions after the loop.
@@ -78,12 +77,7 @@ def _cut_loose(blocks: list[Block]) -> list[Value]:
     for phi in [phi for block in blocks for phi in block.phis]:
         for source in [source for source in phi.blocks if source not in inside]:
             phi.remove_incoming(source)
-    operands = dict.fromkeys(operand for block in blocks for step in block for operand in step.operands)
-    return [
-        v
-        for v in operands
-        if isinstance(v, Argument) or (isinstance(v, Instruction) and v.block not in inside)
-    ]
+    return values_from_outside(blocks)
 
 
 def _new_function(home: Function, blocks: list[Block], inputs: list[Value]) -> Function:

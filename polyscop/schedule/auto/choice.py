@@ -27,7 +27,6 @@ from polyscop.scop.model import Scop
 SEARCH_OPERATIONS = 10_000_000
 _LEAST_GAIN = 1.15
 _LEAST_CYCLES = 2000  # Below this, the run-time checks would eat the gain.
-_MOST_STATEMENTS = 200
 _NO_GAIN = "no other order is expected to be faster"
 
 
@@ -45,8 +44,6 @@ def choose_schedule(
         return Choice(
             None, remarks.kept(scop, "a single loop has no other order, and LLVM vectorizes it if it can")
         )
-    if len(scop.statements) > _MOST_STATEMENTS:
-        return Choice(None, remarks.kept(scop, f"it has more than {_MOST_STATEMENTS} statements"))
     try:
         return _choose(scop, target or Target.host(), threads, reassociate)
     except BudgetExceeded as error:

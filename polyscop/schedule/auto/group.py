@@ -10,6 +10,7 @@ import islpy as isl
 from polyscop.schedule.auto.linear import Linear
 from polyscop.schedule.auto.work import Work
 from polyscop.schedule.marks import Jam, Vectorize
+from polyscop.scop.polyhedra import maps_in
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,11 +35,11 @@ class Strip:
 
     @property
     def lanes(self) -> int:
-        return self.directive.lanes if isinstance(self.directive, Vectorize) else 1
+        return self.directive.lanes
 
     @property
     def width(self) -> int:
-        return self.lanes * self.directive.copies
+        return self.directive.width
 
 
 @dataclass(frozen=True, eq=False)
@@ -188,9 +189,8 @@ class Group:
 
 def _edges(works: list[Work], dependences: isl.UnionMap, is_binding: bool) -> list[Edge]:
     by_name = {work.statement.name: work for work in works}
-    maps = dependences.get_map_list()
     edges = []
-    for relation in map(maps.get_at, range(len(maps))):
+    for relation in maps_in(dependences):
         source, sink = (by_name[relation.get_tuple_name(end)] for end in (isl.dim_type.in_, isl.dim_type.out))
         if not relation.is_empty():
             edges.append(

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 import islpy as isl
 
+from polyscop.scop.polyhedra import integer
+
 
 @dataclass(frozen=True, slots=True)
 class Linear:
@@ -74,13 +76,11 @@ class Linear:
         return result
 
     def to_aff(self, space: isl.Space) -> isl.Aff:
-        aff = isl.Aff.zero_on_domain(isl.LocalSpace.from_space(space)).set_constant_val(_val(self.constant))
+        aff = isl.Aff.zero_on_domain(isl.LocalSpace.from_space(space)).set_constant_val(
+            integer(self.constant)
+        )
         for kind, factors in ((isl.dim_type.in_, self.terms), (isl.dim_type.param, self.parameters)):
             for index, factor in enumerate(factors):
                 if factor:
-                    aff = aff.set_coefficient_val(kind, index, _val(factor))
+                    aff = aff.set_coefficient_val(kind, index, integer(factor))
         return aff
-
-
-def _val(number: int) -> isl.Val:
-    return isl.Val(number if abs(number) < 1 << 62 else str(number))

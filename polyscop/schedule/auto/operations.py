@@ -54,7 +54,7 @@ def _needed(statement: Statement) -> set[Value]:
         if access.is_write and isinstance(access.value, Store) and access.origin is Origin.EXPLICIT:
             pending.append(access.value.operands[0])
         elif access.is_write:
-            pending += [value for _, value in access.incoming] or [access.value]
+            pending += access.stored_values
     needed: set[Value] = set()
     while pending:
         value = pending.pop()

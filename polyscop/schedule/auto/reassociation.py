@@ -8,7 +8,7 @@ The flag is what lets LLVM keep several partial sums in the lanes of a vector.
 from collections.abc import Iterable
 
 from polyscop.diagnostics import BudgetExceeded, Remark
-from polyscop.ir import Builder, Call, Cast, Compare, Instruction, IntType
+from polyscop.ir import Builder, Call, Cast, Instruction, IntType
 from polyscop.schedule.auto.remarks import STAGE
 from polyscop.scop.model import Scop
 from polyscop.scop.reductions import Reduction
@@ -21,8 +21,7 @@ def has_only_exact_reductions(scop: Scop) -> bool:
     """Whether there are reductions, and every order gives each of them the same bits."""
     reductions = scop.dependences().reorderable
     instructions = [instruction for reduction in reductions for instruction in reduction.instructions]
-    is_unsigned = {i.predicate[0] == "u" for i in instructions if isinstance(i, Compare)}
-    is_unsigned |= {i.callee_name.startswith("llvm.u") for i in instructions if isinstance(i, Call)}
+    is_unsigned = {reduction.is_unsigned for reduction in reductions if reduction.operator in ("min", "max")}
     return (
         bool(reductions)
         and all(reduction.operator in _ORDER_BLIND for reduction in reductions)

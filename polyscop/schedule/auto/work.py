@@ -13,6 +13,7 @@ from polyscop.schedule.auto.operations import Operation, operations_of
 from polyscop.schedule.auto.references import Reference, reference_to, subscripts_of
 from polyscop.schedule.auto.trips import likely_trips, stated_trips
 from polyscop.scop.model import Scop, Statement
+from polyscop.scop.polyhedra import sets_in
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -107,7 +108,7 @@ def _nests(schedule: isl.Schedule) -> dict[str, tuple[int, ...]]:
             around += tuple(range(loops, loops + node.band_n_member()))
             loops += node.band_n_member()
         elif node.get_type() == isl.schedule_node_type.leaf:
-            sets = node.get_universe_domain().get_set_list()
-            nests |= dict.fromkeys(sorted(sets.get_at(i).get_tuple_name() for i in range(len(sets))), around)
+            names = (own.get_tuple_name() for own in sets_in(node.get_universe_domain()))
+            nests |= dict.fromkeys(sorted(names), around)
         pending += [(node.child(index), around) for index in reversed(range(node.n_children()))]
     return nests

@@ -36,11 +36,6 @@ def is_live_out(scop: Scop, cell: Array) -> bool:
     return cell.origin is Origin.EXIT_PHI
 
 
-def stored_values(write: MemoryAccess) -> list[Value]:
-    """The values that an implicit write may store."""
-    return [value for _, value in write.incoming] or [write.value]
-
-
 def implicit_reads(statement: Statement) -> dict[Value, MemoryAccess]:
     return {a.value: a for a in statement.accesses if a.origin is not Origin.EXPLICIT and not a.is_write}
 

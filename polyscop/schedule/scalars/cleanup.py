@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from polyscop.ir import Instruction, Load, Store, Value
 from polyscop.ir.effects import has_side_effects
-from polyscop.schedule.scalars.cells import is_live_out, stored_values, with_statements, written_cells
+from polyscop.schedule.scalars.cells import is_live_out, with_statements, written_cells
 from polyscop.schedule.scalars.timeline import position
 from polyscop.scop.model import Array, MemoryAccess, Origin, Scop, Statement
 
@@ -42,7 +42,7 @@ def _pruned(statement: Statement, unread: set[Array]) -> Statement | None:
 def _needed(instructions: list[Instruction], accesses: list[MemoryAccess]) -> set[Value]:
     """The values that the writes and other effects of straight-line code depend on."""
     implicit = (access for access in accesses if access.is_write and access.origin is not Origin.EXPLICIT)
-    needed = {value for write in implicit for value in stored_values(write)}
+    needed = {value for write in implicit for value in write.stored_values}
     for instruction in reversed(instructions):
         if instruction in needed or has_side_effects(instruction):
             needed.add(instruction)
@@ -53,7 +53,7 @@ def _needed(instructions: list[Instruction], accesses: list[MemoryAccess]) -> se
 def _changes_nothing(statement: Statement, write: MemoryAccess) -> bool:
     """Whether `write` puts back what the statement has just read from the same place."""
     if write.origin is not Origin.EXPLICIT:
-        values = stored_values(write)
+        values = write.stored_values
     elif isinstance(write.value, Store) and statement.exit is None:
         values = [write.value.value]
     else:

@@ -15,7 +15,6 @@ from polyscop.schedule.scalars.cells import (
     is_live_in,
     is_live_out,
     redirect,
-    stored_values,
     uses_of,
 )
 from polyscop.schedule.scalars.timeline import Timeline, instances_of_use
@@ -51,7 +50,7 @@ def _copies(scop: Scop, cells: set[Array]) -> list[tuple[Array, Array]]:
         reads = implicit_reads(statement)
         for write in statement.accesses:
             if write.is_write and write.origin is not Origin.EXPLICIT:
-                pairs += [(write.array, reads[v].array) for v in stored_values(write) if v in reads]
+                pairs += [(write.array, reads[v].array) for v in write.stored_values if v in reads]
     return [pair for pair in dict.fromkeys(pairs) if cells.issuperset(pair)]
 
 
@@ -85,7 +84,7 @@ def _without_dead_copies(uses: list[Use], flow: isl.UnionMap) -> list[Use]:
         if (
             write.is_write
             and len(own) == 2
-            and all(set(stored_values(write)) == {a.value} for a in own if a is not write)
+            and all(set(write.stored_values) == {a.value} for a in own if a is not write)
         ):
             live[statement] = replace(statement, domain=instances_of_use(flow.domain(), number, statement))
     return [(live.get(statement, statement), access) for statement, access in uses]

@@ -21,6 +21,7 @@ from polyscop.schedule.scalars.cells import (
 )
 from polyscop.schedule.scalars.timeline import Timeline
 from polyscop.scop.model import AccessKind, Array, MemoryAccess, Origin, Scop, Statement
+from polyscop.scop.polyhedra import maps_in
 
 SUFFIX = "__expanded"
 
@@ -57,8 +58,7 @@ def private_depth(timeline: Timeline, uses: list[Use]) -> int:
     """How many of the loops around all uses, from the outside, pass no value between iterations."""
     levels = zip(*(statement.loops for statement, _ in uses), strict=False)
     shared = len(list(takewhile(lambda loops: len(set(loops)) == 1, levels)))
-    flows = timeline.flow(uses).get_map_list()
-    pairs = [flows.get_at(index) for index in range(len(flows))]
+    pairs = maps_in(timeline.flow(uses))
     for depth in range(shared):
         if not all(m.is_subset(m.equate(isl.dim_type.in_, depth, isl.dim_type.out, depth)) for m in pairs):
             return depth

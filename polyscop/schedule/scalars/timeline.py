@@ -6,6 +6,7 @@ import islpy as isl
 
 from polyscop.schedule.scalars.cells import Use
 from polyscop.scop.model import MemoryAccess, Origin, Scop, Statement
+from polyscop.scop.polyhedra import by_statement
 
 
 def position(statement: Statement, access: MemoryAccess) -> int:
@@ -24,8 +25,7 @@ def instances_of_use(numbered: isl.UnionSet, number: int, statement: Statement) 
 class Timeline:
     def __init__(self, scop: Scop) -> None:
         self._context = scop.assumed_context
-        maps = scop.schedule.get_map().get_map_list()
-        self._times = {m.get_tuple_name(isl.dim_type.in_): m for m in map(maps.get_at, range(len(maps)))}
+        self._times = by_statement(scop.schedule.get_map())
 
     def at(self, statement: Statement, position: int) -> isl.Map:
         """From each instance to the time at which it reaches `position`."""

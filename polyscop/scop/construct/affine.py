@@ -23,6 +23,7 @@ from polyscop.scop.construct import sets
 from polyscop.scop.construct.parameters import Parameters
 from polyscop.scop.detect.conditions import Comparison, Condition
 from polyscop.scop.detect.outline import Outline
+from polyscop.scop.polyhedra import integer
 from polyscop.scop.rejections import Rejected
 from polyscop.scop.source_names import expression
 
@@ -63,16 +64,20 @@ class Affine:
         total = sets.constant(polynomial.terms.get((), 0), depth)
         for term, coefficient in polynomial.terms.items():
             if len(term) == 1:
-                total = total.add(self._atom(term[0], place).scale_val(sets.number(coefficient)))
+                total = total.add(self._atom(term[0], place).scale_val(integer(coefficient)))
             elif term:
                 product = self.parameters.variable(Polynomial([(term, 1)]), depth)
-                total = total.add(product.scale_val(sets.number(coefficient)))
+                total = total.add(product.scale_val(integer(coefficient)))
             self.check_pieces(total.n_piece(), place)
         return total
 
     def condition(self, condition: Condition, place: Instruction) -> isl.Set:
         if isinstance(condition, Comparison):
-            return self._comparison(condition, place)
+            holds = self._comparison(condition, place)
+            if any(piece.dim(isl.dim_type.div) > limits.MAX_FLOORS for piece in holds.get_basic_sets()):
+                things = "divisions in one comparison"
+                raise Rejected(rejections.too_large_at(place.block, things, limits.MAX_FLOORS))
+            return holds
         parts = [self.condition(part, place) for part in condition.parts]
         if condition.connective == "not":
             return self.simplified(parts[0].complement(), place)
@@ -146,8 +151,8 @@ class Affine:
             divisor = sets.constant(atom.divisor, self.depth(place))
             return operands[0].tdiv_q(divisor) if atom.kind == "div" else operands[0].tdiv_r(divisor)
         if atom.kind == "mod":
-            return operands[0].mod_val(sets.number(atom.divisor))
-        return operands[0].scale_down_val(sets.number(atom.divisor)).floor()
+            return operands[0].mod_val(integer(atom.divisor))
+        return operands[0].scale_down_val(integer(atom.divisor)).floor()
 
     def _wrap(self, atom: Wrap, place: Instruction) -> isl.PwAff:
         signed = wrap(atom.operand, atom.bits, signed=True)
@@ -157,8 +162,8 @@ class Affine:
         if self.is_assumed_away(atom):
             self.assume_no_wrap(atom, sets.outside(value, low, high), place)
             return value
-        shifted = value.add_constant_val(sets.number(-low))
-        return shifted.mod_val(sets.number(high - low + 1)).add_constant_val(sets.number(low))
+        shifted = value.add_constant_val(integer(-low))
+        return shifted.mod_val(integer(high - low + 1)).add_constant_val(integer(low))
 
     def _comparison(self, comparison: Comparison, place: Instruction) -> isl.Set:
         compare = {"eq": isl.PwAff.eq_set, "lt": isl.PwAff.lt_set, "le": isl.PwAff.le_set}[
@@ -169,8 +174,8 @@ class Affine:
             return compare(self.function(comparison.left, place), right)
         # Unsigned x < n says 0 <= x < n, unless x is so far out of range that it comes round again.
         left, period = self.function(moving.operand, place), 1 << moving.bits
-        comes_round = compare(left.add_constant_val(sets.number(period)), right)
-        too_large = left.add_constant_val(sets.number(-period)).nonneg_set()
+        comes_round = compare(left.add_constant_val(integer(period)), right)
+        too_large = left.add_constant_val(integer(-period)).nonneg_set()
         self.obligations.append(self._no_wrap(moving, comes_round.union(too_large), place))
         return left.nonneg_set().intersect(compare(left, right))
 

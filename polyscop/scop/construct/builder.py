@@ -22,7 +22,6 @@ from polyscop.scop.isl_names import Names
 from polyscop.scop.kinds import AccessKind, Origin
 from polyscop.scop.model import Array, InvariantLoad, MemoryAccess, ModelledLoop, Scop, Statement
 from polyscop.scop.source_names import declared_name, value_name
-from polyscop.scop.text import block_label
 
 IslObject = TypeVar("IslObject", isl.Set, isl.Map, isl.PwAff)
 
@@ -89,7 +88,7 @@ class _Builder:
         return [self._statement(part, position, self._aligned(points)) for position, part in enumerate(parts)]
 
     def _statement(self, part: Part, position: int, points: isl.Set) -> Statement:
-        label = block_label(part.blocks[0]) + (f"__TO__{block_label(part.exit)}" if part.exit else "")
+        label = part.blocks[0].label + (f"__TO__{part.exit.label}" if part.exit else "")
         suffix = f"_{ascii_lowercase[position : position + 1] or position}" if position else ""
         name = self.names.fresh(f"Stmt_{label}{suffix}")
         accesses = tuple(
@@ -110,7 +109,9 @@ class _Builder:
             if origin is Origin.EXPLICIT:
                 layout = self.relations.layouts[value]
                 shape = (None, *map(self._aligned, layout.sizes))
-                array = replace(array, element_type=layout.element_type, shape=shape)
+                promised = (getattr(reference.instruction, "align", None) for reference in layout.footprints)
+                alignment = min(filter(None, promised), default=1)
+                array = replace(array, element_type=layout.element_type, shape=shape, alignment=alignment)
             self.arrays[value, origin] = array
         return self.arrays[value, origin]
 

@@ -17,6 +17,7 @@ from polyscop.ir import Block
 from polyscop.scop.construct import sets
 from polyscop.scop.construct.affine import Affine, Obligation
 from polyscop.scop.construct.sets import SET
+from polyscop.scop.polyhedra import integer
 
 BUSY_ITERATIONS = 3  # A loop that gets this far does real work.
 
@@ -49,7 +50,7 @@ class Domains:
         if id(domain) not in self._busy:
             points = domain.intersect_params(self.affine.parameters.context)
             for position in range(domain.dim(SET)):
-                bounds = (sets.number(low) for low in range(BUSY_ITERATIONS - 1, 0, -1))
+                bounds = (integer(low) for low in range(BUSY_ITERATIONS - 1, 0, -1))
                 later = (points.lower_bound_val(SET, position, low) for low in bounds)
                 points = next((found for found in later if not found.is_empty()), points)
             self._busy[id(domain)] = points.params().coalesce()

@@ -20,9 +20,9 @@ from polyscop.scop.construct.origins import origin_shifts
 from polyscop.scop.construct.shapes import (
     constant_strides,
     declared_strides,
-    index_steps,
     sizes_between,
     split,
+    typed_indices,
     variable_sizes,
     written_strides,
 )
@@ -153,7 +153,7 @@ class _Search:
     ) -> list[Polynomial]:
         """Indices that step over rows of a constant size are taken as written. Division finds the rest."""
         written = dict.fromkeys([*strides, self.unit], Polynomial())
-        for index, type in index_steps(reference.pointer, self.data) if strides else ():
+        for index, type in typed_indices(reference.pointer, self.data) if strides else ():
             value = self.values.at(index, reference.block)
             if self.data.size(type) in written and value.leaves.keys() <= reference.offset.leaves.keys():
                 written[self.data.size(type)] += unwrapped(self.domains, value, reference.instruction)

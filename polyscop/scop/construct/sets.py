@@ -5,6 +5,8 @@ from functools import reduce
 
 import islpy as isl
 
+from polyscop.scop.polyhedra import integer
+
 SET, PARAM = isl.dim_type.set, isl.dim_type.param
 
 
@@ -20,12 +22,8 @@ def empty(depth: int) -> isl.Set:
     return isl.Set.empty(_space(depth))
 
 
-def number(value: int) -> isl.Val:
-    return isl.Val(str(value))
-
-
 def constant(value: int, depth: int) -> isl.PwAff:
-    return isl.PwAff.val_on_domain(universe(depth), number(value))
+    return isl.PwAff.val_on_domain(universe(depth), integer(value))
 
 
 def counter(position: int, depth: int) -> isl.PwAff:
@@ -34,12 +32,12 @@ def counter(position: int, depth: int) -> isl.PwAff:
 
 def between(value: isl.PwAff, low: int, high: int) -> isl.Set:
     """Where `low <= value <= high`."""
-    above, below = value.add_constant_val(number(-low)), value.neg().add_constant_val(number(high))
+    above, below = value.add_constant_val(integer(-low)), value.neg().add_constant_val(integer(high))
     return above.nonneg_set().intersect(below.nonneg_set())
 
 
 def outside(value: isl.PwAff, low: int, high: int) -> isl.Set:
-    below, above = value.neg().add_constant_val(number(low)), value.add_constant_val(number(-high))
+    below, above = value.neg().add_constant_val(integer(low)), value.add_constant_val(integer(-high))
     return below.pos_set().union(above.pos_set())
 
 

@@ -32,7 +32,7 @@ from polyscop.ir import (
     member_type,
     zero,
 )
-from polyscop.scop.debug_types import is_array, row_sizes
+from polyscop.ir.debug_types import is_array, row_sizes
 from polyscop.scop.detect.references import Reference
 from polyscop.scop.detect.values import RegionValues
 from polyscop.scop.source_names import in_source_variables, pointee_type
@@ -43,7 +43,7 @@ MAX_SIZE_GUESSES = 6  # For one dimension.
 MAX_DIVISIONS = 40  # For all dimensions of one array.
 
 
-def index_steps(pointer: Value, layout: DataLayout) -> list[tuple[Value, Type]]:
+def typed_indices(pointer: Value, layout: DataLayout) -> list[tuple[Value, Type]]:
     """Each index on the way to `pointer` with the type that it counts, through pointer counters too."""
     found, pending = [], [pointer]
     for current in pending:
@@ -69,7 +69,7 @@ def constant_strides(values: RegionValues, references: Sequence[Reference], unit
     """Guesses at the bytes between rows, planes and so on, outermost first. The last guess is none."""
     function, base = values.region.entry.function, references[0].base
     layout = function.module.layout
-    steps = [step for reference in references for step in index_steps(reference.pointer, layout)]
+    steps = [step for reference in references for step in typed_indices(reference.pointer, layout)]
     guesses = [
         [layout.size(type) for _, type in steps if isinstance(type, ArrayType)],
         row_sizes(function.module, pointee_type(function, base))[isinstance(base, Alloca) :],
@@ -108,7 +108,7 @@ def declared_strides(values: RegionValues, references: Sequence[Reference]) -> l
     strides = (
         values.at(index.right, reference.block)
         for reference in references
-        for index, _ in index_steps(reference.pointer, function.module.layout)[1:]
+        for index, _ in typed_indices(reference.pointer, function.module.layout)[1:]
         if isinstance(index, Binary) and index.opcode == "mul"
     )
     return [
@@ -125,7 +125,7 @@ def written_strides(values: RegionValues, references: Sequence[Reference], unit:
     found = dict.fromkeys(
         stride
         for reference in references
-        for index, type in index_steps(reference.pointer, layout)
+        for index, type in typed_indices(reference.pointer, layout)
         if layout.size(type) == unit
         for stride in _scales(values, index, reference.block, MAX_INDEX_DEPTH)
     )

@@ -21,6 +21,7 @@ from polyscop.scop.construct import sets
 from polyscop.scop.construct.affine import Obligation
 from polyscop.scop.construct.domains import Domains
 from polyscop.scop.construct.periodic import periodic_value
+from polyscop.scop.polyhedra import integer
 from polyscop.scop.source_names import expression, value_name
 
 MAX_KNOWN_RANGE = 1 << 16  # A wider range of an unknown value says nothing about a subscript.
@@ -111,7 +112,7 @@ class Fitting:
                 low, high = low + part, high + part
                 continue
             if len(term) == 1 and (remainder := periodic_value(self.domains, term[0], place)):
-                shifts.append(remainder.scale_val(sets.number(coefficient)))
+                shifts.append(remainder.scale_val(integer(coefficient)))
                 continue
             ends = self._ends(term[0], place) if len(term) == 1 else None
             if ends is None:

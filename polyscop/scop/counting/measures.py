@@ -1,7 +1,6 @@
 """How much work a SCoP does and how much memory it touches."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
 
 import islpy as isl
 import sympy
@@ -9,6 +8,7 @@ import sympy
 from polyscop.analysis.dominators import post_dominators
 from polyscop.analysis.loops import loop_forest
 from polyscop.diagnostics import PolyscopError
+from polyscop.entry import cached_result
 from polyscop.ir import Binary, Call, Instruction, MemoryInstruction
 from polyscop.ir.debuginfo import location
 from polyscop.ir.effects import is_speculatable
@@ -34,21 +34,21 @@ class Counts:
     def symbols(self) -> dict[str, sympy.Symbol]:
         return {name: sympy.Symbol(name) for name in self._names.values()}
 
-    @cached_property
+    @cached_result
     def instances(self) -> sympy.Expr:
         return self._total([(statement.domain, 1) for statement in self.statements])
 
-    @cached_property
+    @cached_result
     def operations(self) -> sympy.Expr:
         """Arithmetic on data. A multiply-add is two, a math function one, a negation none."""
         return self._total([(s.domain, _per_instance(s, _operations)) for s in self.statements])
 
-    @cached_property
+    @cached_result
     def loads(self) -> sympy.Expr:
         """Elements read from arrays, each time. Loads that the model hoists out of the SCoP are left out."""
         return self._transfers(is_write=False)
 
-    @cached_property
+    @cached_result
     def stores(self) -> sympy.Expr:
         return self._transfers(is_write=True)
 
@@ -60,18 +60,18 @@ class Counts:
             raise PolyscopError(f"there is no array {array!r} here; the arrays are {known}")
         return self._total([(self._elements(each), 1) for each in found])
 
-    @cached_property
+    @cached_result
     def footprint_bytes(self) -> sympy.Expr:
         """The size of all touched elements together: the least traffic that a cold cache needs."""
         size = self.scop.function.module.layout.size
         return self._total([(self._elements(array), size(array.element_type)) for array in self._arrays])
 
-    @cached_property
+    @cached_result
     def intensity(self) -> sympy.Expr:
         """Operations for each byte of the footprint; undefined (nan) where nothing is touched."""
         return sympy.piecewise_fold(self.operations / self.footprint_bytes)
 
-    @cached_property
+    @cached_result
     def _accesses(self) -> list[tuple[Statement, MemoryAccess]]:
         return [(s, a) for s in self.statements for a in s.accesses if a.origin is Origin.EXPLICIT]
 

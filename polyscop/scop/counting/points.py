@@ -10,6 +10,7 @@ from polyscop.diagnostics import PolyscopError
 from polyscop.scop.budget import budget
 from polyscop.scop.counting.piecewise import Case, piecewise
 from polyscop.scop.counting.summation import Summation
+from polyscop.scop.polyhedra import sets_in
 
 OPERATIONS = 20_000_000
 
@@ -22,8 +23,7 @@ def count(points: isl.Set | isl.UnionSet | isl.Map | isl.UnionMap | str) -> symp
         points = points.wrap()
     if not isinstance(points, isl.BasicSet | isl.Set | isl.UnionSet):
         raise PolyscopError(f"count takes an isl set or relation, not a {type(points).__name__}")
-    sets: list[isl.Set] = []
-    isl.UnionSet("{ }").union(points).foreach_set(sets.append)
+    sets = sets_in(isl.UnionSet("{ }").union(points))
     names = points.get_space().get_var_names(isl.dim_type.param)
     return weighted_count([(each, 1) for each in sorted(sets, key=str)], {name: name for name in names})
 
