@@ -16,13 +16,21 @@ NEVER = Polynomial.of(-1)
 
 
 class Variable(Atom):
-    """A parameter, or the counter of a generated loop. Its size never exceeds `magnitude`."""
+    """Something that the generated code counts with. Its size never exceeds `magnitude`."""
 
     def __init__(self, name: str, magnitude: int) -> None:
-        self.name, self.key, self.interval = name, f"${name}", (-magnitude, magnitude)
+        self.name, self.key, self.interval = name, f"${name}.", (-magnitude, magnitude)
 
     def __str__(self) -> str:
         return self.name
+
+
+class Parameter(Variable):
+    """Its name comes from the user's program. No such name has a dot, so it equals no other variable."""
+
+    def __init__(self, name: str, magnitude: int) -> None:
+        super().__init__(name, magnitude)
+        self.key = f"${name}"
 
 
 def where(test: Polynomial, if_true: Polynomial, if_false: Polynomial) -> Polynomial:

@@ -61,10 +61,10 @@ class Code(Builder):
         self.jump(block)
         self.move_to_end(block)
 
-    def call_as(self, callee: Value, result: Type, *arguments: Value) -> Value:
+    def call_library(self, name: str, result: Type, *arguments: Value) -> Value:
         """Call a library function, whatever signature the module has declared it with."""
         signature = FunctionType(result, tuple(argument.type for argument in arguments))
-        return self.insert(Call(signature, callee, arguments))
+        return self.insert(Call(signature, self.module.declare(name, signature, ["nounwind"]), arguments))
 
     def _once(self, key: Hashable, emit: Callable[[], Value]) -> Value:
         if key not in self._known:

@@ -31,7 +31,7 @@ class Version:
         self.code = Code(site.check, self._leaf)
         located = (i.metadata.get("dbg") for block in self.scop.blocks for i in block)
         self.code.debug_location = next(filter(None, located), None)
-        self.memory = Memory(self.code, plan.all_storages, threads)
+        self.memory = Memory(self.code, plan.heap)
 
     def emit(self, escaping: Sequence[Instruction]) -> dict[Instruction, Alloca]:
         """Returns the slots in which the new code leaves the escaping values."""
@@ -46,7 +46,8 @@ class Version:
         if memory.heap_bytes.constant != 0 or self._threads > 1:
             kept = [text for text in code.function.attributes if not text.startswith(_BROKEN_PROMISES)]
             code.module.set_attributes(code.function, kept)
-        code.continue_in(code.new_block("optimized"))
+        start = code.new_block("optimized")
+        code.continue_in(start)
         for storage in storages:
             if storage.home is Home.SHARED:
                 memory.base(storage)
@@ -57,7 +58,7 @@ class Version:
         for value, slot in slots.items():
             code.store(self._fetch(source_of(self.plan, value), value), slot)
         self._leave_phis()
-        memory.release()
+        memory.release(start)
         code.jump(self.site.merge)
         return slots
 

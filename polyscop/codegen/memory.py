@@ -3,16 +3,34 @@
 Small buffers go on the stack. All others share one allocation, whose failure takes the fallback.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from polyscop.analysis.scev import Polynomial, extremum
 from polyscop.codegen.affine import ZERO, floor_divide
 from polyscop.codegen.arithmetic import Code
+from polyscop.codegen.recipes import CannotGenerate
 from polyscop.codegen.tree import Home, Storage
-from polyscop.ir import I8, I64, PTR, VOID, Alloca, ArrayType, Constant, FunctionType, Value
+from polyscop.ir import (
+    I8,
+    I64,
+    PTR,
+    VOID,
+    Alloca,
+    ArrayType,
+    Block,
+    Builder,
+    Call,
+    Constant,
+    Function,
+    Module,
+    Value,
+)
+from polyscop.ir.effects import is_libm_call
 from polyscop.ir.types import METADATA
 
 STACK_BYTES = 32 << 10  # For all buffers of one SCoP together.
+CALLER_STACK_BYTES = 256  # The same in a function that calls others, and so may be on the stack many times.
 LARGEST_ALLOCATION = 1 << 30  # A larger temporary would cost more than any schedule gains.
 BUFFER_ALIGNMENT = 64  # A cache line, and the widest vector.
 _MOST_SCOPES = 64  # The metadata grows with the square of their number.
@@ -25,36 +43,61 @@ def linear_index(storage: Storage, subscripts: Sequence[Polynomial]) -> Polynomi
     return index
 
 
+@dataclass(frozen=True)
+class Heap:
+    """The one allocation, and the place of each buffer in it."""
+
+    offsets: Mapping[Storage, Polynomial]
+    bytes: Polynomial
+
+
+def plan_heap(function: Function, storages: Sequence[Storage], threads: int) -> Heap:
+    """Raises `CannotGenerate`."""
+    offsets: dict[Storage, Polynomial] = {}
+    total, room = ZERO, CALLER_STACK_BYTES if _may_recurse(function) else STACK_BYTES
+    for storage in filter(_is_buffer, storages):
+        size = _bytes(storage, function.module)
+        if size.constant is not None and size.constant <= room:
+            room -= size.constant
+        else:
+            offsets[storage] = total
+            total += size * (threads if storage.home is Home.PRIVATE else 1)
+    for name in ("malloc", "free") if offsets else ():
+        found = function.module.globals.get(f"@{name}")
+        if found is not None and not (isinstance(found, Function) and found.is_declaration):
+            raise CannotGenerate(f"its buffers need the C library's {name}, and the program defines its own")
+    return Heap(offsets, total)
+
+
+def _is_buffer(storage: Storage) -> bool:
+    return storage.home in (Home.SHARED, Home.PRIVATE) and bool(storage.shape)
+
+
+def _may_recurse(function: Function) -> bool:
+    calls = (instruction for instruction in function.instructions() if isinstance(instruction, Call))
+    return not all(call.intrinsic or is_libm_call(call) for call in calls)
+
+
+def _bytes(storage: Storage, module: Module) -> Polynomial:
+    """A multiple of the alignment."""
+    size = Polynomial.of(module.layout.size(storage.element_type))
+    for extent in storage.shape:
+        size *= extremum("max", [extent, ZERO])
+    return floor_divide(size + (BUFFER_ALIGNMENT - 1), BUFFER_ALIGNMENT) * BUFFER_ALIGNMENT
+
+
 class Memory:
-    def __init__(self, code: Code, storages: Sequence[Storage], threads: int) -> None:
-        self.code, self._layout = code, code.module.layout
+    def __init__(self, code: Code, heap: Heap) -> None:
+        self.code, self._offsets, self.heap_bytes = code, heap.offsets, heap.bytes
         self.bases: dict[Storage, Value] = {}
         self.slots: list[Alloca] = []  # In the order of their creation.
         self._scopes: dict[Storage, dict[str, str]] = {}
         self._heap: Value | None = None
-        self._offsets: dict[Storage, Polynomial] = {}  # Of the buffers on the heap.
-        self.heap_bytes, stack = ZERO, 0
-        for storage in storages:
-            if storage.home in (Home.SHARED, Home.PRIVATE) and storage.shape:
-                size = self._bytes(storage)
-                if size.constant is not None and stack + size.constant <= STACK_BYTES:
-                    stack += size.constant
-                else:
-                    self._offsets[storage] = self.heap_bytes
-                    self.heap_bytes += size * (threads if storage.home is Home.PRIVATE else 1)
-
-    def _bytes(self, storage: Storage) -> Polynomial:
-        """A multiple of the alignment."""
-        size = Polynomial.of(self._layout.size(storage.element_type))
-        for extent in storage.shape:
-            size *= extremum("max", [extent, ZERO])
-        return floor_divide(size + (BUFFER_ALIGNMENT - 1), BUFFER_ALIGNMENT) * BUFFER_ALIGNMENT
 
     def allocate(self) -> Value:
         """Get `heap_bytes`, which must not exceed the largest allocation. Returns whether that worked."""
         code = self.code
-        malloc = code.module.declare("malloc", FunctionType(PTR, (I64,)), ["nounwind"])
-        self._heap = code.call_as(malloc, PTR, code.integer(self.heap_bytes + BUFFER_ALIGNMENT))
+        self._heap = code.call_library("malloc", PTR, code.integer(self.heap_bytes + BUFFER_ALIGNMENT))
         address = code.cast("ptrtoint", self._heap, I64)
         padding = code.binary("and", code.binary("mul", address, -1), BUFFER_ALIGNMENT - 1)
         start = code.gep(I8, self._heap, padding)
@@ -62,16 +105,22 @@ class Memory:
             self.bases[storage] = code.gep(I8, start, code.integer(offset), name=storage.name)
         return code.compare("ne", address, 0)
 
-    def release(self) -> None:
+    def release(self, start: Block) -> None:
+        """Stack buffers live from `start` to here, so that the SCoPs of a function share their bytes."""
+        for storage, slot in self.bases.items():
+            if _is_buffer(storage) and storage not in self._offsets:
+                Builder(start, start.first).intrinsic(
+                    "lifetime.start", VOID, slot, overloads=[PTR], attributes=[]
+                )
+                self.code.intrinsic("lifetime.end", VOID, slot, overloads=[PTR], attributes=[])
         if self._heap is not None:
-            free = self.code.module.declare("free", FunctionType(VOID, (PTR,)), ["nounwind"])
-            self.code.call_as(free, VOID, self._heap)
+            self.code.call_library("free", VOID, self._heap)
 
     def enter_thread(self, thread: Value) -> None:
         """Give the code that follows the private buffers of a thread."""
         for storage in list(self.bases):
             if storage.home is Home.PRIVATE and storage in self._offsets:
-                offset = self.code.binary("mul", self.code.integer(self._bytes(storage)), thread)
+                offset = self.code.binary("mul", self.code.integer(_bytes(storage, self.code.module)), thread)
                 self.bases[storage] = self.code.gep(I8, self.bases[storage], offset)
 
     def base(self, storage: Storage) -> Value:

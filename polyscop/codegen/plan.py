@@ -1,16 +1,17 @@
 """All that isl has to work out for one SCoP. No IR is edited until every plan is made."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import islpy as isl
 
 from polyscop.analysis.scev import Atom, Polynomial
 from polyscop.analysis.scev.atoms import as_integer
-from polyscop.codegen.affine import ZERO, Variable, magnitude
+from polyscop.codegen.affine import ZERO, Parameter, Variable, magnitude
 from polyscop.codegen.checks import Extent, assumption_tests, disjoint_pairs
 from polyscop.codegen.conversion import Names, from_function, from_set
 from polyscop.codegen.lowering import lower
+from polyscop.codegen.memory import Heap, plan_heap
 from polyscop.codegen.recipes import CannotGenerate, Scope, make_recipe
 from polyscop.codegen.scanning import Scanner
 from polyscop.codegen.strips import StripMiner
@@ -37,6 +38,7 @@ class Plan:
     disjoint: Sequence[tuple[Extent, Extent]]
     storages: dict[Array, Storage]
     nodes: Nodes
+    heap: Heap
     refusals: Sequence[str]  # Of directives.
 
     @property
@@ -45,8 +47,7 @@ class Plan:
 
     @property
     def all_storages(self) -> list[Storage]:
-        used = (reference.storage for run, _ in runs(self.nodes) for reference in run.references)
-        return list(dict.fromkeys([*self.storages.values(), *used]))
+        return _with_used(self.storages.values(), self.nodes)
 
     @property
     def leaves(self) -> list[Atom]:
@@ -64,7 +65,7 @@ def make_plan(schedule: Schedule, target: Target, threads: int) -> Plan:
         raise CannotGenerate("new code is for CPUs with 64-bit addresses")
     scope, dependences = Scope(scop), _dependences(schedule)
     values = {parameter.name: as_integer(parameter.value) for parameter in scop.parameters}
-    variables = {name: Variable(name, min(magnitude(v), LARGEST_PARAMETER)) for name, v in values.items()}
+    variables = {name: Parameter(name, min(magnitude(v), LARGEST_PARAMETER)) for name, v in values.items()}
     names = {name: Polynomial.of(variable) for name, variable in variables.items()}
     with budget(OPERATIONS, "generating code"):
         context = scop.assumed_context
@@ -88,8 +89,14 @@ def make_plan(schedule: Schedule, target: Target, threads: int) -> Plan:
             disjoint_pairs(scop, storages, names),
             storages,
             nodes,
+            plan_heap(scop.function, _with_used(storages.values(), nodes), threads),
             miner.refusals,
         )
+
+
+def _with_used(storages: Iterable[Storage], nodes: Nodes) -> list[Storage]:
+    used = (reference.storage for run, _ in runs(nodes) for reference in run.references)
+    return list(dict.fromkeys([*storages, *used]))
 
 
 def _within_limits(nodes: Nodes) -> Nodes:

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from polyscop.analysis.scev import Address, Unknown
 from polyscop.codegen.arithmetic import Code
 from polyscop.codegen.tree import Loop, runs
-from polyscop.ir import I32, PTR, VOID, ConstantExpr, FunctionType, GlobalVariable, Value, zero
+from polyscop.ir import I32, PTR, VOID, ConstantExpr, GlobalVariable, Value, zero
 from polyscop.ir.effects import is_libm_call, may_write
 from polyscop.scop.detect.values import has_evolution
 from polyscop.scop.model import Scop
@@ -58,16 +58,13 @@ def reporting_errno(code: Code, cell: Value | None) -> Iterator[None]:
     code.store(zero(I32), errno)
     yield
     error = code.load(I32, errno)
-    lock, unlock = (
-        code.module.declare(f"GOMP_atomic_{end}", FunctionType(VOID, ())) for end in ("start", "end")
-    )
     with code.only_if(code.compare("ne", error, 0), "errno"):
-        code.call_as(lock, VOID)
+        code.call_library("GOMP_atomic_start", VOID)
         code.store(error, cell)
-        code.call_as(unlock, VOID)
+        code.call_library("GOMP_atomic_end", VOID)
 
 
 def _errno(code: Code) -> Value:
     triple = next((line for line in code.module.header if line.startswith("target triple")), "")
     name = "__error" if "apple" in triple or "freebsd" in triple else "__errno_location"
-    return code.call_as(code.module.declare(name, FunctionType(PTR, ()), ["nounwind"]), PTR)
+    return code.call_library(name, PTR)

@@ -1,11 +1,12 @@
 """Share a loop's iterations among threads, through the GOMP interface that all OpenMP runtimes offer.
 
     for (i = 0; i < n; i++)            GOMP_parallel(body, &captured, threads, 0)
-        S(i);                    =>    body: for (worker = thread; worker < threads; worker += team size)
+        S(i);                    =>    body: for (each worker that the runtime deals to this thread)
                                                  for (i in the chunks of worker) S(i);
 
 The loop is emitted in place and then moved into a function. A runtime may start fewer threads than asked,
 hence the loop over workers. When there is little work, the caller runs that function itself.
+`omp_get_thread_num` is of no use here: programs that also build without OpenMP define their own.
 """
 
 from collections.abc import Iterator, Sequence
@@ -19,6 +20,7 @@ from polyscop.codegen.blocks import Workshop
 from polyscop.codegen.thread_state import reporting_errno
 from polyscop.codegen.tree import If, Loop, Nodes, Run, descendants
 from polyscop.ir import (
+    I1,
     I32,
     I64,
     PTR,
@@ -32,6 +34,7 @@ from polyscop.ir import (
     StructType,
     Value,
     constant,
+    zero,
 )
 from polyscop.ir.debuginfo import describe_outlined
 from polyscop.ir.edit import values_from_outside
@@ -104,34 +107,51 @@ def team(shop: Workshop, loop: Loop, worker: Variable, threads: int, errno: Valu
         dict(memory.bases),
     )
     code.move_to_end(code.new_block("thread"))
-    with code.scope(), reporting_errno(code, errno):
-        thread = code.select(is_large, _ask(shop, "omp_get_thread_num"), constant(I64, 0))
-        size = code.select(is_large, _ask(shop, "omp_get_num_threads"), constant(I64, 1))
-        memory.enter_thread(thread)
-        start, header = code.block, code.new_block("worker")
-        code.continue_in(header)
-        code.variables[worker] = counter = code.phi(I64, [(start, thread)], "worker")
+    with code.scope(), reporting_errno(code, errno), _each_worker(shop, threads, is_large) as number:
+        memory.enter_thread(code.select(is_large, number, constant(I64, 0)))
+        code.variables[worker] = number
         yield
-        following, done = code.binary("add", counter, size), code.new_block("thread.done")
-        counter.add_incoming(
-            code.branch(code.compare("slt", following, threads), header, done).block, following
-        )
-        code.move_to_end(done)
     code.ret()
     memory.bases = bases
     code.move_to_end(before)
     body, captured = _outline(code, code.function.blocks[blocks:], memory.slots[slots:])
     del memory.slots[slots:]
     with code.only_if(is_large, "parallel"):
-        start_team = code.module.declare("GOMP_parallel", FunctionType(VOID, (PTR, PTR, I32, I32)))
-        code.call_as(start_team, VOID, body, captured, constant(I32, threads), constant(I32, 0))
+        code.call_library("GOMP_parallel", VOID, body, captured, constant(I32, threads), constant(I32, 0))
     with code.only_if(code.binary("xor", is_large, -1), "serial"):
         code.call(body, captured)
 
 
-def _ask(shop: Workshop, name: str) -> Value:
-    callee = shop.code.module.declare(name, FunctionType(I32, ()), ["nounwind"])
-    return shop.code.cast("sext", shop.code.call_as(callee, I32), I64)
+@contextmanager
+def _each_worker(shop: Workshop, threads: int, in_team: Value) -> Iterator[Value]:
+    """A loop over the workers that fall to this thread; outside a team, over all of them."""
+    code, count = shop.code, constant(I64, threads)
+    following, end = code.alloca(I64, "worker.next"), code.alloca(I64, "worker.end")
+    shop.memory.slots += [following, end]
+
+    def take_range(condition: Value, function: str, *arguments: Value) -> None:
+        with code.only_if(condition, "deal"):
+            is_dealt = code.call_library(function, I1, *arguments, following, end)
+            code.store(code.select(is_dealt, code.load(I64, following), count), following)
+
+    code.store(zero(I64), following)
+    code.store(count, end)
+    take_range(in_team, "GOMP_loop_static_start", zero(I64), count, constant(I64, 1), zero(I64))
+    header, body, done = (code.new_block(name) for name in ("worker", "worker.body", "thread.done"))
+    code.continue_in(header)
+    number = code.load(I64, following, name="worker")
+    code.branch(code.compare("slt", number, count), body, done)
+    code.move_to_end(body)
+    with code.scope():
+        yield number
+        after = code.binary("add", number, 1)
+        code.store(after, following)
+        is_last = code.compare("eq", after, code.load(I64, end))
+        take_range(code.binary("and", in_team, is_last), "GOMP_loop_static_next")
+    code.jump(header)
+    code.move_to_end(done)
+    with code.only_if(in_team, "dealt"):
+        code.call_library("GOMP_loop_end_nowait", VOID)
 
 
 def _outline(caller: Builder, blocks: Sequence[Block], slots: Sequence[Alloca]) -> tuple[Function, Value]:

@@ -98,7 +98,7 @@ def _without_thread_locals(text: str) -> tuple[str, set[str]]:
     """Make thread-local variables plain, so that the rest of the module links, and name them."""
     names = {found[2] for found in _THREAD_LOCAL.finditer(text)}
     if names:
-        text = _THREAD_LOCAL.sub(r"\1", text).replace("@llvm.threadlocal.address.p0(", f"@{_NO_ADDRESS}(")
+        text = outline.redirect(_THREAD_LOCAL.sub(r"\1", text), {"llvm.threadlocal.address.p0": _NO_ADDRESS})
         text = re.sub(rf"^declare .*@{_NO_ADDRESS}.*\n", "", text, flags=re.M)
         text += f"\ndefine ptr @{_NO_ADDRESS}(ptr) {{\n  unreachable\n}}\n"
     return text, names
@@ -107,7 +107,7 @@ def _without_thread_locals(text: str) -> tuple[str, set[str]]:
 def _with_own_handle(text: str) -> str:
     """Define the variable whose address identifies a library to `__cxa_atexit`, as a system linker would."""
     text = re.sub(r"^@__dso_handle = .*\n", "", text, flags=re.M)
-    return text.replace("ptr @__dso_handle", f"ptr @{_HANDLE}") + f"\n@{_HANDLE} = global i8 0\n"
+    return outline.redirect(text, {"__dso_handle": _HANDLE}) + f"\n@{_HANDLE} = global i8 0\n"
 
 
 def _listed_functions(text: str, table: str) -> list[str]:

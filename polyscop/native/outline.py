@@ -5,7 +5,7 @@ preparation are made on the text. Only LLVM's own output is read here, where eve
 """
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 from polyscop.ir.names import string_bytes
@@ -17,7 +17,7 @@ _DECLARATION = re.compile(rf"^declare [^@\n]*@({NAME})\(.*$", re.M)
 _VARIABLE = re.compile(rf"^@({NAME}) = .*$", re.M)
 _ATTRIBUTE_GROUP = re.compile(r"\nattributes (#\d+) = \{ (.*) \}")
 _HEADER_CLAUSE = re.compile(r" (?:#|!|section|partition|comdat|align|gc|prefix|prologue|personality)")
-_STRING_OR_REFERENCE = re.compile(rf'"[^"]*"|@({NAME})')
+_STRING_OR_REFERENCE = re.compile(rf'"[^"\n]*"|@({NAME})')
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,6 +89,13 @@ def edit_attribute_groups(text: str, edit: Callable[[str, str], str]) -> str:
 def references(code: str) -> list[str]:
     """The global names in some text, with repeats."""
     return [name for name in _STRING_OR_REFERENCE.findall(code) if name]
+
+
+def redirect(text: str, names: Mapping[str, str]) -> str:
+    """Let the references to some global names refer to others. Strings stay as they are."""
+    return _STRING_OR_REFERENCE.sub(
+        lambda found: f"@{names[found[1]]}" if found[1] in names else found[0], text
+    )
 
 
 def reference_graph(text: str) -> dict[str, list[str]]:

@@ -21,6 +21,9 @@ _CPU_ATTRIBUTE = re.compile(
 )
 _OTHER_ABI = re.compile("windows|win32|mingw|cygwin|uefi|x32|ilp32")
 _CPU_SPECIFIC_CODE = re.compile(r'@llvm\.(?:x86|aarch64)\.| asm [a-z ]*"[^"]')
+_CALL = re.compile(r" (?:call|invoke) (?![^@\n]*@llvm\.).*")
+_VECTOR = re.compile(r"<(\d+) x (?:i(\d+)|(\w+))>")
+_BITS = {"float": 32, "double": 64, "ptr": 64}
 _MULTIPLY_ADD = re.compile(r"^declare (.+) @llvm\.fmuladd\.(\w+)\(.*\n", re.M)
 _LINKAGE_AND_DSO_LOCAL = re.compile(rf"^((?:define|declare|@{outline.NAME} =)(?: \w+)?) dso_local", re.M)
 
@@ -52,9 +55,15 @@ def _check_architecture(text: str, target: Target) -> None:
         )
 
 
+def _needs_its_features(function: Definition) -> bool:
+    """Intrinsics and assembly do not compile without them, and they decide how wide vectors are passed."""
+    passed = _VECTOR.findall("".join([function.header, *_CALL.findall(function.body)]))
+    sizes = (int(lanes) * int(bits or _BITS.get(kind, 16)) for lanes, bits, kind in passed)
+    return any(size > 128 for size in sizes) or bool(_CPU_SPECIFIC_CODE.search(function.body))
+
+
 def _replace_cpu(text: str, target: Target) -> str:
-    """Functions with intrinsics or assembly keep their features, without which they would not compile."""
-    needed = {f.attribute_group for f in outline.definitions(text) if _CPU_SPECIFIC_CODE.search(f.body)}
+    needed = {f.attribute_group for f in outline.definitions(text) if _needs_its_features(f)}
     ours = f'"target-cpu"="{target.cpu}" "prefer-vector-width"="{target.vector_bits}"'
 
     def without_cpu(number: str, attributes: str) -> str:
@@ -72,16 +81,15 @@ def _replace_cpu(text: str, target: Target) -> str:
 
 
 def _pin_multiply_add(text: str, target: Target) -> str:
-    for declaration in list(_MULTIPLY_ADD.finditer(text)):
-        kind, suffix = declaration.groups()
-        text = text.replace(declaration[0], "")  # LLVM declares intrinsics by itself.
+    pinned: dict[str, str] = {}
+    for kind, suffix in _MULTIPLY_ADD.findall(text):
         if target.has_fma and suffix.endswith(("f32", "f64")):
-            text = text.replace(f"@llvm.fmuladd.{suffix}(", f"@llvm.fma.{suffix}(")
+            pinned[f"llvm.fmuladd.{suffix}"] = f"llvm.fma.{suffix}"
         else:
-            text = text.replace(f"@llvm.fmuladd.{suffix}(", f"@polyscop.muladd.{suffix}(")
+            pinned[f"llvm.fmuladd.{suffix}"] = f"polyscop.muladd.{suffix}"
             text += (
                 f"\ndefine private {kind} @polyscop.muladd.{suffix}({kind} %a, {kind} %b, {kind} %c) "
                 f"alwaysinline {{\n  %product = fmul {kind} %a, %b\n  %sum = fadd {kind} %product, %c\n"
                 f"  ret {kind} %sum\n}}\n"
             )
-    return text
+    return outline.redirect(_MULTIPLY_ADD.sub("", text), pinned)  # LLVM declares intrinsics by itself.

@@ -1,5 +1,9 @@
 """What a loop must not lose when it moves to other threads."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -70,3 +74,19 @@ def test_a_thread_local_array_stays_on_the_calling_thread(base, model):
     [scop] = program.scops()
     result = program.apply(_parallel(scop), threads=2)
     assert "GOMP" not in str(result) and "thread-local" in result.remarks[0].message
+
+
+@pytest.mark.parametrize("team", [1, 2, 3])
+def test_a_team_smaller_than_asked_does_all_the_work(team):
+    script = """if True:
+    import numpy as np, polyscop as ps
+    program = ps.parse("void f(int n, long *a) { for (int i = 0; i < n; i++) a[i] += i; }", "c")
+    schedule = ps.Schedule(program.scops()[0])
+    threaded = program.apply(schedule.parallelize(schedule.loops[0]), threads=5)
+    assert "@GOMP_parallel" in str(threaded)
+    a = np.zeros(100_003, np.int64)
+    threaded.compile(optimize=False).f(len(a), a)
+    assert (a == np.arange(len(a))).all()"""
+    subprocess.run(
+        [sys.executable, "-c", script], env={**os.environ, "OMP_THREAD_LIMIT": str(team)}, check=True
+    )
