@@ -106,7 +106,7 @@ class Dependences:
         self.flows = self._flows()  # For each kind: { source -> [sink -> element] }
         with budget(QUERY_OPERATIONS, self._task):
             self.raw, self.war, self.waw = (tidy(self.flows[kind].range_factor_domain()) for kind in KINDS)
-            self.all = union((self.raw, self.war, self.waw)).coalesce()
+            self.all = tidy(union((self.raw, self.war, self.waw)))
 
     @property
     def _task(self) -> str:
@@ -174,7 +174,7 @@ class Dependences:
         """The dependences among the accesses of reductions. They are in `raw`, `war` and `waw` too."""
         relations = [d.relation for d in self.per_access if d.reduction is not None]
         with budget(QUERY_OPERATIONS, self._task):
-            return union(relations).coalesce()
+            return tidy(union(relations))
 
     @cached_result
     def reorderable(self) -> list[Reduction]:
@@ -207,7 +207,7 @@ class Dependences:
                     free.append(flow.range_factor_domain())
                 else:
                     binding[kind].append(flow)
-            return {kind: union(parts).coalesce() for kind, parts in binding.items()}, union(free).coalesce()
+            return {kind: tidy(union(parts)) for kind, parts in binding.items()}, tidy(union(free))
 
     @cached_result
     def without_reductions(self) -> isl.UnionMap:
@@ -217,7 +217,7 @@ class Dependences:
         """
         binding, _ = self.reassociated
         with budget(QUERY_OPERATIONS, self._task):
-            return union(flow.range_factor_domain() for flow in binding.values()).coalesce()
+            return tidy(union(flow.range_factor_domain() for flow in binding.values()))
 
     def to_json(self) -> Json:
         """The relations, reductions, loops and single dependences as plain data."""

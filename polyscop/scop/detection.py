@@ -9,6 +9,7 @@ neighbours nothing. Chains have a bounded size, which keeps the whole search nea
 from __future__ import annotations
 
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
@@ -72,6 +73,7 @@ class _Search:
         self.regions = regions(function)
         self.forest, self.tree = self.regions.loops, self.regions.dominators
         self.reasons: dict[Loop, Rejection] = {}
+        self.overruns: Counter[Block] = Counter()  # How many regions around a block ran out of budget.
         self.piece = cache(lambda block: self.regions.starting_at(block, limits.MAX_BLOCKS))
 
     def run(self) -> Detection:
@@ -129,6 +131,8 @@ class _Search:
                 found = self._model(_outline(chain[0], approximate=True))
         if not isinstance(found, Rejection):
             return Region.joining(chain[: max(length, 1)]), found
+        if found.code == "budget-exceeded":
+            self.overruns.update(list(chain[0].blocks))
         if loop is not None:
             self.reasons[loop] = found
         return None, None
@@ -156,8 +160,10 @@ class _Search:
         """None for a region that could be part of a SCoP, but has no loop or no statement."""
         if isinstance(outline, Rejection):
             return outline
+        # What was too hard for a nest is mostly too hard for each loop in it, so those get less and less.
+        operations = limits.MAX_OPERATIONS >> min(self.overruns[outline.region.entry], 4)
         try:
-            with budget(limits.MAX_OPERATIONS, "building the model"):
+            with budget(operations, "building the model"):
                 scop = build_scop(outline, self.split) if outline.loops else None
         except Rejected as rejected:
             return rejected.rejection

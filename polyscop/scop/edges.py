@@ -18,7 +18,7 @@ from polyscop.entry import cached_result
 from polyscop.scop.budget import budget
 from polyscop.scop.flow import QUERY_OPERATIONS
 from polyscop.scop.kinds import AccessKind
-from polyscop.scop.polyhedra import bounds, integer, maps_in
+from polyscop.scop.polyhedra import bounds, integer, maps_in, tidy_map
 from polyscop.scop.reductions import Reduction
 
 if TYPE_CHECKING:
@@ -129,7 +129,7 @@ def per_access(scop: Scop, flows: dict[str, isl.UnionMap], reductions: list[Redu
     for kind, source, first, sink, second, flow in access_pairs(scop, flows):
         loops = tuple(scop.describe(loop) for loop in source.loops if loop in sink.loops)
         exact = is_certain(first) and is_certain(second) and first.array not in unsure
-        for carrier, part in _by_carrier(flow.range_factor_domain().coalesce(), loops):
+        for carrier, part in _by_carrier(tidy_map(flow.range_factor_domain()), loops):
             if not part.intersect_params(context).is_empty():
                 reduction = _reduction(reductions, first, second, carrier.loop if carrier else None)
                 pair = ((first, second),)
@@ -145,9 +145,9 @@ def _by_carrier(
     for depth, counter in enumerate(loops):
         if relation.is_empty():
             return
-        yield counter, relation.order_lt(isl.dim_type.in_, depth, isl.dim_type.out, depth).coalesce()
+        yield counter, tidy_map(relation.order_lt(isl.dim_type.in_, depth, isl.dim_type.out, depth))
         relation = relation.equate(isl.dim_type.in_, depth, isl.dim_type.out, depth)
-    yield None, relation.coalesce()
+    yield None, tidy_map(relation)
 
 
 def _reduction(
@@ -174,7 +174,7 @@ def per_statement(dependences: list[Dependence]) -> list[Dependence]:
     for new in dependences:
         key = (new.kind, new.source, new.sink, new.carrier, new.reduction)
         if old := merged.get(key):
-            relation, accesses = old.relation.union(new.relation).coalesce(), old.accesses + new.accesses
+            relation, accesses = tidy_map(old.relation.union(new.relation)), old.accesses + new.accesses
             new = replace(old, relation=relation, accesses=accesses, exact=old.exact and new.exact)
         merged[key] = new
     return list(merged.values())

@@ -39,7 +39,8 @@ def accessed(scop: Scop, wanted: Callable[[MemoryAccess], bool]) -> isl.UnionMap
 
 def flows(scop: Scop, hides: Callable[[MemoryAccess], bool]) -> dict[str, isl.UnionMap]:
     """For each kind, `{ source -> [sink -> element] }`. `hides` picks the writes that hide earlier ones."""
-    reads = accessed(scop, lambda access: not access.is_write)
+    written = {access.array for s in scop.statements for access in s.accesses if access.is_write}
+    reads = accessed(scop, lambda access: not access.is_write and access.array in written)
     writes = accessed(scop, lambda access: access.is_write)
     hiding = accessed(scop, hides)
     others = accessed(scop, lambda access: access.is_write and not hides(access))

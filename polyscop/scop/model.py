@@ -12,7 +12,7 @@ import islpy as isl
 
 from polyscop.analysis.loops import Loop
 from polyscop.analysis.scev import Polynomial
-from polyscop.diagnostics import Location, PolyscopError, Rejection
+from polyscop.diagnostics import BudgetExceeded, Location, PolyscopError, Rejection
 from polyscop.ir import Block, Function, Instruction, Load, Type, Value
 from polyscop.scop.dependences import Dependences
 from polyscop.scop.detect.values import RegionValues
@@ -42,6 +42,7 @@ class Array:
     element_type: Type
     shape: tuple[isl.PwAff | None, ...] = ()  # Row-major. Only a temporary's outermost size is known.
     alignment: int | None = None  # The least that its loads and stores promise; None for the type's own.
+    copy_dimensions: int = 0  # How many outer ones a rewrite added, to give each iteration its own copy.
 
 
 @dataclass(frozen=True, slots=True, eq=False)  # Two loads of A[i] are two accesses.
@@ -173,7 +174,7 @@ class Scop:
     depth: int  # Of its deepest loop, which may have no statement.
     escaping: tuple[Instruction, ...]  # Used after the SCoP. One that never runs has no write.
     values: RegionValues = field(repr=False)
-    _dependences: dict[bool, Dependences] = field(default_factory=dict, init=False, repr=False)
+    _dependences: dict[bool, Dependences | str] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def assumed_context(self) -> isl.Set:
@@ -207,8 +208,13 @@ class Scop:
     def dependences(self, *, memory_based: bool = False) -> Dependences:
         """Which instances must stay in order. Raises `BudgetExceeded` if that is too hard to tell."""
         if memory_based not in self._dependences:
-            self._dependences[memory_based] = Dependences(self, memory_based)
-        return self._dependences[memory_based]
+            try:
+                self._dependences[memory_based] = Dependences(self, memory_based)
+            except BudgetExceeded as reason:  # Asking again would take as long, for the same answer.
+                self._dependences[memory_based] = str(reason)
+        if isinstance(found := self._dependences[memory_based], str):
+            raise BudgetExceeded(found)
+        return found
 
     def to_json(self) -> Json:
         """The model as plain data, with isl objects as text."""

@@ -33,12 +33,16 @@ def bounds(points: isl.Set, position: int = 0) -> tuple[isl.Val, isl.Val]:
     return low, reduce(isl.Val.max, (piece.dim_max_val(position) for piece in pieces))
 
 
+def tidy_map(part: isl.Map) -> isl.Map:
+    """Coalesce a map without floors.
+
+    isl would respell floors in a way that varies from run to run, also in other maps that share the pieces.
+    """
+    return part if any(piece.dim(isl.dim_type.div) for piece in part.get_basic_maps()) else part.coalesce()
+
+
 def tidy(relation: isl.UnionMap) -> isl.UnionMap:
-    """Coalesce the maps without floors. How isl spells coalesced floors varies from run to run."""
-    return union(
-        part if any(piece.dim(isl.dim_type.div) for piece in part.get_basic_maps()) else part.coalesce()
-        for part in maps_in(relation)
-    )
+    return union(map(tidy_map, maps_in(relation)))
 
 
 def sets_in(points: isl.UnionSet) -> list[isl.Set]:

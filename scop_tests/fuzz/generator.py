@@ -51,7 +51,11 @@ class _Writer:
 
     def function(self):
         rng, element = self.rng, self.element
-        shapes = [self.free_nest] * 4 + [self.contraction] * 3 + [self.stencil, self.solver, self.search]
+        shapes = (
+            [self.free_nest] * 4
+            + [self.contraction] * 3
+            + [self.stencil, self.solver, self.search, self.scratch]
+        )
         body = " ".join(rng.choice(shapes)() for _ in range(rng.choice([1, 1, 1, 2])))
         arrays = [f"{element} *{name}" if self.is_flat else f"{element} {name}[][p]" for name in MATRICES]
         arrays += [f"{element} *{name}" for name in VECTORS]
@@ -180,6 +184,33 @@ class _Writer:
         end = rng.choice([f"{result} = s;\n", f"{result} += {self.unit} * s;\n"])
         inner = self.loop("k", outer, f"s += {term};\n{self.extra(counters)}")
         return self.nest(outer, start + inner + end + self.extra(outer))
+
+    def scratch(self):
+        """Each row fills a vector, works on it and uses it up. A local one is read only where it is set."""
+        rng, counters = self.rng, ["i", "j"]
+        row, bound = rng.choice(["w", "y"]), rng.choice(["m", "m", "n", "i + 1"])
+        cell = f"{row}[{rng.choice(['j', 'j', 'j + 1', '2 * j'])}]"
+        term = self.product(self.at("A", "i", "k"), self.at("B", *rng.sample("jk", 2)))
+
+        def each(body):
+            return f"for ({self.index} j = 0; j < {bound}; j++) {{\n{body}}}\n"
+
+        fills = [
+            each(f"t = 0;\n{self.loop('k', [], f't += {term};')}{cell} = t;\nif (t > s) s = t;\n"),
+            each(f"{cell} = 0;\n") + self.loop("k", [], each(f"{cell} += {term};\n")),
+            each(f"{cell} = {self.value(counters)};\n"),
+        ]
+        steps = [f"s += {cell};", f"{cell} -= s;", f"s = {self.unit} * s + {cell}; {cell} = s;", ""]
+        uses = [
+            each(f"{self.at('C', *rng.sample('ij', 2))} = {cell} + s;\n"),
+            each(f"s += {cell};\n") + "x[i] = s;\n",
+            self.nest(
+                "k", each(f"{self.at('C', 'i', 'k')} += {self.product(cell, self.at('B', 'j', 'k'))};\n")
+            ),
+        ]
+        start = f"{self.element} w[1024];\n" * (row == "w") + ("" if self.odd() else "s = 0;\n")
+        middle = each(rng.choice(steps) + self.extra(counters).replace("else break;", ""))
+        return self.loop("i", [], start + rng.choice(fills) + middle + rng.choice(uses))
 
     def stencil(self):
         rng = self.rng

@@ -108,6 +108,16 @@ KERNELS = {
         ["b packed", "i unrolled and jammed"],
         140,
     ),
+    "scratch row read after its maximum": (
+        "float",
+        """FOR(i,0,n) { float w[600], top = -1, z = 0;
+                        FOR(j,0,n) { float s = 0; FOR(k,0,n) s += a[i][k] * b[j][k];
+                                     w[j] = s; if (s > top) top = s; }
+                        FOR(j,0,n) z += w[j] - top;
+                        y[i] = z; }""",
+        ["vectorized"],
+        140,
+    ),
 }
 
 

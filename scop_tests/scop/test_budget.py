@@ -4,6 +4,7 @@ import islpy as isl
 import pytest
 
 import polyscop as ps
+from polyscop.scop import dependences, detection, limits
 from polyscop.scop.budget import budget
 
 EXPLODING = """void f(long n, long m, long p, long q, float *a) {
@@ -25,3 +26,25 @@ def test_few_operations_on_huge_numbers_are_stopped_too():
     with pytest.raises(ps.BudgetExceeded):
         scop.dependences()
     assert not isl.Set("{ [i] : 0 <= i < 3 }").is_empty()
+
+
+def test_dependences_that_were_too_hard_are_not_tried_again(monkeypatch):
+    [scop] = ps.parse("void f(int n, int *a) { for (int i = 0; i < n; i++) a[i + 1] = a[i]; }").scops()
+    with monkeypatch.context() as patch, pytest.raises(ps.BudgetExceeded):
+        patch.setattr(dependences, "FLOW_OPERATIONS", 10)
+        scop.dependences()
+    with pytest.raises(ps.BudgetExceeded, match="computing the dependences"):
+        scop.dependences()
+
+
+def test_the_loops_in_a_nest_that_was_too_hard_get_less(monkeypatch):
+    granted = []
+
+    def too_little(operations, task):
+        granted.append(operations)
+        return budget(10, task)
+
+    monkeypatch.setattr(detection, "budget", too_little)
+    nest = "".join(f"for (int {i} = 0; {i} < n; {i}++) " for i in "ijklpqrs") + "a[i] += s;"
+    assert ps.parse(f"void f(int n, int *a) {{ {nest} }}").scops() == []
+    assert granted[0] == limits.MAX_OPERATIONS and granted[-1] == limits.MAX_OPERATIONS // 16

@@ -193,7 +193,7 @@ def test_a_hard_problem_raises_and_never_gives_part_of_an_answer(monkeypatch):
         patch.setattr("polyscop.scop.dependences.FLOW_OPERATIONS", 100)
         with pytest.raises(ps.BudgetExceeded, match="dependences"):
             scop.dependences()
-    assert not scop.dependences().raw.is_empty()
+    assert not scop.dependences(memory_based=True).raw.is_empty()
 
 
 def test_json_and_isl_objects_survive_a_round_trip():

@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
-from operator import itemgetter
+from operator import attrgetter
 
 Interval = tuple[int, int]  # Both ends belong to it.
+_key_of = attrgetter("key")
 
 
 class Keyed:
@@ -50,28 +51,41 @@ Monomial = tuple[Atom, ...]  # Sorted, with a power as repeats. Empty for the co
 
 class Polynomial(Keyed):
     def __init__(self, terms: Iterable[tuple[Monomial, int]] = ()) -> None:
-        sums: dict[Monomial, int] = {}
-        for monomial, coefficient in terms:
-            sums[monomial] = sums.get(monomial, 0) + coefficient
-        self.terms = dict(sorted(filter(itemgetter(1), sums.items()), key=itemgetter(0)))
-        self.key = "+".join("*".join([str(c), *(a.key for a in m)]) for m, c in self.terms.items())
+        sums: dict[tuple[str, ...], tuple[Monomial, int]] = {}  # Texts are far quicker to hash and sort.
+        for term in terms:
+            keys = tuple(map(_key_of, term[0]))
+            sums[keys] = (sums[keys][0], sums[keys][1] + term[1]) if keys in sums else term
+        self.terms: dict[Monomial, int] = {}
+        parts = []
+        for keys in sorted(sums):
+            monomial, coefficient = sums[keys]
+            if coefficient:
+                self.terms[monomial] = coefficient
+                parts.append("*".join((str(coefficient), *keys)))
+        self.key = "+".join(parts)
 
     @staticmethod
     def of(item: Polynomial | Atom | int) -> Polynomial:
         return item if isinstance(item, Polynomial) else Polynomial(_terms(item))
 
     def __add__(self, other: Polynomial | Atom | int) -> Polynomial:
-        return Polynomial([*self.terms.items(), *_terms(other)])
+        added = _terms(other)
+        return Polynomial([*self.terms.items(), *added]) if added else self
 
     def __neg__(self) -> Polynomial:
         return Polynomial((monomial, -coefficient) for monomial, coefficient in self.terms.items())
 
     def __sub__(self, other: Polynomial | Atom | int) -> Polynomial:
-        return Polynomial([*self.terms.items(), *((m, -c) for m, c in _terms(other))])
+        added = [(monomial, -coefficient) for monomial, coefficient in _terms(other)]
+        return Polynomial([*self.terms.items(), *added]) if added else self
 
     def __mul__(self, other: Polynomial | Atom | int) -> Polynomial:
         factors = _terms(other)
-        return Polynomial((tuple(sorted(m + n)), c * d) for m, c in self.terms.items() for n, d in factors)
+        if factors == [((), 1)] or not self.terms:
+            return self
+        return Polynomial(
+            [(tuple(sorted(m + n, key=_key_of)), c * d) for m, c in self.terms.items() for n, d in factors]
+        )
 
     def __floordiv__(self, divisor: int) -> Polynomial:
         """`divisor` must divide every coefficient."""
@@ -94,7 +108,7 @@ class Polynomial(Keyed):
     @property
     def atoms(self) -> list[Atom]:
         """The variables, without looking into them."""
-        return list(dict.fromkeys(atom for monomial in self.terms for atom in monomial))
+        return list({atom.key: atom for monomial in self.terms for atom in monomial}.values())
 
     def walk(self) -> Iterator[Atom]:
         """The atoms at every depth."""
@@ -174,7 +188,9 @@ class Polynomial(Keyed):
         return self.describe(str)
 
 
-def _terms(item: Polynomial | Atom | int) -> Iterable[tuple[Monomial, int]]:
+def _terms(item: Polynomial | Atom | int) -> list[tuple[Monomial, int]]:
     if isinstance(item, Polynomial):
-        return item.terms.items()
-    return [((), item) if isinstance(item, int) else ((item,), 1)]
+        return list(item.terms.items())
+    if isinstance(item, int):
+        return [((), item)] if item else []
+    return [((item,), 1)]

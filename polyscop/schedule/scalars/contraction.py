@@ -2,6 +2,9 @@
 
 Expansion gives a scalar an element for each iteration, so that any order is possible. Under one given
 order most elements are dead before the next is written: `t[i][j]` becomes `t[j]`, or a scalar again.
+
+Only dimensions that expansion added may go. Without any of those, the original order still computes what
+the program did, so it can serve to check the new one. Without a work array's own subscripts it would not.
 """
 
 from dataclasses import replace
@@ -10,16 +13,16 @@ import islpy as isl
 
 from polyscop.schedule.legality import keeps_dependences
 from polyscop.schedule.scalars.cells import redirect, with_statements
-from polyscop.schedule.scalars.expansion import SUFFIX
 from polyscop.scop.model import Array, Scop
 
 
 def contract_temporaries(scop: Scop, tree: isl.Schedule) -> Scop:
     """`tree` is legal for `scop`, and stays so for the result."""
-    for temporary in [array for array in scop.arrays if array.name.endswith(SUFFIX) and array.value is None]:
-        for dimension in range(-len(temporary.shape), 0):  # From the outside, as those are the largest.
-            position = len(temporary.shape) + dimension
-            smaller = replace(temporary, shape=temporary.shape[:position] + temporary.shape[position + 1 :])
+    for temporary in scop.arrays:
+        for remaining in range(temporary.copy_dimensions, 0, -1):  # From the outside, as those are largest.
+            position = temporary.copy_dimensions - remaining
+            shape = temporary.shape[:position] + temporary.shape[position + 1 :]
+            smaller = replace(temporary, shape=shape, copy_dimensions=temporary.copy_dimensions - 1)
             candidate = _without_dimension(scop, temporary, smaller, position)
             if _is_legal(candidate, smaller, tree):
                 scop, temporary = candidate, smaller

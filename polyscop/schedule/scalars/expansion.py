@@ -23,8 +23,6 @@ from polyscop.schedule.scalars.timeline import Timeline
 from polyscop.scop.model import AccessKind, Array, MemoryAccess, Origin, Scop, Statement
 from polyscop.scop.polyhedra import maps_in
 
-SUFFIX = "__expanded"
-
 
 def expand_scalars(scop: Scop, cells: Sequence[Array], onto_arrays: bool = True) -> Scop:
     timeline = Timeline(scop)
@@ -105,7 +103,8 @@ def temporary_for(cell: Array, iterations: isl.Set) -> tuple[Array, isl.Map] | N
         iterations.dim_max(k).add(one).union_max(one).coalesce()
         for k in range(iterations.dim(isl.dim_type.set))
     )
+    name, added = f"{cell.name}__expanded", iterations.dim(isl.dim_type.set) - len(cell.shape)
     temporary = Array(
-        f"{cell.name}{SUFFIX}", cell.source_name, Origin.EXPLICIT, None, cell.element_type, tuple(shape)
+        name, cell.source_name, Origin.EXPLICIT, None, cell.element_type, tuple(shape), copy_dimensions=added
     )
     return temporary, isl.Set.universe(iterations.get_space()).identity()

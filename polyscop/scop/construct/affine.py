@@ -64,7 +64,8 @@ class Affine:
         total = sets.constant(polynomial.terms.get((), 0), depth)
         for term, coefficient in polynomial.terms.items():
             if len(term) == 1:
-                total = total.add(self._atom(term[0], place).scale_val(integer(coefficient)))
+                value = self._atom(term[0], place)
+                total = total.add(value if coefficient == 1 else value.scale_val(integer(coefficient)))
             elif term:
                 product = self.parameters.variable(Polynomial([(term, 1)]), depth)
                 total = total.add(product.scale_val(integer(coefficient)))

@@ -1,7 +1,7 @@
 """Small constructions on the unnamed spaces of loop counters."""
 
 from collections.abc import Iterable
-from functools import reduce
+from functools import cache, lru_cache, reduce
 
 import islpy as isl
 
@@ -14,6 +14,7 @@ def _space(depth: int) -> isl.Space:
     return isl.Space.set_alloc(isl.DEFAULT_CONTEXT, 0, depth)
 
 
+@cache
 def universe(depth: int) -> isl.Set:
     return isl.Set.universe(_space(depth))
 
@@ -22,10 +23,12 @@ def empty(depth: int) -> isl.Set:
     return isl.Set.empty(_space(depth))
 
 
+@lru_cache(maxsize=256)
 def constant(value: int, depth: int) -> isl.PwAff:
     return isl.PwAff.val_on_domain(universe(depth), integer(value))
 
 
+@cache
 def counter(position: int, depth: int) -> isl.PwAff:
     return isl.PwAff.var_on_domain(isl.LocalSpace.from_space(_space(depth)), SET, position)
 

@@ -214,19 +214,22 @@ def divided(dividend: Polynomial, divisor: Polynomial) -> tuple[Polynomial, Poly
     lead, scale = _leading(divisor)
     if not all(any(atom in term for term in dividend.terms) for atom in lead):
         return Polynomial(), dividend
-    quotient, remainder = Polynomial(), Polynomial()
-    while dividend.terms:
-        term, coefficient = _leading(dividend)
+    quotient, remainder, left = [], [], dict(dividend.terms)
+    while left:
+        term = max(left, key=_order)
+        coefficient = left[term]
         rest = list(term)
         for atom in lead:
             if atom in rest:
                 rest.remove(atom)
         times = (2 * abs(coefficient) + scale - 1) // (2 * scale) * (1 if coefficient > 0 else -1)
-        step = Polynomial([(tuple(rest), times)] if len(rest) + len(lead) == len(term) else [])
-        dividend -= step * divisor
-        left_over = Polynomial([(term, dividend.terms.get(term, 0))])
-        quotient, remainder, dividend = quotient + step, remainder + left_over, dividend - left_over
-    return quotient, remainder
+        if coefficient and times and len(rest) + len(lead) == len(term):
+            quotient.append((tuple(rest), times))
+            for factors, factor in divisor.terms.items():
+                product = tuple(sorted((*rest, *factors)))
+                left[product] = left.get(product, 0) - times * factor
+        remainder.append((term, left.pop(term)))
+    return Polynomial(quotient), Polynomial(remainder)
 
 
 def split(offset: Polynomial, sizes: Sequence[Polynomial]) -> list[Polynomial]:

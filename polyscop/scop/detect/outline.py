@@ -47,6 +47,7 @@ class Outline:
         self.function = region.entry.function
         self.regions = regions(self.function)
         self.forest = self.regions.loops
+        self._nests: dict[Loop | None, tuple[Loop, ...]] = {None: ()}
         self._failing = self._find_failing_blocks()
         self.live = self._find_live_blocks()  # Those that run without an error, in order.
         self.values = RegionValues(region)
@@ -73,7 +74,9 @@ class Outline:
     def loops_around(self, block: Block) -> tuple[Loop, ...]:
         """The modelled ones, outermost first."""
         innermost = self.forest.innermost(self.head(block))
-        return tuple(loop for loop in innermost.nest if loop in self.region) if innermost else ()
+        if innermost and innermost not in self._nests:
+            self._nests[innermost] = tuple(loop for loop in innermost.nest if loop in self.region)
+        return self._nests[innermost]
 
     def children(self, loop: Loop | None) -> list[Block | Loop]:
         """The loops and the statements' first blocks directly within a loop or the region, in order."""
