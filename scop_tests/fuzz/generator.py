@@ -125,11 +125,19 @@ class _Writer:
             return self.cell(counters)
         left, right = self.value(counters, depth - 1), self.value(counters, depth - 1)
         if self.odd():
-            special = f"__builtin_fabs({left})" if self.is_float else f"({left} ^ (0u + {right}) >> 1)"
-            return rng.choice([special, f"({left} < {right} ? {left} : {right})"])
+            return self.special(left, right, rng.choice(counters))
         if rng.random() < 0.4:
             return f"({self.product(left, right)})"
         return f"({self.unit} * {left} {rng.choice('+-')} {right})"
+
+    def special(self, left, right, counter):
+        forms = [f"({left} < {right} ? {left} : {right})", f"({self.element})(signed char)index[{counter}]"]
+        if self.is_float:
+            forms += [f"__builtin_{name}({left})" for name in ("fabs", "sqrt", "sqrtf", "sin")]
+            forms += [f"({left} > 0 ? __builtin_sqrt({left}) : {right})"]
+        else:
+            forms += [f"({left} ^ (0u + {right}) >> 1)", f"({right} ? {left} / {right} : 1u)"]
+        return self.rng.choice(forms)
 
     def condition(self, counters):
         rng = self.rng
@@ -146,10 +154,24 @@ class _Writer:
         rng = self.rng
         target = rng.choice(SCALARS) if rng.random() < 0.25 else self.cell(counters)
         text = f"{target} {rng.choice(['=', '=', '+=', '-='])} {self.value(counters)};\n"
+        if self.odd() and self.odd():
+            return self.irregular(text, counters)
         if self.odd():
             otherwise = rng.choice(["", "", f"else {self.cell(counters)} = s;\n", "else break;\n"])
             return f"if ({self.condition(counters)}) {text}{otherwise}"
         return text
+
+    def irregular(self, text, counters):
+        counter, size = self.rng.choice(counters), f"(n + 1) / 2 * sizeof({self.element})"
+        row = self.at(self.rng.choice(MATRICES), counter, "0")
+        return self.rng.choice(
+            [
+                f"switch (index[{counter}] & 3) {{ case 0: {text} case 1: t += 1; break; case 3: {text} }}\n",
+                f"for (int rest = index[{counter}] & 7; rest; rest >>= 1) {{ {text} }}\n",
+                f"__builtin_memset(&{row}, 0, {size});\n",
+                f"__builtin_memmove(y, &{row}, {size});\n",
+            ]
+        )
 
     def extra(self, counters):
         return self.statement(counters) if self.odd() else ""
@@ -176,6 +198,8 @@ class _Writer:
         result = self.at("C", "i", "j") if "j" in outer else "y[i]"
         arrays = rng.choices(MATRICES, k=2) if self.odd() else ("A", "B")
         term = self.product(operand(arrays[0], "i"), operand(arrays[1], "j") if "j" in outer else "x[k]")
+        if self.odd():
+            term = self.special(f"({term})", "x[k]", rng.choice(counters))
         if rng.random() < 0.4:
             return self.nest(
                 rng.sample(counters, len(counters)), f"{result} += {term};\n{self.extra(counters)}"
@@ -238,8 +262,29 @@ class _Writer:
     def search(self):
         rng = self.rng
         rare = "> 0.97" if self.is_float else "% 61 == 0"
-        test = rng.choice([f"x[j] {rare}", f"x[j] {rare} || y[j + 1] {rare}", "x[j] == y[j]"])
+        test = rng.choice(
+            [
+                f"x[j] {rare}",
+                f"x[j] {rare} || y[j + 1] {rare}",
+                "x[j] == y[j]",
+                "index[j] == m",
+                "j && x[j - 1] == x[j]",
+            ]
+        )
         leave = rng.choice(["break;", "{ s = j; break; }", "return j;"])
-        before, after = (rng.choice(["", "", "y[j] = x[j];\n", "t += x[j];\n", "y[j] += 1;\n"]) for _ in "ab")
+        before, after = (
+            rng.choice(
+                [
+                    "",
+                    "",
+                    "y[j] = x[j];\n",
+                    "t += x[j];\n",
+                    "y[j] += 1;\n",
+                    "s = x[j];\n",
+                    "if (x[j] > t) t = x[j];\n",
+                ]
+            )
+            for _ in "ab"
+        )
         text = self.loop("j", [], f"{before}if ({test}) {leave}\n{after}")
         return self.loop("i", [], text + self.statement(["i"])) if self.odd() else text
