@@ -6,11 +6,10 @@ import shlex
 import sys
 import tempfile
 import time
-from fnmatch import fnmatch
 from pathlib import Path
 
 from benchmarks import table
-from benchmarks.manifest import SIZE_CLASSES, read_suite
+from benchmarks.manifest import SIZE_CLASSES, matching, read_suite
 from benchmarks.runner import Runner
 from benchmarks.toolchains import PEERS, Toolchains
 from polyscop.native import Target
@@ -18,10 +17,7 @@ from polyscop.native import Target
 
 def main(arguments: list[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
-    kernels = read_suite(options.suite, options.size)
-    kernels = [kernel for kernel in kernels if any(fnmatch(kernel.name, glob) for glob in options.kernels)]
-    if not kernels:
-        raise SystemExit(f"no kernel matches {','.join(options.kernels)}")
+    kernels = matching(read_suite(options.suite, options.size), options.kernels)
     if unknown := [peer for peer in options.peers if peer not in (*PEERS, "reference")]:
         raise SystemExit(f"unknown peer {unknown[0]}; choose from {', '.join(PEERS)} and reference")
     results: table.Results = {}

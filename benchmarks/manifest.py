@@ -20,6 +20,7 @@ expression over `arguments` whose result is not checked. A manifest is code: run
 
 import tomllib
 from dataclasses import dataclass, field
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
@@ -74,3 +75,9 @@ def _kernel(name: str, entry: dict[str, Any], folder: Path, size: str) -> Kernel
         for parameter, values in entry.get("sizes", {}).items()
     }
     return Kernel(name, folder, **{"source": f"{name}.c", "function": name, **entry, "sizes": sizes})
+
+
+def matching(kernels: list[Kernel], patterns: list[str]) -> list[Kernel]:
+    if chosen := [kernel for kernel in kernels if any(fnmatch(kernel.name, glob) for glob in patterns)]:
+        return chosen
+    raise SystemExit(f"no kernel matches {','.join(patterns)}")

@@ -10,7 +10,7 @@ LEGEND = "Speed-ups over clang. `!`: results differ from clang's. `<`: stopped a
 
 
 def header(columns: list[str]) -> str:
-    titles = ["clang", *columns, "opt", "memory"]
+    titles = _titles(columns)
     return (
         _line("kernel", titles)
         + "\n"
@@ -26,12 +26,12 @@ def row(name: str, outcomes: dict[str, Outcome], columns: list[str]) -> str:
         if "opt_seconds" in ours
         else ["", ""]
     )
-    return _line(name, cells, ["clang", *columns, "opt", "memory"])
+    return _line(name, cells, _titles(columns))
 
 
 def summary(results: Results, columns: list[str]) -> str:
     means = [_mean(list(speed_ups(results, column).values())) for column in columns]
-    lines = [_line("geometric mean", ["", *means, "", ""], ["clang", *columns, "opt", "memory"]), "", LEGEND]
+    lines = [_line("geometric mean", ["", *means, "", ""], _titles(columns)), "", LEGEND]
     ours = speed_ups(results, "polyscop")
     if not ours:
         return "\n".join(lines)
@@ -75,6 +75,10 @@ def failures(results: Results) -> list[str]:
         elif not ours["finite"]:
             found.append(f"{name}: these inputs give infinities or NaNs, which would hide a difference")
     return found
+
+
+def _titles(columns: list[str]) -> list[str]:
+    return ["clang", *columns, "opt", "memory"]
 
 
 def _cell(outcomes: dict[str, Outcome], compiler: str) -> str:

@@ -114,6 +114,5 @@ def _run_measured(command: list[str], log: Path) -> dict[str, float]:
         raise BuildFailed(log.read_text(errors="replace").strip()[-1500:])
     return {
         "opt_seconds": time.monotonic() - start,
-        "opt_cpu_seconds": usage.ru_utime + usage.ru_stime,
         "opt_megabytes": usage.ru_maxrss / (1 << 20 if sys.platform == "darwin" else 1 << 10),
     }

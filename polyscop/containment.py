@@ -22,7 +22,7 @@ from polyscop.scop.extents import certain_extents
 Result = TypeVar("Result")
 
 SECONDS_IN_PROCESS = 15.0
-_REMEMBERED_FUNCTIONS = 16
+_REMEMBERED_FUNCTIONS = 128
 _seconds_spent = 0.0
 
 

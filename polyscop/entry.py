@@ -7,8 +7,9 @@ thread works at a time, which costs nothing: none of this work releases the GIL.
 import os
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property, wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from polyscop.diagnostics import InputError
 
@@ -16,7 +17,17 @@ Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
 lock = threading.RLock()
-os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+
+
+def _await_turn() -> None:
+    """Python forks even if this raises, and the child would find the lock taken for ever."""
+    while True:
+        with suppress(KeyboardInterrupt):
+            lock.acquire()
+            return
+
+
+os.register_at_fork(before=_await_turn, after_in_parent=lock.release, after_in_child=lock.release)
 
 
 def entry_point(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
@@ -34,8 +45,14 @@ def entry_point(function: Callable[Parameters, Result]) -> Callable[Parameters, 
 
 
 class cached_result(cached_property[Result]):
-    """A cached property that is an entry point. Python 3.11 would take a lock of its own first."""
+    """A cached property that is an entry point, and that only one thread computes."""
 
     def __init__(self, function: Callable[[Any], Result]) -> None:
         super().__init__(entry_point(function))
-        self.lock = lock
+
+    def _look_up(self, instance: Any, owner: type | None = None) -> Any:
+        with lock:
+            return super().__get__(instance, owner)
+
+    if not TYPE_CHECKING:  # The types are those of the base class.
+        __get__ = _look_up

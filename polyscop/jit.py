@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import functools
 import inspect
-import threading
 from collections.abc import Callable, Hashable
 from types import MethodType, SimpleNamespace
-from typing import Any, overload
+from typing import Any, NoReturn, overload
 
 from polyscop.diagnostics import ArgumentError
+from polyscop.entry import lock
 from polyscop.frontend.python import (
     ENTRY,
     NO_GUARDS,
@@ -48,7 +48,6 @@ class Kernel:
             raise KernelError(f"jit needs a Python function, not {type(function).__name__}")
         functools.update_wrapper(self, plain)
         self.py_func, self.options = plain, options
-        self._lock = threading.RLock()
         self._read_function()
 
     def _read_function(self) -> None:
@@ -107,7 +106,7 @@ class Kernel:
             del words[word_count:], arrays[array_count:]
 
     def _lower(self, signature: Signature, refuted: Refuted) -> KernelProgram:
-        with self._lock:
+        with lock:
             variants = self._variants
             others = [program for program in variants.values() if program.signature == signature]
             if (
@@ -123,7 +122,7 @@ class Kernel:
             return variants[signature, refuted]
 
     def _compile(self, program: KernelProgram) -> Any:
-        with self._lock:
+        with lock:
             if program.entry is None:
                 options = self.options
                 module = program.compile(threads=options.threads, reassociate=options.reassociate)
@@ -139,6 +138,9 @@ class KernelProgram(Program):
         self.kernel, self.signature, self.lowered = kernel, signature, lowered
         self.module.convention = lambda code: CompiledKernel(self, code, falls_back=False)
         self.entry: Any = None  # The code that the kernel itself calls, once it has been compiled.
+
+    def __reduce__(self) -> NoReturn:
+        raise ArgumentError("a kernel's program cannot be pickled; send the kernel")
 
     @property
     def guards(self) -> list[str]:

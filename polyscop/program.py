@@ -47,6 +47,12 @@ class Program:
         """The IR as objects and the models are made again on demand."""
         return {name: value for name, value in vars(self).items() if name != "module"} | {"_detections": {}}
 
+    def __copy__(self) -> Program:
+        return self
+
+    def __deepcopy__(self, _: object) -> Program:
+        return self
+
     @cached_result
     def module(self) -> Module:
         """The IR as objects, for reading only."""
@@ -89,6 +95,7 @@ class Program:
                 reports += explain_loops(each, self.detect(each), remarks)
         return Explanation(tuple(reports), (self._origin or self).source)
 
+    @entry_point
     def detect(self, function: Function, granularity: str | None = None) -> Detection:
         """The SCoPs of one of this program's functions, and why its other loops are in none."""
         expect(granularity, str | None, "granularity", '"bb" or None')

@@ -6,7 +6,6 @@ import sys
 import time
 import timeit
 from collections.abc import Callable
-from fnmatch import fnmatch
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
@@ -16,7 +15,7 @@ import numpy as np
 
 import polyscop as ps
 from benchmarks.inputs import make_arguments
-from benchmarks.manifest import SIZE_CLASSES, Kernel, read_suite
+from benchmarks.manifest import SIZE_CLASSES, Kernel, matching, read_suite
 from benchmarks.python import kernels
 
 _SUITE = Path(__file__).parent.parent / "kernels"
@@ -80,10 +79,7 @@ def main() -> int:
     parser.add_argument("--with-c", action="store_true", help="also time the C version under polyscop")
     options = parser.parse_args()
     options.clock = time.process_time if options.cpu_time else time.perf_counter
-    patterns = options.kernels.split(",")
-    chosen = [k for k in read_suite(_SUITE, options.size) if any(fnmatch(k.name, glob) for glob in patterns)]
-    if not chosen:
-        parser.error(f"no kernel matches {options.kernels}")
+    chosen = matching(read_suite(_SUITE, options.size), options.kernels.split(","))
     titles = ["kernel", "numba", "polyscop", "first call", "numba's first", *["C twin"] * options.with_c]
     _print_row(titles)
     _print_row(["-" * 18, *["-" * 12 + ":"] * (len(titles) - 1)])

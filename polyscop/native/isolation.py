@@ -16,6 +16,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 from polyscop.diagnostics import CompileError
@@ -24,6 +25,7 @@ from polyscop.native import worker
 Result = TypeVar("Result")
 
 _JOBS_PER_CHILD = 1000
+_HOME = Path(__file__).absolute().parents[2]
 _ERROR_LINE = re.compile(
     r"^(?!warning|remark).*(?:\berror: |LLVM ERROR|Assertion `|UNREACHABLE|not a recognized proc).*$", re.M
 )
@@ -41,12 +43,17 @@ def in_child(job: Callable[..., Result], *arguments: object) -> Result:
 def call_in_child(function: Callable[..., Result], *arguments: object) -> Result:
     """Call any function that pickles in the child process, and raise what it raises."""
     try:
-        result, error = in_child(worker.call, function, arguments)
+        result, error = in_child(worker.call, function, arguments, sys.getrecursionlimit())
     except LLVMError as crash:
         raise CompileError(f"the compiler's process failed: {crash}") from None
     if error is not None:
         raise error
     return result
+
+
+def _search_path() -> list[str]:
+    """Ours, which may have named polyscop's folder relative to a working folder that was left since."""
+    return list(map(str, sys.path if str(_HOME) in sys.path else [_HOME, *sys.path]))
 
 
 class _Child:
@@ -58,7 +65,7 @@ class _Child:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(map(str, sys.path))},
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(_search_path())},
             start_new_session=True,  # Ctrl-C is for the parent to handle.
         )
 

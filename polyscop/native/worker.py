@@ -1,11 +1,12 @@
 """The jobs that LLVM does for us, and the loop that serves them in a child process.
 
-This file runs as a script (see `isolation`), so it imports nothing from polyscop and starts quickly.
-Except for `call`, arguments and results are built-in types.
+This file runs as a script (see `isolation`), and starts quickly because it imports nothing from polyscop.
+Only `call` brings in more; the other jobs take and return built-in types.
 """
 
 import os
 import pickle
+import sys
 import threading
 import time
 import traceback
@@ -62,8 +63,11 @@ def data_layout(machine: Machine) -> str:
     return str(_target_machine(machine).target_data)
 
 
-def call(function: Callable[..., Any], arguments: Sequence[object]) -> tuple[Any, Exception | None]:
+def call(
+    function: Callable[..., Any], arguments: Sequence[object], depth: int
+) -> tuple[Any, Exception | None]:
     """The result and the exception, of which one is None. Unpickling `function` has imported its module."""
+    sys.setrecursionlimit(depth)
     try:
         return function(*arguments), None
     except Exception as error:

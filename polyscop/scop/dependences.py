@@ -10,7 +10,7 @@ import islpy as isl
 
 from polyscop.analysis.loops import Loop
 from polyscop.diagnostics import Location, PolyscopError
-from polyscop.entry import cached_result
+from polyscop.entry import cached_result, entry_point
 from polyscop.scop import edges
 from polyscop.scop.budget import budget
 from polyscop.scop.edges import Dependence
@@ -219,10 +219,12 @@ class Dependences:
         with budget(QUERY_OPERATIONS, self._task):
             return tidy(union(flow.range_factor_domain() for flow in binding.values()))
 
+    @entry_point
     def to_json(self) -> Json:
         """The relations, reductions, loops and single dependences as plain data."""
         return dependences_to_json(self)
 
+    @entry_point
     def __str__(self) -> str:
         relations = zip(KINDS, (self.raw, self.war, self.waw), strict=True)
         return "\n".join(f"\t{kind} dependences:\n\t\t{relation}" for kind, relation in relations)

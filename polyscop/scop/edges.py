@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 import islpy as isl
 
 from polyscop.analysis.loops import Loop
-from polyscop.entry import cached_result
+from polyscop.entry import cached_result, entry_point
 from polyscop.scop.budget import budget
 from polyscop.scop.flow import QUERY_OPERATIONS
 from polyscop.scop.kinds import AccessKind
@@ -47,11 +47,13 @@ class Dependence:
         return tuple(dict.fromkeys(access.array for access, _ in self.accesses))
 
     @property
+    @entry_point
     def distance(self) -> tuple[int | None, ...]:
         """For each of `loops`, how many steps later the sink runs; None where that varies."""
         return tuple(low.to_python() if low.eq(high) else None for low, high in self._ranges)
 
     @property
+    @entry_point
     def direction(self) -> tuple[str, ...]:
         """For each of `loops`, how the source's iteration compares with the sink's; "*" for either way."""
         return tuple(_DIRECTIONS[low.sgn(), high.sgn()] for low, high in self._ranges)

@@ -13,6 +13,7 @@ import islpy as isl
 from polyscop.analysis.loops import Loop
 from polyscop.analysis.scev import Polynomial
 from polyscop.diagnostics import BudgetExceeded, Location, PolyscopError, Rejection
+from polyscop.entry import entry_point
 from polyscop.ir import Block, Function, Instruction, Load, Type, Value
 from polyscop.scop.dependences import Dependences
 from polyscop.scop.detect.values import RegionValues
@@ -177,6 +178,7 @@ class Scop:
     _dependences: dict[bool, Dependences | str] = field(default_factory=dict, init=False, repr=False)
 
     @property
+    @entry_point
     def assumed_context(self) -> isl.Set:
         """The parameter values for which the model holds."""
         valid = self.context
@@ -202,9 +204,14 @@ class Scop:
         """`value` as `statement` sees it, if that takes only counters and what exists before the SCoP."""
         return self.values.recomputed(value, statement.blocks, statement.loops)
 
+    def __deepcopy__(self, _: object) -> Scop:
+        return self
+
+    @entry_point
     def __str__(self) -> str:
         return scop_text(self)
 
+    @entry_point
     def dependences(self, *, memory_based: bool = False) -> Dependences:
         """Which instances must stay in order. Raises `BudgetExceeded` if that is too hard to tell."""
         if memory_based not in self._dependences:
@@ -216,10 +223,12 @@ class Scop:
             raise BudgetExceeded(found)
         return found
 
+    @entry_point
     def to_json(self) -> Json:
         """The model as plain data, with isl objects as text."""
         return scop_to_json(self)
 
+    @entry_point
     def to_jscop(self) -> Json:
         """The model in the form that Polly imports."""
         return to_jscop(self, self.schedule)

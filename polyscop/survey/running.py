@@ -14,6 +14,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, as_completed
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
+from numbers import Real
 from pathlib import Path
 from uuid import uuid4
 
@@ -45,7 +46,7 @@ def survey(
     `timeout` is in seconds for each file. By default, as many files run at once as there are CPUs.
     """
     expect(paths, Iterable | os.PathLike, "paths", "a path or a list of them")
-    expect(timeout, int | float, "the timeout", "a number")
+    expect(timeout, Real, "the timeout", "a number")
     if executor is not None and not hasattr(executor, "submit"):
         raise ArgumentError(f"executor must be like those of concurrent.futures, not {executor!r}")
     if not 0 < timeout <= _LONGEST_TIMEOUT:

@@ -32,7 +32,7 @@ def analyse(unit: Unit) -> list[Record]:
 def _record(report: LoopReport, folder: str) -> Record:
     place, rejection = report.location, report.rejection
     return Record(
-        os.path.abspath(os.path.join(folder, place.file)),
+        place.file if place.file.startswith("<") else os.path.abspath(os.path.join(folder, place.file)),
         place.line,
         place.column,
         report.function,

@@ -10,7 +10,7 @@ import pytest
 from polyscop.native import Target
 from polyscop.schedule import Schedule
 from polyscop.schedule.marks import Jam, Pack, Parallel, Unroll, Vectorize, insert_mark
-from scop_tests.codegen.harness import OPTIMIZED, generated, random, timed
+from scop_tests.generating import OPTIMIZED, generated, random, timed
 
 NARROW, WIDE = (replace(Target.host(), vector_bits=bits) for bits in (256, 512))
 both_targets = pytest.mark.parametrize("target", [NARROW, WIDE], ids=["narrow", "wide"])

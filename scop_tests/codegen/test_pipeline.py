@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import polyscop as ps
-from scop_tests.codegen.harness import random
+from scop_tests.generating import random
 
 SCATTERED_PRODUCTS = """
 void f(int n, int steps, const int *row, double a[n][n], double c[n][n], double *out) {

@@ -10,7 +10,7 @@ import pytest
 from polyscop.native import Target
 from polyscop.schedule import Schedule
 from polyscop.schedule.marks import Jam, Pack, Parallel, Unroll, Vectorize, insert_mark
-from scop_tests.codegen.harness import generated, random
+from scop_tests.generating import generated, random
 
 SIZE = 64
 

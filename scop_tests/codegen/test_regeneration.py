@@ -8,7 +8,7 @@ import pytest
 
 from polyscop.codegen import plan
 from polyscop.schedule import Schedule
-from scop_tests.codegen.harness import FALLBACK, OPTIMIZED, generated, random
+from scop_tests.generating import FALLBACK, OPTIMIZED, generated, random
 
 PRODUCT = """void f(int n, int m, int p, const double *a, const double *b, double *c) {
   for (int i = 0; i < n; i++)

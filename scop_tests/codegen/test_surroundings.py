@@ -8,7 +8,7 @@ import pytest
 
 import polyscop as ps
 from polyscop import native
-from scop_tests.codegen.harness import random
+from scop_tests.generating import random
 
 PRODUCT = """
 void f(int n, int m, double *a, double *b, double *c) {
@@ -95,3 +95,22 @@ def test_both_sides_of_a_call_pass_a_wide_vector_alike():
     __attribute__((target("avx")))
     float f(float x) { return twice(_mm256_round_ps(_mm256_set1_ps(x), 0))[7]; }"""
     assert ps.parse(source, "c").compile(cpu="x86-64").f(3) == 6
+
+
+def test_a_sum_moved_into_an_unaligned_element_stays_unaligned():
+    program = ps.parse("""
+        typedef float four __attribute__((vector_size(16)));
+        typedef four loose __attribute__((aligned(4)));
+        void sums(int n, float *c, const float *a) {
+          for (int j = 0; j < n; j++) {
+            four sum = {0};
+            for (int k = 0; k < n; k++) sum += ((const loose *)a)[k * n + j];
+            ((loose *)c)[j] = sum;
+          }
+        }
+    """)
+    assert "reordered to k, j" in str(program.explain())
+    n = 600
+    a, c = np.ones(4 * n * n + 1, np.float32)[1:], np.zeros(4 * n + 1, np.float32)[1:]
+    program.compile().sums(n, c, a)
+    assert (c == n).all()

@@ -10,7 +10,7 @@ import pytest
 import polyscop as ps
 from polyscop.ir.debuginfo import location
 from polyscop.schedule import Schedule
-from scop_tests.codegen.harness import OPTIMIZED, generated
+from scop_tests.generating import OPTIMIZED, generated
 
 THREAD_LOCAL = """
 @a = thread_local{model} global [100000 x i64] zeroinitializer

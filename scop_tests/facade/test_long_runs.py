@@ -2,12 +2,16 @@
 
 import ctypes
 import gc
+import pickle
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import polyscop as ps
 from polyscop import containment, native
+from polyscop.native import isolation
 
 TRANSPOSE = """
     void transpose(int n, double *a, const double *b) {
@@ -73,3 +77,27 @@ def test_compiling_and_calling_do_not_grow_the_heap(spent):
     for _ in range(10):
         use()
     assert heap_bytes() - before < 50_000  # In this process it would be about a megabyte.
+
+
+def test_a_threaded_kernel_compiles_in_the_child(spent):
+    @ps.jit(threads=2)
+    def product(c, a):
+        for i in range(len(c)):
+            for j in range(len(c)):
+                for k in range(len(c)):
+                    c[i, j] += a[i, k] * a[k, j]
+
+    a, c = np.arange(10_000.0).reshape(100, 100), np.zeros((100, 100))
+    product(c, a)
+    assert (c == a @ a).all() and "@GOMP_parallel" in str(product.programs[0].optimize(threads=2))
+    with pytest.raises(ps.ArgumentError, match="send the kernel"):
+        pickle.dumps(product.programs[0])
+
+
+def test_a_new_child_finds_polyscop_after_a_change_of_folder(spent, monkeypatch, tmp_path):
+    program, home = ps.parse(TRANSPOSE), Path(ps.__file__).parents[1]
+    monkeypatch.setattr(sys, "path", [entry for entry in sys.path if Path(entry).absolute() != home])
+    monkeypatch.chdir(tmp_path)
+    isolation._connection.close()
+    assert native.call_in_child(eval, "__import__('polyscop').__file__", {}) == ps.__file__
+    assert program.optimize().remarks

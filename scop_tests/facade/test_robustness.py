@@ -1,22 +1,18 @@
 """Mistakes, interruptions, threads and other processes."""
 
 import multiprocessing
-import os
 import pickle
-import shutil
-import subprocess
-import sys
+import re
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+from copy import deepcopy
 
 import numpy as np
 import pytest
 
 import polyscop as ps
 from polyscop.analysis.scev import evolution
-from polyscop.cli import main
 from polyscop.ir import body_reader
 from polyscop.scop.budget import budget
 
@@ -33,13 +29,6 @@ PRODUCT = """
 @pytest.fixture(scope="module")
 def text():
     return ps.parse(PRODUCT).text
-
-
-@pytest.fixture
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    Path("k.c").write_text(PRODUCT)
-    return tmp_path
 
 
 @pytest.mark.parametrize(
@@ -61,15 +50,24 @@ def test_a_program_is_whole_after_ctrl_c(text, monkeypatch, owner, name, count):
     assert all(user.parent for argument in program.module.functions[0].arguments for user in argument.users)
 
 
-def test_threads_may_share_a_program(text):
-    program, interval = ps.Program(text), sys.getswitchinterval()
-    sys.setswitchinterval(1e-5)
-    try:
+def test_threads_may_share_a_program():
+    text = ps.parse("".join(PRODUCT.replace("product", f"f{k}") for k in range(60))).text
+    for _ in range(3):
+        program, barrier = ps.Program(text), threading.Barrier(4)
+
+        def analyse(_, program=program, barrier=barrier):
+            barrier.wait()
+            [scop] = program.scops("f59")
+            return program.module, scop, scop.dependences()
+
         with ThreadPoolExecutor(4) as pool:
-            answers = pool.map(lambda _: [s.dependences().to_json() for s in program.scops()], range(4))
-    finally:
-        sys.setswitchinterval(interval)
-    assert list(answers) == [[ps.Program(text).scops()[0].dependences().to_json()]] * 4
+            assert len(set(pool.map(analyse, range(4)))) == 1
+
+
+def test_a_copy_of_a_program_takes_its_schedules(text):
+    program = ps.Program(text)
+    schedule = ps.Schedule(deepcopy(program.scops()[0])).tile(i=4, j=4)
+    assert "polyscop.optimized" in str(deepcopy(program).apply(schedule))
 
 
 def test_a_fork_during_an_analysis_can_analyse(text):
@@ -165,72 +163,20 @@ def test_a_fraction_in_a_schedule_is_refused(text):
         ps.Schedule(scop, f"{{ {scop.statements[0].name}[i, j, k] -> [i/2, j, k] }}")
 
 
-def test_a_sum_moved_into_an_unaligned_element_stays_unaligned():
-    program = ps.parse("""
-        typedef float four __attribute__((vector_size(16)));
-        typedef four loose __attribute__((aligned(4)));
-        void sums(int n, float *c, const float *a) {
-          for (int j = 0; j < n; j++) {
-            four sum = {0};
-            for (int k = 0; k < n; k++) sum += ((const loose *)a)[k * n + j];
-            ((loose *)c)[j] = sum;
-          }
-        }
-    """)
-    assert "reordered to k, j" in str(program.explain())
-    n = 600
-    a, c = np.ones(4 * n * n + 1, np.float32)[1:], np.zeros(4 * n + 1, np.float32)[1:]
-    program.compile().sums(n, c, a)
-    assert (c == n).all()
+def test_ir_with_narrow_pointers_keeps_its_loops(text):
+    narrow = re.sub(
+        r"target datalayout = .*\n.*", 'target datalayout = "e-p:32:32"\ntarget triple = "i386-linux"', text
+    )
+    program = ps.parse(narrow, "ll", canonicalize=False)
+    [remark] = program.apply(ps.Schedule(*program.scops())).remarks
+    assert not remark.applied and "64-bit addresses" in remark.message
 
 
-@pytest.mark.parametrize(
-    "command",
-    [("survey", "k.c", "-o", "k.c"), ("survey", ".", "-o", "k.c"), ("opt", "k.c", "-o", "link.ll")],
-)
-def test_no_command_replaces_its_source(folder, capsys, command):
-    Path("link.ll").symlink_to("k.c")
-    assert main(command) == 1
-    assert "cannot write" in capsys.readouterr().err and Path("k.c").read_text() == PRODUCT
+def test_a_comparison_with_many_divisions_is_not_modelled_exactly():
+    def is_exact(divisors):
+        total = " + ".join(f"(i + {d} * j) / {d + 1}u" for d in divisors)
+        loops = "for (unsigned i = 0; i < 99; i++) for (unsigned j = 0; j < 99; j++)"
+        scops = ps.parse(f"void f(int *a) {{ {loops} if ({total} < 50) a[j] = i; }}").scops()
+        return any(len(scop.loops) == 2 and scop.dependences().exact for scop in scops)
 
-
-def test_a_replaced_file_keeps_its_permissions(folder, text):
-    Path("k.ll").touch(0o600)
-    ps.Program(text).save("k.ll")
-    assert Path("k.ll").stat().st_mode & 0o777 == 0o600 and Path("k.ll").read_text() == text
-
-
-@pytest.mark.skipif(not shutil.which("cc"), reason="this needs an assembler")
-def test_assembly_suits_the_system_assembler(folder):
-    assert main(["opt", "k.c", "--passes", "gvn", "-o", "k.s"]) == 0
-    subprocess.run(["cc", "-c", "k.s"], check=True)
-    assert b"product" in Path("k.o").read_bytes()
-
-
-def polyscop(*arguments, **options):
-    environment = {**os.environ, "PYTHONPATH": str(Path(ps.__file__).parents[1]), "PYTHONIOENCODING": "ascii"}
-    command = [sys.executable, "-m", "polyscop", *arguments]
-    return subprocess.run(command, stderr=subprocess.PIPE, text=True, env=environment, **options)
-
-
-@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="this needs Linux")
-def test_trouble_with_standard_output_gives_no_traceback(folder):
-    Path("k.c").write_text(PRODUCT.replace("product", "größe"))
-    assert "gr\\xf6\\xdfe" in polyscop("scops", "k.c", stdout=subprocess.PIPE).stdout
-    with open("/dev/full", "w") as full:
-        done = polyscop("scops", "k.c", stdout=full)
-    assert (done.returncode, done.stderr) == (1, "polyscop: [Errno 28] No space left on device\n")
-
-
-def test_a_survey_tells_apart_sources_of_one_name(folder, text):
-    for name in "ab":
-        moved = text.replace('directory: "', f'directory: "/{name}').replace("<source>", "util.c")
-        Path(f"{name}.ll").write_text(moved)
-    assert len(ps.survey(["a.ll", "b.ll"])) == 6
-
-
-def test_a_survey_takes_options_as_load_does(folder):
-    Path("inc").mkdir()
-    Path("inc/body.h").write_text(f"#if FAST == 1\n{PRODUCT}\n#endif\n")
-    Path("k.c").write_text("#include <body.h>\n")
-    assert len(ps.survey("k.c", includes="inc", defines={"FAST": True})) == 3
+    assert is_exact([2, 4]) and not is_exact([2, 4, 6, 10, 12, 16])

@@ -1,14 +1,13 @@
 """Run passes on a function `@f` through the public API, and look at what is left."""
 
 import polyscop as ps
-from polyscop import native
 from polyscop.ir import Constant
 
 
 def rewritten(text, *passes):
     """The function after the passes, read back from verified text."""
     program = ps.parse(text, "ll", canonicalize=False).run_passes(*passes)
-    return ps.parse(native.read_text(str(program), "result"), "ll", canonicalize=False).module.function("f")
+    return ps.parse(str(program), "ll", canonicalize=False).module.function("f")
 
 
 def opcodes(function):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import polyscop as ps
-from scop_tests.codegen.harness import generated
+from scop_tests.generating import generated
 from scop_tests.scop.models import detection, model
 
 

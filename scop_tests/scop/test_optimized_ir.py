@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import polyscop as ps
-from scop_tests.codegen.harness import OPTIMIZED, generated
+from scop_tests.generating import OPTIMIZED, generated
 from scop_tests.scop.models import explicit, model, numbers, shape
 
 FOLDED_ROW = """define void @f(ptr %a, i64 %n) {{

@@ -5,7 +5,7 @@ import pytest
 
 import polyscop as ps
 from polyscop.scop.kinds import AccessKind
-from scop_tests.codegen.harness import generated
+from scop_tests.generating import generated
 from scop_tests.scop.models import (
     explicit,
     holds_for,

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import polyscop as ps
-from scop_tests.codegen.harness import generated, random
+from scop_tests.generating import generated, random
 from scop_tests.scop.models import detection, explicit, model, shape
 
 LOOPS = [
