@@ -207,3 +207,11 @@ def test_an_unsigned_index_under_a_condition():
     scop = model("""void f(unsigned n, unsigned m, int *a) { for (unsigned i = 0; i < n; i++)
         for (unsigned j = 0; j < n; j++) if (i - j < m) a[j * n + i] = 1; }""")
     assert ps.validate(scop, 5, 2, np.zeros(25, np.int32)).instances == 9
+
+
+@pytest.mark.parametrize("size", [3, 5, 6, 7, 12])
+def test_elements_whose_size_no_integer_has(size):
+    source = f"""typedef struct __attribute__((packed)) {{ __int128 value : {8 * size}; }} Sample;
+    void f(int n, Sample *a) {{ for (int i = 0; i < n; i++) a[i].value /= 3; }}"""
+    samples = np.random.default_rng(size).integers(0, 256, 9 * size, np.uint8)
+    assert generated(source).run(9, samples) == (1, 0)

@@ -69,9 +69,14 @@ class _Search:
                 r: Polynomial.of(self.data.size(r.type)) for r in references if r.type
             }  # With padding.
         parts = (*offsets.values(), *lengths.values())
-        self.unit = (math.gcd(*(part.common_factor for part in parts)) or 1) if types else 1
-        fitting = (type for type in types if self.data.size(type) == self.unit)
-        self.element_type = next(fitting, IntType(8 * self.unit))
+        common = (math.gcd(*(part.common_factor for part in parts)) or 1) if types else 1
+        self.element_type = next(  # An i24 would not do for 3 bytes: in an array it takes 4.
+            type
+            for size in (common, common & -common, 1)
+            for type in (*types, IntType(8 * size))
+            if self.data.size(type) == size
+        )
+        self.unit = self.data.size(self.element_type)
         self.offsets = {reference: offset // self.unit for reference, offset in offsets.items()}
         self.lengths = {reference: length // self.unit for reference, length in lengths.items()}
 
