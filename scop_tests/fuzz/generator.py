@@ -54,7 +54,7 @@ class _Writer:
         shapes = (
             [self.free_nest] * 4
             + [self.contraction] * 3
-            + [self.stencil, self.solver, self.search, self.scratch]
+            + [self.stencil, self.solver, self.search, self.scratch, self.shuffle]
         )
         body = " ".join(rng.choice(shapes)() for _ in range(rng.choice([1, 1, 1, 2])))
         arrays = [f"{element} *{name}" if self.is_flat else f"{element} {name}[][p]" for name in MATRICES]
@@ -235,6 +235,37 @@ class _Writer:
         start = f"{self.element} w[1024];\n" * (row == "w") + ("" if self.odd() else "s = 0;\n")
         middle = each(rng.choice(steps) + self.extra(counters).replace("else break;", ""))
         return self.loop("i", [], start + rng.choice(fills) + middle + rng.choice(uses))
+
+    def shuffle(self):
+        """Scalars that branches set, copy and swap, in a nest that gains from an interchange."""
+        rng, names = self.rng, ["u", "v", *SCALARS[: self.odd()]]
+
+        def cell():
+            return self.at(rng.choice(MATRICES), "j", "i")
+
+        def computed(name):
+            return f"{name} = {cell()} / {rng.choice('3579')}; "
+
+        def step(depth):
+            one, other = rng.sample(names, 2)
+            plain = [f"{one} = {other}; ", f"{cell()} = {one}; ", f"{one} += {other}; ", computed(one)]
+            plain += [f"{{ {self.element} r = {one}; {one} = {other}; {other} = r; }} "]
+            if depth == 0 or rng.random() < 0.5:
+                return rng.choice(plain)
+            body = f"{step(depth - 1)}{step(0)}{cell()} += 1; "
+            if rng.random() < 0.2:
+                return self.loop("k", ["i", "j"], body) if depth == 1 else body
+            return f"if ({test()}) {{ {body}}} " + rng.choice(["", f"else {{ {step(depth - 1)}}} "])
+
+        def test():
+            return self.condition(["i", "j"]) if self.odd() else rng.choice(["i < j", "i >= j", "j > 2"])
+
+        first, second = (computed("u") + computed("v") for _ in "ab")
+        start = f"{self.element} u, v; " + rng.choice(
+            [first, f"if ({test()}) {{ {first}}} else {{ {second}}} "]
+        )
+        steps = "\n".join(step(2) for _ in range(rng.randint(2, 4)))
+        return self.nest("ij", f"{start}\n{steps}\n{cell()} = {rng.choice(names)};\n")
 
     def stencil(self):
         rng = self.rng

@@ -47,6 +47,21 @@ def test_rewrite_fires_and_keeps_the_bits(body, result, expected):
         assert np.array_equal(ours, theirs)
 
 
+def test_a_value_that_is_copied_in_vain_is_still_there_for_its_other_users():
+    body = """double y, z;
+    if (i < j) { z = A[i][j] / 3; y = C[i][j] / 5; } else { y = C[i][j] / 7; z = A[i][j] / 9; }
+    C[i][j] = z;
+    if (i >= j) { y = z; A[j][i] = 0; }
+    A[i][j] = y;"""
+    program = ps.parse(NEST.format(body, "0"))
+    rewritten = remove_scalar_dependences(*program.scops())
+    assert "scalar" not in written_arrays(rewritten)
+    ours, theirs = (np.random.default_rng(0).random((2, 7, 7)) for _ in range(2))
+    program.compile(Schedule(rewritten)).f(7, *ours)
+    program.compile(optimize=False).f(7, *theirs)
+    assert np.array_equal(ours, theirs)
+
+
 def test_the_original_order_needs_no_dimension_of_a_temporary():
     [scop] = ps.parse(NEST.format(f"s = 0; {SUM} C[i][j] += s;", "0")).scops()
     expanded = remove_scalar_dependences(scop)

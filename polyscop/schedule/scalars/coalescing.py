@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import islpy as isl
 
+from polyscop.ir import Value
 from polyscop.schedule.scalars.cells import (
     Use,
     implicit_reads,
@@ -18,7 +19,7 @@ from polyscop.schedule.scalars.cells import (
     uses_of,
 )
 from polyscop.schedule.scalars.timeline import Timeline, instances_of_use
-from polyscop.scop.model import Array, Origin, Scop
+from polyscop.scop.model import Array, MemoryAccess, Origin, Scop, Statement
 
 
 def coalesce_scalars(scop: Scop, cells: Sequence[Array]) -> Scop:
@@ -80,11 +81,18 @@ def _without_dead_copies(uses: list[Use], flow: isl.UnionMap) -> list[Use]:
     """Before `if (c) s += x`, SSA copies `s` for the way round. In one cell that copy does nothing at all."""
     live = {}
     for number, (statement, write) in enumerate(uses):
-        own = [access for other, access in uses if other is statement]
-        if (
-            write.is_write
-            and len(own) == 2
-            and all(set(write.stored_values) == {a.value} for a in own if a is not write)
-        ):
-            live[statement] = replace(statement, domain=instances_of_use(flow.domain(), number, statement))
-    return [(live.get(statement, statement), access) for statement, access in uses]
+        others = [access for other, access in uses if other is statement and access is not write]
+        if write.is_write and len(others) == 1 and set(write.stored_values) == {others[0].value}:
+            live[write] = replace(statement, domain=instances_of_use(flow.domain(), number, statement))
+            if not _has_other_use(statement, others[0].value, write):
+                live[others[0]] = live[write]
+    return [(live.get(access, statement), access) for statement, access in uses]
+
+
+def _has_other_use(statement: Statement, value: Value, copy: MemoryAccess) -> bool:
+    writes = (
+        a for a in statement.accesses if a.is_write and a.origin is not Origin.EXPLICIT and a is not copy
+    )
+    return any(value in write.stored_values for write in writes) or any(
+        value in instruction.operands for instruction in statement.instructions
+    )
