@@ -43,7 +43,8 @@ def disjoint_pairs(scop: Scop, storages: dict[Array, Storage], names: Names) -> 
 
 
 def _extent(scop: Scop, array: Array, storage: Storage, names: Names, context: isl.Set) -> Extent | None:
-    accesses = ((access, s.domain) for s in scop.statements for access in s.accesses if access.array is array)
+    """By the source's accesses: a rewrite may have dropped some on the ground that nothing overlaps."""
+    accesses = ((a, s.domain) for s in scop.source_statements for a in s.accesses if a.array is array)
     hoisted = (load for load in scop.invariant_loads if load.access.array is array)
     parts = [access.relation.intersect_domain(domain).range() for access, domain in accesses]
     parts += [load.access.relation.range().intersect_params(load.when) for load in hoisted]

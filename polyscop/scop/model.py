@@ -175,6 +175,7 @@ class Scop:
     depth: int  # Of its deepest loop, which may have no statement.
     escaping: tuple[Instruction, ...]  # Used after the SCoP. One that never runs has no write.
     values: RegionValues = field(repr=False)
+    source_statements: tuple[Statement, ...] = field(repr=False)  # As they were before any rewrite.
     _dependences: dict[bool, Dependences | str] = field(default_factory=dict, init=False, repr=False)
 
     @property

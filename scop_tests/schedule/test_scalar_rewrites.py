@@ -4,7 +4,9 @@ import pytest
 import polyscop as ps
 from polyscop.schedule import Schedule
 from polyscop.schedule.scalars import contract_temporaries, remove_scalar_dependences
+from polyscop.schedule.scalars.cleanup import remove_dead_code
 from polyscop.scop.model import Origin
+from scop_tests.generating import FALLBACK, OPTIMIZED, generated, random
 
 NEST = """double f(int n, double C[n][n], double A[n][n]) {{
   double s = 1;
@@ -66,3 +68,17 @@ def test_the_original_order_needs_no_dimension_of_a_temporary():
     [scop] = ps.parse(NEST.format(f"s = 0; {SUM} C[i][j] += s;", "0")).scops()
     expanded = remove_scalar_dependences(scop)
     assert written_arrays(contract_temporaries(expanded, expanded.schedule)) == ["0-D", "C"]
+
+
+def test_a_store_that_was_dropped_still_counts_for_the_overlap_check():
+    source = """void f(int n, double *c, double *d) {
+      for (int i = 0; i < n; i++) { double saved = c[i]; d[i] = 0; c[i] = saved; } }"""
+
+    def without_the_store(scop):
+        rewritten = remove_dead_code(scop)
+        assert written_arrays(rewritten) == ["d"]
+        return Schedule(rewritten)
+
+    code, c = generated(source, without_the_store), random(9)
+    assert code.run(9, c, random(9)) == OPTIMIZED
+    assert code.run(9, c, c) == FALLBACK

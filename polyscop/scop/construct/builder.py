@@ -67,6 +67,7 @@ class _Builder:
             depth=max(len(outline.loops_around(loop.header)) for loop in outline.loops),
             escaping=tuple(outline.escaping),
             values=outline.values,
+            source_statements=statements,
         )
 
     def _aligned(self, item: IslObject) -> IslObject:
