@@ -1,7 +1,8 @@
 """The conditions under which a SCoP's new code may run, as tests on its parameters and pointers."""
 
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import reduce
+from functools import cache, reduce
 from itertools import combinations, product
 
 import islpy as isl
@@ -33,12 +34,16 @@ def disjoint_pairs(scop: Scop, storages: dict[Array, Storage], names: Names) -> 
     """The extents that must not overlap."""
     pairs: list[tuple[Extent, Extent]] = []
     context = scop.assumed_context
+    extent = cache(lambda array: _extent(scop, array, storages[array], names, context))
     for group in scop.alias_groups:
         written, read = (
-            [extent for array in arrays if (extent := _extent(scop, array, storages[array], names, context))]
-            for arrays in (group.written, group.read_only)
+            list(filter(None, map(extent, arrays))) for arrays in (group.written, group.read_only)
         )
         pairs += [*combinations(written, 2), *product(written, read)]
+    for one, other in scop.apart_by_type:
+        with suppress(CannotGenerate):  # Where no test is possible, the types are trusted.
+            if (first := extent(one)) and (second := extent(other)):
+                pairs.append((first, second))
     return pairs
 
 
@@ -52,7 +57,9 @@ def _extent(scop: Scop, array: Array, storage: Storage, names: Names, context: i
         return None
     touched = reduce(isl.Set.union, parts)
     # A hull is quicker to work with and gives shorter tests, and it only errs on the safe side.
-    touched = touched.intersect_params(context).remove_divs().coalesce()
+    has_floors = any(piece.dim(isl.dim_type.div) for piece in touched.get_basic_sets())
+    touched = touched.intersect_params(context).remove_divs()
+    touched = (_within_rows(touched, array) if has_floors else touched).coalesce()
     if touched.is_empty():
         return None
     if not touched.is_bounded():
@@ -65,3 +72,14 @@ def _extent(scop: Scop, array: Array, storage: Storage, names: Names, context: i
         subscripts = [from_function(end.get_pw_aff(k), names) for k in range(len(storage.shape))]
         ends.append(linear_index(storage, subscripts))
     return Extent(storage, from_set(touched.params().gist_params(context).coalesce(), names), *ends)
+
+
+def _within_rows(elements: isl.Set, array: Array) -> isl.Set:
+    """Only for these is the order of subscripts that of addresses."""
+    space = elements.get_space()
+    for position, size in enumerate(array.shape[1:], 1):
+        assert size is not None
+        subscript = isl.PwAff.var_on_domain(isl.LocalSpace.from_space(space), isl.dim_type.set, position)
+        inside = subscript.nonneg_set().intersect(subscript.lt_set(size.insert_domain(space)))
+        elements = elements.intersect(inside).remove_divs()
+    return elements

@@ -1,14 +1,17 @@
 """Emit a loop tree as instructions."""
 
+from collections import Counter
 from itertools import product
 
 from polyscop.analysis.scev import Atom, Polynomial
+from polyscop.codegen.affine import ZERO, slope
 from polyscop.codegen.arithmetic import exact_type
 from polyscop.codegen.blocks import BlockGenerator, Workshop
+from polyscop.codegen.memory import linear_index
 from polyscop.codegen.regions import BranchingGenerator, MaskingGenerator
 from polyscop.codegen.thread_state import errno_cell
 from polyscop.codegen.threads import share_iterations, team
-from polyscop.codegen.tree import If, Loop, Nodes, Run, descendants
+from polyscop.codegen.tree import If, Loop, Nodes, Reference, Run, descendants, runs
 
 
 class Emitter:
@@ -80,7 +83,8 @@ class Emitter:
     def _open(self, loop: Loop) -> list[str]:
         """What LLVM is told about the loop."""
         properties, unroll = [], loop.hints.unroll
-        if loop.hints.independent and not any(isinstance(node, Loop) for node in descendants(loop.body)):
+        is_innermost = not any(isinstance(node, Loop) for node in descendants(loop.body))
+        if loop.hints.independent and is_innermost and not _invites_interleaving(loop):
             self.shop.access_group = self.code.module.add_metadata("distinct !{}")
             properties.append(f'!"llvm.loop.parallel_accesses", {self.shop.access_group}')
         if unroll == 1:
@@ -88,3 +92,23 @@ class Emitter:
         elif unroll:
             properties.append(f'!"llvm.loop.unroll.count", i32 {unroll}')
         return properties
+
+
+def _invites_interleaving(loop: Loop) -> bool:
+    """Whether a written storage has a strided reference and another one.
+
+    Told that a loop is parallel, LLVM also overlooks the dependences within one iteration, and moves
+    strided accesses past others in order to join them.
+    """
+
+    def is_strided(reference: Reference) -> bool:
+        steps = [slope(subscript, loop.variable) for subscript in reference.subscripts or ()]
+        stride = (
+            linear_index(reference.storage, [Polynomial.of(step or 0) for step in steps]) if steps else ZERO
+        )
+        return reference.subscripts is None or None in steps or stride.constant not in (-1, 0, 1)
+
+    found = [(run, reference) for run, _ in runs(loop.body) for reference in run.references]
+    counts = Counter(reference.storage for run, reference in found for _ in range(run.copies))
+    written = {reference.storage for _, reference in found if reference.writes}
+    return any(r.storage in written and counts[r.storage] > 1 and is_strided(r) for _, r in found)

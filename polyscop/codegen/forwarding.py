@@ -98,7 +98,7 @@ class _Table:
 
 def forward_values(nodes: Nodes) -> Nodes:
     def change(node: Node, _: Tests) -> Nodes | None:
-        if not isinstance(node, Loop) or node.hints.is_cold or node.hints.independent:
+        if not isinstance(node, Loop) or node.hints.is_cold or node.hints.independent or node.hints.threads:
             return None
         runs = [run for run in node.body if isinstance(run, Run) and not run.mask]
         return _forward(node, runs) if len(runs) == len(node.body) else None

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import islpy as isl
 
@@ -125,7 +126,7 @@ def _dependences(schedule: Schedule) -> isl.UnionMap:
 def _arrays(scop: Scop) -> list[Array]:
     accessed = (access.array for statement in scop.statements for access in statement.accesses)
     grouped = (array for group in scop.alias_groups for array in group.written + group.read_only)
-    return list(dict.fromkeys([*accessed, *grouped]))
+    return list(dict.fromkeys([*accessed, *grouped, *chain(*scop.apart_by_type)]))
 
 
 def _storage(array: Array, names: Names) -> Storage:

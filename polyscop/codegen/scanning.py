@@ -22,6 +22,13 @@ class _Scope:
     names: Names
     hints: Mapping[str, Hints] = field(default_factory=dict)  # By iterator.
     points: Mapping[str, Variable] = field(default_factory=dict)
+    least: Mapping[str, int] = field(default_factory=dict)  # Magnitudes, by iterator.
+    reaches: list[tuple[str, int]] = field(default_factory=list)  # Those given out, in all scopes of a scan.
+
+    def counter(self, name: str, lower: Polynomial, upper: Polynomial) -> Variable:
+        reach = max(magnitude(lower, upper), self.least.get(name, 0))
+        self.reaches.append((name, reach))
+        return Variable(name, reach + _HEADROOM)
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +43,13 @@ class Scanner:
         for depth in range(_depth(tree.get_root())):
             iterators = iterators.add(isl.Id(f"{self.prefix}{depth}"))
         build = isl.AstBuild.from_context(context).set_iterators(iterators)
-        return self._read(build.node_from_schedule(tree), _Scope(names))
+        ast, least = build.node_from_schedule(tree), dict[str, int]()
+        while True:  # Loops at one depth have equal variables, so each must have room for all their values.
+            scope = _Scope(names, least=least)
+            nodes = self._read(ast, scope)
+            least = dict(sorted(scope.reaches))
+            if all(least[name] - reach <= _HEADROOM // 16 for name, reach in scope.reaches):
+                return nodes
 
     def _read(self, node: isl.AstNode, scope: _Scope) -> Nodes:
         kind = node.get_type()
@@ -80,14 +93,14 @@ class Scanner:
         around = sum(hints.strips for other, hints in scope.hints.items() if other != name)
         hints = replace(scope.hints.get(name, Hints()), strips_around=self.strips_around + around)
         if step == 1:
-            variable = scope.points.get(name) or Variable(name, magnitude(lower, upper) + _HEADROOM)
+            variable = scope.points.get(name) or scope.counter(name, lower, upper)
             value = Polynomial.of(variable)
         else:  # All loops of the tree count in ones.
             start, lower = (
                 (ZERO, floor_divide(lower, step)) if lower.common_factor % step == 0 else (lower, ZERO)
             )
             upper = floor_divide(upper - start, step)
-            variable = Variable(name, magnitude(lower, upper) + _HEADROOM)
+            variable = scope.counter(name, lower, upper)
             value = start + Polynomial.of(variable) * step
             hints = hints if hints.independent else replace(hints, lanes=1)
         body = self._read(node.for_get_body(), replace(scope, names={**scope.names, name: value}))

@@ -169,6 +169,7 @@ class Scop:
     context: isl.Set  # What is known of the parameters without any test.
     assumptions: tuple[Assumption, ...]
     alias_groups: tuple[AliasGroup, ...]
+    apart_by_type: tuple[tuple[Array, Array], ...]  # Pairs that only their types keep out of one group.
     invariant_loads: tuple[InvariantLoad, ...]
     location: Location
     loops: tuple[ModelledLoop, ...]  # Those around some statement, outer before inner.

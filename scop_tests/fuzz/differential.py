@@ -4,17 +4,22 @@ python -m scop_tests.fuzz.differential --first 0 --count 5000 --jobs 2
 """
 
 import argparse
+import math
 import sys
 import traceback
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
+from unittest.mock import patch
 
 import numpy as np
 
 import polyscop as ps
+from polyscop import containment
 from polyscop.native import Target
 from polyscop.runtime import NativeModule
+from polyscop.schedule.auto import choice
 from scop_tests.fuzz.generator import extent, random_kernel
 
 SIZES = [(0, 0), (0, 5), (1, 1), (2, 7), (8, 4), (16, 17), (33, 31), (48, 64), (97, 70), (129, 150)]
@@ -53,10 +58,21 @@ def same_bits(left, right):
     return bool(np.isnan(left[differs]).all() and np.isnan(right[differs]).all())
 
 
+@contextmanager
+def _without_least_size():
+    """Small inputs would take the original loops, and empty ones never try the new."""
+    with (
+        patch.object(choice, "least_size", lambda *_: None),
+        patch.object(containment, "SECONDS_IN_PROCESS", math.inf),
+    ):
+        yield
+
+
 def check(seed, **options):
     kernel = random_kernel(seed)
     program = ps.parse(kernel.source)
-    optimized = program.optimize(**options)
+    with _without_least_size() if seed % 2 else nullcontext():
+        optimized = program.optimize(**options)
     outcome = Outcome(
         seed, list(dict.fromkeys(remark.stage for remark in optimized.remarks if remark.applied))
     )

@@ -155,6 +155,11 @@ class _Writer:
         target = rng.choice(SCALARS) if rng.random() < 0.25 else self.cell(counters)
         text = f"{target} {rng.choice(['=', '=', '+=', '-='])} {self.value(counters)};\n"
         if self.odd() and self.odd():
+            array = rng.choice(MATRICES)
+            even, uneven = (self.at(array, counters[0], f"2 * {counters[-1]} + {k}") for k in "01")
+            between = f"if ({self.condition(counters)}) {even} = 2;\n" if rng.random() < 0.5 else text
+            return f"{even} = {self.value(counters, 1)};\n{between}{uneven} = {self.value(counters, 1)};\n"
+        if self.odd() and self.odd():
             return self.irregular(text, counters)
         if self.odd():
             otherwise = rng.choice(["", "", f"else {self.cell(counters)} = s;\n", "else break;\n"])

@@ -51,7 +51,7 @@ class Affine:
         self.outline, self.values, self.parameters = outline, outline.values, parameters
         self.refuted = refuted
         self.obligations: list[Obligation] = []
-        self._assumed: set[tuple[Atom, Block]] = set()
+        self._assumed: set[tuple[Atom, Polynomial, Block]] = set()
 
     def depth(self, place: Instruction) -> int:
         return len(self.outline.loops_around(place.block))
@@ -106,9 +106,10 @@ class Affine:
             and not (atom.bits <= NARROW_BITS and self._is_parameter(atom))
         )
 
-    def assume_no_wrap(self, atom: Wrap, violated: isl.Set, place: Instruction) -> None:
-        if (atom, place.block) not in self._assumed:
-            self._assumed.add((atom, place.block))
+    def assume_no_wrap(self, atom: Wrap, value: Polynomial, violated: isl.Set, place: Instruction) -> None:
+        """Take `atom` to equal `value`, which is one of several forms of its operand."""
+        if (atom, value, place.block) not in self._assumed:
+            self._assumed.add((atom, value, place.block))
             self.obligations.append(self._no_wrap(atom, violated, place))
 
     def _no_wrap(self, atom: Wrap, violated: isl.Set, place: Instruction) -> Obligation:
@@ -158,10 +159,11 @@ class Affine:
     def _wrap(self, atom: Wrap, place: Instruction) -> isl.PwAff:
         signed = wrap(atom.operand, atom.bits, signed=True)
         is_closed = signed.atom is not None and signed.atom != atom and self._is_parameter(signed.atom)
-        value = self.function(signed if is_closed else atom.operand, place)
+        operand = signed if is_closed else atom.operand
+        value = self.function(operand, place)
         low, high = atom.interval
         if self.is_assumed_away(atom):
-            self.assume_no_wrap(atom, sets.outside(value, low, high), place)
+            self.assume_no_wrap(atom, operand, sets.outside(value, low, high), place)
             return value
         shifted = value.add_constant_val(integer(-low))
         return shifted.mod_val(integer(high - low + 1)).add_constant_val(integer(low))

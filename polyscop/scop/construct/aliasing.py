@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Sequence
+from dataclasses import replace
 from itertools import combinations
 
 from polyscop.analysis.alias import Alias, MemoryLocation, alias_analysis
@@ -11,13 +12,40 @@ from polyscop.ir import Function
 from polyscop.scop.detect.references import Reference
 from polyscop.scop.model import AliasGroup, Array, Assumption
 
+Accessed = Sequence[tuple[Array, Reference]]
 
-def alias_groups(function: Function, accessed: Iterable[tuple[Array, Reference]]) -> list[AliasGroup]:
+
+def alias_groups(function: Function, accessed: Accessed) -> list[AliasGroup]:
+    group_of = {array: {array} for array, _ in accessed}
+    for one, other in _conflicts(function, accessed, trusts_types=True):
+        joined = group_of[one] | group_of[other]
+        group_of |= dict.fromkeys(joined, joined)
+    groups = dict.fromkeys(tuple(a for a in group_of if a in group) for group in group_of.values())
+    written = {array for array, reference in accessed if reference.is_write}
+    return [
+        AliasGroup(tuple(a for a in group if a in written), tuple(a for a in group if a not in written))
+        for group in groups
+        if len(group) > 1
+    ]
+
+
+def apart_by_type(
+    function: Function, accessed: Accessed, groups: list[AliasGroup]
+) -> list[tuple[Array, Array]]:
+    """LLVM takes these to be disjoint, but C lets a store give allocated memory another type."""
+    group_of = {array: group for group in groups for array in group.written + group.read_only}
+    pairs = _conflicts(function, accessed, trusts_types=False)
+    return [(one, other) for one, other in pairs if group_of.get(one, one) is not group_of.get(other, other)]
+
+
+def _conflicts(function: Function, accessed: Accessed, trusts_types: bool) -> list[tuple[Array, Array]]:
     analysis = alias_analysis(function)
     ways: dict[Array, dict[tuple[MemoryLocation, bool], None]] = {}
     for array, reference in accessed:
         place = MemoryLocation.through(reference.base, None, reference.instruction)
-        ways.setdefault(array, {})[place, reference.is_write] = None
+        ways.setdefault(array, {})[
+            place if trusts_types else replace(place, tbaa=None), reference.is_write
+        ] = None
 
     def may_conflict(one: Array, other: Array) -> bool:
         return any(
@@ -28,18 +56,7 @@ def alias_groups(function: Function, accessed: Iterable[tuple[Array, Reference]]
             for other_place, other_writes in ways[other]
         )
 
-    group_of = {array: {array} for array in ways}
-    for one, other in combinations(ways, 2):
-        if group_of[one] is not group_of[other] and may_conflict(one, other):
-            joined = group_of[one] | group_of[other]
-            group_of |= dict.fromkeys(joined, joined)
-    groups = dict.fromkeys(tuple(a for a in ways if a in group_of[array]) for array in ways)
-    written = {array for array, found in ways.items() if any(writes for _, writes in found)}
-    return [
-        AliasGroup(tuple(a for a in group if a in written), tuple(a for a in group if a not in written))
-        for group in groups
-        if len(group) > 1
-    ]
+    return [pair for pair in combinations(ways, 2) if may_conflict(*pair)]
 
 
 def no_overlap(group: AliasGroup, place: Location) -> Assumption:

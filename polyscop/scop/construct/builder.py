@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import reduce
 from string import ascii_lowercase
 from typing import TypeVar
 
@@ -12,7 +13,7 @@ from polyscop.diagnostics import Location
 from polyscop.ir import Block, Load, Value
 from polyscop.ir.debuginfo import block_location, location
 from polyscop.scop.construct import sets
-from polyscop.scop.construct.aliasing import alias_groups, no_overlap
+from polyscop.scop.construct.aliasing import alias_groups, apart_by_type, no_overlap
 from polyscop.scop.construct.order import modelled_loop, schedule_tree
 from polyscop.scop.construct.parts import Part, Parts, Transfer
 from polyscop.scop.construct.relations import Relations, find_relations
@@ -61,6 +62,7 @@ class _Builder:
             context=self._aligned(self.assumptions.context),
             assumptions=(*(no_overlap(group, place) for group in groups), *assumed),
             alias_groups=tuple(groups),
+            apart_by_type=tuple(apart_by_type(self.function, self.accessed, groups)),
             invariant_loads=loads,
             location=place,
             loops=self._loops(statements),
@@ -153,7 +155,17 @@ class _Builder:
 
     def _invariant_load(self, load: Value, reads: list[Reference]) -> InvariantLoad:
         access = self._explicit(reads[0], "before")
-        access = replace(access, relation=isl.Map.from_range(access.relation.range()), conditional=False)
+        cell, footprints = access.relation.range(), self.relations.layouts[reads[0].base].footprints
+        # A subscript is only right where its block runs, and the load serves all blocks.
+        parts = (
+            footprints[r].relation.intersect_domain(self.relations.domains[r.block])
+            for r in reads
+            if r in footprints
+        )
+        cells = reduce(isl.Set.union, (self._named(part, "before", access.array).range() for part in parts))
+        if not cells.intersect_params(self._aligned(self.assumptions.valid)).is_subset(cell):
+            cell = cells.coalesce()
+        access = replace(access, relation=isl.Map.from_range(cell), conditional=False)
         self.accessed += [(access.array, read) for read in reads[1:]]
         loads = tuple(read.instruction for read in reads if isinstance(read.instruction, Load))
         when = self._aligned(self.relations.hoisted_when[load])

@@ -64,10 +64,10 @@ class _Search:
         types = list(dict.fromkeys(reference.type for reference in references if reference.type))
         if len(types) == 1:
             offsets = in_whole_elements(self.affine, offsets, self.data.size(types[0]))
-        if len(types) == 1 and all(o.common_factor % self.data.size(types[0]) == 0 for o in offsets.values()):
-            lengths |= {
-                r: Polynomial.of(self.data.size(r.type)) for r in references if r.type
-            }  # With padding.
+        if len(types) == 1 and all(reference.type for reference in references):  # None touches padding.
+            size = self.data.size(types[0])
+            if all(offset.common_factor % size == 0 for offset in offsets.values()):
+                lengths = dict.fromkeys(references, Polynomial.of(size))
         parts = (*offsets.values(), *lengths.values())
         common = (math.gcd(*(part.common_factor for part in parts)) or 1) if types else 1
         self.element_type = next(  # An i24 would not do for 3 bytes: in an array it takes 4.

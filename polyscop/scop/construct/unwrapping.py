@@ -44,7 +44,7 @@ def unwrapped(domains: Domains, polynomial: Polynomial, place: Instruction) -> P
         if not fits(operand, atom.interval):
             if (violated := _may_wrap(domains, operand, atom, place)) is None:
                 return atom
-            affine.assume_no_wrap(atom, violated, place)
+            affine.assume_no_wrap(atom, operand, violated, place)
         return operand
 
     return polynomial.map_atoms(bare)
