@@ -279,3 +279,15 @@ def test_threads_do_not_pass_an_array_back_and_forth():
     step = f"FOR(i,0,n) b[i][k] = a[i][k] / 3; {columns} {rows}"
     assert "shared among threads" in said(chosen(program(f"FOR(k,0,n) {{ {columns} }}"), threads=2))
     assert "shared among threads" not in said(chosen(program(f"FOR(k,0,n) {{ {step} }}"), threads=2))
+
+
+def test_a_temporary_whose_size_is_a_fraction_of_a_parameter():
+    source = """void f(unsigned n, unsigned m, unsigned p, unsigned char b[][p], unsigned char c[][p]) {
+      for (unsigned i = 1; i < n; i += 2) for (unsigned j = 0; j < i; j += 3) {
+        unsigned char s = 0;
+        for (unsigned k = i + 1; k < m; k += 2) s += 3u * c[0][2 * i] * b[j + 1][k];
+        c[i][j] = s;
+      }
+    }"""
+    remarks = [remark for remark in ps.parse(source).optimize().remarks if remark.stage == "polyhedral"]
+    assert not [remark for remark in remarks if "isl failed" in remark.message]

@@ -18,6 +18,7 @@ from polyscop.frontend.python.values import (
     ONE,
     ZERO,
     Array,
+    Choice,
     Object,
     Scalar,
     Static,
@@ -25,6 +26,7 @@ from polyscop.frontend.python.values import (
     constant,
     describe,
     is_array,
+    limits,
     members,
     number,
     number_type,
@@ -192,11 +194,33 @@ def where(code: Emitter, condition: Object, x: Object, y: Object, /) -> Object:
 
 def clip(code: Emitter, a: Object, a_min: Object, a_max: Object) -> Object:
     """Between zeros of both signs, NumPy keeps the element if both limits are numbers."""
+    if not is_array(a):
+        a = for_each_type(code, lambda code, x: cast(code, number(x), x.dtype.type), a)
+    if a_min == NONE and a_max == NONE:
+        return ufuncs.apply(code, np.positive, a)
+    if not isinstance(a, Choice):
+        a, a_min, a_max = _promoted_for_clip(code, a, a_min, a_max)
     has_numbers = not any(is_array(limit) or limit == NONE for limit in (a_min, a_max))
     for ufunc, limit in ((np.maximum, a_min), (np.minimum, a_max)):
         if limit != NONE:
             a = ufuncs.apply(code, ufunc, *((limit, a) if has_numbers else (a, limit)))
     return a
+
+
+def _promoted_for_clip(code: Emitter, a: Any, low: Object, high: Object) -> tuple[Object, Object, Object]:
+    """The three take one type together, and Python ints beyond an integer type's range clip nothing."""
+    if a.dtype.kind in "iu":
+        least, most = limits(a.dtype)
+        if isinstance(low, Scalar) and low.type is int:
+            low = integers.maximum(code, low, constant(least))
+        if isinstance(high, Scalar) and high.type is int:
+            high = integers.minimum(code, high, constant(min(most, 2**63 - 1)))
+    dtype = _result_type([x for x in (a, low, high) if x != NONE], is_weak=True)
+
+    def promoted(code: Emitter, x: Scalar) -> Scalar:
+        return cast(code, x, dtype.type)
+
+    return elementwise.combine(code, promoted, dtype, a) if is_array(a) else promoted(code, a), low, high
 
 
 def transpose(code: Emitter, a: Object, axes: Object = NONE) -> Array:

@@ -17,7 +17,7 @@ from polyscop.frontend.python.results import Decoder, PoolBlock
 ENTRY = "polyscop.enter"
 EntryPoint = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p)  # Such calls release the GIL.
 
-_Callback = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_int64)
+_Callback = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_int64, ctypes.c_void_p)
 NO_GUARDS: frozenset[str] = frozenset()
 
 _FORMATS = {"array": "Q", "unsigned": "Q", "int": "q", "shift": "q", "float": "d"}
@@ -118,7 +118,7 @@ class Lowered:
         owners: Any = defaultdict(lambda: None, enumerate(arrays))
 
         @_Callback
-        def callback(job: int) -> bool:
+        def callback(job: int, _frame: int) -> bool:  # Passed so that LLVM knows that the job reads it.
             try:
                 self._jobs[job](frame, owners)
             except BaseException as error:

@@ -28,7 +28,9 @@ from polyscop.frontend.python.values import (
     static,
 )
 
-_CALLBACK = ir.FunctionType(ir.I1, (ir.I64,))  # From the job's number to whether it raised.
+_CALLBACK = ir.FunctionType(
+    ir.I1, (ir.I64, ir.PTR)
+)  # From the job's number and the frame to whether it raised.
 
 
 def _delegate(
@@ -52,7 +54,7 @@ def _delegate(
 
     code.jobs.append(job)
     callback = code.insert(ir.Load(ir.PTR, code.frame_word(CALLBACK_WORD), 8))
-    has_raised = code.insert(ir.Call(_CALLBACK, callback, [constant(len(code.jobs) - 1).value]))
+    has_raised = code.insert(ir.Call(_CALLBACK, callback, [constant(len(code.jobs) - 1).value, code.frame]))
     code.check(has_raised, RuntimeError, "NumPy raised an exception")
     return result if shape else geometry.load(code, result, [constant(0)])
 

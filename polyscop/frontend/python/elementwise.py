@@ -119,10 +119,25 @@ def fill(code: Emitter, target: Array, value_at: Callable[[list[Scalar]], Scalar
 
 
 def natural_order(value: Array | Elementwise) -> list[int]:
-    """The layout that NumPy gives a result: that of its operands if they agree, otherwise C order."""
-    whole = [s for s in as_expression(value).sources if all(axis.step.constant != 0 for axis in s.axes)]
-    orders = [geometry.memory_order(source) for source in whole]
-    return orders[0] if orders and all(o == orders[0] for o in orders) else list(range(len(value.shape)))
+    """The layout that NumPy gives a result: C order, but for the axes that all operands have reversed.
+
+    An operand has no say on an axis along which it is broadcast.
+    """
+    sources = as_expression(value).sources
+    order: list[int] = []  # From the shortest stride.
+    for new in reversed(range(len(value.shape))):
+        place = len(order)
+        for position in reversed(range(len(order))):
+            pairs = ((source.axes[new], source.axes[order[position]]) for source in sources)
+            moving = (
+                pair for pair in pairs if all(x.step.constant != 0 and x.extent.constant != 1 for x in pair)
+            )
+            votes = [one.dimension > other.dimension for one, other in moving]
+            if not all(votes):
+                break
+            place = position if votes else place
+        order.insert(place, new)
+    return order[::-1]
 
 
 def copy(

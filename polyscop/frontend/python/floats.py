@@ -146,7 +146,10 @@ def library(code: Emitter, name: str, *operands: Scalar) -> Scalar:
     elif name == "pow" and (low > 0 or (operands[1].constant or 1) % 2 == 0):
         bounds = (0.0, math.inf)
     template = f"math.{name}({', '.join(['{}'] * len(operands))})"
-    return Scalar(a.type, value, bounds, formula=formula_of(template, *operands) * hasattr(math, name))
+    if name in ("floor", "ceil", "trunc"):  # Python's give an int, which has no negative zero.
+        template = f"math.copysign(math.{name}({{0}}), {{0}})"
+    is_libms = hasattr(math, name) and name not in ("hypot", "lgamma")  # Guards must get the same bits.
+    return Scalar(a.type, value, bounds, formula=formula_of(template, *operands) * is_libms)
 
 
 def compare(code: Emitter, relation: Any, a: Scalar, b: Scalar) -> Scalar:

@@ -71,6 +71,7 @@ def _finish(code: Emitter, source: Source) -> str:
     remove_unreachable_blocks(kernel)
     foresight = foresee(code)
     _remove_dead_values(kernel)
+    _keep_stores_before_raising(kernel)
     _keep_only(module, _add_entry(module, kernel, code.word_kinds, foresight))
     text = native.canonicalize(native.read_text(ir.print_module(module), f"the IR for {kernel.name}"))
     return _with_squares_inlined_late(text) if SQUARE in text else text
@@ -82,6 +83,14 @@ def _with_squares_inlined_late(text: str) -> str:
     for helper in (function for function in module.functions if function.name.startswith(SQUARE)):
         module.set_attributes(helper, ["alwaysinline" if x == "noinline" else x for x in helper.attributes])
     return native.read_text(ir.print_module(module))
+
+
+def _keep_stores_before_raising(function: ir.Function) -> None:
+    """LLVM drops a store that only a path to `unreachable` would see. The fence costs no instruction."""
+    for call in function.instructions():
+        if isinstance(call, ir.Call) and call.callee_name == "polyscop.raise":
+            fence = ir.Opaque("fence", ir.VOID, ['syncscope("singlethread") seq_cst'], [])
+            ir.Builder.before(call).insert(fence)
 
 
 def _remove_dead_values(function: ir.Function) -> None:

@@ -296,6 +296,8 @@ def _beyond(pick: Any, winner: Scalar, loser: Scalar, is_ordered: bool) -> Scala
     end = loser.bounds[0 if pick is max else 1]
     if not is_ordered or not (abs(end) < 1 << 24 and end == math.floor(end)) or winner.dtype.kind == "b":
         return winner
+    if winner.type is float and loser.dtype == np.float32:  # They were compared after rounding.
+        return winner
     low, high = limits(winner.dtype)
     known = (int(end), high) if pick is max else (low, int(end))
     return replace(winner, bounds=overlap(winner.bounds, known))

@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 
 from polyscop.frontend.python import elementwise, geometry, indexing, integers, library, prelude
+from polyscop.frontend.python.conversions import cast
 from polyscop.frontend.python.elementwise import in_memory
 from polyscop.frontend.python.emitter import Emitter, Path
 from polyscop.frontend.python.expressions import RESULT, Expressions, lift, unsupported_syntax
 from polyscop.frontend.python.iteration import items_of
 from polyscop.frontend.python.liveness import assigned
 from polyscop.frontend.python.loops import Loop, counted
-from polyscop.frontend.python.merging import merge
+from polyscop.frontend.python.merging import for_each_type, merge
 from polyscop.frontend.python.source import Place, Source, python_function
 from polyscop.frontend.python.values import (
     NONE,
@@ -34,6 +35,7 @@ from polyscop.frontend.python.values import (
     describe,
     is_array,
     members,
+    number,
     static,
 )
 
@@ -179,7 +181,13 @@ class Statements(Expressions):
         return array
 
     def _store(self, array: Array, index: Object, value: Object) -> None:
+        indexing.require_writable(self.code, array)
         if is_array(index) and index.dtype.kind == "b" and not is_array(value):
+            value = for_each_type(
+                self.code,
+                lambda code, x: x if number(x).is_python else cast(code, x, array.dtype.type),
+                value,
+            )
             self.call(prelude.assign_where, [array, index, value], {})
             return
         part = indexing.view(self.code, array, index)
@@ -199,7 +207,7 @@ class Statements(Expressions):
             raise Unsupported(f"{describe(old)} cannot be updated")
         new = self.operate(op, old, self.evaluate(node))
         if isinstance(old, Array):
-            if not isinstance(new, Elementwise) or len(new.shape) > len(old.shape):
+            if not isinstance(new, Array | Elementwise) or len(new.shape) > len(old.shape):
                 raise Unsupported(f"{describe(old)} cannot be updated with {describe(new)}")
             if not np.can_cast(new.dtype, old.dtype, "same_kind"):
                 raise Unsupported(f"NumPy does not cast {new.dtype} to {old.dtype} in an update")

@@ -249,7 +249,9 @@ def apply(code: Emitter, ufunc: np.ufunc, *operands: Object) -> Object:
     def compute(code: Emitter, *elements: Scalar) -> Scalar:
         return replace(emit(code, *map(partial(_converted, code), elements, kinds)), type=result)
 
-    return elementwise.combine(code, compute, np.dtype(result), *map(prepared, operands, kinds))
+    lazy = elementwise.combine(code, compute, np.dtype(result), *map(prepared, operands, kinds))
+    may_raise = ufunc is np.power and is_array(operands[1]) and np.dtype(result).kind == "i"
+    return elementwise.in_memory(code, lazy) if may_raise else lazy  # Before any of it is stored.
 
 
 def _single_plan(ufunc: np.ufunc, operands: tuple[Object, ...]) -> tuple[Emit, list[type], type]:

@@ -101,6 +101,6 @@ def _takes_few_values(elements: isl.Set, index: int) -> bool:
 def _pitches(access: MemoryAccess) -> tuple[int, ...]:
     pitches = [1]
     for size in reversed(access.array.shape[1:]):
-        stated = size.max_val() if size is not None else None
+        stated = size.floor().max_val() if size is not None else None
         pitches.append(pitches[-1] * (stated.to_python() if stated is not None and stated.is_int() else _FAR))
     return tuple(reversed(pitches[: len(access.array.shape)]))
