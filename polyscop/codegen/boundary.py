@@ -17,7 +17,7 @@ from polyscop.codegen.versioning import Site
 from polyscop.ir import I64, TRUE, Alloca, Instruction, IntType, Phi, Poison, Twin, Value, zero
 from polyscop.scop.model import InvariantLoad, Origin
 
-_BROKEN_PROMISES = ("memory(", "nofree", "nosync", "speculatable")  # Once we allocate or start threads.
+_BROKEN_PROMISES = ("memory(", "nofree", "nosync", "speculatable")  # By allocations, threads and fences.
 
 
 class Version:
@@ -43,9 +43,8 @@ class Version:
         self._require(code.all_of([holds, fits, *(self._apart(*pair) for pair in self.plan.disjoint)]))
         if memory.heap_bytes.constant != 0:
             self._require(memory.allocate())
-        if memory.heap_bytes.constant != 0 or self._threads > 1:
-            kept = [text for text in code.function.attributes if not text.startswith(_BROKEN_PROMISES)]
-            code.module.set_attributes(code.function, kept)
+        kept = [text for text in code.function.attributes if not text.startswith(_BROKEN_PROMISES)]
+        code.module.set_attributes(code.function, kept)
         start = code.new_block("optimized")
         code.continue_in(start)
         for storage in storages:

@@ -151,6 +151,7 @@ class Memory:
         arrays = [s for s in storages if s.home is Home.PROGRAM or s in self._offsets][:_MOST_SCOPES]
         if len(arrays) < 2:
             return
+        self.code.fence()  # Or LLVM applies the scopes across two runs, between which buffers may be swapped.
         domain = module.add_metadata('distinct !{!self, !"polyscop"}')
         scopes = [module.add_metadata(f"distinct !{{!self, {domain}}}") for _ in arrays]
         for storage, scope in zip(arrays, scopes, strict=True):

@@ -15,6 +15,7 @@ from polyscop.ir.instructions import (
     GetElementPtr,
     Instruction,
     Load,
+    Opaque,
     Phi,
     Select,
     Store,
@@ -92,6 +93,10 @@ class Builder:
         source, target = value.type.scalar, type.scalar
         assert isinstance(source, IntType) and isinstance(target, IntType)
         return self.cast("trunc" if target.bits < source.bits else "sext" if signed else "zext", value, type)
+
+    def fence(self) -> None:
+        """LLVM reasons about no memory across this. It costs no instruction."""
+        self.insert(Opaque("fence", VOID, ['syncscope("singlethread") seq_cst'], []))
 
     def freeze(self, value: Value) -> Value:
         return self.insert(Instruction("freeze", value.type, (value,)))

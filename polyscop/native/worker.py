@@ -116,6 +116,8 @@ def _serve() -> None:
     llvm.initialize_all_asmprinters()
     llvm.initialize_native_asmparser()
     llvm.set_option("", "-disable-auto-upgrade-debug-info")  # Or the parser aborts on invalid IR.
+    # An inlined function's `restrict` holds for one call, but LLVM would rely on it across a loop of calls.
+    llvm.set_option("", "-enable-noalias-to-md-conversion=false")
     while requests.peek(1):
         job, arguments = pickle.load(requests)
         try:

@@ -97,3 +97,32 @@ def test_threads_that_fill_a_panel_share_no_register():
     ):
         compiled.f(4, 20_000, 1.5, random(4, 20_000), random(160_016), c)
     np.testing.assert_array_equal(ours, theirs)
+
+
+@pytest.mark.parametrize("call", ["step", "indirectly"])
+@pytest.mark.parametrize("optimize", [False, True])
+def test_restrict_holds_for_one_step_between_swapped_buffers(call, optimize):
+    source = f"""
+    static void step(const double *restrict in, double *restrict out, double m[restrict 256][256]) {{
+      for (int j = 0; j < 2; j++) out[j] = 1;
+      for (int j = 0; j < 256; j++) for (int i = 0; i < 256; i++) out[j] += in[0] * m[i][j];
+    }}
+    static void indirectly(double *in, double *out, double m[256][256]) {{ step(in, out, m); }}
+    void f(int steps, double *in, double *out, double m[restrict 256][256]) {{
+      for (int t = 0; t < steps; t++) {{ {call}(in, out, m); double *old = in; in = out; out = old; }}
+    }}"""
+    a, b = np.ones((2, 256))
+    ps.parse(source).compile(optimize=optimize).f(3, a, b, np.ones((256, 256)))
+    assert b[0] == 1 + 256 * (1 + 256 * (1 + 256))
+
+
+def test_a_search_keeps_the_order_of_stores_of_different_types():
+    program = ps.parse("""void f(const int *stop, void *memory, long d) {
+      int *ints = memory;
+      float *floats = (float *)ints + d;
+      for (long i = 0; i < 400; i++) { if (stop[i] < 0) break; ints[i] = 1; floats[i] = 2; }
+    }""")
+    assert any(remark.stage == "vectorize-exits" and remark.applied for remark in program.optimize().remarks)
+    memory = np.zeros(500, np.int32)
+    program.compile().f(np.zeros(400, np.int32), memory, 1)
+    assert (memory[:400] == 1).all()

@@ -86,11 +86,10 @@ def _with_squares_inlined_late(text: str) -> str:
 
 
 def _keep_stores_before_raising(function: ir.Function) -> None:
-    """LLVM drops a store that only a path to `unreachable` would see. The fence costs no instruction."""
+    """LLVM drops a store that only a path to `unreachable` would see."""
     for call in function.instructions():
         if isinstance(call, ir.Call) and call.callee_name == "polyscop.raise":
-            fence = ir.Opaque("fence", ir.VOID, ['syncscope("singlethread") seq_cst'], [])
-            ir.Builder.before(call).insert(fence)
+            ir.Builder.before(call).fence()
 
 
 def _remove_dead_values(function: ir.Function) -> None:

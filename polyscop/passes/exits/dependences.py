@@ -7,6 +7,7 @@ interval. If it is constant that is decided here; otherwise it becomes a bound, 
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from polyscop.analysis.alias import Alias, MemoryLocation, alias_analysis
 from polyscop.analysis.memory_ssa import memory_ssa
@@ -78,5 +79,6 @@ def _keep_apart(
 
 
 def _may_overlap(first: MemoryInstruction, second: MemoryInstruction) -> bool:
-    locations = (MemoryLocation.of(access).unbounded() for access in (first, second))
+    """Types prove nothing, since a store may give allocated memory another one."""
+    locations = (replace(MemoryLocation.of(access), size=None, tbaa=None) for access in (first, second))
     return alias_analysis(first.function).alias(*locations) is not Alias.NO
