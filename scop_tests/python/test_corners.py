@@ -38,3 +38,11 @@ CASES = {
 def test_the_kernel_does_as_the_interpreter(name):
     body, arguments = CASES[name]
     assert_agrees(ps.jit(define(f"def kernel(a, b, c):\n    {body}\n")), *arguments)
+
+
+@pytest.mark.parametrize("iterator", ["zip(t, t)", "enumerate(t)", "reversed(t)"])
+def test_an_iterator_over_tuples_is_not_taken_for_a_tuple(iterator):
+    loop = "def kernel(t):\n    {}\n    n = 0\n    for item in {}:\n        n += 1\n    return n\n"
+    assert ps.jit(define(loop.format("pass", iterator)))((1, 2)) == 2
+    with pytest.raises(ps.KernelError, match="cannot be kept in a variable"):
+        ps.jit(define(loop.format(f"kept = {iterator}", "kept")))((1, 2))

@@ -13,6 +13,7 @@ from polyscop.frontend.python.values import (
     Object,
     Range,
     Scalar,
+    UnrolledItems,
     Unsupported,
     constant,
     describe,
@@ -50,14 +51,16 @@ def make_range(code: Emitter, first: Object, stop: Object = None, step: Object =
 def make_enumerate(code: Emitter, iterable: Object, start: Object = ZERO) -> Object:
     first = as_integer(code, start)
     if isinstance(iterable, tuple):
-        return tuple((integers.add(code, first, constant(k)), item) for k, item in enumerate(iterable))
+        return UnrolledItems(
+            (integers.add(code, first, constant(k)), item) for k, item in enumerate(iterable)
+        )
     items = items_of(code, iterable)
     return Items(items.length, lambda position: (integers.add(code, position, first), items.item(position)))
 
 
 def make_zip(code: Emitter, *iterables: Object) -> Object:
     if all(isinstance(iterable, tuple) for iterable in iterables):
-        return tuple(zip(*iterables, strict=False))
+        return UnrolledItems(zip(*iterables, strict=False))
     parts = [items_of(code, iterable) for iterable in iterables]
     shortest = parts[0].length
     for other in (part.length for part in parts[1:]):
@@ -68,7 +71,7 @@ def make_zip(code: Emitter, *iterables: Object) -> Object:
 
 def make_reversed(code: Emitter, sequence: Object, /) -> Object:
     if isinstance(sequence, tuple):
-        return sequence[::-1]
+        return UnrolledItems(sequence[::-1])
     if isinstance(sequence, Items):
         raise Unsupported("an iterator cannot be reversed")
     items = items_of(code, sequence)

@@ -30,6 +30,7 @@ from polyscop.frontend.python.values import (
     Range,
     Scalar,
     Static,
+    UnrolledItems,
     Unsupported,
     constant,
     describe,
@@ -144,7 +145,8 @@ class Statements(Expressions):
             match target:
                 case ast.Name(name):
                     if any(
-                        isinstance(item, Items) for item in (value if isinstance(value, tuple) else [value])
+                        isinstance(item, Items | UnrolledItems)
+                        for item in [value, *(value if isinstance(value, tuple) else ())]
                     ):
                         raise Unsupported("an iterator cannot be kept in a variable", "loop over it directly")
                     self._bind(name, in_memory(self.code, value))

@@ -152,6 +152,10 @@ class Range:
     step: Scalar
 
 
+class UnrolledItems(tuple["Object", ...]):
+    """An iterator over tuples. Unlike a tuple, Python would use it up."""
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Items:
     """An iterator whose length is known before it starts."""
