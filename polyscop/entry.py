@@ -1,7 +1,7 @@
 """What surrounds a call from the user's code into the analyses.
 
 Functions are parsed and analysed on demand, and all threads share one isl context with one quota. So one
-thread works at a time, which costs nothing: none of this work releases the GIL.
+thread works at a time. That costs little, since the analyses do not release the GIL anyway.
 """
 
 import os

@@ -219,7 +219,6 @@ class Dependences:
         with budget(QUERY_OPERATIONS, self._task):
             return tidy(union(flow.range_factor_domain() for flow in binding.values()))
 
-    @entry_point
     def to_json(self) -> Json:
         """The relations, reductions, loops and single dependences as plain data."""
         return dependences_to_json(self)

@@ -209,7 +209,6 @@ class Scop:
     def __deepcopy__(self, _: object) -> Scop:
         return self
 
-    @entry_point
     def __str__(self) -> str:
         return scop_text(self)
 
@@ -225,12 +224,10 @@ class Scop:
             raise BudgetExceeded(found)
         return found
 
-    @entry_point
     def to_json(self) -> Json:
         """The model as plain data, with isl objects as text."""
         return scop_to_json(self)
 
-    @entry_point
     def to_jscop(self) -> Json:
         """The model in the form that Polly imports."""
         return to_jscop(self, self.schedule)
