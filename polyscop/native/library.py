@@ -8,7 +8,6 @@ import contextlib
 import ctypes
 import re
 import weakref
-from dataclasses import replace
 from functools import cache
 
 import llvmlite.binding as llvm
@@ -30,7 +29,7 @@ class Library:
     """A module, compiled as it is and loaded. It is unloaded when the last reference to this object goes."""
 
     def __init__(self, text: str, target: Target) -> None:
-        target = _for_this_cpu(target)
+        target = target.limited_to(Target.host())
         text = outline.edit_definitions(normalized(text), exported)
         self._references = outline.reference_graph(text)
         self._missing = _missing_symbols(text)
@@ -71,15 +70,6 @@ class Library:
                 f"{user} needs symbols that are defined nowhere: {', '.join(missing)}\n"
                 f"  hint: {remedy}, or first load their library with ctypes.CDLL(path, ctypes.RTLD_GLOBAL)"
             )
-
-
-def _for_this_cpu(target: Target) -> Target:
-    """`target` without the extensions that the host lacks, such as another vendor's."""
-    host = Target.host()
-    if target.vector_bits > host.vector_bits or target.has_fma > host.has_fma:
-        raise CompileError(f"code for {target.cpu} needs instructions that this {host.cpu} CPU does not have")
-    absent = [feature for feature in host.features.split(",") if feature.startswith("-")]
-    return replace(target, features=target.features or ",".join(absent))
 
 
 def _missing_symbols(text: str) -> set[str]:

@@ -1,5 +1,6 @@
 """The machine that code is generated for: its instruction set, vector registers and caches."""
 
+import os
 import re
 from dataclasses import dataclass, replace
 from functools import cache
@@ -12,6 +13,7 @@ from polyscop.native import worker
 from polyscop.native.isolation import LLVMError, in_child
 
 _CACHE_FOLDER = Path("/sys/devices/system/cpu/cpu0/cache")
+_HOST_NAMES = ("native", "host")
 
 # LLVM does not list the features of a named CPU, but the code it emits for this shows those we need.
 _PROBE = """
@@ -40,28 +42,23 @@ class Target:
     @staticmethod
     @cache
     def host() -> "Target":
-        features = llvm.get_host_cpu_features()
-        target = Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features.flatten())
-        bits = 512 if features.get("avx512f") else 256 if features.get("avx") else 128
-        return _with_host_caches(_with_vectors(target, bits, features.get("fma") or features.get("fma4")))
+        """This machine, or the lesser CPU that the environment variable `POLYSCOP_CPU` names."""
+        name = os.environ.get("POLYSCOP_CPU", "")
+        return _this_machine() if name in ("", *_HOST_NAMES) else _named(name).limited_to(_this_machine())
 
     @staticmethod
-    @cache
     def named(cpu: str) -> "Target":
         """A CPU by its name in `clang -march`, such as "haswell". Cache sizes remain the host's."""
-        if cpu in ("native", "host"):
-            return Target.host()
-        target = replace(Target.host(), cpu=cpu, features="")
-        examples = "x86-64, x86-64-v3, haswell, znver4" if target.is_x86 else "generic, neoverse-n1, apple-m1"
-        unknown = CompileError(f"unknown CPU {cpu!r} for {target.architecture}; try native, {examples}")
-        if not re.fullmatch(r"[\w.-]+", cpu) or cpu == "help":
-            raise unknown
-        try:
-            assembly = in_child(worker.to_assembly, _PROBE, target.machine)
-        except LLVMError:
-            raise unknown from None
-        bits = 512 if "%zmm" in assembly else 256 if "%ymm" in assembly else 128
-        return _with_vectors(target, bits, "vfmadd" in assembly)
+        return Target.host() if cpu in _HOST_NAMES else _named(cpu)
+
+    def limited_to(self, host: "Target") -> "Target":
+        """This CPU without the extensions that `host` lacks, such as another vendor's."""
+        if self.vector_bits > host.vector_bits or self.has_fma > host.has_fma:
+            raise CompileError(
+                f"code for {self.cpu} needs instructions that this {host.cpu} CPU does not have"
+            )
+        absent = [feature for feature in host.features.split(",") if feature.startswith("-")]
+        return replace(self, features=self.features or ",".join(absent))
 
     @property
     def architecture(self) -> str:
@@ -83,6 +80,29 @@ class Target:
 def architecture_of(triple: str) -> str:
     name = triple.partition("-")[0]
     return {"amd64": "x86_64", "arm64": "aarch64"}.get(name, name)
+
+
+@cache
+def _this_machine() -> Target:
+    features = llvm.get_host_cpu_features()
+    target = Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features.flatten())
+    bits = 512 if features.get("avx512f") else 256 if features.get("avx") else 128
+    return _with_host_caches(_with_vectors(target, bits, features.get("fma") or features.get("fma4")))
+
+
+@cache
+def _named(cpu: str) -> Target:
+    target = replace(_this_machine(), cpu=cpu, features="")
+    examples = "x86-64, x86-64-v3, haswell, znver4" if target.is_x86 else "generic, neoverse-n1, apple-m1"
+    unknown = CompileError(f"unknown CPU {cpu!r} for {target.architecture}; try native, {examples}")
+    if not re.fullmatch(r"[\w.-]+", cpu) or cpu == "help":
+        raise unknown
+    try:
+        assembly = in_child(worker.to_assembly, _PROBE, target.machine)
+    except LLVMError:
+        raise unknown from None
+    bits = 512 if "%zmm" in assembly else 256 if "%ymm" in assembly else 128
+    return _with_vectors(target, bits, "vfmadd" in assembly)
 
 
 @cache

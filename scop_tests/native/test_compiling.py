@@ -45,13 +45,32 @@ def test_an_unknown_cpu_is_an_error(cpu):
         Target.named(cpu)
 
 
-def test_host_facts_are_plausible():
-    assert Target.named("native") is HOST
-    assert HOST.cache_line <= HOST.l1_bytes <= HOST.l2_bytes
+def test_cache_sizes_are_read_from_the_system(tmp_path, monkeypatch):
+    caches = [("Data", 1, "48K"), ("Instruction", 1, "16K"), ("Unified", 2, "2M"), ("Unified", 3, "?")]
+    for index, facts in enumerate(caches):
+        (folder := tmp_path / f"index{index}").mkdir()
+        for name, fact in zip(("type", "level", "size", "coherency_line_size"), (*facts, 128), strict=True):
+            (folder / name).write_text(f"{fact}\n")
+    monkeypatch.setattr(native.target, "_CACHE_FOLDER", tmp_path)
+    found = native.target._with_host_caches(HOST)
+    assert (found.l1_bytes, found.l2_bytes, found.cache_line) == (48 << 10, 2 << 20, 128)
+    assert found.l3_bytes == HOST.l3_bytes
 
 
-@pytest.mark.skipif(HOST.vector_bits == 512 or not HOST.is_x86, reason="this CPU runs AVX-512")
-def test_code_for_a_wider_cpu_is_not_loaded():
+@x86_only
+def test_the_environment_can_name_a_lesser_host(monkeypatch):
+    read_again = Target.host.__wrapped__
+    assert Target.named("native") == read_again()
+    monkeypatch.setenv("POLYSCOP_CPU", "x86-64")
+    assert (read_again().vector_bits, read_again().has_fma) == (128, False)
+    monkeypatch.setenv("POLYSCOP_CPU", "abacus")
+    with pytest.raises(CompileError, match="unknown CPU 'abacus'"):
+        read_again()
+
+
+@x86_only
+def test_code_for_a_wider_cpu_is_not_loaded(monkeypatch):
+    monkeypatch.setattr(Target, "host", lambda: Target.named("x86-64-v3"))
     with pytest.raises(CompileError, match="does not have"):
         native.Library(c_to_ir(SCALE), Target.named("skylake-avx512"))
 
