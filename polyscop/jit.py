@@ -188,5 +188,5 @@ def jit(function: Callable[..., Any], /, *, threads: int = 1, reassociate: bool 
 def jit(*, threads: int = 1, reassociate: bool = False) -> Callable[[Callable[..., Any]], Kernel]: ...
 def jit(function: Callable[..., Any] | None = None, /, *, threads: int = 1, reassociate: bool = False) -> Any:
     """Make a function a kernel: `@jit`, or `@jit(threads=4)`."""
-    options = Options(threads=threads, reassociate=reassociate)
+    options = Options.of(threads=threads, reassociate=reassociate)
     return functools.partial(Kernel, options=options) if function is None else Kernel(function, options)

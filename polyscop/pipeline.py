@@ -7,7 +7,7 @@ source -> LLVM IR -> canonicalize -> fold-phis, gvn, selects         before
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
 from numbers import Integral
 
@@ -29,18 +29,22 @@ MAX_THREADS = 1024  # OpenMP runtimes abort when they cannot start as many as th
 
 @dataclass(frozen=True)
 class Options:
-    cpu: str | None = None  # None is the CPU that this runs on.
+    """What the passes work for."""
+
+    target: Target
     threads: int = 1
     reassociate: bool = False  # Whether floating-point reductions may be reordered.
-    target: Target = field(init=False, repr=False)
+    cpu: str | None = None  # The name by which the user asked for `target`.
 
-    def __post_init__(self) -> None:
-        expect(self.cpu, str | None, "cpu", "a name")
-        if not isinstance(self.threads, Integral) or not 1 <= self.threads <= MAX_THREADS:
+    @staticmethod
+    def of(cpu: str | None = None, threads: int = 1, reassociate: bool = False) -> "Options":
+        """Check the options as a user gives them. Without `cpu`, the target is the host."""
+        expect(cpu, str | None, "cpu", "a name")
+        if not isinstance(threads, Integral) or not 1 <= threads <= MAX_THREADS:
             raise PolyscopError(
-                f"the number of threads must be a whole number from 1 to {MAX_THREADS}, not {self.threads!r}"
+                f"the number of threads must be a whole number from 1 to {MAX_THREADS}, not {threads!r}"
             )
-        vars(self).update(threads=int(self.threads), target=Target.named(self.cpu or "native"))
+        return Options(Target.named(cpu or "native"), int(threads), reassociate, cpu)
 
 
 Pass = Callable[[Function, Options], list[Remark]]

@@ -87,7 +87,7 @@ class Program:
         reassociate: bool = False,
     ) -> Explanation:
         """Every loop: modelled, parallel, optimized, or why not."""
-        options, module = Options(cpu or self.cpu, threads, reassociate), read_module(self.text, self.name)
+        options, module = Options.of(cpu or self.cpu, threads, reassociate), read_module(self.text, self.name)
         reports = []
         for each in self.select(function):
             if loop_forest(each).loops:
@@ -109,13 +109,13 @@ class Program:
         """Run these passes and nothing else. The result's `remarks` say what they changed."""
         for name in names:
             expect(name, str, "each pass", "a name, as an argument of its own")
-        return self._after(names, Options(cpu or self.cpu, threads, reassociate))
+        return self._after(names, Options.of(cpu or self.cpu, threads, reassociate))
 
     def optimize(
         self, *schedules: Schedule, cpu: str | None = None, threads: int = 1, reassociate: bool = False
     ) -> Program:
         """Run the whole pipeline, or generate code for the given schedules, and then LLVM's O3."""
-        options = Options(cpu or self.cpu, threads, reassociate)
+        options = Options.of(cpu or self.cpu, threads, reassociate)
         program = self._before_llvm(schedules, options)
         return self._derived(native.optimize(program.text, options.target), program.remarks, options)
 
@@ -135,7 +135,7 @@ class Program:
             raise PolyscopError("give each schedule as an argument of its own, made with Schedule(scop)")
         if any(schedule.scop.function.module is not self.module for schedule in schedules):
             raise PolyscopError(f"a schedule is for a SCoP of another program than {self.name}")
-        options = Options(cpu or self.cpu, threads)
+        options = Options.of(cpu or self.cpu, threads)
         return self._generated(*pipeline.apply_schedules(self.text, self.name, schedules, options), options)
 
     def compile(
@@ -150,7 +150,7 @@ class Program:
 
         Without schedules the automatic pipeline runs, or with `optimize=False`, LLVM alone.
         """
-        options = Options(cpu or self.cpu, threads, reassociate)
+        options = Options.of(cpu or self.cpu, threads, reassociate)
         program = self._before_llvm(schedules, options) if optimize or schedules else self
         text = native.optimize(program.text, options.target, keep_static=True)
         origin = self._origin or self
@@ -165,7 +165,7 @@ class Program:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write this program as it is: text (.ll), bitcode (.bc), assembly (.s) or an object file (.o)."""
-        write_file(path, _FORMATS[output_format(path)](self.text, Options(self.cpu).target))
+        write_file(path, _FORMATS[output_format(path)](self.text, Options.of(self.cpu).target))
 
     def _after(self, names: Sequence[str] | None, options: Options) -> Program:
         return self._generated(*contained(pipeline.run, self.text, self.name, names, options), options)

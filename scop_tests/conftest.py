@@ -1,8 +1,15 @@
 import math
+from pathlib import Path
 
 import pytest
 
 from polyscop import containment
+from polyscop.native import target
+
+
+def pytest_configure():
+    """Hide the host's cache sizes, which sway the scheduler. Tests get the defaults of `Target`."""
+    pytest.MonkeyPatch().setattr(target, "_CACHE_FOLDER", Path("/nonexistent"))
 
 
 @pytest.fixture(autouse=True)

@@ -42,7 +42,7 @@ def render(
     """The report on a program, or on one function of it. The options are those of `Program.compile`."""
     if not isinstance(program, Program):
         raise PolyscopError(f"a report is on a Program, not on a {type(program).__name__}")
-    options = Options(cpu or program.cpu, threads, reassociate)
+    options = Options.of(cpu or program.cpu, threads, reassociate)
     explanation = program.explain(function, cpu=cpu, threads=threads, reassociate=reassociate)
     functions = [each for each in program.select(function) if loop_forest(each).loops]
     scops = program.scops(function)

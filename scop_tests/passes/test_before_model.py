@@ -38,7 +38,7 @@ NESTS = {
 def function_of(source, passes=()):
     module = read_module(c_to_ir(source))
     for function in module.functions:
-        pipeline.run_on(function, passes, pipeline.Options())
+        pipeline.run_on(function, passes, pipeline.Options.of())
     return module.function("f")
 
 

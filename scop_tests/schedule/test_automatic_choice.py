@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cache
+from itertools import cycle
 
 import islpy as isl
 import numpy as np
@@ -10,14 +11,9 @@ import pytest
 import polyscop as ps
 from polyscop import pipeline
 from polyscop.ir import print_module, read_module
-from polyscop.native import Target
 from polyscop.schedule.auto import choice, choose_schedule
 from polyscop.schedule.legality import check
-
-# Choices are asserted for these, whatever the host; the code that runs is always the host's.
-CACHES = {"l1_bytes": 32 << 10, "l2_bytes": 512 << 10, "l3_bytes": 16 << 20, "cache_line": 64}
-AVX2 = replace(Target.host(), vector_bits=256, vector_registers=16, **CACHES)
-AVX512 = replace(AVX2, vector_bits=512, vector_registers=32)
+from scop_tests.cpus import AVX2, AVX512, CPUS, each_cpu
 
 HEADER = """
 #include <math.h>
@@ -128,7 +124,7 @@ def program(body, type="double"):
 
 def chosen(source, target=AVX2, **options):
     [function] = read_module(source.text).functions
-    pipeline.run_on(function, pipeline.BEFORE, pipeline.Options())
+    pipeline.run_on(function, pipeline.BEFORE, pipeline.Options(target))
     [scop] = ps.parse(print_module(function.module), "ll", canonicalize=False).scops()
     return choose_schedule(scop, target, **options)
 
@@ -147,18 +143,8 @@ def results(function, type, n):
     return [array.tobytes() for array in arrays]
 
 
-def assert_same_bits(name, **options):
-    type, body, _, large = KERNELS[name]
-    optimized = program(body, type).optimize(**options)
-    remarks = [remark for remark in optimized.remarks if remark.stage == "polyhedral"]
-    assert remarks and all(remark.applied for remark in remarks), remarks
-    before, after = (each.compile(optimize=False).f for each in (program(body, type), optimized))
-    for n in (0, 1, 2, 13, 53, large):
-        assert results(after, type, n) == results(before, type, n), n
-
-
 @pytest.mark.parametrize("name", KERNELS)
-@pytest.mark.parametrize("target", [AVX2, AVX512], ids=["avx2", "avx512"])
+@each_cpu
 def test_each_kind_of_nest_gets_its_treatment(name, target):
     type, body, words, _ = KERNELS[name]
     made = chosen(program(body, type), target)
@@ -166,9 +152,18 @@ def test_each_kind_of_nest_gets_its_treatment(name, target):
     check(made.schedule.scop, made.schedule.tree, reassociate=made.schedule.reassociate, directives=True)
 
 
-@pytest.mark.parametrize("name", KERNELS)
-def test_the_chosen_code_keeps_every_bit(name):
-    assert_same_bits(name)
+@pytest.mark.parametrize(("name", "cpu"), list(zip(KERNELS, cycle(CPUS))))
+def test_the_chosen_code_keeps_every_bit(name, cpu):
+    """Compiling is the slow part, so the CPUs take turns."""
+    type, body, _, large = KERNELS[name]
+    source = program(body, type)
+    text, remarks = pipeline.run(source.text, source.name, None, pipeline.Options(CPUS[cpu]))
+    remarks = [remark for remark in remarks if remark.stage == "polyhedral"]
+    assert remarks and all(remark.applied for remark in remarks), remarks
+    optimized = ps.parse(text, "ll", canonicalize=False)
+    before, after = (each.compile(optimize=False).f for each in (source, optimized))
+    for n in (0, 1, 2, 13, 53, large):
+        assert results(after, type, n) == results(before, type, n), n
 
 
 @pytest.mark.parametrize("name", KERNELS)

@@ -4,12 +4,13 @@ In every kernel, `a` holds values from 1 to 90 that do not end the loop, and `b`
 plants a zero in one of them. Arrays end at a fence, or start at one, and have various alignments.
 """
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
 from polyscop import native
+from polyscop.ir import read_module
+from polyscop.passes import vectorize_exits
+from scop_tests.cpus import each_cpu
 from scop_tests.passes.exits.harness import HOST, TYPES, Kernel, placed, source_of
 from scop_tests.support import PAGE, c_to_ir
 
@@ -143,6 +144,13 @@ def trials(kernel, type, count):
         kernel.check(a, b, out, n, int(trial % 7 == 0))
 
 
+@each_cpu
+def test_every_kernel_is_vectorized(target):
+    for name, (type, body) in KERNELS.items():
+        remarks = vectorize_exits(read_module(c_to_ir(source_of(body, type))).function("f"), target)
+        assert remarks and all(remark.applied for remark in remarks), (name, remarks)
+
+
 @pytest.mark.parametrize("name", KERNELS)
 def test_same_results(name):
     type, body = KERNELS[name]
@@ -156,13 +164,13 @@ def test_input_that_llvm_has_optimized(name):
     trials(Kernel(native.optimize(c_to_ir(source_of(body, type)), HOST), optimize=False), type, 300)
 
 
-@pytest.mark.parametrize("bits", [128, 512])
+@each_cpu
 @pytest.mark.parametrize(
     "name", ["while and", "downward store", "some stores", "count", "unrolled", "latest"]
 )
-def test_other_vector_widths(name, bits):
+def test_other_vector_widths(name, target):
     """Code for any width runs here, since LLVM splits or pads the vectors."""
     type, body = KERNELS[name]
-    kernel = Kernel.of(body, type, target=replace(HOST, vector_bits=bits), optimize=False)
-    assert f"load volatile <{bits // 8 // np.dtype(TYPES[type]).itemsize} x " in kernel.text
+    kernel = Kernel.of(body, type, target=target, optimize=False)
+    assert f"load volatile <{target.vector_bits // 8 // np.dtype(TYPES[type]).itemsize} x " in kernel.text
     trials(kernel, type, 300)

@@ -8,6 +8,7 @@ import pytest
 import polyscop as ps
 from polyscop import native
 from polyscop.frontend import load_text
+from scop_tests.cpus import AVX2, AVX512, NEON, SSE2, each_cpu
 from scop_tests.passes.exits.harness import Kernel, placed, source_of, transformed
 from scop_tests.support import c_to_ir
 
@@ -74,15 +75,16 @@ def test_an_empty_loop_reads_nothing():
         (f"int sum = 0; {FOR} if ((sum += a[i]) > x) break;", "an exit depends on `sum`"),
         (f"float sum = 0; {FOR} {{ if (!a[i]) break; sum += a[i]; }} *out = sum;", "`sum` is carried"),
         (f"{FOR} if (i * i > x) break;", "no exit depends on a stream"),
-        ("for (; i < 50; i++) if (!a[i]) break;", "too soon"),
+        ("for (; i < 30; i++) if (!a[i]) break;", "too soon"),
         (f"{FOR} if (a[20 * i]) break;", "would not be faster"),
         (f"{FOR} if (a[2000 * i]) break;", "moves by 8000 bytes"),
         (f'_Pragma("clang loop vectorize(disable)") {FOR} if (a[i]) break;', "pragma"),
     ],
 )
-def test_reasons(body, reason):
+@each_cpu
+def test_reasons(body, reason, target):
     text = c_to_ir(source_of(f"{body} return i;"))
-    result, [remark] = transformed(text)
+    result, [remark] = transformed(text, target)
     assert not remark.applied and reason in remark.message and remark.location.line == 2
     assert "early." not in result
 
@@ -196,19 +198,18 @@ def test_library_algorithms(call):
 
 
 @pytest.mark.parametrize(
-    ("triple", "cpu", "bits", "instruction"),
+    ("target", "instruction"),
     [
-        ("x86_64-linux-gnu", "x86-64", 128, r"pcmpeqb\s.*%xmm"),
-        ("x86_64-linux-gnu", "haswell", 256, r"vpcmpeqb\s.*%ymm"),
-        ("x86_64-linux-gnu", "skylake-avx512", 512, r"vpcmpeqb\s.*%zmm"),
-        ("aarch64-linux-gnu", "generic", 128, r"cmeq\s.*\.16b"),
+        (SSE2, r"pcmpeqb\s.*%xmm"),
+        (AVX2, r"vpcmpeqb\s.*%ymm"),
+        (AVX512, r"vpcmpeqb\s.*%zmm"),
+        (NEON, r"cmeq\s.*\.16b"),
     ],
 )
-def test_the_width_follows_the_target(triple, cpu, bits, instruction):
-    target = native.Target(triple, cpu, "", bits)
+def test_the_width_follows_the_target(target, instruction):
     body = f"{FOR} {{ if (!a[i] || a[i] == (T)x) break; if (a[i] > 9) out[i] = a[i]; }} return i;"
     text, [remark] = transformed(c_to_ir(source_of(body, "signed char")), target)
-    assert f"{bits // 8} lanes" in remark.message
+    assert f"{target.vector_bits // 8} lanes" in remark.message
     portable = re.sub(r"^target .*\n", "", text, flags=re.M)
     assert re.search(instruction, native.emit_assembly(native.optimize(portable, target), target))
 
