@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import Any
 
 from polyscop import display
+from polyscop.autoschedule.entry import auto_schedule
 from polyscop.diagnostics import (
     ArgumentError,
     BudgetExceeded,
@@ -19,10 +20,9 @@ from polyscop.frontend.python import KernelError
 from polyscop.jit import Kernel, jit
 from polyscop.program import Program, load, parse
 from polyscop.schedule import IllegalSchedule, Schedule
-from polyscop.schedule.automatic import auto_schedule
 from polyscop.scop import Scop
 from polyscop.survey import Survey, survey
-from polyscop.validation import ModelMismatch, validate
+from polyscop.verify.validation import ModelMismatch, validate
 
 __version__ = "0.1.1"
 

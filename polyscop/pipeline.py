@@ -14,6 +14,7 @@ from numbers import Integral
 import islpy as isl
 
 from polyscop.analysis.loops import loop_forest
+from polyscop.autoschedule import choose_schedule, permit_reassociation
 from polyscop.codegen import Generator, generate, has_new_loops
 from polyscop.diagnostics import PolyscopError, Remark, expect
 from polyscop.entry import entry_point
@@ -21,7 +22,6 @@ from polyscop.ir import Function, Twin, print_module, read_module
 from polyscop.native import Target
 from polyscop.passes import fold_phis, form_selects, gvn, nary_reassociate, vectorize_exits
 from polyscop.schedule import Schedule
-from polyscop.schedule.auto import choose_schedule, permit_reassociation
 from polyscop.scop import Scop, find_scops
 
 MAX_THREADS = 1024  # OpenMP runtimes abort when they cannot start as many as they are asked for.

@@ -5,13 +5,14 @@ from itertools import permutations
 
 from polyscop.analysis.dominators import dominators
 from polyscop.analysis.scev import Atom, Iteration
-from polyscop.codegen.boundary import Version
-from polyscop.codegen.escapes import all_leaves, lent_values
-from polyscop.codegen.plan import Plan, make_plan
-from polyscop.codegen.recipes import CannotGenerate
-from polyscop.codegen.versioning import add_counter, forget_lifetimes, make_room, reload_outside
+from polyscop.codegen.llvm.boundary import Version
+from polyscop.codegen.llvm.escapes import all_leaves, lent_values
+from polyscop.codegen.llvm.versioning import add_counter, forget_lifetimes, make_room, reload_outside
 from polyscop.diagnostics import BudgetExceeded, Remark
 from polyscop.ir import Function, Instruction, Twin, Value
+from polyscop.loops.building import build_routine
+from polyscop.loops.recipes import CannotGenerate
+from polyscop.loops.routine import Routine
 from polyscop.native import Target
 from polyscop.schedule import Schedule
 from polyscop.scop.model import Scop
@@ -22,28 +23,28 @@ class Generator:
 
     def __init__(self, twin: Twin, target: Target, threads: int = 1) -> None:
         self.twin, self.target, self.threads = twin, target, threads
-        self._escaping: dict[Plan, list[Instruction]] = {}
+        self._escaping: dict[Routine, list[Instruction]] = {}
 
     def add(self, schedule: Schedule) -> tuple[bool, list[Remark]]:
         """Whether the SCoP will get new code, and why not, or which directives are left out."""
         try:
-            plan = make_plan(schedule, self.target, self.threads)
-            self._escaping = _with_plan(self._escaping, plan)
+            routine = build_routine(schedule, self.target, self.threads)
+            self._escaping = _with_routine(self._escaping, routine)
         except (BudgetExceeded, CannotGenerate) as reason:
             return False, [_refusal(schedule.scop, f"the loops stay as they were: {reason}")]
-        return True, [_refusal(plan.scop, refusal) for refusal in dict.fromkeys(plan.refusals)]
+        return True, [_refusal(routine.scop, refusal) for refusal in dict.fromkeys(routine.refusals)]
 
     def emit(self) -> None:
-        twin, plans = self.twin, list(self._escaping)
-        sites = make_room([plan.scop for plan in plans], twin)
-        leaves = dict.fromkeys(leaf for plan in plans for leaf in all_leaves(plan))
+        twin, routines = self.twin, list(self._escaping)
+        sites = make_room([routine.scop for routine in routines], twin)
+        leaves = dict.fromkeys(leaf for routine in routines for leaf in all_leaves(routine))
         counters: dict[Atom, Value] = {
             leaf: add_counter(leaf.loop, twin, sites) for leaf in leaves if isinstance(leaf, Iteration)
         }
         slots = []
-        for plan, site in zip(plans, sites, strict=True):
+        for routine, site in zip(routines, sites, strict=True):
             forget_lifetimes(site)
-            slots.append(Version(plan, site, twin, counters, self.threads).emit(self._escaping[plan]))
+            slots.append(Version(routine, site, twin, counters, self.threads).emit(self._escaping[routine]))
         tree = dominators(twin.target)
         for site, own in zip(sites, slots, strict=True):
             for value, slot in own.items():
@@ -70,7 +71,9 @@ def _refusal(scop: Scop, message: str) -> Remark:
     return Remark("polyhedral", scop.location, message, applied=False)
 
 
-def _with_plan(escaping: dict[Plan, list[Instruction]], new: Plan) -> dict[Plan, list[Instruction]]:
+def _with_routine(
+    escaping: dict[Routine, list[Instruction]], new: Routine
+) -> dict[Routine, list[Instruction]]:
     """The values that each SCoP hands on, once one more has joined them."""
     all_leaves(new)
     joined = {**escaping, new: list(new.scop.escaping)}

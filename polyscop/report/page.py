@@ -9,6 +9,7 @@ from pathlib import PurePath
 from markupsafe import Markup
 
 from polyscop.analysis.loops import loop_forest
+from polyscop.autoschedule.entry import auto_schedule
 from polyscop.diagnostics import BudgetExceeded, PolyscopError
 from polyscop.display.listings import block, source_listing
 from polyscop.display.markup import element, folded, joined, note, plural, styled
@@ -19,7 +20,6 @@ from polyscop.ir import Function
 from polyscop.ir.debuginfo import source_name
 from polyscop.pipeline import Options
 from polyscop.program import Program
-from polyscop.schedule.automatic import auto_schedule
 from polyscop.scop.model import Scop
 
 MOST_PICTURED = 12  # SCoPs, and functions.

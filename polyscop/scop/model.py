@@ -176,8 +176,13 @@ class Scop:
     depth: int  # Of its deepest loop, which may have no statement.
     escaping: tuple[Instruction, ...]  # Used after the SCoP. One that never runs has no write.
     values: RegionValues = field(repr=False)
-    source_statements: tuple[Statement, ...] = field(repr=False)  # As they were before any rewrite.
+    _source: Scop | None = field(default=None, repr=False)  # `replace` hands it on to every rewritten model.
     _dependences: dict[bool, Dependences | str] = field(default_factory=dict, init=False, repr=False)
+
+    @property
+    def source(self) -> Scop:
+        """The model of the code as it was written, before any rewrite."""
+        return self._source or self
 
     @property
     @entry_point

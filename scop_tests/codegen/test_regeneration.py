@@ -6,7 +6,7 @@ import islpy as isl
 import numpy as np
 import pytest
 
-from polyscop.codegen import plan
+from polyscop.loops import building
 from polyscop.schedule import Schedule
 from scop_tests.generating import FALLBACK, OPTIMIZED, generated, random
 
@@ -140,7 +140,7 @@ def test_debug_locations_and_alias_scopes_reach_the_new_code():
 
 
 def test_a_spent_budget_leaves_the_scop_alone_and_says_so(monkeypatch):
-    monkeypatch.setattr(plan, "OPERATIONS", 50)
+    monkeypatch.setattr(building, "OPERATIONS", 50)
     code = generated(PRODUCT)
     [remark] = code.remarks
     assert not remark.applied and "budget exceeded" in remark.message

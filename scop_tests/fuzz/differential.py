@@ -17,9 +17,9 @@ import numpy as np
 
 import polyscop as ps
 from polyscop import containment
+from polyscop.autoschedule import choice
 from polyscop.native import Target
 from polyscop.runtime import NativeModule
-from polyscop.schedule.auto import choice
 from scop_tests.fuzz.generator import extent, random_kernel
 
 SIZES = [(0, 0), (0, 5), (1, 1), (2, 7), (8, 4), (16, 17), (33, 31), (48, 64), (97, 70), (129, 150)]

@@ -10,8 +10,8 @@ import pytest
 
 import polyscop as ps
 from polyscop import pipeline
+from polyscop.autoschedule import choice, choose_schedule
 from polyscop.ir import print_module, read_module
-from polyscop.schedule.auto import choice, choose_schedule
 from polyscop.schedule.legality import check
 from scop_tests.cpus import AVX2, AVX512, CPUS, each_cpu
 

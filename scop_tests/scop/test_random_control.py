@@ -3,7 +3,7 @@
 import numpy as np
 
 import polyscop as ps
-from polyscop.validation import ModelMismatch
+from polyscop.verify.validation import ModelMismatch
 from scop_tests.scop.models import numbers
 from scop_tests.scop.random_control import SIZE, random_source
 

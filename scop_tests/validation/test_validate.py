@@ -145,7 +145,7 @@ def test_bad_arguments_and_crashes_are_errors():
 
 
 def test_a_long_trace_is_refused(monkeypatch):
-    monkeypatch.setattr("polyscop.validation.tracing.MAX_EVENTS", 50)
+    monkeypatch.setattr("polyscop.verify.validation.tracing.MAX_EVENTS", 50)
     with pytest.raises(ps.PolyscopError, match="smaller sizes"):
         ps.validate(model(), *arguments())
 

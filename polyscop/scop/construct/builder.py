@@ -50,7 +50,7 @@ class _Builder:
         loads = tuple(self._invariant_load(load, reads) for load, reads in self.relations.hoisted.items())
         groups = alias_groups(self.function, self.accessed)
         assumed = (replace(made, holds=self._aligned(made.holds)) for made in self.assumptions.made)
-        return Scop(
+        source = Scop(
             function=self.function,
             entry=outline.region.entry,
             exit=outline.region.exit,
@@ -69,8 +69,8 @@ class _Builder:
             depth=max(len(outline.loops_around(loop.header)) for loop in outline.loops),
             escaping=tuple(outline.escaping),
             values=outline.values,
-            source_statements=statements,
         )
+        return replace(source, _source=source)
 
     def _aligned(self, item: IslObject) -> IslObject:
         """The same, with exactly the SCoP's parameters in their order."""

@@ -1,0 +1,78 @@
+"""The axes of a loop nest, and the ways in which its bounds are not those of a box.
+
+The model counts every loop from zero, so `for (j = i; j < n; j++) x[j]` reads `x[i + count]`. An *axis* is
+a loop's counter plus whatever multiples of outer counters make the subscripts simplest: here `j` itself.
+Moving along one axis, with the others held still, is what a loop of the new schedule does.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import islpy as isl
+
+from polyscop.autoschedule.linear import Linear
+from polyscop.scop.model import MemoryAccess, Statement
+
+_Rank = tuple[bool, bool, int]  # Of a candidate for an axis; the least wins.
+
+
+def loop_axes(
+    nests: dict[Statement, tuple[int, ...]],
+    domains: dict[Statement, isl.Set],
+    subscripts: dict[MemoryAccess, list[Linear]],
+) -> dict[int, Linear]:
+    """The axis of each loop, which all statements in it share, as a function of the counters."""
+    choices: dict[int, list[tuple[_Rank, Linear]]] = {}
+    for statement, nest in nests.items():
+        for index, loop in enumerate(nest):
+            choices.setdefault(loop, []).extend(_candidates(statement, domains[statement], index, subscripts))
+    return {loop: min(ranked, key=lambda pair: pair[0])[1] for loop, ranked in choices.items()}
+
+
+def _candidates(
+    statement: Statement, domain: isl.Set, index: int, subscripts: dict[MemoryAccess, list[Linear]]
+) -> Iterator[tuple[_Rank, Linear]]:
+    """A result's subscript is best; then, for a loop with slanted bounds, the simplest; then the counter."""
+    counter = Linear.coordinate(index, domain)
+    yield (True, True, 1), counter
+    is_slanted = any(index in loops[1:] for loops in coupled_loops(domain))
+    for access in (access for access in statement.accesses if access.array.value is not None):
+        for subscript in subscripts[access]:
+            is_unit = subscript.used[-1:] == [index] and abs(subscript.terms[index]) == 1
+            overlaps = access.is_write and all(abs(factor) < 2 for factor in subscript.terms)
+            if is_unit and (is_slanted or overlaps):
+                axis = subscript.times(subscript.terms[index]) if len(subscript.used) > 1 else counter
+                yield (False, not access.is_write, len(subscript.used)), axis
+
+
+def counters_from(axes: tuple[Linear, ...], domain: isl.Set) -> tuple[Linear, ...]:
+    """Axis k is counter k plus outer counters, so the counters follow one by one."""
+    counters: list[Linear] = []
+    for index, axis in enumerate(axes):
+        counter = Linear.coordinate(index, domain).plus(axis.offset(len(axes)), -1)
+        for outer in axis.used[:-1]:
+            counter = counter.plus(counters[outer], -axis.terms[outer])
+        counters.append(counter)
+    return tuple(counters)
+
+
+def coupled_loops(domain: isl.Set) -> list[list[int]]:
+    """For each bound that involves several counters, their depths."""
+    depths = range(domain.dim(isl.dim_type.set))
+    bounds = domain.remove_divs().simple_hull().get_constraints()
+    involved = ([d for d in depths if bound.involves_dims(isl.dim_type.set, d, 1)] for bound in bounds)
+    return [loops for loops in involved if len(loops) > 1]
+
+
+def divided_loops(statement: Statement) -> frozenset[int]:
+    """The depths of the counters that a bound or a subscript divides, or takes a remainder of."""
+    relations = [isl.Map.from_domain(statement.domain), *(a.relation for a in statement.accesses if a.exact)]
+    spaces = (
+        piece.get_local_space()
+        for relation in relations
+        for piece in relation.compute_divs().wrap().get_basic_sets()
+    )
+    quotients = [space.get_div(k) for space in spaces for k in range(space.dim(isl.dim_type.div))]
+    depths = range(len(statement.loops))
+    return frozenset(d for d in depths if any(q.involves_dims(isl.dim_type.in_, d, 1) for q in quotients))

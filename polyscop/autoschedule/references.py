@@ -1,0 +1,106 @@
+"""An access as integers: how its subscripts, and so its address, move with each loop."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from itertools import pairwise
+
+import islpy as isl
+
+from polyscop.autoschedule.linear import Linear
+from polyscop.ir import DataLayout
+from polyscop.scop.model import MemoryAccess
+
+_SHORT_STRIDE = 4
+_SHORT_PERIOD = 4
+_FAR = 1000  # Stands in for a row length or a stride that is not known.
+
+
+class Stride(Enum):
+    ZERO = auto()
+    UNIT = auto()  # To the next or the previous element.
+    SHORT = auto()  # A few elements on, so that shuffles can pick them out of whole vectors.
+    WIDE = auto()
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Reference:
+    """An access, with its subscripts as functions of the axes."""
+
+    access: MemoryAccess
+    subscripts: tuple[Linear, ...]
+    element_bytes: int
+    pitches: tuple[int, ...]  # The elements that one step of each subscript skips; a guess if not stated.
+
+    @property
+    def axes(self) -> set[int]:
+        return {axis for subscript in self.subscripts for axis in subscript.used}
+
+    @property
+    def rank(self) -> int:
+        """How many subscripts move through a dimension that may be long."""
+        is_long = [True, *(outer > _SHORT_STRIDE * inner for outer, inner in pairwise(self.pitches))]
+        return sum(
+            bool(subscript.used) and long for subscript, long in zip(self.subscripts, is_long, strict=False)
+        )
+
+    @property
+    def element(self) -> object:
+        """Equal for references, in one loop body, to the same element."""
+        return self.access.array, self.subscripts
+
+    def line(self, axis: int) -> object:
+        """Equal for references that walk the same elements along `axis`, a few steps apart."""
+        return self.access.array, *(s.shifted(-s.constant) if s.terms[axis] else s for s in self.subscripts)
+
+    def stride(self, axis: int) -> Stride:
+        if axis not in self.axes:
+            return Stride.ZERO
+        step = abs(sum(s.terms[axis] * pitch for s, pitch in zip(self.subscripts, self.pitches, strict=True)))
+        return Stride.UNIT if step == 1 else Stride.SHORT if 1 < step <= _SHORT_STRIDE else Stride.WIDE
+
+
+def reference_to(
+    access: MemoryAccess, subscripts: list[Linear], counters: tuple[Linear, ...], layout: DataLayout
+) -> Reference:
+    """`subscripts` are functions of the counters, which in turn are functions of the axes."""
+    restated = tuple(subscript.substituted(counters) for subscript in subscripts)
+    return Reference(access, restated, layout.size(access.array.element_type), _pitches(access))
+
+
+def subscripts_of(access: MemoryAccess, domain: isl.Set) -> list[Linear]:
+    """One that is not affine counts as a stride of two along every loop that it may depend on.
+
+    One that only alternates between a few buffers, like `t % 2`, counts as fixed.
+    """
+    relation = access.relation.align_params(domain.get_space())
+    rank, depth = relation.dim(isl.dim_type.out), domain.dim(isl.dim_type.set)
+    no_parameters = (0,) * domain.dim(isl.dim_type.param)
+    if relation.is_empty() or not relation.is_single_valued():
+        return [Linear((_FAR,) * depth, no_parameters)] * rank
+    function = relation.as_pw_multi_aff()
+    subscripts = []
+    for index in range(rank):
+        pieces = [aff for _, aff in function.get_at(index).coalesce().get_pieces()]
+        used = (any(aff.involves_dims(isl.dim_type.in_, d, 1) for aff in pieces) for d in range(depth))
+        forms = [Linear.of(aff) for aff in pieces]
+        affine = forms[0] if len({form and form.terms for form in forms}) == 1 else None
+        is_periodic = affine is None and _takes_few_values(relation.intersect_domain(domain).range(), index)
+        subscripts.append(
+            affine or Linear(tuple(2 * (moves and not is_periodic) for moves in used), no_parameters)
+        )
+    return subscripts
+
+
+def _takes_few_values(elements: isl.Set, index: int) -> bool:
+    span = elements.dim_max_val(index).sub(elements.dim_min_val(index))
+    return bool(span.is_int() and span.to_python() < _SHORT_PERIOD)
+
+
+def _pitches(access: MemoryAccess) -> tuple[int, ...]:
+    pitches = [1]
+    for size in reversed(access.array.shape[1:]):
+        stated = size.floor().max_val() if size is not None else None
+        pitches.append(pitches[-1] * (stated.to_python() if stated is not None and stated.is_int() else _FAR))
+    return tuple(reversed(pitches[: len(access.array.shape)]))

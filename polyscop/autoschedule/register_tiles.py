@@ -1,0 +1,130 @@
+"""Run a few iterations of one or two outer loops side by side in the innermost loop body.
+
+    for i, j:                           for i by 4, j by 12:
+        for k: C[i][j] += ...     =>        for k: C[i..i+3][j..j+11] += ...
+
+Each result is still computed in its own order, but chains of additions now overlap and every load serves
+several of them. One loop becomes the lanes of vectors; the other is jammed. Where no loop is independent,
+as in a Gauss-Seidel sweep, each jammed row runs a few steps behind the one before it.
+"""
+
+from collections.abc import Iterator
+from itertools import permutations
+
+from polyscop.autoschedule.group import Group, Row, Strip
+from polyscop.autoschedule.kernel import lanes_for
+from polyscop.autoschedule.panels import in_panels
+from polyscop.autoschedule.plan import Loop, Plan, StripLoop
+from polyscop.autoschedule.planner import Planner
+from polyscop.autoschedule.references import Stride
+from polyscop.autoschedule.rows import find_skewed_row
+from polyscop.schedule.marks import Jam, Vectorize
+
+_JAMMED_ROWS = (2, 4, 6, 8)
+_SKEWED_ROWS = (2, 4, 6)
+_SKEWED_VECTORS = (1, 2)
+_GATHERED_LANES = 8  # Lanes that lie in different rows gain nothing from wider vectors.
+_LANE_LAG = 3  # Iterations for a result to go through memory from one lane to the next.
+_VECTORS = (1, 2, 4, 8)
+_TILE_SHAPES = ((2, 2), (3, 2), (4, 2), (6, 2), (4, 3), (8, 2), (8, 3))  # Rows, vectors.
+_NARROW_SHAPES = ((2, 1), (4, 1), (8, 1))  # For rows too short, or bodies too long, for two vectors.
+_LARGEST_BODY = 400  # Operations and accesses, after copying.
+
+
+def register_tiles(group: Group, rows: dict[int, Row], planner: Planner) -> Iterator[Plan]:
+    anchor = group.anchor
+    results = [axis for axis in group.free_axes(anchor) if any(axis in w.axes for w in anchor.writes)]
+    if len(results) > 2:
+        return  # One of them becomes an outer loop first.
+    lanes = lanes_for(list(group.works), planner.target)
+    vector_axes = [axis for axis in results if axis in rows and lanes > 1 and _is_regular(group, rows[axis])]
+    is_straight = all(work.statement.exit is None for work in group.works)  # Branches do not overlap.
+    if is_straight and (group.depth == 2 or len(results) == 1):
+        for row in rows.values():
+            yield from _best_shape(group, [[Strip(row, Jam(copies))] for copies in _JAMMED_ROWS], planner)
+    for axis in vector_axes:
+        if not _walks_down_columns(group, rows[axis]):
+            shapes = [[Strip(rows[axis], Vectorize(lanes, copies))] for copies in _VECTORS]
+            shapes += [[Strip(rows[axis], Vectorize(_GATHERED_LANES, 1))]] if lanes > _GATHERED_LANES else []
+            yield from _best_shape(group, shapes, planner)
+    for jammed, axis in permutations(vector_axes, 2) if group.depth > 2 else ():
+        wide, narrow = (
+            [
+                [Strip(rows[jammed], Jam(height)), Strip(rows[axis], Vectorize(lanes, width))]
+                for height, width in sizes
+            ]
+            for sizes in (_TILE_SHAPES, _NARROW_SHAPES)
+        )
+        plans = _shapes(group, wide, planner) or _shapes(group, narrow, planner)
+        blocked = [panels for plan in plans if (panels := in_panels(group, rows, plan, planner.target))]
+        yield from filter(None, [planner.cheapest(plans, group), planner.cheapest(blocked, group)])
+    if is_straight and group.depth == 2 and len(group.components) == 1:
+        yield from _skewed_rows(group, rows, lanes, planner)
+
+
+def _is_regular(group: Group, row: Row) -> bool:
+    """Whether every lane runs the same loops below and finds its elements a fixed distance on."""
+    return not any(row.axes.get(work) in work.irregular for work in group.works)
+
+
+def _walks_down_columns(group: Group, row: Row) -> bool:
+    """Whether narrow strips of that loop would cut up the rows of arrays that are walked only once."""
+    strides = set()
+    for work in group.works:
+        free = set(group.free_axes(work))
+        for reference in work.references:
+            if len(free) == group.depth and reference.axes >= free and work in row.axes:
+                across = any(reference.stride(axis) is Stride.WIDE for axis in free)
+                strides |= {reference.stride(row.axes[work])} if across else set()
+    return bool(strides) and Stride.WIDE not in strides
+
+
+def _best_shape(group: Group, shapes: list[list[Strip]], planner: Planner) -> Iterator[Plan]:
+    if plan := planner.cheapest(_shapes(group, shapes, planner), group):
+        yield plan
+
+
+def _shapes(group: Group, shapes: list[list[Strip]], planner: Planner) -> list[Plan]:
+    """Shapes of the same loops. The loops below are chosen once, for a shape of middling size."""
+    shapes = [shape for shape in shapes if _is_small_enough(group, shape)]
+    if not shapes:
+        return []
+    inside = group
+    for strip in shapes[len(shapes) // 2]:
+        inside = inside.inside_strip(strip)
+    body = planner.best(inside)
+    return [_nested(shape, body) for shape in shapes] if body else []
+
+
+def _nested(strips: list[Strip], body: Plan) -> Plan:
+    for strip in reversed(strips):
+        body = StripLoop(strip, body)
+    return body
+
+
+def _is_small_enough(group: Group, strips: list[Strip]) -> bool:
+    size = sum(len(work.operations) + len(work.references) for work in group.works)
+    for strip in strips:
+        size *= strip.directive.copies
+    extents = group.extents()[group.anchor]
+    return size <= _LARGEST_BODY and all(s.width <= extents[s.row.axes[group.anchor]] for s in strips)
+
+
+def _skewed_rows(group: Group, rows: dict[int, Row], lanes: int, planner: Planner) -> Iterator[Plan]:
+    """Each row lags more than the dependences demand, so that it does not wait for the row before it."""
+    outer, inner = group.free_axes(group.anchor)
+    if outer not in rows or any(map(group.is_parallel, rows.values())):
+        return
+    if not any(write.stride(inner) is Stride.UNIT for write in group.anchor.writes):
+        return
+    if (found := find_skewed_row(group, inner, rows[outer])) is None:
+        return
+    jammed = [Strip(rows[outer], Jam(copies)) for copies in _SKEWED_ROWS]
+    lanes = min(lanes, _GATHERED_LANES)
+    vectorized = [Strip(rows[outer], Vectorize(lanes, copies)) for copies in _SKEWED_VECTORS if lanes > 1]
+    for shapes, lag in ((jammed, 1), (vectorized, _LANE_LAG)):
+        wave = found[0].skewed(rows[outer], lag)
+        shapes = [strip for strip in shapes if _is_small_enough(group, [strip])]
+        if shapes and (body := planner.best(group.inside_strip(shapes[0]).inside(wave))):
+            plans: list[Plan] = [StripLoop(strip, Loop(wave, body, is_parallel=False)) for strip in shapes]
+            yield from filter(None, [planner.cheapest(plans, group)])

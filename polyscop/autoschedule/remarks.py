@@ -1,0 +1,101 @@
+"""Say what was chosen for a nest, in terms of the source's loop variables and arrays."""
+
+from collections.abc import Iterator
+
+from polyscop.autoschedule.borders import BORDER
+from polyscop.autoschedule.group import Row
+from polyscop.autoschedule.plan import Loop, Packed, Plan, Shared, Split, StripLoop, Tiles, Wavefront, paths
+from polyscop.autoschedule.work import Work
+from polyscop.diagnostics import Remark
+from polyscop.scop.model import Scop
+
+STAGE = "polyhedral"
+
+
+def kept(scop: Scop, reason: str, works: tuple[Work, ...] | None = None) -> list[Remark]:
+    """One remark for each outermost loop of these statements, or of all."""
+    statements = scop.statements if works is None else [work.statement for work in works]
+    loops = dict.fromkeys(statement.loops[0] for statement in statements if statement.loops)
+    return [Remark(STAGE, loop.location, f"kept as written: {reason}", applied=False) for loop in loops]
+
+
+def chosen(scop: Scop, plan: Plan, unchanged: tuple[Work, ...]) -> list[Remark]:
+    """One remark for the busiest statement of each innermost source loop, at the outermost loop around it."""
+    names = {modelled.loop: modelled.name for modelled in scop.loops}
+    placed = {work: above for work, above in paths(plan) if work not in unchanged}
+    busiest: list[Work] = []
+    for work in sorted(placed, key=lambda work: -work.weight):
+        if work.depth and not any(work.nest == other.nest[: work.depth] for other in busiest):
+            busiest.append(work)
+    remarks = []
+    for work in (work for work in placed if work in busiest):
+        loops = work.statement.loops
+        steps = _Describer(work, [names[loop] for loop in loops]).steps(placed)
+        remarks.append(Remark(STAGE, loops[0].location, "; ".join(steps)))
+    return remarks
+
+
+class _Describer:
+    def __init__(self, work: Work, names: list[str]) -> None:
+        self.work, self.names = work, names
+
+    def steps(self, placed: dict[Work, tuple[Plan, ...]]) -> Iterator[str]:
+        above = placed[self.work]
+        rows = [row for node in above for row in self._loops(node) if self.work in row.axes]
+        arrays = dict.fromkeys(write.access.array.source_name for write in self.work.writes)
+        same = [row.axes[self.work] for row in rows] == list(range(self.work.depth))
+        order = "order kept" if same else f"reordered to {', '.join(map(self._name, rows))}"
+        yield f"loops {', '.join(self.names)} that compute {', '.join(arrays)}: {order}"
+        yield from dict.fromkeys(word for other in placed for word in self._regrouping(other, placed))
+        rows += [row for node in above if isinstance(node, Tiles) for row, _ in node.sizes]
+        yield from dict.fromkeys(filter(None, map(self._skew, rows)))
+        for node in above:
+            yield from self._step(node)
+
+    def _regrouping(self, other: Work, placed: dict[Work, tuple[Plan, ...]]) -> Iterator[str]:
+        """How the statement now stands to another one."""
+        common = [node for node in placed[self.work] if node in placed[other]]
+        now = {row.axes.get(self.work) for node in common for row in self._loops(node)}
+        before = sum(ours == theirs for ours, theirs in zip(self.work.nest, other.nest, strict=False))
+        if other.statement.name.startswith(self.work.statement.name + BORDER):
+            yield "borders split off"
+        elif len(now) > before or (not before and any(isinstance(node, Tiles) for node in common)):
+            yield "fused with a neighbouring nest"
+        elif len(now) < before:
+            yield "distributed"
+
+    def _step(self, node: Plan) -> Iterator[str]:
+        match node:
+            case Tiles(sizes):
+                blocks = [f"{self._name(row)} by {size}" for row, size in sizes if self.work in row.axes]
+                yield f"tiled {', '.join(blocks)}"
+            case StripLoop(strip) if strip.lanes > 1:
+                yield f"{self._name(strip.row)} vectorized as {strip.directive.copies} x {strip.lanes} lanes"
+            case StripLoop(strip):
+                yield f"{self._name(strip.row)} unrolled and jammed by {strip.width}"
+            case Packed(references):
+                arrays = [r.access.array.source_name for work, r in references if work is self.work]
+                yield from [f"{', '.join(dict.fromkeys(arrays))} packed"] if arrays else []
+            case Split():
+                yield "split into ranges around the elements that it both reads and writes"
+            case Shared(Tiles(((row, _), *_)) | Loop(row)):
+                yield f"{self._name(row)} shared among threads"
+            case Shared(StripLoop(strip)):
+                yield f"{self._name(strip.row)} shared among threads"
+            case Wavefront():
+                yield "wavefronts of tiles shared among threads"
+
+    def _loops(self, node: Plan) -> list[Row]:
+        return (
+            [node.row] if isinstance(node, Loop) else [node.strip.row] if isinstance(node, StripLoop) else []
+        )
+
+    def _name(self, row: Row) -> str:
+        return self.names[row.axes[self.work]] if self.work in row.axes else "its loop"
+
+    def _skew(self, row: Row) -> str:
+        value = row.values[self.work]
+        if self.work not in row.axes or value in self.work.counters:
+            return ""
+        others = [self.names[axis] for axis in value.used if axis != row.axes[self.work]]
+        return f"{self._name(row)} skewed by {', '.join(others)}" if others else ""

@@ -1,0 +1,43 @@
+"""How long loops run: what the program states, and else a guess."""
+
+from __future__ import annotations
+
+import islpy as isl
+
+from polyscop.autoschedule.references import Reference
+from polyscop.scop.model import Statement
+
+# Guesses for sizes that only the run knows, by the rank of the widest array that the loop indexes. They
+# make arrays larger than the caches, and are prime so that no tile size happens to divide them.
+_LIKELY_TRIPS = {0: 101, 1: 65537, 2: 1999, 3: 157, 4: 47}
+_LIKELY_WINDOW = 23  # For a loop that slides over a subscript and is reduced over, like a filter's taps.
+_LARGEST_STATED_SIZE = 1 << 24  # A bound above this comes from a type's range, not from the program.
+
+
+def likely_trips(
+    nests: dict[Statement, tuple[int, ...]], references: dict[Statement, tuple[Reference, ...]]
+) -> dict[int, int]:
+    """For each loop of `nests`."""
+    ranks: dict[int, int] = {}
+    windows, written = set(), set()
+    for statement, nest in nests.items():
+        for axis, loop in enumerate(nest):
+            moving = [reference for reference in references[statement] if axis in reference.axes]
+            stated = [r.rank for r in moving if r.access.array.value is not None]
+            ranks[loop] = max([ranks.get(loop, 0), *stated])
+            if any(reference.access.is_write for reference in moving):
+                written.add(loop)
+            if any(len(s.used) > 1 and axis in s.used for r in moving for s in r.subscripts):
+                windows.add(loop)
+    return {
+        loop: _LIKELY_WINDOW if loop in windows - written else _LIKELY_TRIPS[min(rank, max(_LIKELY_TRIPS))]
+        for loop, rank in ranks.items()
+    }
+
+
+def stated_trips(domain: isl.Set, index: int) -> int | None:
+    """The loop's trip count if the program states it or a small bound on it."""
+    outer = domain.project_out(isl.dim_type.set, index + 1, domain.dim(isl.dim_type.set) - index - 1)
+    values = isl.Map.from_range(outer).move_dims(isl.dim_type.in_, 0, isl.dim_type.out, 0, index)
+    span = values.reverse().apply_range(values).deltas().dim_max_val(0)
+    return span.to_python() + 1 if span.is_int() and span.to_python() < _LARGEST_STATED_SIZE else None

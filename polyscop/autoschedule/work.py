@@ -1,0 +1,114 @@
+"""A statement as the scheduler sees it: its axes, accesses, operations and likely trip counts."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from math import prod
+
+import islpy as isl
+
+from polyscop.autoschedule.axes import counters_from, coupled_loops, divided_loops, loop_axes
+from polyscop.autoschedule.linear import Linear
+from polyscop.autoschedule.operations import Operation, operations_of
+from polyscop.autoschedule.references import Reference, reference_to, subscripts_of
+from polyscop.autoschedule.trips import likely_trips, stated_trips
+from polyscop.scop.model import Scop, Statement
+from polyscop.scop.polyhedra import sets_in
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Work:
+    statement: Statement
+    domain: isl.Set  # With all of the SCoP's parameters.
+    nest: tuple[int, ...]  # Numbers that tell the original loops around it apart.
+    axes: tuple[Linear, ...]  # As functions of the counters.
+    counters: tuple[Linear, ...]  # As functions of the axes.
+    trips: tuple[int, ...]
+    guessed: tuple[int, ...]  # The axes whose trip counts the program does not state.
+    slanted: frozenset[int]  # The axes whose bounds move with another loop, as in a triangle.
+    irregular: frozenset[int]  # The axes that a bound or a subscript divides.
+    references: tuple[Reference, ...]
+    operations: tuple[Operation, ...]
+
+    @property
+    def depth(self) -> int:
+        return len(self.axes)
+
+    @property
+    def writes(self) -> list[Reference]:
+        return [reference for reference in self.references if reference.access.is_write]
+
+    @property
+    def weight(self) -> float:
+        """Roughly the cycles that all its instances take."""
+        return prod(self.trips) * (len(self.references) + sum(op.timing.cycles for op in self.operations))
+
+    def varying(self, operation: Operation) -> set[int]:
+        """The axes along which the operation's result differs."""
+        return {axis for r in self.references if r.access in operation.delays for axis in r.axes}
+
+    def axis(self, index: int) -> Linear:
+        """The function whose value is that axis."""
+        return Linear.coordinate(index, self.domain)
+
+    def to_aff(self, function: Linear) -> isl.Aff:
+        return function.substituted(self.axes).to_aff(self.domain.get_space())
+
+
+def works_of(scop: Scop) -> list[Work]:
+    """One for each statement, in the original order."""
+    by_name, parameters = {s.name: s for s in scop.statements}, _all_parameters(scop)
+    nests = {by_name[name]: nest for name, nest in _nests(scop.schedule).items() if name in by_name}
+    domains = {statement: statement.domain.align_params(parameters) for statement in nests}
+    subscripts = {a: subscripts_of(a, domains[s]) for s in nests for a in s.accesses}
+    shared = loop_axes(nests, domains, subscripts)
+    axes = {s: tuple(shared[loop].resized(len(nest)) for loop in nest) for s, nest in nests.items()}
+    counters = {s: counters_from(axes[s], domains[s]) for s in nests}
+    layout = scop.function.module.layout
+    references = {
+        s: tuple(reference_to(a, subscripts[a], counters[s], layout) for a in s.accesses) for s in nests
+    }
+    likely = likely_trips(nests, references)
+    works = []
+    for statement, nest in nests.items():
+        stated = [stated_trips(domains[statement], depth) for depth in range(len(nest))]
+        work = Work(
+            statement,
+            domains[statement],
+            nest,
+            axes[statement],
+            counters[statement],
+            trips=tuple(trips or likely[loop] for trips, loop in zip(stated, nest, strict=True)),
+            guessed=tuple(axis for axis, trips in enumerate(stated) if trips is None),
+            slanted=frozenset(depth for loops in coupled_loops(domains[statement]) for depth in loops),
+            irregular=divided_loops(statement),
+            references=references[statement],
+            operations=tuple(operations_of(statement)),
+        )
+        works.append(work)
+    return works
+
+
+def _all_parameters(scop: Scop) -> isl.Space:
+    parameters = scop.context.get_space()
+    for statement in scop.statements:
+        for piece in (statement.domain, *(access.relation for access in statement.accesses)):
+            parameters = parameters.align_params(piece.get_space())
+    return parameters
+
+
+def _nests(schedule: isl.Schedule) -> dict[str, tuple[int, ...]]:
+    """Each statement's name, in order, with a number for each loop around it."""
+    nests: dict[str, tuple[int, ...]] = {}
+    loops = 0
+    pending: list[tuple[isl.ScheduleNode, tuple[int, ...]]] = [(schedule.get_root(), ())]
+    while pending:
+        node, around = pending.pop()
+        if node.get_type() == isl.schedule_node_type.band:
+            around += tuple(range(loops, loops + node.band_n_member()))
+            loops += node.band_n_member()
+        elif node.get_type() == isl.schedule_node_type.leaf:
+            names = (own.get_tuple_name() for own in sets_in(node.get_universe_domain()))
+            nests |= dict.fromkeys(sorted(names), around)
+        pending += [(node.child(index), around) for index in reversed(range(node.n_children()))]
+    return nests

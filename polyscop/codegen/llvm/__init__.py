@@ -1,0 +1,1 @@
+"""The back end that translates the loop IR to LLVM IR."""

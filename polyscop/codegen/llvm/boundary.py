@@ -1,0 +1,170 @@
+"""The new version of one SCoP, from the run-time check to the values that it hands on."""
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+
+from polyscop.analysis.scev import Address, Atom, Iteration, Polynomial, Unknown
+from polyscop.codegen.llvm.arithmetic import Code, exact_type
+from polyscop.codegen.llvm.blocks import Workshop
+from polyscop.codegen.llvm.emission import Emitter
+from polyscop.codegen.llvm.escapes import Source, exit_source, source_of
+from polyscop.codegen.llvm.memory import Memory
+from polyscop.codegen.llvm.versioning import Site
+from polyscop.ir import I64, TRUE, Alloca, Instruction, IntType, Phi, Poison, Twin, Value, zero
+from polyscop.loops.affine import Variable, magnitude
+from polyscop.loops.checks import Extent
+from polyscop.loops.heap import LARGEST_ALLOCATION
+from polyscop.loops.ir import Home, Storage
+from polyscop.loops.routine import Routine
+from polyscop.scop.model import InvariantLoad, Origin
+
+_BROKEN_PROMISES = ("memory(", "nofree", "nosync", "speculatable")  # By allocations, threads and fences.
+
+
+class Version:
+    def __init__(
+        self, routine: Routine, site: Site, twin: Twin, counters: Mapping[Atom, Value], threads: int
+    ) -> None:
+        self.routine, self.scop, self.site, self.twin = routine, routine.scop, site, twin
+        self._counters, self._threads = counters, threads
+        self._hoisted: dict[Value, Value] = {}
+        self._renamed = cache(twin.__getitem__)
+        self.code = Code(site.check, self._leaf)
+        located = (i.metadata.get("dbg") for block in self.scop.blocks for i in block)
+        self.code.debug_location = next(filter(None, located), None)
+        self.memory = Memory(self.code, routine.heap)
+
+    def emit(self, escaping: Sequence[Instruction]) -> dict[Instruction, Alloca]:
+        """Returns the slots in which the new code leaves the escaping values."""
+        code, memory, storages = self.code, self.memory, self.routine.all_storages
+        self.site.check.terminator.erase()
+        holds = self._define_parameters()
+        memory.bases |= {storage: self.given(storage.base) for storage in storages if storage.base}
+        fits = code.test([-memory.heap_bytes + LARGEST_ALLOCATION])
+        self._require(code.all_of([holds, fits, *(self._apart(*pair) for pair in self.routine.disjoint)]))
+        if memory.heap_bytes.constant != 0:
+            self._require(memory.allocate())
+        kept = [text for text in code.function.attributes if not text.startswith(_BROKEN_PROMISES)]
+        code.module.set_attributes(code.function, kept)
+        start = code.new_block("optimized")
+        code.continue_in(start)
+        for storage in storages:
+            if storage.home is Home.SHARED:
+                memory.base(storage)
+        memory.declare_disjoint(storages)
+        self._enter_phis()
+        Emitter(Workshop(code, memory, self.given), self._threads).emit(self.routine.nodes)
+        slots = {value: code.alloca(value.type, f"{value.name}.escapes") for value in escaping}
+        for value, slot in slots.items():
+            code.store(self._fetch(source_of(self.routine, value), value), slot)
+        self._leave_phis()
+        memory.release(start)
+        code.jump(self.site.merge)
+        return slots
+
+    def given(self, value: Value) -> Value:
+        """The new name of a value that exists before the new loops."""
+        if value in self._hoisted:
+            return self._hoisted[value]
+        if isinstance(value, Phi) and value.block is self.scop.entry:
+            return self.twin[value].value_from(self.site.original)
+        if not self.routine.scope.is_given(value):
+            evolution = self.routine.scope.evolution(value, self.scop.entry)
+            assert evolution is not None
+            return self.code.value(evolution, value.type)
+        return self._renamed(value)
+
+    def _leaf(self, leaf: Atom) -> Value:
+        if isinstance(leaf, Iteration):
+            return self._counters[leaf]
+        assert isinstance(leaf, Unknown | Address)
+        # The original may never look at the value, so it may be poison, on which we must not branch.
+        return (
+            self.code.frozen(self.given(leaf.value))
+            if isinstance(leaf.value.type, IntType)
+            else self.given(leaf.value)
+        )
+
+    def _require(self, condition: Value) -> None:
+        passed = self.code.new_block("checked")
+        self.code.branch(condition, passed, self.site.original)
+        self.code.move_to_end(passed)
+
+    def _define_parameters(self) -> Value:
+        """Load what is invariant, and return whether the assumptions hold.
+
+        A load may depend on parameters and they on earlier loads. Each is done only if the original would
+        do it, which the model can tell only as long as no assumption has failed.
+        """
+        holds: Value = TRUE
+        waiting, tests = dict(self.routine.parameters), list(self.routine.assumptions)
+        for hoisted in (*self.routine.hoisted, None):
+            for variable, value in list(waiting.items()):
+                if all(self._is_ready(leaf) for leaf in value.leaves):
+                    holds = self.code.all_of([holds, self._define(variable, waiting.pop(variable))])
+            ready = [test for test in tests if not any(leaf in waiting for leaf in test.leaves)]
+            tests = [test for test in tests if test not in ready]
+            holds = self.code.all_of([holds, self.code.test(ready)])
+            if hoisted is not None:
+                self._hoist(hoisted[0], self.code.all_of([holds, self.code.test([hoisted[1]])]))
+        return holds
+
+    def _is_ready(self, leaf: Atom) -> bool:
+        value = leaf.value if isinstance(leaf, Unknown | Address) else None
+        return value not in self.routine.scope.hoisted or value in self._hoisted
+
+    def _define(self, variable: Variable, value: Polynomial) -> Value:
+        """Returns whether the value is as small as the variable claims."""
+        self.code.variables[variable] = self.code.integer(value)
+        limit = magnitude(Polynomial.of(variable))
+        return self.code.test([value + limit, -value + limit])
+
+    def _hoist(self, group: InvariantLoad, condition: Value) -> None:
+        code, before = self.code, self.code.block
+        kinds = {load.type: load for load in group.loads}
+        alignment = min(load.align or 1 for load in group.loads)
+        with code.only_if(condition, "invariant"):
+            address = code.value(group.address, group.loads[0].pointer.type)
+            loaded = [code.load(type, address, alignment, load.name) for type, load in kinds.items()]
+        values = {v.type: code.phi(v.type, [(before, zero(v.type)), (v.block, v)], v.name) for v in loaded}
+        self._hoisted |= {load: values[load.type] for load in group.loads}
+
+    def _apart(self, one: Extent, other: Extent) -> Value:
+        """Addresses are compared as integers so wide that nothing wraps."""
+        code = self.code
+        offsets = [self._byte_range(extent) for extent in (one, other)]
+        type = exact_type(*(offset + reach for pair in offsets for offset in pair for reach in (0, 1 << 64)))
+        (start, end), (other_start, other_end) = (
+            [code.binary("add", self._as_integer(extent.storage, type), code.integer(o, type)) for o in pair]
+            for extent, pair in zip((one, other), offsets, strict=True)
+        )
+        apart = code.binary(
+            "or", code.compare("sle", end, other_start), code.compare("sle", other_end, start)
+        )
+        return code.binary("or", apart, code.binary("xor", code.test([one.is_touched, other.is_touched]), -1))
+
+    def _byte_range(self, extent: Extent) -> tuple[Polynomial, Polynomial]:
+        size = self.code.module.layout.size(extent.storage.element_type)
+        return extent.first * size, (extent.last + 1) * size
+
+    def _as_integer(self, storage: Storage, type: IntType) -> Value:
+        address = self.code.frozen(self.code.cast("ptrtoint", self.memory.base(storage), I64))
+        return self.code.resize(address, type, signed=False)
+
+    def _enter_phis(self) -> None:
+        """The edge into the SCoP is no statement, so what it brings for a PHI is stored here."""
+        for array, storage in self.routine.storages.items():
+            phi = array.value
+            if array.origin is Origin.PHI and isinstance(phi, Phi) and phi.block is self.scop.entry:
+                self.code.store(self.given(phi), self.memory.base(storage))
+
+    def _leave_phis(self) -> None:
+        for phi, merged in zip(self.scop.exit.phis, self.site.exit_phis, strict=True):
+            merged.add_incoming(self.code.block, self._fetch(exit_source(self.routine, phi), phi))
+
+    def _fetch(self, source: Source, value: Value) -> Value:
+        if isinstance(source, Storage):
+            return self.code.load(value.type, self.memory.base(source), name=value.name)
+        if isinstance(source, Polynomial):
+            return self.code.value(source, value.type)
+        return Poison.get(value.type) if source is None else self.given(source)

@@ -1,0 +1,113 @@
+"""Emit a loop tree as instructions."""
+
+from collections import Counter
+from itertools import product
+
+from polyscop.analysis.scev import Atom, Polynomial
+from polyscop.codegen.llvm.arithmetic import exact_type
+from polyscop.codegen.llvm.blocks import BlockGenerator, Workshop
+from polyscop.codegen.llvm.regions import BranchingGenerator, MaskingGenerator
+from polyscop.codegen.llvm.thread_state import errno_cell
+from polyscop.codegen.llvm.threads import share_iterations, team
+from polyscop.loops.affine import ZERO, slope
+from polyscop.loops.ir import If, Loop, Nodes, Reference, Run, descendants, linear_index, runs
+
+
+class Emitter:
+    def __init__(self, shop: Workshop, threads: int) -> None:
+        self.shop, self.code, self.threads = shop, shop.code, threads
+
+    def emit(self, nodes: Nodes) -> None:
+        for node in nodes:
+            if isinstance(node, Run):
+                self._run(node)
+            elif isinstance(node, If):
+                self._if(node)
+            elif isinstance(node, Loop) and node.hints.threads:
+                worker, share = share_iterations(node, self.threads)
+                with errno_cell(self.code, node) as errno, team(self.shop, node, worker, self.threads, errno):
+                    self.emit(share)
+            elif isinstance(node, Loop):
+                self._loop(node)
+            else:
+                self.emit(node.body)
+
+    def _run(self, run: Run) -> None:
+        generator: type[BlockGenerator] = BlockGenerator
+        if run.recipe is not None and run.recipe.statement.exit is not None:
+            generator = MaskingGenerator if run.lanes > 1 else BranchingGenerator
+        for numbers in product(*(range(0, point.count, point.lanes) for point in run.points)):
+            first: dict[Atom, Polynomial] = {
+                point.variable: Polynomial.of(number)
+                for point, number in zip(run.points, numbers, strict=True)
+            }
+            generator(self.shop, run, first).generate()
+
+    def _if(self, node: If) -> None:
+        code = self.code
+        then, otherwise, after = map(code.new_block, ("then", "else", "endif"))
+        code.branch(code.test(node.tests), then, otherwise)
+        for block, body in ((then, node.body), (otherwise, node.otherwise)):
+            code.move_to_end(block)
+            with code.scope():
+                self.emit(body)
+            code.jump(after)
+        code.move_to_end(after)
+
+    def _loop(self, loop: Loop) -> None:
+        code, type = self.code, exact_type(Polynomial.of(loop.variable), loop.lower, loop.upper)
+        lower, upper = code.integer(loop.lower, type), code.integer(loop.upper, type)
+        header, after = code.new_block("loop"), code.new_block("loop.done")
+        before = code.branch(code.compare("sle", lower, upper), header, after).block
+        code.move_to_end(header)
+        counter = code.phi(type, [(before, lower)], loop.variable.name)
+        properties = self._open(loop)
+        with code.scope():
+            code.variables[loop.variable] = counter
+            self.emit(loop.body)
+            following = code.binary("add", counter, loop.step, ["nsw"])
+            goes_on = (
+                code.compare("ne", counter, upper)
+                if loop.step == 1
+                else code.compare("sle", following, upper)
+            )
+            latch = code.branch(goes_on, header, after)
+        counter.add_incoming(latch.block, following)
+        if properties:
+            nodes = [code.module.add_metadata(f"!{{{text}}}") for text in properties]
+            latch.metadata["llvm.loop"] = code.module.add_metadata(f"distinct !{{!self, {', '.join(nodes)}}}")
+        self.shop.access_group = ""
+        code.move_to_end(after)
+
+    def _open(self, loop: Loop) -> list[str]:
+        """What LLVM is told about the loop."""
+        properties, unroll = [], loop.hints.unroll
+        is_innermost = not any(isinstance(node, Loop) for node in descendants(loop.body))
+        if loop.hints.independent and is_innermost and not _invites_interleaving(loop):
+            self.shop.access_group = self.code.module.add_metadata("distinct !{}")
+            properties.append(f'!"llvm.loop.parallel_accesses", {self.shop.access_group}')
+        if unroll == 1:
+            properties += ['!"llvm.loop.unroll.disable"', '!"llvm.loop.isvectorized", i32 1']
+        elif unroll:
+            properties.append(f'!"llvm.loop.unroll.count", i32 {unroll}')
+        return properties
+
+
+def _invites_interleaving(loop: Loop) -> bool:
+    """Whether a written storage has a strided reference and another one.
+
+    Told that a loop is parallel, LLVM also overlooks the dependences within one iteration, and moves
+    strided accesses past others in order to join them.
+    """
+
+    def is_strided(reference: Reference) -> bool:
+        steps = [slope(subscript, loop.variable) for subscript in reference.subscripts or ()]
+        stride = (
+            linear_index(reference.storage, [Polynomial.of(step or 0) for step in steps]) if steps else ZERO
+        )
+        return reference.subscripts is None or None in steps or stride.constant not in (-1, 0, 1)
+
+    found = [(run, reference) for run, _ in runs(loop.body) for reference in run.references]
+    counts = Counter(reference.storage for run, reference in found for _ in range(run.copies))
+    written = {reference.storage for _, reference in found if reference.writes}
+    return any(r.storage in written and counts[r.storage] > 1 and is_strided(r) for _, r in found)

@@ -1,0 +1,104 @@
+"""Where each storage lives, the address of its elements, and what LLVM may assume about them."""
+
+from collections.abc import Sequence
+
+from polyscop.analysis.scev import Polynomial
+from polyscop.codegen.llvm.arithmetic import Code
+from polyscop.ir import (
+    I8,
+    I64,
+    PTR,
+    VOID,
+    Alloca,
+    ArrayType,
+    Block,
+    Builder,
+    Constant,
+    Value,
+)
+from polyscop.ir.types import METADATA
+from polyscop.loops.heap import BUFFER_ALIGNMENT, Heap, is_buffer, size_in_bytes
+from polyscop.loops.ir import Home, Storage, linear_index
+
+_MOST_SCOPES = 64  # The metadata grows with the square of their number.
+
+
+class Memory:
+    def __init__(self, code: Code, heap: Heap) -> None:
+        self.code, self._offsets, self.heap_bytes = code, heap.offsets, heap.bytes
+        self.bases: dict[Storage, Value] = {}
+        self.slots: list[Alloca] = []  # In the order of their creation.
+        self._scopes: dict[Storage, dict[str, str]] = {}
+        self._heap: Value | None = None
+
+    def allocate(self) -> Value:
+        """Get `heap_bytes`, which must not exceed the largest allocation. Returns whether that worked."""
+        code = self.code
+        self._heap = code.call_library("malloc", PTR, code.integer(self.heap_bytes + BUFFER_ALIGNMENT))
+        address = code.cast("ptrtoint", self._heap, I64)
+        padding = code.binary("and", code.binary("mul", address, -1), BUFFER_ALIGNMENT - 1)
+        start = code.gep(I8, self._heap, padding)
+        for storage, offset in self._offsets.items():
+            self.bases[storage] = code.gep(I8, start, code.integer(offset), name=storage.name)
+        return code.compare("ne", address, 0)
+
+    def release(self, start: Block) -> None:
+        """Stack buffers live from `start` to here, so that the SCoPs of a function share their bytes."""
+        for storage, slot in self.bases.items():
+            if is_buffer(storage) and storage not in self._offsets:
+                Builder(start, start.first).intrinsic(
+                    "lifetime.start", VOID, slot, overloads=[PTR], attributes=[]
+                )
+                self.code.intrinsic("lifetime.end", VOID, slot, overloads=[PTR], attributes=[])
+        if self._heap is not None:
+            self.code.call_library("free", VOID, self._heap)
+
+    def enter_thread(self, thread: Value) -> None:
+        """Give the code that follows the private buffers of a thread."""
+        for storage in list(self.bases):
+            if storage.home is Home.PRIVATE and storage in self._offsets:
+                offset = self.code.binary(
+                    "mul", self.code.integer(size_in_bytes(storage, self.code.module)), thread
+                )
+                self.bases[storage] = self.code.gep(I8, self.bases[storage], offset)
+
+    def base(self, storage: Storage) -> Value:
+        if storage not in self.bases:
+            count = 1
+            for extent in storage.shape:
+                assert extent.constant is not None
+                count *= max(0, extent.constant)
+            type = ArrayType(count, storage.element_type) if storage.shape else storage.element_type
+            self.slots.append(
+                self.code.alloca(type, storage.name, BUFFER_ALIGNMENT if storage.shape else None)
+            )
+            self.bases[storage] = self.slots[-1]
+        return self.bases[storage]
+
+    def address(self, storage: Storage, subscripts: Sequence[Polynomial]) -> Value:
+        """The constant part comes last, so that neighbouring elements share all the rest."""
+        code, index = self.code, linear_index(storage, subscripts)
+        offset = index.terms.get((), 0)
+        address = self.base(storage)
+        if index.constant is None:
+            address = code.element(storage.element_type, address, code.integer(index - offset))
+        return code.element(storage.element_type, address, offset)
+
+    def declare_disjoint(self, storages: Sequence[Storage]) -> None:
+        """From here on, nothing that is written through one of the storages is reached through another."""
+        module = self.code.module
+        arrays = [s for s in storages if s.home is Home.PROGRAM or s in self._offsets][:_MOST_SCOPES]
+        if len(arrays) < 2:
+            return
+        self.code.fence()  # Or LLVM applies the scopes across two runs, between which buffers may be swapped.
+        domain = module.add_metadata('distinct !{!self, !"polyscop"}')
+        scopes = [module.add_metadata(f"distinct !{{!self, {domain}}}") for _ in arrays]
+        for storage, scope in zip(arrays, scopes, strict=True):
+            own = module.add_metadata(f"!{{{scope}}}")
+            others = module.add_metadata(f"!{{{', '.join(other for other in scopes if other != scope)}}}")
+            self._scopes[storage] = {"alias.scope": own, "noalias": others}
+            marker = Constant.spelled(METADATA, own)
+            self.code.intrinsic("experimental.noalias.scope.decl", VOID, marker, overloads=[], attributes=[])
+
+    def metadata(self, storage: Storage) -> dict[str, str]:
+        return self._scopes.get(storage, {})

@@ -1,0 +1,1 @@
+"""The loop IR, which lies between schedules and back ends."""

@@ -1,0 +1,152 @@
+"""From a schedule to the loop IR. All of isl's work happens here, before any LLVM IR is edited."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import chain
+
+import islpy as isl
+
+from polyscop.analysis.scev import Polynomial
+from polyscop.analysis.scev.atoms import as_integer
+from polyscop.diagnostics import BudgetExceeded
+from polyscop.ir import PTR, DataLayout, MemoryInstruction
+from polyscop.loops.affine import ZERO, Parameter, Variable, magnitude
+from polyscop.loops.checks import assumption_tests, disjoint_pairs
+from polyscop.loops.conversion import Names, from_function, from_set
+from polyscop.loops.heap import plan_heap
+from polyscop.loops.ir import Home, Nodes, Reference, Run, Storage, descendants
+from polyscop.loops.lowering import lower
+from polyscop.loops.recipes import CannotGenerate, Scope, make_recipe
+from polyscop.loops.routine import Routine, with_used
+from polyscop.loops.scanning import Scanner
+from polyscop.loops.strips import StripMiner
+from polyscop.loops.thread_locals import names_thread_local
+from polyscop.native import Target
+from polyscop.schedule import Schedule
+from polyscop.scop.budget import budget
+from polyscop.scop.model import Array, MemoryAccess, Origin, Scop, Statement
+
+OPERATIONS = 20_000_000
+MOST_INSTRUCTIONS = 50_000
+LARGEST_PARAMETER = 1 << 48  # Beyond it the original runs, so that loops can count in 64 bits.
+
+
+def build_routine(schedule: Schedule, target: Target, threads: int) -> Routine:
+    """Raises `BudgetExceeded` or `CannotGenerate`."""
+    scop, layout = schedule.scop, schedule.scop.function.module.layout
+    if layout.bits(PTR) != 64 or not layout.has_plain_stack:
+        raise CannotGenerate("new code is for CPUs with 64-bit addresses")
+    scope, dependences = Scope(scop), _dependences(schedule)
+    values = {parameter.name: as_integer(parameter.value) for parameter in scop.parameters}
+    variables = {name: Parameter(name, min(magnitude(v), LARGEST_PARAMETER)) for name, v in values.items()}
+    names = {name: Polynomial.of(variable) for name, variable in variables.items()}
+    with budget(OPERATIONS, "generating code"):
+        context = scop.assumed_context
+        if context.is_empty():
+            raise CannotGenerate("its assumptions never hold")
+        storages = {array: _storage(array, names) for array in _arrays(scop)}
+        templates = {s.name: _template(scope, s, storages, names, context) for s in scop.statements}
+
+        def instance(name: str, iteration: Sequence[Polynomial]) -> Run:
+            return templates[name].substitute(dict(zip(_dimensions(len(iteration)), iteration, strict=True)))
+
+        miner = StripMiner(threads, is_tied=threads > 1 and names_thread_local(scop))
+        tree = miner.rewrite(schedule.tree, dependences)
+        nodes = _within_limits(Scanner(miner.notes, instance).scan(tree, context, names))
+        nodes = _within_limits(lower(nodes, list(variables.values()), target, miner.refusals))
+        return Routine(
+            scope,
+            {variables[name]: value for name, value in values.items()},
+            tuple((load, from_set(load.when, names)) for load in scop.invariant_loads),
+            assumption_tests(scop, names),
+            disjoint_pairs(scop, storages, names),
+            storages,
+            nodes,
+            plan_heap(scop.function, with_used(storages.values(), nodes), threads),
+            miner.refusals,
+        )
+
+
+def _within_limits(nodes: Nodes) -> Nodes:
+    found = (node for node in descendants(nodes) if isinstance(node, Run))
+    sizes = ((run.copies, len(run.recipe.instructions) if run.recipe else 0) for run in found)
+    if sum(copies * (1 + size) for copies, size in sizes) > MOST_INSTRUCTIONS:
+        raise CannotGenerate(f"the new code would have more than {MOST_INSTRUCTIONS} instructions")
+    return nodes
+
+
+def _dependences(schedule: Schedule) -> isl.UnionMap:
+    """Where they cannot be computed, every instance depends on every other."""
+    try:
+        found = schedule.scop.dependences()
+        dependences = (
+            found.without_reductions.union(found.reassociated[1]) if schedule.reassociate else found.all
+        )
+    except BudgetExceeded:
+        return isl.UnionMap.from_domain_and_range(schedule.tree.get_domain(), schedule.tree.get_domain())
+    with budget(OPERATIONS, "generating code"):
+        return dependences.intersect_params(
+            isl.Set.from_basic_set(schedule.scop.assumed_context.simple_hull())
+        )
+
+
+def _arrays(scop: Scop) -> list[Array]:
+    accessed = (access.array for statement in scop.statements for access in statement.accesses)
+    grouped = (array for group in scop.alias_groups for array in group.written + group.read_only)
+    return list(dict.fromkeys([*accessed, *grouped, *chain(*scop.apart_by_type)]))
+
+
+def _storage(array: Array, names: Names) -> Storage:
+    shape = tuple(ZERO if size is None else from_function(size, names) for size in array.shape)
+    if array.origin is Origin.EXPLICIT and array.value is not None:
+        return Storage(array.name, Home.PROGRAM, array.element_type, shape, array.value, array.alignment)
+    return Storage(array.name, Home.SHARED, array.element_type, shape)
+
+
+def _dimensions(count: int) -> list[Variable]:
+    return [Variable(f"dimension.{k}", 1 << 64) for k in range(count)]
+
+
+def _template(
+    scope: Scope, statement: Statement, storages: dict[Array, Storage], names: Names, context: isl.Set
+) -> Run:
+    """An instance of the statement, in terms of `_dimensions`."""
+    iteration = tuple(map(Polynomial.of, _dimensions(len(statement.loops))))
+    domain, layout = statement.domain.intersect_params(context), scope.scop.function.module.layout
+    references, addressed = [], []
+    for access in statement.accesses:
+        if access.origin is not Origin.EXPLICIT and not access.is_write and scope.is_given(access.value):
+            continue
+        element = _element(access, domain, layout)
+        subscripts = None if element is None else tuple(from_function(f, names, iteration) for f in element)
+        references.append(
+            Reference(storages[access.array], subscripts, access.is_write, access, not access.conditional)
+        )
+        if element is not None and access.origin is Origin.EXPLICIT:
+            addressed.append(access.value)
+    touched = {(r.storage, r.subscripts) for r in references if r.is_certain and r.subscripts is not None}
+    references = [
+        replace(r, is_certain=True) if not r.writes and (r.storage, r.subscripts) in touched else r
+        for r in references
+    ]
+    return Run(make_recipe(scope, statement, addressed), iteration, tuple(references))
+
+
+def _element(access: MemoryAccess, domain: isl.Set, layout: DataLayout) -> list[isl.PwAff] | None:
+    """The subscripts of an access that touches exactly one element."""
+    if access.origin is Origin.EXPLICIT:
+        if not access.exact or not isinstance(access.value, MemoryInstruction):
+            return None
+        if layout.size(access.value.accessed_type) != layout.size(access.array.element_type):
+            return None
+    if not access.array.shape:
+        return []
+    relation = access.relation
+    if not relation.plain_is_single_valued():
+        relation = relation.intersect_domain(domain)
+        if not relation.is_single_valued():
+            return None
+    element = isl.PwMultiAff.from_map(relation)
+    if element.n_piece() > 1:
+        element = element.intersect_domain(domain).coalesce()
+    return [element.get_pw_aff(k) for k in range(len(access.array.shape))]

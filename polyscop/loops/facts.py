@@ -1,0 +1,83 @@
+"""Questions about a loop tree, answered by isl from the bounds and conditions that lead to a node."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from polyscop.analysis.scev import Atom, Polynomial
+from polyscop.analysis.scev.operations import Choice
+from polyscop.loops.affine import Tests, Variable, equal, magnitude, negation, substituted
+from polyscop.loops.conversion import can_hold
+from polyscop.loops.ir import If, Node, Nodes, Reference, Run, Tile, guarded, map_nodes, runs
+
+Use = tuple[Reference, Tests]  # With what the nodes between it and some subtree's root say.
+
+
+def follows(test: Polynomial, known: Tests) -> bool:
+    return test in known or not can_hold([*known, negation(test)])
+
+
+def unproven(tests: Iterable[Polynomial], known: Tests) -> Tests:
+    return tuple(test for test in tests if not follows(test, known))
+
+
+def pruned(nodes: Nodes, known: Tests) -> Nodes:
+    """The same code without the tests whose outcome is known, and without empty tiles."""
+
+    def decide(node: Node, here: Tests) -> Nodes | None:
+        if isinstance(node, Tile):
+            return (node,) if any(can_hold(tests) for _, tests in runs(node.body, here)) else ()
+        if not isinstance(node, If):
+            return None
+        if not can_hold(here + node.tests):
+            return pruned(node.otherwise, here)
+        tests = unproven(node.tests, here)
+        return guarded(tests, pruned(node.body, here + tests), pruned(node.otherwise, here) if tests else ())
+
+    return map_nodes(nodes, decide, known)
+
+
+def with_plain_subscripts(nodes: Nodes, known: Tests = ()) -> Nodes:
+    """A piecewise subscript, such as a clamped or periodic one, becomes its piece where only one applies."""
+
+    def change(node: Node, here: Tests) -> Nodes | None:
+        if not isinstance(node, Run):
+            return None
+        references = tuple(
+            replace(old, subscripts=tuple(_plain(s, here + node.tests) for s in old.subscripts))
+            if old.subscripts
+            else old
+            for old in node.references
+        )
+        return (replace(node, references=references),)
+
+    return map_nodes(nodes, change, known)
+
+
+def _plain(subscript: Polynomial, known: Tests) -> Polynomial:
+    def piece(atom: Atom) -> Polynomial | Atom:
+        if not isinstance(atom, Choice):
+            return atom
+        test, if_negative, otherwise = atom.operands
+        if follows(test, known):
+            return _plain(otherwise, known)
+        return _plain(if_negative, known) if follows(negation(test), known) else atom
+
+    return (
+        subscript.map_atoms(piece) if any(isinstance(atom, Choice) for atom in subscript.atoms) else subscript
+    )
+
+
+def may_meet(one: Use, other: Use, inner: Sequence[Variable], known: Tests) -> bool:
+    """Whether two references may touch one element while a subtree with the counters `inner` runs once."""
+    (first, first_tests), (second, second_tests) = one, other
+    if first.storage is not second.storage:
+        return False
+    if first.subscripts is None or second.subscripts is None:
+        return True
+    renamed: dict[Atom, Polynomial] = {
+        variable: Polynomial.of(Variable(f"{variable.name}'", magnitude(Polynomial.of(variable))))
+        for variable in inner
+    }
+    pairs = zip(first.subscripts, substituted(second.subscripts, renamed), strict=True)
+    same = [test for pair in pairs for test in equal(*pair)]
+    return can_hold([*same, *known, *first_tests, *substituted(second_tests, renamed)])

@@ -1,0 +1,46 @@
+"""The new code of one SCoP: its loops, their storage, and the tests under which they may run."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from polyscop.analysis.scev import Atom, Polynomial
+from polyscop.loops.affine import Variable
+from polyscop.loops.checks import Extent
+from polyscop.loops.heap import Heap
+from polyscop.loops.ir import Nodes, Storage, runs
+from polyscop.loops.recipes import Scope
+from polyscop.scop.model import Array, InvariantLoad, Scop
+
+
+@dataclass(frozen=True, eq=False)
+class Routine:
+    scope: Scope
+    parameters: dict[Variable, Polynomial]
+    hoisted: tuple[tuple[InvariantLoad, Polynomial], ...]  # Each with the test for whether it would run.
+    assumptions: Sequence[Polynomial]
+    disjoint: Sequence[tuple[Extent, Extent]]
+    storages: dict[Array, Storage]
+    nodes: Nodes
+    heap: Heap
+    refusals: Sequence[str]  # Of directives.
+
+    @property
+    def scop(self) -> Scop:
+        return self.scope.scop
+
+    @property
+    def all_storages(self) -> list[Storage]:
+        return with_used(self.storages.values(), self.nodes)
+
+    @property
+    def leaves(self) -> list[Atom]:
+        """Those of every evolution that is emitted."""
+        recipes = dict.fromkeys(run.recipe for run, _ in runs(self.nodes) if run.recipe)
+        evolutions = [*self.parameters.values(), *(load.address for load, _ in self.hoisted)]
+        evolutions += [evolution for recipe in recipes for evolution in recipe.recomputed.values()]
+        return list(dict.fromkeys(leaf for evolution in evolutions for leaf in evolution.leaves))
+
+
+def with_used(storages: Iterable[Storage], nodes: Nodes) -> list[Storage]:
+    used = (reference.storage for run, _ in runs(nodes) for reference in run.references)
+    return list(dict.fromkeys([*storages, *used]))

@@ -1,0 +1,229 @@
+"""Check a schedule tree's directives against the dependences, and strip-mine the loops that ask for it.
+
+    jam 4: band i                band floor(i / 4)
+      band k             =>        band k
+        S                            band i mod 4
+                                       S
+
+The new tree is the order in which the code runs. A dependence that no outer loop carries survives if it
+does not point backwards in `i`, nor in what lies below. The loop within the strip can then stand at any
+depth, which `tiles` makes use of. Marks of the new tree are numbers, under which `notes` says the rest.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from itertools import count
+from math import prod
+
+import islpy as isl
+
+from polyscop.loops.affine import Variable
+from polyscop.loops.ir import Hints, Point
+from polyscop.schedule.marks import (
+    Directive,
+    Jam,
+    Pack,
+    Parallel,
+    Unroll,
+    Vectorize,
+    directive_at,
+    mark_name,
+)
+from polyscop.scop.polyhedra import of_one_length, sets_in
+
+MOST_COPIES = 256  # Of one statement in one tile.
+_Kind = isl.schedule_node_type
+
+
+@dataclass(frozen=True, slots=True)
+class LoopNote:
+    depth: int  # Of the schedule dimension.
+    hints: Hints
+
+
+@dataclass(frozen=True, slots=True)
+class TileNote:
+    depth: int  # Of the first point.
+    points: tuple[Point, ...]
+
+
+Note = LoopNote | TileNote | Pack
+
+
+@dataclass(frozen=True, slots=True)
+class _Strip:
+    point: Point
+    position: isl.UnionPwAff  # Of an instance within its strip.
+
+
+@dataclass(frozen=True, slots=True)
+class _Path:
+    """What the nodes above leave to a subtree."""
+
+    dependences: isl.UnionMap  # Those that they do not carry.
+    wishes: tuple[Directive, ...] = ()  # For the next loop.
+    strips: tuple[_Strip, ...] = ()
+    is_threaded: bool = False
+    unrolled: int = 1  # The copies that LLVM is asked to make.
+
+
+@dataclass
+class StripMiner:
+    threads: int
+    is_tied: bool = False  # To the calling thread.
+    notes: list[Note] = field(default_factory=list)
+    refusals: list[str] = field(default_factory=list)
+    _numbers: Iterator[int] = field(default_factory=count)  # No two strips may share a variable.
+
+    def rewrite(self, tree: isl.Schedule, dependences: isl.UnionMap) -> isl.Schedule:
+        return self._visit(tree.get_root(), _Path(dependences)).get_schedule()
+
+    def _visit(self, node: isl.ScheduleNode, path: _Path) -> isl.ScheduleNode:
+        """Rewrite the subtree at `node`, and return the node in its place."""
+        kind = node.get_type()
+        if kind == _Kind.mark:
+            return self._mark(node, path)
+        if kind == _Kind.band and node.band_n_member():
+            return self._band(node.band_split(1) if node.band_n_member() > 1 else node, path)
+        if kind == _Kind.leaf:
+            return self._leaf(node, path)
+        if kind == _Kind.filter:
+            own = node.filter_get_filter()
+            path = replace(path, dependences=path.dependences.intersect_domain(own).intersect_range(own))
+        for position in range(node.n_children()):
+            node = self._visit(node.child(position), path).parent()
+        return node
+
+    def _noted(self, node: isl.ScheduleNode, note: Note) -> isl.ScheduleNode:
+        self.notes.append(note)
+        return node.insert_mark(isl.Id(str(len(self.notes) - 1)))
+
+    def _mark(self, node: isl.ScheduleNode, path: _Path) -> isl.ScheduleNode:
+        directive = directive_at(node)
+        if isinstance(directive, Pack):
+            return self._noted(self._visit(node.delete(), path), directive)
+        wishes = path.wishes if directive is None else (*path.wishes, directive)
+        return self._visit(node.delete(), replace(path, wishes=wishes))
+
+    def _leaf(self, node: isl.ScheduleNode, path: _Path) -> isl.ScheduleNode:
+        if not path.strips:
+            return node
+        statements = _apart(node.get_domain(), path.dependences)
+        if statements.n_union_set() > 1:
+            return self._visit(node.insert_sequence(statements), path)
+        strips = sorted(path.strips, key=lambda strip: strip.point.lanes > 1)
+        positions = (isl.MultiUnionPwAff.from_union_pw_aff(strip.position) for strip in strips)
+        node = node.insert_partial_schedule(reduce(isl.MultiUnionPwAff.flat_range_product, positions))
+        for member in range(len(strips)):
+            node = node.band_member_set_ast_loop_type(member, isl.ast_loop_type.atomic)
+        return self._noted(node, TileNote(node.get_schedule_depth(), tuple(s.point for s in strips)))
+
+    def _band(self, node: isl.ScheduleNode, path: _Path) -> isl.ScheduleNode:
+        time = node.band_get_partial_schedule()
+        is_innermost = not _has_band(node.child(0))
+        hints, point = self._grant(node, path, is_innermost)
+        if point is None:
+            below = replace(path, dependences=path.dependences.eq_at_multi_union_pw_aff(time))
+        else:
+            width = isl.Val(point.count)
+            strip = _Strip(point, time.get_union_pw_aff(0).mod_val(width))
+            below = _Path(_within(path.dependences, time, point.count), (), (*path.strips, strip))
+            loop_type = node.band_member_get_ast_loop_type(0)
+            node = node.delete().insert_partial_schedule(time.scale_down_val(width).floor())
+            node = node.band_member_set_ast_loop_type(0, loop_type)
+        below = replace(
+            below,
+            wishes=(),
+            is_threaded=path.is_threaded or hints.threads,
+            unrolled=path.unrolled * (hints.unroll or 1),
+        )
+        node = self._visit(node.child(0), below).parent()
+        return node if hints == Hints() else self._noted(node, LoopNote(node.get_schedule_depth(), hints))
+
+    def _grant(self, node: isl.ScheduleNode, path: _Path, is_innermost: bool) -> tuple[Hints, Point | None]:
+        """What the loop gets of its wishes, and the point of its strips if it gets any."""
+        hints, point = Hints(), None
+        if is_innermost or Parallel() in path.wishes:
+            level = path.dependences.eq_at_multi_union_pw_aff(node.band_get_partial_schedule())
+            hints = Hints(independent=path.dependences.is_subset(level))
+        for wish in path.wishes:
+            if problem := _problem(wish, node, path, hints, point):
+                self.refusals.append(f"`{mark_name(wish)}` was left out: {problem}")
+            elif isinstance(wish, Parallel) and self.is_tied:
+                self.refusals.append(f"`{mark_name(wish)}` was left out: a variable is thread-local")
+            elif isinstance(wish, Parallel):
+                hints = replace(hints, threads=self.threads > 1 and not path.is_threaded)
+            elif isinstance(wish, Unroll) or (isinstance(wish, Jam) and is_innermost and not path.strips):
+                hints = replace(hints, unroll=wish.copies)
+            elif isinstance(wish, Vectorize) and is_innermost:
+                hints = replace(hints, lanes=wish.lanes, vectors=wish.copies)
+            elif isinstance(wish, Jam | Vectorize) and wish.width > 1:
+                variable = Variable(f"point.{next(self._numbers)}", wish.width)
+                point = Point(variable, wish.width, wish.lanes)
+        return replace(hints, strips=point is not None), point
+
+
+def _apart(instances: isl.UnionSet, dependences: isl.UnionMap) -> isl.UnionSetList:
+    """The statements of a leaf, if they can run one after the other. Then each gets a tile of its own."""
+    statements = isl.UnionSetList.alloc(isl.DEFAULT_CONTEXT, 0)
+    for own in sorted(sets_in(instances), key=isl.Set.get_tuple_name):
+        statement = isl.UnionSet.from_set(isl.Set.universe(own.get_space()))
+        if not dependences.intersect_domain(statement).subtract_range(statement).is_empty():
+            return isl.UnionSetList.from_union_set(instances)
+        statements = statements.add(statement)
+    return statements
+
+
+def _has_band(node: isl.ScheduleNode) -> bool:
+    children = (node.child(position) for position in range(node.n_children()))
+    return node.get_type() == _Kind.band or any(map(_has_band, children))
+
+
+def _problem(wish: Directive, node: isl.ScheduleNode, path: _Path, hints: Hints, point: Point | None) -> str:
+    """Why a wish cannot be granted, or nothing."""
+    if isinstance(wish, Parallel):
+        return "" if hints.independent else "the loop carries a dependence"
+    assert not isinstance(wish, Pack)
+    copies = (
+        wish.copies * path.unrolled * prod(strip.point.count // strip.point.lanes for strip in path.strips)
+    )
+    if not 0 < copies <= MOST_COPIES or (isinstance(wish, Vectorize) and not 0 < wish.lanes <= MOST_COPIES):
+        return f"a statement can have from 1 to {MOST_COPIES} copies, and as many lanes"
+    if isinstance(wish, Unroll):
+        return ""
+    if point is not None or hints.lanes > 1:
+        return "the loop already runs in strips"
+    if isinstance(wish, Vectorize) and any(strip.point.lanes > 1 for strip in path.strips):
+        return "a loop around it is vectorized"
+    return "" if hints.independent or _can_sink(wish, node, path) else "it would reverse a dependence"
+
+
+def _can_sink(wish: Jam | Vectorize, node: isl.ScheduleNode, path: _Path) -> bool:
+    time = node.band_get_partial_schedule()
+    near = _within(path.dependences, time, wish.width)
+    crossing = near.subtract(near.eq_at_multi_union_pw_aff(time))
+    if crossing.is_empty():
+        return True
+    if not crossing.is_subset(crossing.lex_lt_at_multi_union_pw_aff(time)):
+        return False
+    below = node.child(0).get_subtree_schedule_union_map().intersect_domain(node.get_domain())
+    times = of_one_length(below)
+    for distances in sets_in(crossing.apply_domain(times).apply_range(times).deltas()):
+        distances = distances.project_out_all_params()
+        origin = isl.Set.from_point(isl.Point.zero(distances.get_space()))
+        if not distances.lex_lt_set(origin).is_empty():
+            return False
+    if isinstance(wish, Jam):
+        return True
+    together = crossing.intersect(below.apply_range(below.reverse()))
+    for strip in path.strips:
+        together = together.eq_at_multi_union_pw_aff(isl.MultiUnionPwAff.from_union_pw_aff(strip.position))
+    return together.is_empty()
+
+
+def _within(dependences: isl.UnionMap, time: isl.MultiUnionPwAff, width: int) -> isl.UnionMap:
+    """The dependences that reach less than `width` iterations of a loop forwards."""
+    times = isl.UnionMap.from_union_pw_aff(time.get_union_pw_aff(0))
+    near = isl.UnionMap(f"{{ [source] -> [sink] : sink < source + {width} }}")
+    return dependences.intersect(times.apply_range(near).apply_range(times.reverse()))

@@ -1,6 +1,0 @@
-"""The automatic scheduler: a search over loop orders, tiles and register tiles, led by a cost model."""
-
-from polyscop.schedule.auto.choice import Choice, choose_schedule
-from polyscop.schedule.auto.reassociation import permit_reassociation
-
-__all__ = ["Choice", "choose_schedule", "permit_reassociation"]
