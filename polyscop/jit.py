@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import weakref
 from collections.abc import Callable, Hashable
 from types import MethodType, SimpleNamespace
 from typing import Any, NoReturn, overload
@@ -18,12 +19,15 @@ from polyscop.frontend.python import (
     ENTRY,
     NO_GUARDS,
     EntryPoint,
+    Inlinable,
     KernelError,
     Lowered,
     Source,
     classify,
+    droppable_objects,
     lower,
     python_function,
+    unwrapping_hint,
 )
 from polyscop.frontend.source_text import SourceText
 from polyscop.ir import Function
@@ -39,13 +43,15 @@ _MAX_VARIANTS = 24  # Of one signature. Lowering one is quick...
 _MAX_COMPILED = 5  # ...but compiling it is not.
 
 
-class Kernel:
+class Kernel(Inlinable):
     """A function that is compiled when it is first called with arguments of new types."""
 
     def __init__(self, function: Callable[..., Any], options: Options) -> None:
         plain = python_function(function)
         if plain is None:
-            raise KernelError(f"jit needs a Python function, not {type(function).__name__}")
+            message = f"jit needs a Python function, not {type(function).__name__}"
+            hint = unwrapping_hint(function)
+            raise KernelError(f"{message}\n  hint: {hint}" if hint else message)
         functools.update_wrapper(self, plain)
         self.py_func, self.options = plain, options
         self._read_function()
@@ -68,7 +74,7 @@ class Kernel:
     @property
     def programs(self) -> list[KernelProgram]:
         """The programs that calls have had compiled so far."""
-        return [program for program in self._variants.values() if program.entry]
+        return [program for program in self._variants.copy().values() if program.entry]
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -108,7 +114,7 @@ class Kernel:
     def _lower(self, signature: Signature, refuted: Refuted) -> KernelProgram:
         with lock:
             variants = self._variants
-            others = [program for program in variants.values() if program.signature == signature]
+            others = [program for program in variants.copy().values() if program.signature == signature]
             if (
                 len(others) >= _MAX_VARIANTS
                 or sum(bool(program.entry) for program in others) >= _MAX_COMPILED
@@ -116,9 +122,11 @@ class Kernel:
                 refuted = None
             if (signature, refuted) not in variants:
                 types = dict(zip(self._parameters.parameters, signature, strict=True))
-                variants[signature, refuted] = KernelProgram(
-                    self, signature, lower(self.source, types, refuted)
-                )
+                program = KernelProgram(self, signature, lower(self.source, types, refuted))
+                # Nothing can call a variant once a function in its signature is gone.
+                forget = functools.partial(variants.pop, (signature, refuted))
+                program.reminders = [weakref.ref(item, forget) for item in droppable_objects(signature)]
+                variants[signature, refuted] = program
             return variants[signature, refuted]
 
     def _compile(self, program: KernelProgram) -> Any:
@@ -138,6 +146,7 @@ class KernelProgram(Program):
         self.kernel, self.signature, self.lowered = kernel, signature, lowered
         self.module.convention = lambda code: CompiledKernel(self, code, falls_back=False)
         self.entry: Any = None  # The code that the kernel itself calls, once it has been compiled.
+        self.reminders: list[weakref.ref] = []  # Their callbacks take this program out of the kernel.
 
     def __reduce__(self) -> NoReturn:
         raise ArgumentError("a kernel's program cannot be pickled; send the kernel")

@@ -5,7 +5,8 @@ that it is a view of follow, so that `A[1:-1, ::2]` still has two true dimension
 block are passed as they are.
 """
 
-from collections.abc import Hashable, Iterable
+import weakref
+from collections.abc import Hashable, Iterable, Iterator
 from itertools import pairwise, product
 from types import BuiltinFunctionType, FunctionType
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from polyscop.analysis.scev.polynomial import Polynomial
 from polyscop.frontend.python import geometry, integers
 from polyscop.frontend.python.conversions import SMALL
 from polyscop.frontend.python.emitter import Emitter
+from polyscop.frontend.python.source import Inlinable, unwrapping_hint
 from polyscop.frontend.python.values import (
     ONE,
     ZERO,
@@ -34,7 +36,8 @@ from polyscop.frontend.python.values import (
     overlap,
 )
 
-_STATIC_CLASSES = (str, type, np.dtype, np.ufunc, FunctionType, BuiltinFunctionType)
+_STATIC_CLASSES = (str, np.dtype, np.ufunc, BuiltinFunctionType)
+_DROPPABLE_CLASSES = (type, FunctionType, Inlinable)  # A signature refers to these weakly.
 _POSITIVE = (1e-30, 1e30)  # Far enough from zero and infinity for products of a few.
 _LONGEST_CONSTANT_STEP = 8
 _MOST_OVERLAP_GUARDS = 24  # Each can add a third of a microsecond to a call.
@@ -66,9 +69,21 @@ def classify(value: Any, words: list[Any], arrays: list[np.ndarray]) -> Hashable
         return "number", value.dtype
     if kind is tuple:
         return "tuple", *[classify(item, words, arrays) for item in value]
-    if value is None or isinstance(value, _STATIC_CLASSES) or hasattr(value, "py_func"):
+    if value is None or isinstance(value, _STATIC_CLASSES):
         return "static", kind, value
-    return "other", kind
+    if isinstance(value, _DROPPABLE_CLASSES):
+        return "droppable", weakref.ref(value)
+    return "other", kind, unwrapping_hint(value)
+
+
+def droppable_objects(kinds: Iterable[Any]) -> Iterator[Any]:
+    """The functions and classes that types from `classify` refer to weakly."""
+    for kind in kinds:
+        match kind:
+            case ("droppable", reference):
+                yield reference()
+            case ("tuple", *items):
+                yield from droppable_objects(items)
 
 
 def _strided(array: np.ndarray, words: list[Any]) -> Hashable:
@@ -103,7 +118,9 @@ def receive(code: Emitter, name: str, kind: Any) -> Object:
             return tuple(receive(code, f"{name}.{position}", item) for position, item in enumerate(items))
         case ("static", _, value):
             return Static(value)
-    hint = "pass numbers, NumPy arrays, None, dtypes, functions or tuples of these"
+        case ("droppable", reference):
+            return Static(reference())
+    hint = kind[2] or "pass numbers, NumPy arrays, None, dtypes, functions or tuples of these"
     raise Unsupported(f"the argument {name} cannot be of type {kind[1].__name__}", hint)
 
 

@@ -4,6 +4,7 @@ import ctypes
 import math
 import re
 import struct
+import weakref
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
@@ -13,6 +14,7 @@ import numpy as np
 from polyscop.frontend.python.arguments import are_apart, classify, has_distinct_elements
 from polyscop.frontend.python.emitter import CALLBACK_WORD, Emitter
 from polyscop.frontend.python.results import Decoder, PoolBlock
+from polyscop.frontend.python.watching import Snapshot
 
 ENTRY = "polyscop.enter"
 EntryPoint = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p)  # Such calls release the GIL.
@@ -43,8 +45,8 @@ class Lowered:
         self.guards = tuple(code.prover.guards)
         self._names = {"w": code.word_names, "a": [array.pointer.name for array in code.arrays]}
         self._test = _evaluator(self.guards)
-        self._watched = [(look, look()) for look in code.watched.values()]
-        self._globals = list(zip(code.findings.global_arrays, global_types, strict=True))
+        self._watched = Snapshot(code.watched.values())
+        self._globals = list(zip(map(weakref.ref, code.findings.global_arrays), global_types, strict=True))
         self._locals, self._jobs = code.local_arrays, code.jobs
         self._local_shapes = _evaluator(f"({', '.join(local.sizes)},)" for local in self._locals)
         self._pack = struct.Struct("".join(_FORMATS[kind] for kind in code.word_kinds)).pack
@@ -57,14 +59,9 @@ class Lowered:
 
     def add_globals(self, words: list[Any], arrays: list[np.ndarray]) -> bool:
         """Append the global arrays to a call. False if any global is no longer what it was."""
-        try:
-            for look, item in self._watched:
-                if look() is not item:
-                    return False
-        except (ValueError, AttributeError):
-            return False
-        return not self._globals or all(
-            classify(array, words, arrays) == kind for array, kind in self._globals
+        return self._watched.is_current() and (
+            not self._globals
+            or all(classify(array(), words, arrays) == kind for array, kind in self._globals)
         )
 
     def admit(self, words: list[Any], arrays: list[np.ndarray]) -> frozenset[str] | None:
@@ -133,5 +130,5 @@ class Lowered:
     def _exception(self, frame: Any) -> BaseException:
         failure = self._failures[frame[0] - 1]
         error = failure.make(frame[1], frame[2])
-        error.add_note(f"raised by the kernel at {failure.place.in_user_code()[0].location}")
+        error.add_note(f"raised by the kernel at {failure.location}")
         return error

@@ -1,7 +1,6 @@
 """Operations that are left to NumPy, because only it knows the order in which it rounds.
 
-The kernel makes room for the result, describes the operands in its frame as it would a result, and calls
-back into Python. That takes the GIL for a moment and costs some microseconds, but gives NumPy's own bits.
+The kernel makes room for the result and calls back into Python; see `callbacks`.
 """
 
 from collections.abc import Callable, Sequence
@@ -10,11 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from polyscop import ir
-from polyscop.frontend.python import elementwise, geometry, results
+from polyscop.frontend.python import callbacks, elementwise, geometry
 from polyscop.frontend.python.allocation import allocate
 from polyscop.frontend.python.arrays import array_of
-from polyscop.frontend.python.emitter import CALLBACK_WORD, Emitter
+from polyscop.frontend.python.emitter import Emitter
 from polyscop.frontend.python.values import (
     NONE,
     ONE,
@@ -27,10 +25,6 @@ from polyscop.frontend.python.values import (
     number_type,
     static,
 )
-
-_CALLBACK = ir.FunctionType(
-    ir.I1, (ir.I64, ir.PTR)
-)  # From the job's number and the frame to whether it raised.
 
 
 def _delegate(
@@ -46,16 +40,7 @@ def _delegate(
     except (TypeError, ValueError) as error:
         raise Unsupported(str(error)) from None
     result = allocate(code, np.dtype(number_type(sample.dtype)), shape or [ONE], order or [0])
-    decode = results.send(code, (result, *operands))
-
-    def job(frame: Any, owners: results.Owners) -> None:
-        target, *arrays = decode(frame, owners)
-        target[...] = function(*arrays)
-
-    code.jobs.append(job)
-    callback = code.insert(ir.Load(ir.PTR, code.frame_word(CALLBACK_WORD), 8))
-    has_raised = code.insert(ir.Call(_CALLBACK, callback, [constant(len(code.jobs) - 1).value, code.frame]))
-    code.check(has_raised, RuntimeError, "NumPy raised an exception")
+    callbacks.compute(code, function, result, operands)
     return result if shape else geometry.load(code, result, [constant(0)])
 
 

@@ -162,12 +162,12 @@ def assign(code: Emitter, target: Array, value: Object) -> None:
     if not target.axes:
         raise Unsupported(f"an element cannot be set to {describe(value)}")
     expression = broadcast(code, value, target.shape)
-    if not all(_is_harmless(code, target, source) for source in expression.sources):
+    if not all(is_harmless(code, target, source) for source in expression.sources):
         expression = as_expression(copy(code, expression, geometry.memory_order(target)))
     fill(code, target, lambda indices: element(code, expression, indices))
 
 
-def _is_harmless(code: Emitter, target: Array, source: Array) -> bool:
+def is_harmless(code: Emitter, target: Array, source: Array) -> bool:
     """Whether storing to an element of the target changes no other element of the source."""
     if target.pointer is not source.pointer or [s.polynomial for s in target.strides] != [
         s.polynomial for s in source.strides

@@ -13,10 +13,12 @@ from typing import Any
 
 from polyscop import ir, native
 from polyscop.analysis.scev.polynomial import Polynomial
+from polyscop.diagnostics import Location
 from polyscop.frontend.python.debug import DebugInfo
 from polyscop.frontend.python.prover import Prover
 from polyscop.frontend.python.source import Place, Source
 from polyscop.frontend.python.values import Array, Bounds, Fact, Limit, Object, Scalar, overlap
+from polyscop.frontend.python.watching import Watch
 
 # The frame starts with a failure's number and two values for its message. Then come these two pointers.
 CONTEXT_WORD, CALLBACK_WORD = 3, 4
@@ -38,7 +40,7 @@ class Failure:
     """An exception that a kernel may raise. `make` takes the two numbers noted with it."""
 
     make: Callable[[int, int], BaseException]
-    place: Place
+    location: Location
 
 
 @dataclass
@@ -84,7 +86,7 @@ class Emitter:
         self.local_arrays: list[Any] = []
         self.pool_slots: list[int] = []
         self.written: dict[Hashable, None] = {}  # The origins of the arrays that are stored to.
-        self.watched: dict[Hashable, Callable[[], Any]] = {}  # Globals, which may change later.
+        self.watched: dict[Hashable, Watch] = {}  # Globals, which may change later.
         self.terms: dict[ir.Value, list[tuple[ir.Value, Bounds]]] = {}  # A sum is an operand plus this much.
         self.drifts: dict[ir.Value, Drift] = {}  # Of the PHIs of finished loops; see `accumulators`.
         self.loops: list[Any] = []  # Those that are open, outermost first.
@@ -299,7 +301,7 @@ class Emitter:
 
     def fail(self, make: Callable[..., BaseException], *details: ir.Value) -> None:
         """End the present path by raising the exception that `make` gives for the details."""
-        self.failures.append(Failure(make, self.place))
+        self.failures.append(Failure(make, self.place.in_user_code()[0].location))
         number = ir.constant(ir.I64, len(self.failures))
         self.call_helper("polyscop.raise", self.frame, number, *(*details, *[ir.zero(ir.I64)] * 2)[:2])
         self.insert(ir.Instruction("unreachable", ir.VOID))

@@ -33,6 +33,7 @@ from polyscop.frontend.python.values import (
     restricted,
     static,
 )
+from polyscop.frontend.python.watching import Watch
 
 RESULT = "result.value"  # The variable in which a value travels along a path. No user can name it.
 Fork = tuple[Path | None, Path | None]
@@ -213,16 +214,16 @@ class Expressions:
             item = self.source.look_up(name)
         except (KeyError, ValueError):
             raise Unsupported(f"the name {name!r} is not defined") from None
-        self._watch((self.source, name), self.source.watcher(name))
+        self._watch((self.source, name), self.source.watch(name))
         return lift(self.code, item)
 
-    def _watch(self, key: Hashable, look: Callable[[], Any]) -> None:
-        """The kernel is compiled again when `look` no longer gives the same object."""
-        first = look()
-        if look() is not first:
+    def _watch(self, key: Hashable, watch: Watch) -> None:
+        """The kernel is compiled again when the watch no longer sees the same object."""
+        first = watch.look(watch.owner)
+        if watch.look(watch.owner) is not first:
             raise Unsupported("this attribute is computed anew each time, which a kernel cannot do")
         if self.source.function.__module__ != prelude.__name__:
-            self.code.watched[key] = look
+            self.code.watched[key] = watch
 
     def _attribute(self, owner: Object, name: str) -> Object:
         if not isinstance(owner, Static):
@@ -231,7 +232,7 @@ class Expressions:
         if not hasattr(holder, name):
             raise Unsupported(f"{describe(owner)} has no attribute {name!r}")
         if not library.is_immutable(holder):
-            self._watch((id(holder), name), partial(getattr, holder, name))
+            self._watch((id(holder), name), Watch(holder, operator.attrgetter(name)))
         return lift(self.code, getattr(holder, name))
 
     def _subscript(self, owner: Object, index: Object) -> Object:

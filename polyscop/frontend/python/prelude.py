@@ -232,14 +232,3 @@ def take(a, indices):
     for position, index in enumerate(indices):
         result[position] = a[index]
     return result
-
-
-def assign_where(a, mask, value):
-    """`a[mask] = value`, for a number."""
-    if mask.ndim != a.ndim:
-        refuse("a mask must have as many dimensions as its array")
-    if mask.shape != a.shape:
-        raise IndexError("boolean index did not match indexed array")
-    stored = np.empty(1, a.dtype)
-    stored[0] = value
-    a[...] = np.where(mask, stored[0], a)

@@ -2,6 +2,7 @@
 
 import ctypes
 import struct
+import weakref
 from collections.abc import Callable, Sequence
 from functools import partial
 from types import SimpleNamespace
@@ -12,6 +13,7 @@ import numpy as np
 from polyscop import ir
 from polyscop.frontend.python import geometry
 from polyscop.frontend.python.emitter import Emitter
+from polyscop.frontend.python.source import python_function
 from polyscop.frontend.python.values import (
     MIXED,
     Array,
@@ -53,6 +55,9 @@ def send(code: Emitter, value: Object) -> Decoder:
         case Choice(members):
             options = [(_send_number(code, Scalar(bool, c, (0, 1))), send(code, m)) for c, m in members]
             return lambda *call: next(decode for holds, decode in options if holds(*call))(*call)
+        case Static(item) if python_function(item):  # It comes from outside, and is alive during the call.
+            function = weakref.ref(item)
+            return lambda *_: function()
         case Static(item) if value != MIXED:
             return lambda *_: item
     raise Unsupported(f"a kernel cannot return {describe(value)}")

@@ -7,16 +7,16 @@ import builtins
 import inspect
 import linecache
 import sys
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, lru_cache
 from importlib.machinery import SourceFileLoader
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from polyscop.diagnostics import CompileError, Location
 from polyscop.frontend.python.liveness import live_at_loops
 from polyscop.frontend.python.values import Unsupported
+from polyscop.frontend.python.watching import Watch
 
 Definition = ast.FunctionDef | ast.Lambda
 
@@ -29,10 +29,25 @@ class KernelError(CompileError):
         self.location = location
 
 
+class Inlinable:
+    """A kernel: a callable that does just what its Python function does, so that this can stand in for it."""
+
+    py_func: Any
+    source: Source
+
+
 def python_function(item: Any) -> FunctionType | None:
-    """A function itself, even if `functools.wraps` has given it another's `py_func`, or that of a kernel."""
-    found = item if isinstance(item, FunctionType) else getattr(item, "py_func", None)
-    return found if isinstance(found, FunctionType) else None
+    """A function itself, or that of a kernel. The `py_func` of any other wrapper may behave differently."""
+    if isinstance(item, Inlinable):
+        return item.py_func
+    return item if isinstance(item, FunctionType) else None
+
+
+def unwrapping_hint(item: Any) -> str:
+    """What to do about a callable, such as Numba's, that `python_function` does not see through."""
+    if isinstance(item, MethodType) or not hasattr(item, "py_func"):
+        return ""
+    return "it may compute in other types than its Python function does; if those are right, use its .py_func"
 
 
 class Source:
@@ -74,19 +89,17 @@ class Source:
     def locals(self) -> frozenset[str]:
         return frozenset(self.code.co_varnames + self.code.co_cellvars)
 
-    def watcher(self, name: str) -> Callable[[], Any]:
+    def watch(self, name: str) -> Watch:
         """A quick way to see whether a free or global name has been bound to something else."""
         if name in self.code.co_freevars:
-            assert self.function.__closure__
-            return partial(
-                getattr, self.function.__closure__[self.code.co_freevars.index(name)], "cell_contents"
-            )
-        return partial(self.function.__globals__.get, name, builtins)
+            position = self.code.co_freevars.index(name)
+            return Watch(self.function, lambda function: function.__closure__[position].cell_contents)
+        return Watch(self.function, lambda function: function.__globals__.get(name, builtins))
 
     def look_up(self, name: str) -> Any:
         """The present value of a free, global or built-in name. Raises KeyError or ValueError."""
         is_own = name in self.code.co_freevars or name in self.function.__globals__
-        return self.watcher(name)() if is_own else vars(builtins)[name]
+        return self.watch(name).look(self.function) if is_own else vars(builtins)[name]
 
     def line(self, number: int) -> str:
         return self._lines[number - 1].rstrip() if 0 < number <= len(self._lines) else ""

@@ -9,16 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from polyscop.frontend.python import elementwise, geometry, indexing, integers, library, prelude
-from polyscop.frontend.python.conversions import cast
+from polyscop.frontend.python import elementwise, geometry, indexing, integers, library, masks, prelude
 from polyscop.frontend.python.elementwise import in_memory
 from polyscop.frontend.python.emitter import Emitter, Path
 from polyscop.frontend.python.expressions import RESULT, Expressions, lift, unsupported_syntax
 from polyscop.frontend.python.iteration import items_of
 from polyscop.frontend.python.liveness import assigned
 from polyscop.frontend.python.loops import Loop, counted
-from polyscop.frontend.python.merging import for_each_type, merge
-from polyscop.frontend.python.source import Place, Source, python_function
+from polyscop.frontend.python.merging import merge
+from polyscop.frontend.python.source import Place, Source, python_function, unwrapping_hint
 from polyscop.frontend.python.values import (
     NONE,
     ONE,
@@ -36,12 +35,16 @@ from polyscop.frontend.python.values import (
     describe,
     is_array,
     members,
-    number,
     static,
 )
+from polyscop.frontend.python.watching import Watch
 
 _MAX_CALL_DEPTH = 24
 _MAX_INSTRUCTIONS = 100_000
+
+
+def _keyword_default(name: str, function: Any) -> Any:
+    return (function.__kwdefaults__ or {}).get(name, inspect.Parameter.empty)
 
 
 class Statements(Expressions):
@@ -185,12 +188,7 @@ class Statements(Expressions):
     def _store(self, array: Array, index: Object, value: Object) -> None:
         indexing.require_writable(self.code, array)
         if is_array(index) and index.dtype.kind == "b" and not is_array(value):
-            value = for_each_type(
-                self.code,
-                lambda code, x: x if number(x).is_python else cast(code, x, array.dtype.type),
-                value,
-            )
-            self.call(prelude.assign_where, [array, index, value], {})
+            masks.assign(self.code, array, index, value)
             return
         part = indexing.view(self.code, array, index)
         if isinstance(value, tuple):
@@ -285,17 +283,23 @@ class Statements(Expressions):
         if library.is_known(function):
             source = self._source_of(library.WRITTEN_IN_PYTHON[function])
         elif (plain := python_function(function)) and name[:3] != "np.":
-            for attribute in ("__code__", "__defaults__"):  # Reloading a module may replace them.
-                self._watch((plain, attribute), partial(getattr, plain, attribute))
-            own = getattr(function, "source", None)  # A kernel has its text from when it was defined.
-            is_current = isinstance(own, Source) and own.function is plain and own.code is plain.__code__
+            self._watch_function(plain)
+            # A kernel has its text from when it was defined.
+            is_current = function is not plain and function.source.code is plain.__code__
             source = function.source if is_current else self._source_of(plain)
         else:
-            raise Unsupported(f"{name} is not supported in a kernel")
+            raise Unsupported(f"{name} is not supported in a kernel", unwrapping_hint(function))
         if len(self.code.place.chain()) > _MAX_CALL_DEPTH:
             raise Unsupported("recursion is not supported in a kernel", "write a loop")
         arguments = self._arguments(name, source.function, positional, named)
         return Statements(self.code, source, self.code.place).run(arguments)
+
+    def _watch_function(self, function: Any) -> None:
+        """Reloading a module may replace a function's code and its defaults."""
+        for attribute in ("__code__", "__defaults__"):
+            self._watch((function, attribute), Watch(function, operator.attrgetter(attribute)))
+        for name in function.__kwdefaults__ or ():
+            self._watch((function, "default", name), Watch(function, partial(_keyword_default, name)))
 
     def _source_of(self, function: Any) -> Source:
         sources = self.code.findings.sources
