@@ -1,21 +1,18 @@
-"""C and C++ to IR, through a clang on PATH that llvmlite can read or else the one in the ziglang wheel.
+"""C and C++ to IR, through clang.
 
 Only clang's front end runs. It is told to optimize, so that it emits aliasing information and no
 `optnone`, but none of LLVM's passes run, so the loops arrive as they were written.
 """
 
-import importlib.util
 import os
-import re
-import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterable, Mapping
-from functools import cache
 from pathlib import Path
 
 from polyscop.diagnostics import ArgumentError, InputError, expect
-from polyscop.native import LLVM_VERSION, Target, read_text
+from polyscop.frontend.compilers import find_compiler
+from polyscop.native import read_text
 
 Includes = Iterable[str | os.PathLike[str]]
 Defines = Mapping[str, object]  # The value None defines a name as `-DNAME` does.
@@ -24,11 +21,9 @@ _FLAGS = (
     *("-S", "-emit-llvm", "-O2", "-Xclang", "-disable-llvm-passes"),
     *("-g", "-fno-discard-value-names"),  # Names, lines, element types and signedness.
     *("-Xclang", "-disable-lifetime-markers"),  # They turn every `break` into a switch on a variable.
-    *("-fPIC", "-fno-sanitize=all", "-fno-stack-protector", "-fomit-frame-pointer"),
-    "-UNDEBUG",  # zig defines it when optimizing.
+    "-fPIC",
     *("-w", "-Qunused-arguments", "-fno-color-diagnostics", "-ferror-limit=3"),
 )
-_OLDEST_CLANG = 14  # The first to contract `a * b + c` by default, which decides how results round.
 _SHOWN_LINES = 20
 
 
@@ -82,8 +77,9 @@ def _compile(source: str, language: str, options: list[str], folder: Path) -> st
 
 def _run_clang(source: str, language: str, options: list[str], folder: Path) -> str:
     output = folder / "output.ll"
-    cpu = "-march=native" if Target.host().is_x86 else "-mcpu=native"
-    command = [*_compiler(language), *_FLAGS, cpu, *options, "-x", language, source, "-o", str(output)]
+    compiler = find_compiler(language)
+    cpu = compiler.cpu_option("native")
+    command = [*compiler.command, *_FLAGS, cpu, *options, "-x", language, source, "-o", str(output)]
     cache_folder = str(folder / "cache")  # Or zig keeps every output in the home folder, for good.
     environment = {**os.environ, "ZIG_GLOBAL_CACHE_DIR": cache_folder, "ZIG_LOCAL_CACHE_DIR": cache_folder}
     try:
@@ -94,27 +90,3 @@ def _run_clang(source: str, language: str, options: list[str], folder: Path) -> 
         lines = done.stderr.decode(errors="replace").strip().splitlines()
         raise InputError("\n".join(lines[:_SHOWN_LINES]) or f"{source}: the compiler failed with no message")
     return output.read_text(encoding="utf-8", errors="surrogateescape")
-
-
-def _compiler(language: str) -> list[str]:
-    clang = shutil.which("clang")
-    if clang and _OLDEST_CLANG <= _version(clang) <= LLVM_VERSION:
-        return [clang]
-    package = importlib.util.find_spec("ziglang")
-    if package and package.origin:
-        return [str(Path(package.origin).with_name("zig")), "cc" if language == "c" else "c++"]
-    found = f"{clang} is not one" if clang else "there is none on PATH"
-    raise InputError(
-        f"C and C++ input needs clang {_OLDEST_CLANG} to {LLVM_VERSION}, and {found}\n"
-        "  hint: install polyscop with its extra `c`, which brings a compiler along in the ziglang package"
-    )
-
-
-@cache
-def _version(clang: str) -> int:
-    try:
-        banner = subprocess.run([clang, "--version"], capture_output=True, text=True, timeout=30).stdout
-    except (OSError, subprocess.TimeoutExpired):
-        return 0
-    found = re.search(r"clang version (\d+)", banner)
-    return int(found[1]) if found else 0

@@ -1,5 +1,4 @@
 import ctypes
-import os
 import re
 from pathlib import Path
 
@@ -7,7 +6,7 @@ import pytest
 
 from polyscop import native
 from polyscop.diagnostics import InputError
-from polyscop.frontend import clang, load_file, load_text, loading
+from polyscop.frontend import compilers, load_file, load_text, loading
 from scop_tests.support import raw_function
 
 C = "/* café */\nint f(void) {\n  return 7;\n}\n"
@@ -90,11 +89,31 @@ def test_unreadable_files_are_explained(tmp_path, monkeypatch, name, message):
         load_file(tmp_path / name)
 
 
+def fake_clang(folder, name, version):
+    (folder / name).write_text(f"#!/bin/sh\necho Some clang version {version}.0.0\n")
+    (folder / name).chmod(0o755)
+
+
 def test_a_clang_that_is_too_new_is_passed_over(tmp_path, monkeypatch):
-    (tmp_path / "clang").write_text("#!/bin/sh\necho clang version 99.0.0\n")
-    (tmp_path / "clang").chmod(0o755)
-    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    fake_clang(tmp_path, "clang", 99)
+    monkeypatch.setenv("PATH", str(tmp_path))
     assert result(load_text(C)) == 7
-    monkeypatch.setattr(clang.importlib.util, "find_spec", lambda name: None)
+    monkeypatch.setattr(compilers.importlib.util, "find_spec", lambda name: None)
     with pytest.raises(InputError, match=r"(?s)needs clang 14 to .*ziglang"):
         load_text(C)
+
+
+@pytest.mark.parametrize(
+    ("installed", "chosen"),
+    [
+        ({"clang-22": 22}, "clang-22"),
+        ({"clang-13": 13, "clang-15": 15, "clang-19": 19, "clang-99": 99}, "clang-19"),
+        ({"clang": 11, "clang-16": 16}, "clang-16"),
+        ({"clang": 16, "clang-22": 22}, "clang"),
+    ],
+)
+def test_a_clang_with_its_version_in_its_name_is_found(tmp_path, monkeypatch, installed, chosen):
+    for name, version in installed.items():
+        fake_clang(tmp_path, name, version)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert compilers.find_compiler("c").command == (str(tmp_path / chosen),)

@@ -28,10 +28,10 @@ def source_of(body, type="int"):
     return f"typedef {type} T;\nlong f(T *a, T *b, T *out, long n, long x) {{ long i = 0; {body} }}"
 
 
-def transformed(text, target=HOST, name="f", split=False):
+def transformed(text, target=HOST, split=False):
     """The verified result of the pass, and its remarks."""
     module = read_module(text)
-    remarks = vectorize_exits(module.function(name), target, split=split)
+    remarks = [remark for each in module.functions for remark in vectorize_exits(each, target, split=split)]
     return native.read_text(print_module(module), "result.ll"), remarks
 
 
