@@ -23,11 +23,11 @@ def define(text, name="kernel", **names):
 
 
 def bits(value):
-    """Equal for values of the same type and bits. All NaNs are alike, and Python ints wrap to 64 bits."""
+    """Equal for values of the same type and bits. All NaNs are alike."""
     if isinstance(value, tuple | list):
         return tuple(map(bits, value))
     if type(value) is int:
-        return int, (value + 2**63) % 2**64 - 2**63
+        return int, value
     if isinstance(value, np.ndarray):
         return value.dtype, value.shape, repr(value.tolist())
     return type(value), repr(value)
@@ -39,7 +39,7 @@ def _memory_of(array):
     return array
 
 
-def _cloned(arguments):
+def cloned(arguments):
     """Copies that keep the layout of the arguments and their overlap, and all the memory under them."""
     memories = {
         id(m): (m, m.copy("K")) for m in (_memory_of(a) for a in arguments if isinstance(a, np.ndarray))
@@ -60,7 +60,7 @@ def _cloned(arguments):
 
 
 def outcome(function, arguments):
-    arguments, memories = _cloned(arguments)
+    arguments, memories = cloned(arguments)
     with warnings.catch_warnings(action="ignore"):
         try:
             result = bits(function(*arguments))

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import polyscop as ps
-from scop_tests.python.support import assert_agrees, bits, define, outcome
+from scop_tests.python.support import assert_agrees, define, outcome
 
 ARITHMETIC = [f"a {op} b" for op in "+ - * / // % < <= == != > >= and or".split()]
 ARITHMETIC += ["min(a, b)", "max(a, b)", "np.maximum(a, b)", "np.minimum(a, b)", "divmod(a, b)"]
@@ -74,16 +74,17 @@ def disagreements(expressions, *kinds):
         enumerate(expressions), itertools.product(*map(edge_values, kinds))
     ):
         expected, actual = (outcome(function, (which, *values))[0] for function in (kernel.py_func, kernel))
-        if actual != expected and not is_documented(text, values, expected, actual):
+        if actual != expected and not is_documented(expected, actual):
             found.append((text, values, expected, actual))
     return found
 
 
-def is_documented(text, values, expected, actual):
+def is_documented(expected, actual):
     if isinstance(expected, tuple) and expected[0] is complex:
         return actual is ValueError
-    is_too_large = text.startswith(("int(", "round(", "math.floor", "math.ceil", "math.trunc"))
-    return is_too_large and abs(float(values[0])) >= 2**63 and actual is OverflowError
+    results = [expected] if not isinstance(expected, tuple) or isinstance(expected[0], type) else expected
+    whole = [result[1] for result in results if isinstance(result, tuple) and result[0] is int]
+    return actual is OverflowError and not all(-(2**63) <= value < 2**63 for value in whole)
 
 
 PAIRS = [(int, int), (int, float), (float, float), (bool, int), (np.int8, int), (np.uint64, np.int64)]
@@ -203,13 +204,6 @@ def test_other_math_functions():
 def test_nothing_is_contracted():
     kernel = ps.jit(lambda a, b, c: a * b + c)
     assert kernel(1 + 2**-30, 1 - 2**-30, -1.0) == 0.0
-
-
-def test_python_ints_are_64_bit():
-    kernel = ps.jit(lambda a: a * 4)
-    assert bits(kernel(2**62 + 1)) == bits(4)
-    with pytest.raises(OverflowError, match="64 bits"):
-        kernel(2**63)
 
 
 def test_constants_beyond_64_bits_work_with_uint64_and_floats():

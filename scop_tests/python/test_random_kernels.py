@@ -3,6 +3,7 @@
 Set POLYSCOP_SEEDS to try more of them.
 """
 
+import contextlib
 import os
 import random
 
@@ -11,6 +12,7 @@ import pytest
 
 import polyscop as ps
 from polyscop import pipeline
+from scop_tests.python.overflowing import Endless, Subject
 from scop_tests.python.support import assert_agrees, define, numbers
 
 SEEDS = int(os.environ.get("POLYSCOP_SEEDS", 16))
@@ -144,3 +146,55 @@ def check(seed):
     a, b, v = numbers(8, 8, dtype=matrix), numbers(8, 8, dtype=matrix, seed=1), numbers(7, dtype=vector)
     for n, k, other in [(6, 1, b), (5, 2, b), (6, 1, a), (9, -1, b), (0, 0, b)]:
         assert_agrees(kernel, view(a), other, v, n, k, 1.5)
+
+
+class IntegerWriter(Writer):
+    """Kernels on ints and NumPy's integers, whose values come near the ends of their types."""
+
+    def index(self):
+        return self.pick(*self.counters * 4, "k", "1", "-1")
+
+    def number(self, depth=2):
+        if depth == 0:
+            whole = f"int({self.element()})"
+            return self.pick(whole, whole, self.element, self.index, "s", "t", "x", "3", "2**31", "-(2**62)")
+        a, b = self.number(depth - 1), self.number(self.random.randrange(depth))
+        return self.pick(
+            *[f"({a}) {self.pick('+', '+', '-', '*')} ({b})"] * 5,
+            f"({a}) {self.pick('//', '%', '&', '|', '^')} ({b})",
+            f"({a}) {self.pick('// 3', '% 1000003', '% 2**32', '>> 2', '<< 9', '** 2', '* 2')}",
+            f"int({a}) * int({b}) {self.pick('& 0xFFFF', '% 2**63', '& 2**64 - 1')}",
+            f"int({a}) {self.pick('<<', '**')} ({self.index()} & 7)",
+            f"{self.pick('abs', '-', '~')}({a})",
+            f"{self.pick('min', 'max')}({a}, {b})",
+            lambda: f"({a} if {self.condition()} else {b})",
+        )
+
+    def slices(self):
+        return f"{self.pick('s', 't')} {self.pick('+=', '+=', '-=')} {self.number(self.pick(0, 1))}"
+
+    def loop(self, depth):
+        self.counters.append(counter := "ijl"[len(self.counters)])
+        body = self.block(depth - 1)
+        self.counters.pop()
+        if self.random.random() < 0.2:
+            return [f"{counter} = -1", f"while {counter} < n - 1:", f"    {counter} += 1", *body]
+        return [f"for {counter} in range({self.pick('n', 'n', '1, n', 'n - 1, -1, -1', 'k, n, 2')}):", *body]
+
+    def kernel(self):
+        return super().kernel().replace("0.0", "0", 1)
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_large_integers(seed, monkeypatch):
+    if seed % 4:
+        monkeypatch.setattr(pipeline, "DEFAULT", [])
+    writer, rng = IntegerWriter(seed), np.random.default_rng(seed)
+    subject = Subject(writer.kernel())
+    dtype = writer.pick(np.int64, np.int64, np.int64, np.int32, np.uint32, np.int8)
+    info = np.iinfo(dtype)
+    for shift in (info.bits - 3, info.bits // 2, info.bits // 2 - 2, 6, 4, 2, 1, 0):
+        low = writer.pick(0, info.min >> shift)
+        a, b, v = (rng.integers(low, info.max >> shift, shape, dtype, True) for shape in ((6, 6), (6, 6), 6))
+        with contextlib.suppress(Endless):
+            subject.check(a, b, v, 6, 1, int(v[0]))

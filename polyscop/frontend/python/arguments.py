@@ -28,6 +28,7 @@ from polyscop.frontend.python.values import (
     Object,
     Scalar,
     Static,
+    UnsignedInt,
     Unsupported,
     constant,
     ir_type,
@@ -56,7 +57,7 @@ def classify(value: Any, words: list[Any], arrays: list[np.ndarray]) -> Hashable
     kind: Any = type(value)
     if kind is int or kind is float or kind is bool:
         words.append(value)
-        return kind
+        return UnsignedInt if kind is int and value >= 1 << 63 else kind
     if kind is np.ndarray or kind is np.memmap:
         flags = value.flags
         arrays.append(value)
@@ -132,10 +133,10 @@ def _receive_number(code: Emitter, name: str, kind: type, bounds: Bounds | None 
         bounds = _POSITIVE if code.prover.guard(f"{_POSITIVE[0]} <= {word} <= {_POSITIVE[1]}") else bounds
     if dtype.kind not in "iu":
         return Scalar(kind, value, bounds, formula=word * (dtype == np.float64))
-    small = overlap(bounds, SMALL)
+    small = bounds if kind is UnsignedInt else overlap(bounds, SMALL)
     is_small = small == bounds or code.prover.guard(f"{small[0]} <= {word} <= {small[1]}")
     symbol = code.prover.symbol(small if is_small else bounds, word)
-    number = integers.exactly(kind, value, Polynomial.of(symbol))
+    number = integers.noted(code, integers.exactly(kind, value, Polynomial.of(symbol)))
     if dtype == np.int64:
         code.integer_arguments[symbol.key] = integers.exactly(int, value, number.polynomial)
     return number

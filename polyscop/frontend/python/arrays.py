@@ -22,6 +22,7 @@ from polyscop.frontend.python.values import (
     Object,
     Scalar,
     Static,
+    UnsignedInt,
     Unsupported,
     constant,
     describe,
@@ -99,7 +100,7 @@ def _new(code: Emitter, dtype: np.dtype, shape: Sequence[Scalar], order: list[in
             code,
             content,
             dtype,
-            lambda code, x, kind: (for_computing if x.type is int else cast)(code, x, kind),
+            lambda code, x, kind: (for_computing if x.python_type is int else cast)(code, x, kind),
         )
         elementwise.fill(code, result, lambda _: value)
     return result
@@ -213,7 +214,13 @@ def _promoted_for_clip(code: Emitter, a: Any, low: Object, high: Object) -> tupl
         least, most = limits(a.dtype)
         if isinstance(low, Scalar) and low.type is int:
             low = integers.maximum(code, low, constant(least))
-        if isinstance(high, Scalar) and high.type is int:
+        if isinstance(high, Scalar) and high.type is UnsignedInt:
+            high = cast(
+                code,
+                integers.minimum(code, cast(code, high, np.uint64), constant(np.uint64(most))),
+                a.dtype.type,
+            )
+        elif isinstance(high, Scalar) and high.type is int:
             high = integers.minimum(code, high, constant(min(most, 2**63 - 1)))
     dtype = _result_type([x for x in (a, low, high) if x != NONE], is_weak=True)
 

@@ -7,6 +7,7 @@ import struct
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,20 @@ _GUARD_NAMES = {
 
 def _evaluator(formulas: Iterable[str]) -> Callable[[list, list], tuple]:
     """One function of the words and arrays for all formulas. They are our own text, never the user's."""
-    return eval(f"lambda w, a: ({''.join(f'{formula}, ' for formula in formulas)})", dict(_GUARD_NAMES))
+    text = "".join(f"{formula}, " for formula in formulas)
+    if "largest(" not in text:
+        return eval(f"lambda w, a: ({text})", dict(_GUARD_NAMES))
+    evaluate = eval(f"lambda w, a, largest: ({text})", dict(_GUARD_NAMES))
+    return lambda words, arrays: evaluate(words, arrays, partial(_largest, {}))
+
+
+def _largest(known: dict[int, int], array: np.ndarray) -> int:
+    """The largest absolute value in an array of integers. A call's guards scan each array only once."""
+    if id(array) not in known:
+        high = int(np.maximum.reduce(array, None, initial=0))
+        low = int(np.minimum.reduce(array, None, initial=0)) if array.dtype.kind == "i" else 0
+        known[id(array)] = max(high, -low)
+    return known[id(array)]
 
 
 class Lowered:
@@ -50,6 +64,7 @@ class Lowered:
         self._locals, self._jobs = code.local_arrays, code.jobs
         self._local_shapes = _evaluator(f"({', '.join(local.sizes)},)" for local in self._locals)
         self._pack = struct.Struct("".join(_FORMATS[kind] for kind in code.word_kinds)).pack
+        self._warnings = list(code.warnings.items())
         self._frame = ctypes.c_int64 * code.frame_words
         self._failures, self._pool_slots, self._decode = code.failures, code.pool_slots, decode
 
@@ -105,6 +120,9 @@ class Lowered:
                 owners = dict(enumerate(arrays)) | {
                     -slot: PoolBlock(frame[slot]) for slot in self._pool_slots
                 }
+        for warn, word in self._warnings:
+            if frame[word]:
+                warn()
         if frame[0]:
             raise self._exception(frame)
         return self._decode(frame, owners)

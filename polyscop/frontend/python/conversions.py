@@ -28,7 +28,7 @@ SMALL = (-(1 << 47), 1 << 47)  # Sums of integers this small cannot overflow, so
 
 def require_64_bits(number: Scalar) -> Scalar:
     if not within(number.bounds, limits(number.dtype)):
-        hint = "Python ints are 64-bit in a kernel; for larger ones, work in np.uint64 or in floats"
+        hint = "Python ints have 64 bits in a kernel; for larger ones, work in floats"
         raise Unsupported(f"the constant {number.constant:#x} does not fit in 64 bits", hint)
     return number
 
@@ -98,7 +98,11 @@ def _to_float(code: Emitter, number: Scalar, kind: type) -> Scalar:
         opcode = "fpext" if dtype.itemsize == 8 else "fptrunc"
         return Scalar(kind, code.cast(opcode, number.value, ir_type(dtype)), bounds)
     opcode = "sitofp" if number.dtype.kind == "i" else "uitofp"
-    if dtype.itemsize == 4 and number.type is int and not within(number.polynomial.interval, EXACT_IN_DOUBLE):
+    if (
+        dtype.itemsize == 4
+        and number.python_type is int
+        and not within(number.polynomial.interval, EXACT_IN_DOUBLE)
+    ):
         return cast(code, _to_float(code, number, float), kind)  # NumPy rounds twice here.
     early = formula(number.polynomial) if number.is_integer and dtype.itemsize == 8 else ""
     return Scalar(
@@ -122,6 +126,7 @@ def _truncate(code: Emitter, number: Scalar, dtype: np.dtype) -> ir.Value:
 def convert(code: Emitter, number: Scalar, kind: type) -> Scalar:
     """As `int(x)` does it, followed by a check that the result fits."""
     dtype = np.dtype(kind)
+    code.whole.add(number.value)
     if dtype.kind not in "iu" or number.dtype.kind == "b":
         return cast(code, number, kind)
     if number.is_float:
@@ -149,7 +154,7 @@ def _convert_float(code: Emitter, number: Scalar, kind: type) -> Scalar:
     small = overlap((low, high), SMALL)
     if early and code.prover.guard(f"{small[0]} <= {early} <= {small[1]}"):
         symbol = code.prover.symbol(small, early)
-        return integers.exactly(kind, value, Polynomial.of(symbol))
+        return integers.noted(code, integers.exactly(kind, value, Polynomial.of(symbol)))
     code.check(floats.is_nan(code, real), ValueError, "cannot convert float NaN to integer")
     bounds = code.bounds(real)
     if within(bounds, (low, high)):

@@ -33,7 +33,7 @@ def foresee(code: Emitter) -> Foresight | None:
         return None
     deciding = needed_by(block.terminator for block in kernel.blocks)
     unchanging = [a.pointer for k, a in enumerate(code.arrays) if k not in code.written]
-    if not all(_is_repeatable(instruction, unchanging) for instruction in deciding):
+    if not all(is_repeatable(instruction, unchanging) for instruction in deciding):
         return None
     # A sum or a search would be done twice, and a loop that the data can end has no model in any case.
     exits = [block.terminator for loop in loops for block, _ in loop.exit_edges]
@@ -62,7 +62,7 @@ def needed_by(roots: Iterable[ir.Instruction]) -> set[ir.Instruction]:
     return found
 
 
-def _is_repeatable(instruction: ir.Instruction, unchanging: list[ir.Value]) -> bool:
+def is_repeatable(instruction: ir.Instruction, unchanging: list[ir.Value]) -> bool:
     """Whether it gives the same value in the dry run, at little cost."""
     if isinstance(instruction, ir.Call):
         return bool(instruction.intrinsic)

@@ -74,6 +74,7 @@ def _checked_position(code: Emitter, index: Scalar, extent: Scalar, message: str
     code.check(code.compare("uge", wrapped, extent.value), IndexError, message, index.value, extent.value)
     incoming = [(usual.block, index.value), (code.path.block, wrapped)]
     code.enter(merge(code, [usual, code.leave()], "index.end"))
+    code.learn(extent.polynomial - index.polynomial - 1, extent.polynomial + index.polynomial)
     return integers.unknown(
         code, int, code.path.block.insert(ir.Phi(ir.I64, incoming)), (0, extent.bounds[1])
     )

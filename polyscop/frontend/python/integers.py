@@ -20,6 +20,7 @@ from polyscop.frontend.python.values import ONE, ZERO, Bounds, Scalar, constant,
 
 _MAX_TERMS, _MAX_DEGREE, _MAX_FORMULA = 16, 5, 200
 _UNROLLED_EXPONENT = 1 << 16
+POWER = "polyscop.power"
 PREDICATES = {
     operator.lt: "lt",
     operator.le: "le",
@@ -36,7 +37,13 @@ def unknown(code: Emitter, kind: type, value: ir.Value, bounds: Bounds | None = 
     bounds = bounds if bounds and within(bounds, limits(dtype)) else limits(dtype)
     if dtype.kind not in "iu":
         return Scalar(kind, value, bounds)
-    return Scalar(kind, value, bounds, Polynomial.of(code.prover.symbol(bounds)))
+    return noted(code, Scalar(kind, value, bounds, Polynomial.of(code.prover.symbol(bounds))))
+
+
+def noted(code: Emitter, number: Scalar) -> Scalar:
+    """The number, after recording the first thing that is known about its value."""
+    code.numbers.setdefault(number.value, number)
+    return number
 
 
 def exactly(kind: type, value: ir.Value, polynomial: Polynomial) -> Scalar:
@@ -58,7 +65,7 @@ def _derived(
     bounds = overlap(limits(operands[0].dtype), bounds)
     symbol = code.prover.symbol(bounds, template.format(*formulas) if is_early else "")
     symbol.facts, symbol.cases = facts(Polynomial.of(symbol)), list(cases)
-    return exactly(operands[0].type, value, Polynomial.of(symbol))
+    return noted(code, exactly(operands[0].type, value, Polynomial.of(symbol)))
 
 
 def _sign(number: Scalar) -> str:
@@ -162,6 +169,7 @@ def divide(code: Emitter, a: Scalar, b: Scalar) -> tuple[Scalar, Scalar]:
         return constant(a.constant // b.constant), constant(a.constant % b.constant)
     if not code.assume(b.polynomial - 1):
         quotient, remainder = _divide_by_anything(code, a, b)
+        code.ceilings[remainder] = b.value, _sign(b) == "s"
         bounds = (0, b.polynomial.interval[1]) if code.proves(b.polynomial) else None
         return unknown(code, a.type, quotient), unknown(code, a.type, remainder, bounds)
     is_natural, divisor = _sign(a) == "u" or code.proves(a.polynomial), b.polynomial.constant
@@ -176,6 +184,8 @@ def divide(code: Emitter, a: Scalar, b: Scalar) -> tuple[Scalar, Scalar]:
     is_near = (a.polynomial + b.polynomial, b.polynomial * 2 - 1 - a.polynomial)
     if not divisor and _sign(a) == "s" and not formula(a.polynomial) and code.assume(*is_near):
         remainder = _wrapped_once(code, a, b).value
+    if remainder is not a.value:
+        code.ceilings[remainder] = b.value, _sign(b) == "s"
 
     def quotient_facts(q: Polynomial) -> list[Polynomial]:
         if divisor:
@@ -228,13 +238,18 @@ def _divide_by_anything(code: Emitter, a: Scalar, b: Scalar) -> tuple[ir.Value, 
     return code.select(is_zero, 0, quotient), remainder
 
 
-def power(code: Emitter, base: Scalar, exponent: Scalar) -> Scalar:
+def is_unrolled(exponent: Scalar) -> bool:
+    """Whether `power` multiplies."""
+    return exponent.constant is not None and 0 <= exponent.constant < _UNROLLED_EXPONENT
+
+
+def power(
+    code: Emitter, base: Scalar, exponent: Scalar, multiply: Callable[..., Scalar] = multiply
+) -> Scalar:
     """For an exponent that is not negative."""
-    if exponent.constant is None or not 0 <= exponent.constant < _UNROLLED_EXPONENT:
+    if not is_unrolled(exponent):
         wide = [code.cast("zext", operand.value, ir.I64) for operand in (base, exponent)]
-        return unknown(
-            code, base.type, code.cast("trunc", code.call("polyscop.power", *wide), base.value.type)
-        )
+        return unknown(code, base.type, code.cast("trunc", code.call(POWER, *wide), base.value.type))
     result = _same_type(base, 1)
     for bit in f"{exponent.constant:b}":
         result = multiply(code, result, result)
@@ -247,6 +262,8 @@ def bitwise(code: Emitter, opcode: str, a: Scalar, b: Scalar) -> Scalar:
     natural = [operand.polynomial for operand in (a, b) if code.proves(operand.polynomial)]
     if opcode == "and" and natural:
         bounds = (0, min(operand.interval[1] for operand in natural))
+        mask = next(x for x in (b, a) if x.polynomial in natural and x.polynomial.interval[1] == bounds[1])
+        code.ceilings[value] = mask.value, False
         return _derived(code, value, bounds, "({} & {})", [a, b], lambda r: [p - r for p in natural])
     if len(natural) == 2:
         bits = max(operand.interval[1] for operand in natural).bit_length()
@@ -254,9 +271,14 @@ def bitwise(code: Emitter, opcode: str, a: Scalar, b: Scalar) -> Scalar:
     return unknown(code, a.type, value)
 
 
-def shift_left(code: Emitter, a: Scalar, count: Scalar) -> Scalar:
+def is_short_shift(count: Scalar) -> bool:
+    """Whether a shift is done as a product or a quotient."""
+    return count.constant is not None and 0 <= count.constant < 8 * count.dtype.itemsize - 1
+
+
+def shift_left(code: Emitter, a: Scalar, count: Scalar, multiply: Callable[..., Scalar] = multiply) -> Scalar:
     bits = 8 * a.dtype.itemsize
-    if count.constant is not None and 0 <= count.constant < bits - 1:
+    if is_short_shift(count):
         return multiply(code, a, _same_type(a, 1 << int(count.constant)))
     is_long = code.compare("uge", count.value, bits)
     return unknown(code, a.type, code.select(is_long, 0, code.binary("shl", a.value, count.value)))
@@ -264,7 +286,7 @@ def shift_left(code: Emitter, a: Scalar, count: Scalar) -> Scalar:
 
 def shift_right(code: Emitter, a: Scalar, count: Scalar) -> Scalar:
     bits = 8 * a.dtype.itemsize
-    if count.constant is not None and 0 <= count.constant < bits - 1:
+    if is_short_shift(count):
         return divide(code, a, _same_type(a, 1 << int(count.constant)))[0]
     if _sign(a) == "u":
         is_long = code.compare("uge", count.value, bits)
@@ -278,6 +300,7 @@ def shift_right(code: Emitter, a: Scalar, count: Scalar) -> Scalar:
 
 def compare(code: Emitter, relation: Any, a: Scalar, b: Scalar) -> Scalar:
     """The exact comparison of integers of any two types, as a bool that knows what it implies."""
+    code.whole.update((a.value, b.value))
     difference = a.polynomial - b.polynomial
     low, high = difference.interval
     outcomes = {relation(end, 0) for end in (low, high, min(max(0, low), high))}

@@ -1,10 +1,15 @@
 """What a `for` loop can run over. Tuples are unrolled; everything else has a length and a k-th item."""
 
+import operator
+from dataclasses import replace
+
+from polyscop import ir
 from polyscop.frontend.python import integers
 from polyscop.frontend.python.elementwise import in_memory
 from polyscop.frontend.python.emitter import Emitter
 from polyscop.frontend.python.indexing import as_integer, item_at, require_step
 from polyscop.frontend.python.loops import element_of
+from polyscop.frontend.python.overflow import arithmetic
 from polyscop.frontend.python.values import (
     ONE,
     ZERO,
@@ -18,6 +23,7 @@ from polyscop.frontend.python.values import (
     constant,
     describe,
     is_array,
+    limits,
 )
 
 
@@ -26,7 +32,8 @@ def items_of(code: Emitter, value: Object) -> Items:
     if isinstance(value, Array):
         return Items(value.shape[0], lambda position: item_at(code, value, position))
     if isinstance(value, Range):
-        return Items(length(code, value), lambda position: element_of(code, value, position))
+        steps = integers.count_steps(code, value.start, value.stop, value.step)
+        return Items(steps, lambda position: element_of(code, value, position))
     if not isinstance(value, Items):
         raise Unsupported(f"a kernel cannot iterate over {describe(value)} here")
     return value
@@ -34,12 +41,27 @@ def items_of(code: Emitter, value: Object) -> Items:
 
 def length(code: Emitter, value: Object, /) -> Scalar:
     if isinstance(value, Range):
-        return integers.count_steps(code, value.start, value.stop, value.step)
+        return _range_length(code, value)
     if isinstance(value, tuple):
         return constant(len(value))
     if not is_array(value):
         raise Unsupported(f"{describe(value)} has no len()")
     return value.shape[0]
+
+
+def _range_length(code: Emitter, span: Range) -> Scalar:
+    """`count_steps` stops at the largest int, which is all that a loop from the start can reach."""
+    steps = integers.count_steps(code, span.start, span.stop, span.step)
+    is_capped = integers.compare(code, operator.eq, steps, constant(limits(steps.dtype)[1])).value
+    if is_capped is not ir.FALSE:
+        last = code.binary("mul", code.binary("sub", steps.value, 1), span.step.value)
+        rest = code.binary("sub", span.stop.value, code.binary("add", span.start.value, last))
+        sizes = [
+            code.select(code.compare("slt", span.step.value, 0), code.binary("sub", ZERO.value, x), x)
+            for x in (rest, span.step.value)
+        ]
+        code.check(code.both(is_capped, code.compare("ugt", *sizes)), OverflowError, "the range is too long")
+    return steps
 
 
 def make_range(code: Emitter, first: Object, stop: Object = None, step: Object = ONE, /) -> Range:
@@ -50,12 +72,14 @@ def make_range(code: Emitter, first: Object, stop: Object = None, step: Object =
 
 def make_enumerate(code: Emitter, iterable: Object, start: Object = ZERO) -> Object:
     first = as_integer(code, start)
+
+    def counter(position: Scalar) -> Scalar:
+        return arithmetic.apply(code, operator.add, position, first)
+
     if isinstance(iterable, tuple):
-        return UnrolledItems(
-            (integers.add(code, first, constant(k)), item) for k, item in enumerate(iterable)
-        )
+        return UnrolledItems((counter(constant(k)), item) for k, item in enumerate(iterable))
     items = items_of(code, iterable)
-    return Items(items.length, lambda position: (integers.add(code, position, first), items.item(position)))
+    return Items(items.length, lambda position: (counter(position), items.item(position)))
 
 
 def make_zip(code: Emitter, *iterables: Object) -> Object:
@@ -75,6 +99,8 @@ def make_reversed(code: Emitter, sequence: Object, /) -> Object:
     if isinstance(sequence, Items):
         raise Unsupported("an iterator cannot be reversed")
     items = items_of(code, sequence)
+    if isinstance(sequence, Range):
+        items = replace(items, length=_range_length(code, sequence))
     last = integers.subtract(code, items.length, ONE, is_safe=True)
     backwards = None
     if isinstance(sequence, Range) and sequence.step.constant == 1:

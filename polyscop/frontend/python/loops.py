@@ -77,6 +77,8 @@ class Loop:
         symbol = code.prover.symbol((first[0], bounds[1]) if sign > 0 else (bounds[0], first[1]))
         counter = integers.exactly(int, phi, Polynomial.of(symbol))
         symbol.facts = [(counter.polynomial - start.polynomial) * sign, (stop.polynomial - symbol) * sign - 1]
+        most = code.prover.ceiling(self._runs_if + 1, code.inequalities)
+        code.trips[self.header] = most or (start.value, stop.value)
         goes_on = code.compare("slt" if sign > 0 else "sgt", phi, stop.value)
         self.test(Scalar(bool, goes_on, (0, 1), if_true=(self._runs_if,)))
 
@@ -104,6 +106,8 @@ class Loop:
                 self._widen(name, value, returning[name])
             for name, phi, extract in self._fields if code.findings.is_settled else ():
                 phi.add_incoming(code.path.block, extract(latest[name]) or ir.zero(phi.type))
+            if self._runs_if is None and code.findings.is_settled:
+                self._bound_trips(latest)
             self._advance()
             code.jump(self.header).metadata["llvm.loop"] = code.debug.loop(code.place)
         code.enter(self.exit)
@@ -111,6 +115,23 @@ class Loop:
             self._forget_first_type(name, form)
         if self._runs_if is not None and returning and code.findings.is_settled:
             self._bound_sums(self._runs_if + 1)
+
+    def _bound_trips(self, latest: dict[str, Object]) -> None:
+        """Count a `while` loop by an integer that moves one way in each iteration, towards a known bound."""
+        code = self._code
+        for name, new in latest.items():
+            first, old = self._first.get(name), self.carried[name]
+            if not all(isinstance(x, Scalar) and x.is_integer for x in (first, old, new)):
+                continue
+            assert first is not None
+            change = new.polynomial - old.polynomial
+            steps = [bounds for operand, bounds in code.terms.get(new.value, ()) if operand is old.value]
+            for sign in (1, -1):
+                most = code.prover.ceiling((new.polynomial - first.polynomial) * sign + 1, code.inequalities)
+                moves = new.type is int and any(min(low * sign, high * sign) > 0 for low, high in steps)
+                if most and (moves or code.assume(change * sign - 1)):
+                    code.trips[self.header] = most
+                    return
 
     def _bound_sums(self, iterations: Polynomial) -> None:
         code, variables = self._code, self._code.path.variables

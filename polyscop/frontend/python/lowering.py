@@ -13,6 +13,7 @@ from polyscop.frontend.python.emitter import CONTEXT_WORD, Emitter, Findings
 from polyscop.frontend.python.expressions import NewGlobalArray
 from polyscop.frontend.python.floats import SQUARE
 from polyscop.frontend.python.foresight import Foresight, foresee, needed_by
+from polyscop.frontend.python.overflow import settling
 from polyscop.frontend.python.prover import Prover
 from polyscop.frontend.python.source import Source
 from polyscop.frontend.python.statements import Statements
@@ -69,9 +70,14 @@ def _finish(code: Emitter, source: Source) -> str:
     kernel.suffix = f"!dbg {code.debug.subprogram(source)}"
     module.set_attributes(kernel, ["noinline", "nounwind"])
     remove_unreachable_blocks(kernel)
+    settling.drop_needless_probes(code)
+    _remove_dead_values(kernel)
+    settling.drop_probes_by_scanning(code)
     foresight = foresee(code)
     _remove_dead_values(kernel)
-    _keep_stores_before_raising(kernel)
+    settling.turn_probes_into_tests(code, [foresight.checked] if foresight else [])
+    for function in module.functions:
+        _keep_stores_before_raising(function)
     _keep_only(module, _add_entry(module, kernel, code.word_kinds, foresight))
     text = native.canonicalize(native.read_text(ir.print_module(module), f"the IR for {kernel.name}"))
     return _with_squares_inlined_late(text) if SQUARE in text else text

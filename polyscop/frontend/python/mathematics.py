@@ -12,6 +12,7 @@ from polyscop import ir
 from polyscop.frontend.python import floats, operators
 from polyscop.frontend.python.conversions import cast, convert
 from polyscop.frontend.python.emitter import Emitter
+from polyscop.frontend.python.overflow.python_ints import from_unsigned
 from polyscop.frontend.python.ufuncs import boolean
 from polyscop.frontend.python.values import Object, Scalar, Unsupported, constant, within
 
@@ -109,13 +110,18 @@ def _pow(code: Emitter, x: Scalar, y: Scalar, /) -> Scalar:
     return operators.float_power(code, cast(code, x, float), cast(code, y, float), ValueError)
 
 
+def _whole(code: Emitter, x: Scalar) -> Scalar:
+    """`int(x)`."""
+    return from_unsigned(x) if x.dtype == np.uint64 else convert(code, x, int)
+
+
 def _to_int(rounding: str, takes_numpy_integers: bool) -> Callable[[Emitter, Scalar], Scalar]:
     """`math.floor` and `math.ceil` take a NumPy integer for the float nearest to it."""
 
     def rounded(code: Emitter, x: Scalar, /) -> Scalar:
         if x.is_float or not (x.is_python or takes_numpy_integers):
             x = floats.library(code, rounding, cast(code, x, float))
-        return convert(code, x, int)
+        return _whole(code, x)
 
     return rounded
 
@@ -160,6 +166,6 @@ FUNCTIONS: dict[Any, Callable[..., Object]] = {
     math.radians: _times(math.pi / 180),
     math.degrees: _times(180 / math.pi),
     round: _round,
-    int: lambda code, x, /: convert(code, x, int),
+    int: lambda code, x, /: _whole(code, x),
     float: lambda code, x, /: cast(code, x, float),
 }

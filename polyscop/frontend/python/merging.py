@@ -29,6 +29,7 @@ from polyscop.frontend.python import integers
 from polyscop.frontend.python.conversions import cast, cast_bounds, require_64_bits
 from polyscop.frontend.python.emitter import Emitter, Path
 from polyscop.frontend.python.geometry import flattened
+from polyscop.frontend.python.overflow.probes import unite
 from polyscop.frontend.python.values import (
     MIXED,
     UNBOUND,
@@ -274,12 +275,14 @@ def _one_number(code: Emitter, options: Sequence[tuple[ir.Value, Scalar]]) -> Ob
 def for_each_type(code: Emitter, function: Callable[..., Object], *operands: Object) -> Object:
     """Apply a function without effects, other than checks, to every type that the operands may have."""
     choices = list({id(operand): operand for operand in operands if isinstance(operand, Choice)}.values())
-    results = []
+    results, probes, cases = [], len(code.probes), set()
     for combination in product(*(choice.members for choice in choices)):
         condition = reduce(code.both, [ir.TRUE, *(condition for condition, _ in combination)])
         chosen = {id(choice): member for choice, (_, member) in zip(choices, combination, strict=True)}
         with code.only_if(condition):
+            cases.add(code.enabled)
             results.append((condition, function(code, *(chosen.get(id(x), x) for x in operands))))
+    unite(code, probes, cases)
     return choose(code, results)
 
 

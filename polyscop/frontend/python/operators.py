@@ -14,6 +14,7 @@ from polyscop.frontend.python import floats, integers, ufuncs
 from polyscop.frontend.python.conversions import EXACT_IN_DOUBLE, cast, require_64_bits
 from polyscop.frontend.python.emitter import Emitter
 from polyscop.frontend.python.merging import choose, for_each_type
+from polyscop.frontend.python.overflow import numpy_scalars, python_ints
 from polyscop.frontend.python.ufuncs import boolean
 from polyscop.frontend.python.values import (
     MIXED,
@@ -122,7 +123,7 @@ def fold(function: Callable[..., Any], *operands: Scalar) -> Scalar | None:
     if grows and max(known[1], known[0].bit_length()) > _LONGEST_FOLDED_SHIFT:
         return None
     try:
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore", over="ignore" if any(x.is_float for x in operands) else "raise"):
             result = function(*known)
     except (ArithmeticError, ValueError, TypeError):
         return None
@@ -133,7 +134,8 @@ def _on_numbers(code: Emitter, operation: Any, *operands: Scalar) -> Object:
     if folded := fold(operation, *operands):
         return folded
     if not all(operand.is_python for operand in operands):
-        return ufuncs.on_numbers(code, _UFUNCS[operation], *operands, has_shortcuts=False)
+        watched = numpy_scalars.apply(code, operation, *operands)
+        return watched or ufuncs.on_numbers(code, _UFUNCS[operation], *operands, has_shortcuts=False)
     if operation in (operator.and_, operator.or_, operator.xor) and all(x.type is bool for x in operands):
         return replace(ufuncs.on_numbers(code, _UFUNCS[operation], *operands), type=bool)
     operands = tuple(cast(code, x, int) if x.type is bool else x for x in operands)
@@ -141,8 +143,8 @@ def _on_numbers(code: Emitter, operation: Any, *operands: Scalar) -> Object:
         return _compare(code, operation, *operands)
     if operation in _DIVISIONS:
         operands = (operands[0], _divisor(code, operands[1], operands[0].is_float))
-    if all(operand.type is int for operand in operands):
-        return _on_ints(code, operation, *map(require_64_bits, operands))
+    if all(operand.is_integer for operand in operands):
+        return _on_ints(code, operation, *operands)
     reals = [cast(code, operand, float) for operand in operands]
     if operation is operator.pow:
         return float_power(code, reals[0], reals[1])
@@ -164,17 +166,17 @@ def _divisor(code: Emitter, divisor: Scalar, is_float: bool) -> Scalar:
 
 def _on_ints(code: Emitter, operation: Any, *operands: Scalar) -> Object:
     if operation is operator.truediv:
-        if all(is_exact_in_double(code, operand) for operand in operands):
+        is_scaling = (operands[1].constant or 0).bit_count() == 1 and abs(operands[1].constant) < 1 << 512
+        if is_scaling or all(is_exact_in_double(code, operand) for operand in operands):
             return floats.arithmetic(code, operation, *(cast(code, operand, float) for operand in operands))
-        return Scalar(
-            float, code.call("polyscop.quotient", *(x.value for x in operands)), (-(2.0**63), 2.0**63)
-        )
+        values = [python_ints.signed(code, operand).value for operand in operands]
+        return Scalar(float, code.call("polyscop.quotient", *values), (-(2.0**63), 2.0**63))
     if operation is operator.pow:
         return _int_power(code, *operands)
     if operation in (operator.lshift, operator.rshift) and not code.assume(operands[1].polynomial):
         is_negative = integers.compare(code, operator.lt, operands[1], ZERO)
         code.check(is_negative.value, ValueError, "negative shift count")
-    return ufuncs.ON_INTEGERS[_UFUNCS[operation].__name__](code, *operands)
+    return python_ints.apply(code, operation, *operands)
 
 
 def is_exact_in_double(code: Emitter, whole: Scalar) -> bool:
@@ -188,11 +190,13 @@ def _int_power(code: Emitter, base: Scalar, exponent: Scalar) -> Object:
     """A negative exponent gives a float."""
     is_natural = integers.decide(code, exponent, ZERO)
     if is_natural.constant:
-        return integers.power(code, base, exponent)
+        return python_ints.apply(code, operator.pow, base, exponent)
     is_negative = code.inverse(is_natural.value)
     with code.only_if(is_negative):
         real = float_power(code, cast(code, base, float), cast(code, exponent, float))
-    return choose(code, [(is_negative, real), (is_natural.value, integers.power(code, base, exponent))])
+    with code.only_if(is_natural.value):
+        whole = python_ints.apply(code, operator.pow, base, exponent)
+    return choose(code, [(is_negative, real), (is_natural.value, whole)])
 
 
 def float_power(
@@ -239,10 +243,11 @@ def _compare(code: Emitter, relation: Any, a: Scalar, b: Scalar) -> Scalar:
     if is_a_double or within(real.bounds, (1 + EXACT_IN_DOUBLE[0], EXACT_IN_DOUBLE[1] - 1)):
         return rounded
     is_close = code.compare("oeq", cast(code, require_64_bits(whole), float).value, real.value)
-    other = integers.unknown(code, int, code.cast("fptosi", real.value, ir.I64))
+    opcode = "fptosi" if whole.type is int else "fptoui"
+    other = integers.unknown(code, whole.type, code.cast(opcode, real.value, ir.I64))
     exact = integers.compare(code, relation, *((whole, other) if a is whole else (other, whole))).value
     at_top = constant(relation(0, 1) if a is whole else relation(1, 0)).value
-    exact = code.select(code.compare("oge", real.value, 2.0**63), at_top, exact)
+    exact = code.select(code.compare("oge", real.value, float(limits(whole.dtype)[1])), at_top, exact)
     return boolean(code.select(is_close, exact, rounded.value))
 
 
@@ -281,7 +286,8 @@ def extreme(code: Emitter, pick: Any, best: Object, other: Object) -> Object:
         return other if wins.constant else best
     if not isinstance(best, Choice) and not isinstance(other, Choice):
         if best.is_integer and best.dtype == other.dtype:
-            whole = (integers.maximum if pick is max else integers.minimum)(code, best, other)
+            pair = [cast(code, x, np.uint64) if x.dtype == np.uint64 else x for x in (best, other)]
+            whole = (integers.maximum if pick is max else integers.minimum)(code, *pair)
             best, other = replace(whole, type=best.type), replace(whole, type=other.type)
         else:
             best, other = (

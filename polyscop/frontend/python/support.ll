@@ -57,6 +57,30 @@ done:
   ret i64 %result.next
 }
 
+; Whether base ** exponent does not fit in 64 bits with a sign.
+define internal i1 @polyscop.power_overflows(i64 %base, i64 %exponent) noinline nounwind willreturn memory(none) {
+entry:
+  %wide = sext i64 %base to i128
+  %shifted = add i64 %base, 1
+  %is.unit = icmp ult i64 %shifted, 3
+  br i1 %is.unit, label %done, label %loop
+loop:  ; The product at least doubles, so this ends within 64 steps.
+  %product = phi i128 [ 1, %entry ], [ %product.next, %step ]
+  %left = phi i64 [ %exponent, %entry ], [ %left.next, %step ]
+  %is.finished = icmp eq i64 %left, 0
+  br i1 %is.finished, label %done, label %step
+step:
+  %product.next = mul i128 %product, %wide
+  %left.next = sub i64 %left, 1
+  %low = trunc i128 %product.next to i64
+  %kept = sext i64 %low to i128
+  %fits = icmp eq i128 %kept, %product.next
+  br i1 %fits, label %loop, label %done
+done:
+  %overflows = phi i1 [ false, %entry ], [ false, %loop ], [ true, %step ]
+  ret i1 %overflows
+}
+
 ; pow(x, 2), for a libm that is off by less than 0.52 units in the last place. That must be x * x, unless the
 ; exact product is within 0.02 units of halfway between two doubles, or is very large or small.
 define internal double @polyscop.square(double %x) noinline nounwind willreturn memory(none) {

@@ -139,7 +139,7 @@ _ON_WHOLE_NUMBERS: dict[str, Emit] = {
     **dict.fromkeys(["isnan", "isinf"], lambda code, a: constant(False)),
     "isfinite": lambda code, a: constant(True),
 }
-ON_INTEGERS: dict[str, Emit] = {
+_ON_INTEGERS: dict[str, Emit] = {
     **_ON_WHOLE_NUMBERS,
     **{ufunc.__name__: _with(integers.compare, relation) for ufunc, relation in RELATIONS.items()},
     **{f"bitwise_{opcode}": _with(integers.bitwise, opcode) for opcode in ("and", "or", "xor")},
@@ -171,14 +171,17 @@ _ON_ANYTHING: dict[str, Emit] = {
     **{f"logical_{opcode}": _logical(opcode) for opcode in ("and", "or", "xor")},
     "logical_not": logical_not,
 }
-_TABLES = {"f": _ON_FLOATS, "i": ON_INTEGERS, "u": ON_INTEGERS, "b": _ON_BOOLS}
+_TABLES = {"f": _ON_FLOATS, "i": _ON_INTEGERS, "u": _ON_INTEGERS, "b": _ON_BOOLS}
 
 
 def _loop_types(ufunc: np.ufunc, operands: tuple[Object, ...]) -> list[type]:
     """The types to which NumPy converts the operands, and that of the result."""
-    weak = [x.type if isinstance(x, Scalar) and x.type in (int, float) else x.dtype for x in operands]
+    weak = [
+        x.python_type if isinstance(x, Scalar) and x.python_type in (int, float) else x.dtype
+        for x in operands
+    ]
     if all(isinstance(kind, type) for kind in weak):
-        weak = [np.dtype(kind) for kind in weak]
+        weak = [x.dtype for x in operands]
     try:
         return [number_type(dtype) for dtype in ufunc.resolve_dtypes((*weak, None))]
     except TypeError:
@@ -202,8 +205,8 @@ def _plan(
 
 
 def _comparable(operand: Object, common: type) -> type:
-    if isinstance(operand, Scalar) and operand.type is int:
-        return common if within(operand.bounds, limits(np.dtype(common))) else int
+    if isinstance(operand, Scalar) and operand.python_type is int:
+        return common if within(operand.bounds, limits(np.dtype(common))) else operand.type
     return np.uint8 if operand.dtype.kind == "b" else operand.dtype.type
 
 

@@ -19,7 +19,17 @@ from polyscop.analysis.scev.polynomial import Polynomial
 Object: TypeAlias = Any
 Bounds = tuple[Any, Any]  # Both ends belong to the range. A float may be NaN whatever its bounds.
 
-PYTHON_TYPES = (bool, int, float)
+
+class UnsignedInt:
+    """The type of a Python int that is held without a sign, since it may be as large as 2**64 - 1."""
+
+    dtype = np.dtype(np.uint64)
+
+    def __new__(cls, value: Any) -> Any:
+        return int(value)
+
+
+PYTHON_TYPES = (bool, int, UnsignedInt, float)
 NUMPY_TYPES = tuple(np.dtype(code).type for code in "? i1 i2 i4 i8 u1 u2 u4 u8 f4 f8".split())
 
 
@@ -62,6 +72,11 @@ class Scalar:
     @property
     def is_python(self) -> bool:
         return self.type in PYTHON_TYPES
+
+    @property
+    def python_type(self) -> Any:
+        """The class that the interpreter gives the number."""
+        return int if self.type is UnsignedInt else self.type
 
     @property
     def is_integer(self) -> bool:
@@ -208,7 +223,7 @@ def overlap(first: Bounds, second: Bounds) -> Bounds:
 
 
 def constant(number: Any) -> Scalar:
-    kind = number_type(type(number))
+    kind = UnsignedInt if type(number) is int and 1 << 63 <= number < 1 << 64 else number_type(type(number))
     dtype = np.dtype(kind)
     if dtype.kind != "f":
         exact = int(number)
@@ -264,7 +279,7 @@ def describe(value: Object) -> str:
     """A value's type in the user's words."""
     match value:
         case Scalar():
-            return f"a Python {value.type.__name__}" if value.is_python else f"a NumPy {value.dtype}"
+            return f"a Python {value.python_type.__name__}" if value.is_python else f"a NumPy {value.dtype}"
         case Array() | Elementwise():
             return f"a {len(value.shape)}-dimensional {value.dtype} array"
         case Choice():

@@ -1,0 +1,105 @@
+"""Decide what becomes of each probe. The package's docstring lists the ways."""
+
+from polyscop import ir
+from polyscop.analysis.loops import Loop, loop_forest
+from polyscop.analysis.scev.atoms import type_range
+from polyscop.analysis.scev.polynomial import Polynomial
+from polyscop.frontend.python.emitter import Emitter
+from polyscop.frontend.python.foresight import needed_by
+from polyscop.frontend.python.overflow import masks
+from polyscop.frontend.python.overflow.magnitudes import Magnitudes
+from polyscop.frontend.python.overflow.probes import Marker, markers
+from polyscop.frontend.python.overflow.replay import can_replay, replay
+from polyscop.frontend.python.overflow.reports import report_all
+from polyscop.frontend.python.prover import formula
+from polyscop.frontend.python.values import Unsupported
+
+_SMALL_SIZE = 16  # A guard on sizes that fails even for this one is not worth a variant.
+_DEEPEST_STREAM = 2  # A deeper nest reuses its data, so that a scan costs it less than a replay's estimates.
+_SCANNED_PER_ITERATION, _ALWAYS_SCANNED = 16, 1 << 14  # Elements.
+
+
+def drop_needless_probes(code: Emitter) -> None:
+    """Drop the probes that masks, or guards on sizes, make needless."""
+    if not code.probes:
+        return
+    for marker in masks.harmless(code, _remaining(code)):
+        marker.call.erase()
+    remaining = _remaining(code)
+    for marker in (marker for marker in remaining if marker.probe.operation == "constant"):
+        hint = "mask the result with `& (2**64 - 1)`, or work in np.uint64 or in floats"
+        raise marker.probe.place.error(Unsupported("this constant does not fit in 64 bits with a sign", hint))
+    _drop_bounded(code, remaining, Magnitudes(code, may_scan=False))
+
+
+def drop_probes_by_scanning(code: Emitter) -> None:
+    """Drop the probes in loops that guards on the elements of arrays make needless, where that pays."""
+    if not code.probes or not code.prover.may_guard:
+        return
+    forest, chosen = loop_forest(code.function), []
+    for top in forest.top_level:
+        depth = max(loop.depth for loop in forest.loops if loop in top)
+        if depth > _DEEPEST_STREAM or not can_replay(code, top):
+            for marker in markers(code, (x for block in top.blocks for x in block)):
+                chosen += [] if _leaves_early(code, forest.innermost(marker.call.block)) else [marker]
+    _drop_bounded(code, chosen, Magnitudes(code, may_scan=True))
+
+
+def turn_probes_into_tests(code: Emitter, copies: list[ir.Function]) -> None:
+    """Replace the probes that are left, in the kernel and in its copies, by tests."""
+    if not code.probes:
+        return
+    for header in [top.header for top in loop_forest(code.function).top_level if can_replay(code, top)]:
+        replay(code, header)
+    for function in (code.function, *copies):
+        report_all(code, function)
+
+
+def _remaining(code: Emitter) -> list[Marker]:
+    return markers(code, code.function.instructions())
+
+
+def _leaves_early(code: Emitter, loop: Loop | None) -> bool:
+    """Whether the data can end the loop, which may then read far less than a scan would."""
+    assert loop
+    exits = [block.terminator for block, _ in loop.exit_edges if block.terminator not in code.float_checks]
+    return any(isinstance(x, ir.Load) and x in loop for x in needed_by(exits))
+
+
+def _drop_bounded(code: Emitter, probed: list[Marker], magnitudes: Magnitudes) -> None:
+    accepted: list[tuple[Polynomial, int]] = []
+    for marker in reversed(probed):  # The guard for a result mostly covers its operands.
+        probe, type = marker.probe, marker.result.type
+        assert isinstance(type, ir.IntType)
+        if probe.operation == "sub" and not probe.is_signed:
+            continue
+        if probe.operation == "sign":
+            size = magnitudes.of(marker.left, False)
+        else:
+            size = magnitudes.of_result(probe.operation, marker.left, marker.right, probe.is_signed)
+        most = type_range(type.bits, probe.is_signed)[1]
+        if size.interval[1] > most and not any(_implies(*guard, size, most) for guard in accepted):
+            if not code.prover.guard(_guard(marker, size, most, magnitudes)):
+                continue
+            accepted.append((size, most))
+        marker.call.erase()
+
+
+def _implies(size: Polynomial, most: int, other: Polynomial, other_most: int) -> bool:
+    return most <= other_most and all(coefficient > 0 for coefficient in (size - other).terms.values())
+
+
+def _guard(marker: Marker, size: Polynomial, most: int, magnitudes: Magnitudes) -> str | bool:
+    """The guard that `size` is at most `most`, or False if few calls would pass it."""
+    text = f"{formula(size)[1:-1]} <= {most}"
+    scanned = sorted({number for name, number in magnitudes.scans.items() if name in text})
+    typical = 1 if scanned else _SMALL_SIZE
+    if sum(coefficient * typical ** len(monomial) for monomial, coefficient in size.terms.items()) > most:
+        return False
+    if not scanned:
+        return text
+    loop, work = loop_forest(marker.call.function).innermost(marker.call.block), Polynomial.of(1)
+    for around in loop.nest if loop else ():
+        work *= magnitudes.trips(around) or 1
+    affordable = formula(work * _SCANNED_PER_ITERATION + _ALWAYS_SCANNED)[1:-1]
+    return f"{' + '.join(f'a[{number}].size' for number in scanned)} <= {affordable} and {text}"
