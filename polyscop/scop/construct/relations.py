@@ -6,6 +6,7 @@ from collections.abc import Collection
 
 from polyscop.ir import Block, Value
 from polyscop.ir.debuginfo import location
+from polyscop.ir.effects import may_write
 from polyscop.scop import limits, rejections
 from polyscop.scop.construct import facts, invariants, sets
 from polyscop.scop.construct.affine import Affine, Guess
@@ -55,9 +56,9 @@ class Relations:
         self.assumptions.drop_redundant()
 
     def _matters(self, part: Part) -> bool:
-        """Whether the statement runs and writes, or holds a loop that might not end."""
+        """Whether the statement runs and writes, if only to `errno`, or holds a loop that might not end."""
         has_loop = any(map(self.outline.forest.headed_by, part.blocks[1:]))
-        writes = any(access.is_write for access in part.accesses)
+        writes = any(access.is_write for access in part.accesses) or any(map(may_write, part.members))
         return (writes or has_loop) and not self.domains[part.blocks[0]].is_empty()
 
     def _hoisted_reads(self) -> list[Reference]:
