@@ -129,6 +129,8 @@ def run(text: str, file: str, names: Iterable[str] | None, options: Options) -> 
 
 
 def run_on(function: Function, passes: Sequence[Pass], options: Options) -> list[Remark]:
+    if "optnone" in function.attributes:
+        return []
     return [remark for each in passes for remark in each(function, options)]
 
 

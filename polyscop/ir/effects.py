@@ -63,7 +63,7 @@ def is_libm_call(instruction: Instruction) -> bool:
     return (
         instruction.callee_name in _LIBM
         and instruction.callee.is_declaration
-        and "nobuiltin" not in attributes
+        and ("nobuiltin" not in attributes or '"polyscop-pinned"' in attributes)  # See `native.libm`.
         and "strictfp" not in attributes
         and _has_math_signature(instruction)
     )

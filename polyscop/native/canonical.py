@@ -9,7 +9,7 @@ import re
 from dataclasses import replace
 
 from polyscop.diagnostics import InputError
-from polyscop.native import outline, worker
+from polyscop.native import libm, outline, worker
 from polyscop.native.inlining import choose_callees
 from polyscop.native.isolation import LLVMError, in_child
 from polyscop.native.outline import NAME, Definition
@@ -29,9 +29,11 @@ _INCOMING_BLOCK = re.compile(rf", %({NAME}) \]")
 def canonicalize(text: str) -> str:
     """Canonicalize a module, given and returned as LLVM's canonical text."""
     try:
-        text = _run(outline.edit_attribute_groups(_with_layout(text), _allow_optimization), *_TIDY)
-        text = _run(_inline_small_callees(text), "loop_simplify")
-        return in_child(worker.reprint, outline.edit_definitions(text, _split_entry))
+        if _is_from_o0(text):
+            text = outline.edit_attribute_groups(text, _allow_optimization)
+        text = _run(_inline_small_callees(_run(_with_layout(text), *_TIDY)), "loop_simplify")
+        text = outline.edit_definitions(libm.mark_literal_calls(text), _split_entry)
+        return in_child(worker.reprint, text)
     except LLVMError as error:
         raise InputError(f"LLVM cannot simplify this module: {error}") from None
 
@@ -54,8 +56,16 @@ def _with_layout(text: str) -> str:
     return f'target datalayout = "{host.data_layout}"\n{text}'
 
 
+def _is_from_o0(text: str) -> bool:
+    """Whether `optnone` comes from -O0, which marks every function `noinline` too, and not from the user."""
+    if "optnone" not in text or "isOptimized: true" in text or "!tbaa" in text:
+        return False
+    groups = outline.attribute_groups(text)
+    attributes = (groups.get(function.attribute_group, "") for function in outline.definitions(text))
+    return all(re.search(r"\b(?:noinline|alwaysinline)\b", own) for own in attributes)
+
+
 def _allow_optimization(_number: str, attributes: str) -> str:
-    """At -O0 clang marks every function `optnone`, and with it `noinline`."""
     return re.sub(r"\b(?:optnone|noinline) ?", "", attributes) if "optnone" in attributes else attributes
 
 

@@ -5,11 +5,13 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from polyscop.diagnostics import CompileError
-from polyscop.native import outline, worker
+from polyscop.native import constructors, libm, outline, worker
 from polyscop.native.isolation import LLVMError, Result, in_child
 from polyscop.native.outline import Definition
 from polyscop.native.retargeting import foreign_triple, retarget
 from polyscop.native.target import Target
+
+_FOLDING_ROUNDS = 3  # Calls on constants that are nested deeper are made at run time.
 
 
 def optimize(text: str, target: Target, *, keep_static: bool = False) -> str:
@@ -24,16 +26,22 @@ def optimize(text: str, target: Target, *, keep_static: bool = False) -> str:
     text = retarget(text, target)
     if keep_static:
         text = outline.edit_definitions(text, exported)
-    return _run(worker.run_o3, text, target.machine)
+    text = _run(worker.run_o3, text, target.machine)
+    for _ in range(_FOLDING_ROUNDS):
+        folded = libm.fold_pinned_calls(text)
+        if folded == text:
+            break
+        text = _run(worker.run_o3, folded, target.machine)
+    return text
 
 
 def emit_object(text: str, target: Target) -> bytes:
     """A position-independent object file. This does not optimize."""
-    return _run(worker.to_object, retarget(normalized(text), target), target.machine)
+    return _run(worker.to_object, _for_back_end(text, target), target.machine)
 
 
 def emit_assembly(text: str, target: Target) -> str:
-    assembly = _run(worker.to_assembly, retarget(normalized(text), target), target.machine)
+    assembly = _run(worker.to_assembly, _for_back_end(text, target), target.machine)
     if re.search(r"^\t\.file\t0 ", assembly, re.M):
         return assembly
     # Before DWARF 5, which has a file 0, GNU as takes no folder beside a file's name.
@@ -52,6 +60,11 @@ def normalized(text: str) -> str:
 def exported(function: Definition) -> Definition:
     header = re.sub(r"^define (?:internal |private )?(?:hidden )?", "define ", function.header)
     return replace(function, header=header)
+
+
+def _for_back_end(text: str, target: Target) -> str:
+    text = normalized(text)
+    return retarget(constructors.in_elf_sections(text) if target.is_elf else text, target)
 
 
 def _run(job: Callable[..., Result], *arguments: object) -> Result:

@@ -14,6 +14,7 @@ from polyscop.native.outline import NAME, Definition
 _SIZE_LIMIT = 60  # Instructions.
 _LIBRARY_SIZE_LIMIT = 250  # For templates and functions declared `inline`.
 _REPLACEABLE = ("weak", "linkonce")  # The linker may pick another body.
+_BOUND_LOCALLY = r"^[^@]*\b(?:internal|private|dso_local|hidden|protected|\w+_odr)\b"
 _FORBIDDING = re.compile(r"\b(?:noinline|naked|strictfp)\b")
 _LABEL_OR_JUMP = re.compile(rf"^({NAME}):|label %({NAME})", re.M)
 
@@ -27,12 +28,14 @@ def choose_callees(text: str) -> list[Definition]:
     loops = {name: _loop_code(function.body) for name, function in functions.items()}
     called_in_loop = {callee for code in loops.values() for callee in outline.references(code)}
     called = {callee for callees in calls.values() for callee in callees}
-    mismatched = {
+    kept_apart = {
         callee
         for caller, callees in calls.items()
         for callee in callees
-        if _features(attributes[caller]) != _features(attributes[callee])
+        if _features(attributes[caller]) != _features(attributes[callee]) or "optnone" in attributes[caller]
     }
+    if '!"SemanticInterposition", i32 1' in text:  # The loader may pick another body.
+        kept_apart |= {n for n, f in functions.items() if not re.search(_BOUND_LOCALLY, f.header)}
     sizes: dict[str, int] = {}  # Of the chosen functions.
     for name in _callees_first(calls):
         function = functions[name]
@@ -43,7 +46,7 @@ def choose_callees(text: str) -> list[Definition]:
             is_wanted = size <= _LIBRARY_SIZE_LIMIT
         else:
             is_wanted = size <= _SIZE_LIMIT and (not loops[name] or name in called_in_loop)
-        if "alwaysinline" in attributes[name] or (is_wanted and name not in mismatched):
+        if "alwaysinline" in attributes[name] or (is_wanted and name not in kept_apart):
             sizes[name] = size
     return [functions[name] for name in sizes]
 
@@ -57,7 +60,10 @@ def _size(function: Definition) -> int:
 
 
 def _features(attributes: str) -> list[str]:
-    return re.findall(r'"target-features"="[^"]*"', attributes)
+    """The attributes that inlined code would lose or gain, to its harm."""
+    return re.findall(
+        r'"(?:target-features|denormal-fp-math[-\w]*)"="[^"]*"|"no-builtin[-\w]*"|sanitize_\w+', attributes
+    )
 
 
 def _loop_code(body: str) -> str:

@@ -13,7 +13,7 @@ from functools import cache
 import llvmlite.binding as llvm
 
 from polyscop.diagnostics import CompileError
-from polyscop.native import outline
+from polyscop.native import constructors, outline
 from polyscop.native.compiler import emit_object, exported, normalized
 from polyscop.native.target import Target
 
@@ -22,7 +22,12 @@ _SYSTEM_LIBRARIES = ("libm.so.6", "libgcc_s.so.1", "libatomic.so.1", "libstdc++.
 _HANDLE = "polyscop.handle"
 _NO_ADDRESS = "polyscop.no.address"
 _THREAD_LOCAL = re.compile(rf"^(@({outline.NAME}) =[ a-z_]*?) thread_local(?:\(\w+\))?", re.M)
-_CONSTRUCTOR = re.compile(rf"i32 (\d+), ptr @({outline.NAME})")
+_AT_EXIT = f"""
+define internal i32 @atexit(ptr %function) {{
+  %failed = call i32 @__cxa_atexit(ptr %function, ptr null, ptr @{_HANDLE})
+  ret i32 %failed
+}}
+"""
 
 
 class Library:
@@ -36,13 +41,20 @@ class Library:
         text, self._thread_local = _without_thread_locals(text)
         functions = [f.name for f in outline.definitions(text) if f.linkage != "available_externally"]
         self._functions = {outline.unquote(name): name for name in functions}
-        constructors = _listed_functions(text, "llvm.global_ctors")
-        self._require(constructors, "a global constructor")
+        first, last = (
+            [entry.function for entry in constructors.entries(text, table)]
+            for table in (constructors.CONSTRUCTORS, constructors.DESTRUCTORS)
+        )
+        self._require(first, "a global constructor")
+        self._require(last, "a global destructor")
         imports = {outline.unquote(name): _system_address("abort") for name in self._missing}
-        image = emit_object(_with_own_handle(text), target)
+        image = emit_object(_with_own_handle(constructors.without_tables(text)), target)
         jit, self._symbols = _load(image, imports, [*self._functions, _HANDLE])
         weakref.finalize(self, _unload, jit, self._symbols).atexit = False
-        for name in constructors:
+        handle = ctypes.c_void_p(self._symbols[_HANDLE])
+        for name in last:  # They then run in reverse, at unloading or else when the process exits.
+            _process()["__cxa_atexit"](ctypes.c_void_p(self._symbols[outline.unquote(name)]), None, handle)
+        for name in first:
             ctypes.CFUNCTYPE(None)(self._symbols[outline.unquote(name)])()
 
     @property
@@ -79,6 +91,7 @@ def _missing_symbols(text: str) -> set[str]:
         name
         for name, line in lines.items()
         if not name.lstrip('"').startswith(("llvm.", "__dso_handle"))
+        and name != "atexit"
         and " extern_weak " not in line
         and not _system_address(outline.unquote(name).removeprefix("\x01"))
     }
@@ -95,14 +108,16 @@ def _without_thread_locals(text: str) -> tuple[str, set[str]]:
 
 
 def _with_own_handle(text: str) -> str:
-    """Define the variable whose address identifies a library to `__cxa_atexit`, as a system linker would."""
+    """Define the variable whose address identifies a library to `__cxa_atexit`, as a system linker would.
+
+    `atexit` is linked into each library too, since it passes that address on.
+    """
+    declared = outline.declarations(text)
+    if "atexit" in declared:
+        text = text.replace(declared["atexit"], "") + _AT_EXIT
+        text += "" if "__cxa_atexit" in declared else "declare i32 @__cxa_atexit(ptr, ptr, ptr)\n"
     text = re.sub(r"^@__dso_handle = .*\n", "", text, flags=re.M)
     return outline.redirect(text, {"__dso_handle": _HANDLE}) + f"\n@{_HANDLE} = global i8 0\n"
-
-
-def _listed_functions(text: str, table: str) -> list[str]:
-    entries = _CONSTRUCTOR.findall(outline.variables(text).get(table, ""))
-    return [name for _, name in sorted(entries, key=lambda entry: int(entry[0]))]
 
 
 @cache
@@ -146,6 +161,6 @@ def _load(
 
 
 def _unload(jit: llvm.LLJIT, symbols: llvm.ResourceTracker) -> None:
-    _process()["__cxa_finalize"](ctypes.c_void_p(symbols[_HANDLE]))  # Runs the destructors of C++ globals.
+    _process()["__cxa_finalize"](ctypes.c_void_p(symbols[_HANDLE]))  # Runs the destructors.
     symbols.close()
     jit.close()

@@ -12,7 +12,7 @@ import re
 from dataclasses import replace
 
 from polyscop.diagnostics import CompileError
-from polyscop.native import outline
+from polyscop.native import libm, outline
 from polyscop.native.outline import Definition
 from polyscop.native.target import Target, architecture_of
 
@@ -31,7 +31,7 @@ _LINKAGE_AND_DSO_LOCAL = re.compile(rf"^((?:define|declare|@{outline.NAME} =)(?:
 def retarget(text: str, target: Target) -> str:
     """The module for `target`; valid, though no longer in canonical form."""
     _check_architecture(text, target)
-    text = _pin_multiply_add(_replace_cpu(text, target), target)
+    text = _pin_multiply_add(_replace_cpu(libm.pin_calls(text), target), target)
     # Symbols that the producer assumed to be near would keep the object out of shared libraries.
     text = _LINKAGE_AND_DSO_LOCAL.sub(r"\1", text)
     text = re.sub(r"^target (?:triple|datalayout) = .*\n", "", text, flags=re.M)

@@ -69,6 +69,10 @@ class Target:
         return self.architecture == "x86_64"
 
     @property
+    def is_elf(self) -> bool:
+        return not re.search("apple|darwin|windows", self.triple)
+
+    @property
     def machine(self) -> worker.Machine:
         return self.triple, self.cpu, self.features
 

@@ -86,6 +86,8 @@ class _Search:
                 region, scop = self._largest_from(block)
                 covered.update(region.blocks if region else ())
                 scops += [scop] if scop else []
+        if "optnone" in self.function.attributes:  # Its variables are still in memory, which hides all else.
+            self.reasons = {loop: rejections.optnone(loop) for loop in self.forest.loops}
         modelled = {described.loop for scop in scops for described in scop.loops}
         left_out = (loop for loop in self.forest.loops if loop not in modelled)
         return Detection(tuple(scops), {x: self.reasons.get(x) or rejections.no_effect(x) for x in left_out})

@@ -190,6 +190,11 @@ def impossible_assumption(place: Location, description: str) -> Rejection:
     return Rejection("impossible-assumption", place, message, "move this code out of the loop")
 
 
+def optnone(loop: Loop) -> Rejection:
+    hint = "remove the attribute, or let polyscop canonicalize IR that was made with -O0"
+    return Rejection("optnone", loop.location, "the function is marked optnone", hint)
+
+
 def no_effect(loop: Loop) -> Rejection:
     message = "the loop never runs, or computes nothing that is used"
     return Rejection("no-effect", loop.location, message, "remove it, or store its result")

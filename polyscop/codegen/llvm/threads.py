@@ -9,6 +9,7 @@ hence the loop over workers. When there is little work, the caller runs that fun
 `omp_get_thread_num` is of no use here: programs that also build without OpenMP define their own.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -41,6 +42,22 @@ from polyscop.loops.ir import If, Loop, Nodes, Run, descendants
 
 LEAST_WORK = 1 << 14  # Statement instances. Waking a team costs about as much as a few thousand of them.
 CHUNKS_PER_WORKER = 32  # Where iterations differ in their work.
+# The attributes, by their first letters, that hold for code moved out of a function: its CPU, unwind tables,
+# stack protection, sanitizers and the like.
+_INHERITED = (
+    *(
+        '"',
+        "uwtable",
+        "ssp",
+        "nossp",
+        "safestack",
+        "shadowcallstack",
+        "sanitize_",
+        "noredzone",
+        "vscale_range",
+    ),
+    *("noimplicitfloat", "null_pointer_is_valid", "speculative_load_hardening", "fn_ret_thunk_extern"),
+)
 
 
 def share_iterations(loop: Loop, threads: int) -> tuple[Variable, Nodes]:
@@ -157,9 +174,10 @@ def _each_worker(shop: Workshop, threads: int, in_team: Value) -> Iterator[Value
 def _outline(caller: Builder, blocks: Sequence[Block], slots: Sequence[Alloca]) -> tuple[Function, Value]:
     """Move the last blocks, and their stack slots, to a new function. Returns it and its argument."""
     home = caller.function
-    attributes = ["noinline", "nounwind", *(text for text in home.attributes if text.startswith('"'))]
+    attributes = ["noinline", "nounwind", *(text for text in home.attributes if text.startswith(_INHERITED))]
     body = caller.module.add_function(f"{home.name}.thread", FunctionType(VOID, (PTR,)), attributes)
     body.prefix = "internal"
+    body.suffix += "".join(re.findall(r' section "[^"]*"', f" {home.suffix}"))
     entry = Builder(body.add_block("entry"))
     for slot in slots:
         entry.insert(slot)
