@@ -36,7 +36,6 @@ def budget(operations: int, task: str) -> Iterator[None]:
     """
     with lock:
         _open_limits.append(operations)
-        _start(operations)
         try:
             try:
                 with (
@@ -44,6 +43,7 @@ def budget(operations: int, task: str) -> Iterator[None]:
                     if len(_open_limits) == 1
                     else nullcontext()
                 ):
+                    _start(operations)
                     yield
             except (isl.Error, TypeError):  # The latter from islpy's implicit conversions.
                 if not _is_spent():

@@ -1,10 +1,11 @@
+import ctypes
 import sys
 
 import islpy as isl
 import pytest
 
 import polyscop as ps
-from polyscop.scop import dependences, detection, limits
+from polyscop.scop import dependences, detection, limits, watchdog
 from polyscop.scop.budget import budget
 
 EXPLODING = """void f(long n, long m, long p, long q, float *a) {
@@ -26,6 +27,23 @@ def test_few_operations_on_huge_numbers_are_stopped_too():
     with pytest.raises(ps.BudgetExceeded):
         scop.dependences()
     assert not isl.Set("{ [i] : 0 <= i < 3 }").is_empty()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs POSIX timers")
+def test_the_watchdog_takes_no_other_address_for_the_context():
+    library, context = ctypes.PyDLL(isl._isl.__file__), watchdog._abort_event()[1].argument
+    assert watchdog._is_context(library, context)
+    other = ctypes.create_string_buffer(4096)
+    for address in (0, 8, 2**63, context + 8, id(isl.DEFAULT_CONTEXT), ctypes.addressof(other)):
+        assert not watchdog._is_context(library, address)
+
+
+def test_operations_are_counted_where_the_context_is_not_found(monkeypatch):
+    monkeypatch.setattr(watchdog, "_is_context", lambda *_: False)
+    monkeypatch.setattr(watchdog, "_abort_event", watchdog._abort_event.__wrapped__)
+    assert watchdog._abort_event() is None
+    with pytest.raises(ps.BudgetExceeded), budget(100, "counting"):
+        isl.Set("{ [i, j, k] : 0 <= k <= j <= i < 300 }").count_val()
 
 
 def test_dependences_that_were_too_hard_are_not_tried_again(monkeypatch):
