@@ -1,7 +1,7 @@
 """JSCoP, the JSON form in which Polly exports and imports SCoPs.
 
-Polly matches statements, accesses and arrays by position, so it takes what is written here if it
-models the same IR with one statement for each block. It numbers what has no name in the IR, and it sees
+Polly matches statements, accesses, arrays and parameters by position, so it takes what is written here if
+it models the same IR with one statement for each block. It numbers what has no name in the IR, and it sees
 an array of fixed shape as flat unless each address is one `getelementptr`; the export does the same.
 """
 
@@ -14,8 +14,9 @@ from typing import TYPE_CHECKING, Any
 import islpy as isl
 
 from polyscop.entry import entry_point
-from polyscop.ir import FunctionPrinter, GetElementPtr, MemoryInstruction
+from polyscop.ir import ArrayType, ConstantInt, FunctionPrinter, GetElementPtr, MemoryInstruction
 from polyscop.scop.kinds import Origin
+from polyscop.scop.polly_parameters import parameters_in_polly_order
 from polyscop.scop.polyhedra import by_statement, integer
 
 if TYPE_CHECKING:
@@ -36,12 +37,22 @@ def to_jscop(scop: Scop, tree: isl.Schedule) -> dict[str, Any]:
         accesses.setdefault(access.array, []).append(access)
     views = {array: _View.of(array, number, accesses[array]) for number, array in enumerate(accesses)}
     listed = [view.listing() for array, view in views.items() if array.origin is Origin.EXPLICIT]
+    flat = [array for array, view in views.items() if view.is_flattened]
+    names, is_certain = parameters_in_polly_order(scop, flat)
+    space = isl.Space.create_from_names(isl.DEFAULT_CONTEXT, set=[], params=names).params()
+    context = scop.context.align_params(space)
+    if not is_certain:  # With a parameter too many, Polly refuses the file rather than misread it.
+        context = context.add_dims(isl.dim_type.param, 1)
+        context = context.set_dim_name(isl.dim_type.param, len(names), "_".join(["check_order_of", *names]))
+    statements = (s for s in scop.statements if s.name in times)
     return {
         # The list is optional, and Polly aborts on a size that is no number.
         "arrays": listed if all(listed) else [],
-        "context": str(scop.context),
+        "context": str(context),
         "name": region_name(scop),
-        "statements": [_statement(s, times[s.name], views) for s in scop.statements if s.name in times],
+        "statements": [
+            _statement(statement, times[statement.name], views, space) for statement in statements
+        ],
     }
 
 
@@ -63,7 +74,7 @@ class _View:
             isl.Set.from_pw_aff(size).plain_get_val_if_fixed(isl.dim_type.set, 0) for size in array.shape[1:]
         ]
         sizes = None if any(size.is_nan() for size in found) else [size.to_python() for size in found]
-        return _View(array, name, sizes, bool(sizes) and not all(map(_shows_shape, accesses)))
+        return _View(array, name, sizes, bool(sizes) and any(_indexed_sizes(a) != sizes for a in accesses))
 
     def listing(self) -> dict[str, Any] | None:
         if self.sizes is None:
@@ -81,25 +92,33 @@ class _View:
         return relation.set_tuple_name(isl.dim_type.out, self.name)
 
 
-def _shows_shape(access: MemoryAccess) -> bool:
+def _indexed_sizes(access: MemoryAccess) -> list[int]:
+    """The inner sizes that Polly reads from the `getelementptr` of an access. It drops a first index of 0."""
     address = access.value.pointer if isinstance(access.value, MemoryInstruction) else None
-    return (
-        isinstance(address, GetElementPtr)
-        and address.pointer is access.array.value
-        and len(address.indices) > 1
-    )
+    if not isinstance(address, GetElementPtr) or address.pointer is not access.array.value:
+        return []
+    sizes, type = [], address.source_type
+    for _ in address.indices[1:]:
+        if not isinstance(type, ArrayType):
+            return []
+        sizes.append(type.count)
+        type = type.element
+    starts_at_zero = bool(sizes) and isinstance(first := address.indices[0], ConstantInt) and not first.value
+    return sizes[1:] if starts_at_zero else sizes
 
 
-def _statement(statement: Statement, times: isl.Map, views: dict[Array, _View]) -> dict[str, Any]:
+def _statement(
+    statement: Statement, times: isl.Map, views: dict[Array, _View], space: isl.Space
+) -> dict[str, Any]:
     return {
         "accesses": [
             {
                 "kind": "write" if access.is_write else "read",
-                "relation": str(views[access.array].relation(access)),
+                "relation": str(views[access.array].relation(access).align_params(space)),
             }
             for access in statement.accesses
         ],
-        "domain": str(statement.domain),
+        "domain": str(statement.domain.align_params(space)),
         "name": statement.name,
-        "schedule": str(times.gist_domain(statement.domain)),
+        "schedule": str(times.gist_domain(statement.domain).align_params(space)),
     }

@@ -152,3 +152,70 @@ def test_the_export_has_arrays_as_polly_has_them():
     assert relation.is_equal(isl.Map("{ [i, j] -> MemRef_A[96i + j] : 0 <= i, j < 8 }"))
     arrays, relation = exported("long n, float A[n][n]")
     assert arrays == [] and relation.dim(isl.dim_type.out) == 2
+
+
+def parameters_of(text):
+    return text[1 : text.index("]")].split(", ")
+
+
+@pytest.mark.parametrize(
+    ("type", "loop", "expected"),
+    [
+        ("long", "for (T i = q; i < p; i++) A[i] = 0;", "q p"),
+        ("int", "for (T i = p; q > i; i++) A[i + r] = 0;", "q p r"),
+        ("int", "for (T i = 0; i < p - q; i++) A[i] = 0;", "q p"),
+        ("long", "for (T i = 0; i < r; i++) A[i + p + 2 * q] = 0;", "r q p"),
+        ("long", "for (T i = 0; i < r; i++) B[i + p][q] = 0;", "r q p"),
+        ("int", "for (T i = 0; i < r; i++) A[i + p - q] = 0;", "r q p check_order_of_r_q_p"),
+    ],
+)
+def test_the_export_has_parameters_in_the_order_of_polly(type, loop, expected):
+    """Where that order cannot be known, the context has one too many, for which Polly refuses the file."""
+    [scop] = ps.parse(f"typedef {type} T; void f(T p, T q, T r, float *A, float B[][9]) {{ {loop} }}").scops()
+    document = scop.to_jscop()
+    assert parameters_of(document["context"]) == expected.split()
+    [statement] = document["statements"]
+    for text in (statement["domain"], statement["schedule"], statement["accesses"][0]["relation"]):
+        assert parameters_of(text) == expected.split()[: len(scop.parameters)]
+    assert order(ps.Schedule.from_jscop(scop, document)).is_equal(order(ps.Schedule(scop)))
+
+
+@pytest.mark.parametrize(("row", "sizes"), [("%i", ["*", "8"]), ("0", ["*"])])
+def test_a_first_index_of_zero_hides_the_shape_from_polly(row, sizes):
+    text = f"""define void @f(ptr %A) {{
+    entry:
+      br label %loop
+    loop:
+      %i = phi i64 [0, %entry], [%next, %loop]
+      %cell = getelementptr inbounds [8 x float], ptr %A, i64 {row}, i64 %i
+      store float 0.0, ptr %cell
+      %next = add nsw i64 %i, 1
+      %more = icmp slt i64 %next, 8
+      br i1 %more, label %loop, label %end
+    end:
+      ret void
+    }}"""
+    [scop] = ps.parse(text, "ll", canonicalize=False).scops()
+    assert scop.to_jscop()["arrays"][0]["sizes"] == sizes
+
+
+def test_a_file_from_version_0_1_1():
+    """It has the parameters in another order."""
+    loops = "for (long i = lo; i < hi; i++) for (long j = 0; j < 8; j++) A[i][j] = 1;"
+    [scop] = ps.parse(f"void f(long lo, long hi, double A[restrict][64]) {{ {loops} }}").scops()
+    start, most = "[hi, lo] -> { Stmt_for_body3[i0, i1]", 2**63 - 1
+    statement = {
+        "accesses": [{"kind": "write", "relation": start + " -> MemRef_A[64lo + 64i0 + i1] }"}],
+        "domain": start + " : 0 <= i0 < hi - lo and 0 <= i1 <= 7 }",
+        "name": "Stmt_for_body3",
+        "schedule": start + " -> [i1, lo + i0] }",
+    }
+    document = {
+        "arrays": [{"name": "MemRef_A", "sizes": ["*"], "type": "double"}],
+        "context": f"[hi, lo] -> {{  : {~most} <= hi <= {most} and {~most} <= lo <= {most} }}",
+        "name": "%for.cond---%for.end7",
+        "statements": [statement],
+    }
+    assert parameters_of(scop.to_jscop()["context"]) == ["lo", "hi"]
+    wanted = ps.Schedule(scop).interchange("i", "j")
+    assert order(ps.Schedule.from_jscop(scop, document)).is_equal(order(wanted))
