@@ -239,7 +239,12 @@ def test_an_update_of_a_view_that_overlaps_itself():
     assert len(strided.scops()[0].statements) == 1
 
 
-def test_ravel_is_refused_where_it_may_or_may_not_copy():
-    with pytest.raises(ps.KernelError, match="C-contiguous"):
-        ps.jit(lambda a: a[:, 0].ravel())(numbers(4, 1))
+def test_ravel_copies_only_what_is_not_contiguous():
+    @ps.jit
+    def clear_column(a):
+        a[:, 0].ravel()[0] = 0
+        a.T.ravel()[-1] = 0
+
+    for shape in [(4, 1), (4, 2), (1, 3)]:
+        assert_agrees(clear_column, numbers(*shape))
     assert_agrees(ps.jit(lambda a: (a.argmax(), a[0].argmin())), numbers(4, 5).T)

@@ -183,7 +183,23 @@ def test_hypot_is_rounded_as_cpython_does():
             out[i] = math.hypot(x[i], y[i])
 
     x, y = np.random.default_rng(0).normal(size=(2, 5000))
-    assert_agrees(lengths, x * 0, x, y)
+    for scale in (1, 1e-124, 1e-140, 1e-308, 1e-320, 1e153, 1e200, 4e307):
+        assert_agrees(lengths, x * 0, x * scale, y * scale)
+    assert_agrees(lengths, x * 0, x, y * 1e-8)
+    # Pythagorean triples whose hypotenuse is odd and above 2**53, so halfway between two doubles.
+    m, n = 90_000_001 + 2 * np.arange(300), 40_000_000
+    assert_agrees(lengths, np.zeros(300), (m * m - n * n) * 1.0, 2.0 * m * n)
+
+
+def test_gamma_is_cpythons_own():
+    @ps.jit
+    def gammas(out, x):
+        for i in range(len(x)):
+            out[i] = math.gamma(x[i]) + math.lgamma(x[i] * 9)
+
+    x = np.random.default_rng(0).uniform(-6, 6, 2000)
+    assert_agrees(gammas, x * 0, x)
+    assert disagreements(["math.gamma(a)", "math.lgamma(a)"], float) == []
 
 
 def test_other_math_functions():
@@ -196,9 +212,6 @@ def test_other_math_functions():
     ]
     assert disagreements(expressions, float, float) == []
     assert ps.jit(lambda a, b: math.gcd(a, b))(-12, np.int32(18)) == 6
-    gamma = ps.jit(lambda x: (math.lgamma(x), math.gamma(x)))
-    assert gamma(4.5) == pytest.approx(gamma.py_func(4.5), rel=1e-14)
-    assert [assert_agrees(gamma, x) for x in (-2.0, 200.0)] == [ValueError, OverflowError]
 
 
 def test_nothing_is_contracted():

@@ -44,7 +44,7 @@ def allocate(
         a
         for loop in code.loops
         for value in loop.carried.values()
-        for a in _arrays(value)
+        for a in arrays_in(value)
         if site in a.origins
     ]
     ceilings = [code.prover.ceiling(size.polynomial, code.inequalities) for size in sizes]
@@ -57,7 +57,7 @@ def allocate(
         pointer, owner = _from_pool(code, dtype, sizes, kept)
     strides, axes = geometry.nested_strides(code, sizes[1:]), geometry.dense_axes(shape, order)
     origins: frozenset[Hashable] = frozenset([site])
-    array = Array(dtype, pointer, strides, (ZERO,) * len(shape), axes, ONE, owner, origins)
+    array = Array(dtype, pointer, strides, (ZERO,) * len(shape), axes, ONE, owner, origins, is_new=ONE)
     if is_zeroed and not comes_zeroed:
         with nest(code, shape, order) as indices:
             geometry.store(code, array, indices, constant(dtype.type(0)))
@@ -72,12 +72,13 @@ def _natural(code: Emitter, extent: Scalar) -> Scalar:
     return extent
 
 
-def _arrays(value: Object) -> Iterator[Array]:
+def arrays_in(value: Object) -> Iterator[Array]:
+    """The arrays that a value may be or, as a tuple, hold."""
     for _, member in members(value):
         if isinstance(member, Array):
             yield member
         for item in member if isinstance(member, tuple) else ():
-            yield from _arrays(item)
+            yield from arrays_in(item)
 
 
 def _from_caller(

@@ -50,6 +50,14 @@ class Nested(NamedTuple):
     order: tuple[int, ...]
     steps: tuple[int, ...]
     dimensions: int  # One more than the axes if the shortest stride is itself a size.
+    is_regular: bool  # See `Array`.
+
+
+class Strided(NamedTuple):
+    """A view that is passed with its strides, those of the axes in `order`."""
+
+    order: tuple[int, ...]
+    is_regular: bool
 
 
 def classify(value: Any, words: list[Any], arrays: list[np.ndarray]) -> Hashable:
@@ -62,8 +70,10 @@ def classify(value: Any, words: list[Any], arrays: list[np.ndarray]) -> Hashable
         flags = value.flags
         arrays.append(value)
         words.append(id(value))
-        words += value.shape
+        words += (shape := value.shape)
         layout = "C" if flags.c_contiguous else "F" if flags.f_contiguous else _strided(value, words)
+        if shape == (1,) and value.strides[0] < 0:  # NumPy's loops notice even this.
+            layout = _strided(value, words)
         return "array", value.dtype, value.ndim, flags.writeable, flags.aligned and layout
     if isinstance(value, np.generic):
         words.append(value.item())
@@ -93,17 +103,19 @@ def _strided(array: np.ndarray, words: list[Any]) -> Hashable:
     strides = [stride // array.itemsize for stride in array.strides]
     order = tuple(sorted(range(array.ndim), key=lambda axis: -abs(strides[axis])))
     *outer, shortest = (abs(strides[axis]) for axis in order)
+    is_regular = _has_distinct_elements(array) if outer else shortest > 0
     is_short = shortest <= _LONGEST_CONSTANT_STEP
     chain = [*outer, 1] if is_short else [*outer, shortest, 1]
     if not shortest or any(longer % shorter for longer, shorter in pairwise(chain)):
-        words += strides
-        return "strides"
+        order = order if is_regular else tuple(range(array.ndim))
+        words += [strides[axis] for axis in order]
+        return Strided(order, is_regular)
     words += [longer // shorter for longer, shorter in pairwise(chain)]
     steps = [1 if stride > 0 else -1 for stride in strides]
     steps[order[-1]] *= shortest if is_short else 1
     if min(strides) < 0:  # The block starts at the lowest address, which is not that of the first element.
         words.append(sum((n - 1) * s for n, s in zip(array.shape, array.strides, strict=True) if s < 0))
-    return Nested(order, tuple(steps), len(chain))
+    return Nested(order, tuple(steps), len(chain), is_regular)
 
 
 def receive(code: Emitter, name: str, kind: Any) -> Object:
@@ -159,8 +171,8 @@ def _receive_array(
     shape = sizes("shape", rank)
     order = list(range(rank))[:: -1 if layout == "F" else 1]
     axes, offsets = geometry.dense_axes(shape, order), [ZERO] * rank
-    if layout == "strides":
-        strides = tuple(sizes("stride", rank, -(1 << 63)))
+    if isinstance(layout, Strided):
+        strides, axes = tuple(sizes("stride", rank, -(1 << 63))), geometry.dense_axes(shape, layout.order)
     elif isinstance(layout, Nested):
         strides = geometry.nested_strides(code, sizes("pitch", layout.dimensions - 1, 1))
         axes = tuple(Axis(shape[k], layout.order.index(k), constant(layout.steps[k])) for k in range(rank))
@@ -173,10 +185,12 @@ def _receive_array(
     else:
         strides = geometry.nested_strides(code, [shape[axis] for axis in order[1:]])
     number = len(code.arrays)
-    code.arrays_are_dense.append(layout in ("C", "F"))
+    is_dense = layout in ("C", "F")
+    code.arrays_are_dense.append(is_dense)
     writable, owner = constant(int(is_writable)), constant(number)
+    origins, is_regular = frozenset([number]), is_dense or layout.is_regular
     code.arrays.append(
-        Array(dtype, pointer, strides, tuple(offsets), axes, writable, owner, frozenset([number]))
+        Array(dtype, pointer, strides, tuple(offsets), axes, writable, owner, origins, ZERO, is_regular)
     )
     return code.arrays[-1]
 
@@ -186,8 +200,8 @@ def are_apart(a: np.ndarray, b: np.ndarray) -> bool:
     return (a is not b and a.flags.owndata and b.flags.owndata) or not np.may_share_memory(a, b)
 
 
-def has_distinct_elements(array: np.ndarray) -> bool:
-    """The guard against a view that overlaps itself, such as a sliding window."""
+def _has_distinct_elements(array: np.ndarray) -> bool:
+    """False for a view that may overlap itself, such as a sliding window."""
     reach = array.itemsize
     for stride, extent in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
         if extent > 1 and stride < reach:

@@ -1,13 +1,14 @@
 """NumPy's functions that make arrays and views. Parameters are named as NumPy names them."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from polyscop import ir
-from polyscop.frontend.python import elementwise, geometry, indexing, integers, iteration, ufuncs
+from polyscop.frontend.python import elementwise, geometry, indexing, integers, iteration, layouts, ufuncs
 from polyscop.frontend.python.allocation import allocate
 from polyscop.frontend.python.conversions import cast, for_computing
 from polyscop.frontend.python.elementwise import in_memory
@@ -52,13 +53,13 @@ def _dtype(value: Object, default: np.dtype) -> np.dtype:
         raise Unsupported(str(error)) from None
 
 
-def _order(order: Object, rank: int, model: Object = None) -> list[int]:
+def _layout(code: Emitter, order: Object, rank: int, model: Object = None) -> layouts.Layout:
     letter = static(order, "the order")
     if letter == "K" and model is not None:
-        return elementwise.natural_order(model)
+        return layouts.like(code, model)
     if letter not in ("C", "F"):
         raise Unsupported(f"the order {letter!r} is not supported here")
-    return list(range(rank))[:: 1 if letter == "C" else -1]
+    return layouts.fixed(range(rank)[:: 1 if letter == "C" else -1])
 
 
 def _shape(code: Emitter, shape: Object) -> list[Scalar]:
@@ -90,9 +91,11 @@ def _as(code: Emitter, value: Object, dtype: np.dtype, convert: Callable[..., Sc
     return for_each_type(code, lambda code, x: convert(code, number(x), dtype.type), value)
 
 
-def _new(code: Emitter, dtype: np.dtype, shape: Sequence[Scalar], order: list[int], content: Object) -> Array:
+def _new(
+    code: Emitter, dtype: np.dtype, shape: Sequence[Scalar], layout: layouts.Layout, content: Object
+) -> Array:
     """`content` is None to leave the memory as it is."""
-    result = allocate(code, dtype, shape, order, is_zeroed=content is ZERO)
+    result = layouts.allocate(code, dtype, shape, layout, is_zeroed=content is ZERO)
     if is_array(content):
         elementwise.assign(code, result, content)
     elif content is not None and content is not ZERO:
@@ -109,7 +112,7 @@ def _new(code: Emitter, dtype: np.dtype, shape: Sequence[Scalar], order: list[in
 def _maker(content: Scalar | None) -> Callable[..., Array]:
     def make(code: Emitter, shape: Object, dtype: Object = NONE, order: Object = C_ORDER) -> Array:
         extents = _shape(code, shape)
-        return _new(code, _dtype(dtype, _FLOAT), extents, _order(order, len(extents)), content)
+        return _new(code, _dtype(dtype, _FLOAT), extents, _layout(code, order, len(extents)), content)
 
     return make
 
@@ -119,7 +122,7 @@ def full(
 ) -> Array:
     kind = _result_type([fill_value], is_weak=False) if dtype == NONE else _dtype(dtype, _FLOAT)
     extents = _shape(code, shape)
-    return _new(code, kind, extents, _order(order, len(extents)), fill_value)
+    return _new(code, kind, extents, _layout(code, order, len(extents)), fill_value)
 
 
 def full_like(
@@ -127,7 +130,11 @@ def full_like(
 ) -> Array:
     model = a if is_array(a) else array_of(code, a)
     return _new(
-        code, _dtype(dtype, model.dtype), model.shape, _order(order, len(model.shape), model), fill_value
+        code,
+        _dtype(dtype, model.dtype),
+        model.shape,
+        _layout(code, order, len(model.shape), model),
+        fill_value,
     )
 
 
@@ -168,12 +175,12 @@ def asarray(code: Emitter, a: Object, dtype: Object = NONE) -> Object:
 def astype(code: Emitter, a: Object, dtype: Object) -> Object:
     if not is_array(a):
         return _as(code, a, _dtype(dtype, _FLOAT))
-    return elementwise.copy(code, a, elementwise.natural_order(a), _dtype(dtype, a.dtype))
+    return elementwise.copy(code, a, layouts.like(code, a), _dtype(dtype, a.dtype))
 
 
 def copy(code: Emitter, a: Object, order: Object = KEEP_ORDER) -> Array:
     source = a if is_array(a) else array_of(code, a)
-    return elementwise.copy(code, source, _order(order, len(source.shape), source))
+    return elementwise.copy(code, source, _layout(code, order, len(source.shape), source))
 
 
 def fill(code: Emitter, a: Object, value: Object) -> Static:
@@ -199,13 +206,14 @@ def clip(code: Emitter, a: Object, a_min: Object, a_max: Object) -> Object:
         a = for_each_type(code, lambda code, x: cast(code, number(x), x.dtype.type), a)
     if a_min == NONE and a_max == NONE:
         return ufuncs.apply(code, np.positive, a)
+    operands = a, a_min, a_max
     if not isinstance(a, Choice):
         a, a_min, a_max = _promoted_for_clip(code, a, a_min, a_max)
     has_numbers = not any(is_array(limit) or limit == NONE for limit in (a_min, a_max))
     for ufunc, limit in ((np.maximum, a_min), (np.minimum, a_max)):
         if limit != NONE:
             a = ufuncs.apply(code, ufunc, *((limit, a) if has_numbers else (a, limit)))
-    return a
+    return replace(a, layout=lambda: layouts.of_result(code, operands, a.shape)) if is_array(a) else a
 
 
 def _promoted_for_clip(code: Emitter, a: Any, low: Object, high: Object) -> tuple[Object, Object, Object]:
@@ -259,8 +267,29 @@ def expand_dims(code: Emitter, a: Object, axis: Object) -> Array:
     return indexing.view(code, source, (*before, NONE))
 
 
+def empty_rows(code: Emitter, a: Array, count: Scalar) -> Array:
+    """Room for `a[indices]`. NumPy keeps the layout within each row."""
+    row = replace(a, axes=a.axes[1:])
+    layout = layouts.rearranged(layouts.like(code, row), range(-1, len(row.axes)))
+    return layouts.allocate(code, a.dtype, [count, *row.shape], layout)
+
+
 def is_c_contiguous(array: Array) -> bool:
     return geometry.is_contiguous(array, range(len(array.axes)))
+
+
+def happens_to_be_contiguous(code: Emitter, array: Array) -> Scalar:
+    """NumPy's `flags.c_contiguous` of an array that has elements, which may be known only at run time."""
+    holds: ir.Value = ir.TRUE
+    wanted = geometry.nested_strides(code, array.shape[1:])
+    for extent, stride, size in zip(
+        array.shape, geometry.flattened(code, array).strides, wanted, strict=True
+    ):
+        agrees = code.either(
+            code.compare("eq", extent.value, 1), code.compare("eq", stride.value, size.value)
+        )
+        holds = code.both(holds, agrees)
+    return ufuncs.boolean(holds)
 
 
 def reshape(code: Emitter, a: Object, shape: Object, *more: Object) -> Array:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from polyscop.frontend.python.arguments import are_apart, classify, has_distinct_elements
+from polyscop.frontend.python.arguments import are_apart, classify
 from polyscop.frontend.python.emitter import CALLBACK_WORD, Emitter
 from polyscop.frontend.python.results import Decoder, PoolBlock
 from polyscop.frontend.python.watching import Snapshot
@@ -23,13 +23,20 @@ EntryPoint = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p)  # Such ca
 _Callback = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_int64, ctypes.c_void_p)
 NO_GUARDS: frozenset[str] = frozenset()
 
-_FORMATS = {"array": "Q", "unsigned": "Q", "int": "q", "shift": "q", "float": "d"}
+_FORMATS = {"array": "Q", "pointer": "Q", "unsigned": "Q", "int": "q", "shift": "q", "float": "d"}
+
+
+def _apply_ufunc(name: str, *operands: float) -> float:
+    with np.errstate(all="ignore"):
+        return float(getattr(np, name)(*operands))
+
+
 _GUARD_NAMES = {
     "math": math,
     "inf": math.inf,
     "nan": math.nan,
     "apart": are_apart,
-    "distinct": has_distinct_elements,
+    "ufunc": _apply_ufunc,
 }
 
 
@@ -65,6 +72,7 @@ class Lowered:
         self._local_shapes = _evaluator(f"({', '.join(local.sizes)},)" for local in self._locals)
         self._pack = struct.Struct("".join(_FORMATS[kind] for kind in code.word_kinds)).pack
         self._warnings = list(code.warnings.items())
+        self._addresses = list(code.foreign_pointers)
         self._frame = ctypes.c_int64 * code.frame_words
         self._failures, self._pool_slots, self._decode = code.failures, code.pool_slots, decode
 
@@ -82,7 +90,7 @@ class Lowered:
     def admit(self, words: list[Any], arrays: list[np.ndarray]) -> frozenset[str] | None:
         """The guards that a call fails, or None if they cannot even be tested.
 
-        If it fails none, its local arrays are appended, and it is ready to run.
+        If it fails none, its local arrays and foreign pointers are appended, and it is ready to run.
         """
         try:
             outcomes = self._test(words, arrays)
@@ -94,6 +102,7 @@ class Lowered:
                 self._add_locals(words, arrays)
         except (ArithmeticError, ValueError, MemoryError):
             return None
+        words += self._addresses
         return NO_GUARDS
 
     def _add_locals(self, words: list[Any], arrays: list[np.ndarray]) -> None:

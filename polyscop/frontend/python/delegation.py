@@ -4,13 +4,13 @@ The kernel makes room for the result and calls back into Python; see `callbacks`
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from polyscop.frontend.python import callbacks, elementwise, geometry
-from polyscop.frontend.python.allocation import allocate
+from polyscop.frontend.python import callbacks, elementwise, geometry, layouts
 from polyscop.frontend.python.arrays import array_of
 from polyscop.frontend.python.emitter import Emitter
 from polyscop.frontend.python.values import (
@@ -32,14 +32,14 @@ def _delegate(
     function: Callable[..., Any],
     operands: Sequence[Array],
     shape: Sequence[Scalar],
-    order: Sequence[int],
+    layout: layouts.Layout,
 ) -> Object:
     """`function(*operands)`, which has this shape unless it raises. A trial on tiny arrays gives its type."""
     try:
         sample = function(*(np.ones((1,) * len(operand.axes), operand.dtype) for operand in operands))
     except (TypeError, ValueError) as error:
         raise Unsupported(str(error)) from None
-    result = allocate(code, np.dtype(number_type(sample.dtype)), shape or [ONE], order or [0])
+    result = layouts.allocate(code, np.dtype(number_type(sample.dtype)), shape or [ONE], layout)
     callbacks.compute(code, function, result, operands)
     return result if shape else geometry.load(code, result, [constant(0)])
 
@@ -53,7 +53,10 @@ def _product(function: Any) -> Callable[..., Object]:
             shape = [*elementwise.common_shape(code, [left.shape[:-2], right.shape[:-2]]), *rows, *columns]
         else:
             shape = [*left.shape[:-1], *right.shape[:-2], *columns]
-        return _delegate(code, function, [left, right], shape, range(len(shape)))
+        stacks = [replace(x, axes=x.axes[:-2]) for x in (left, right) if function is np.matmul]
+        depth = max((len(stack.axes) for stack in stacks), default=0)
+        layout = layouts.rearranged(layouts.of_result(code, stacks, shape[:depth]), range(len(shape)))
+        return _delegate(code, function, [left, right], shape, layout)
 
     return multiply
 
@@ -70,8 +73,8 @@ def reduce(
         raise Unsupported(str(error)) from None
     kept = [k for k in range(rank) if keeps or k not in gone]
     shape = [ONE if k in gone else source.shape[k] for k in kept]
-    order = [kept.index(k) for k in geometry.memory_order(source) if k in kept]
-    return _delegate(code, partial(function.object, axis=chosen, keepdims=keeps), [source], shape, order)
+    layout = layouts.rearranged(layouts.of_result(code, [source], source.shape), kept) if kept[1:] else {}
+    return _delegate(code, partial(function.object, axis=chosen, keepdims=keeps), [source], shape, layout)
 
 
 def _reduction(function: Any) -> Callable[..., Object]:

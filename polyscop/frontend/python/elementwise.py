@@ -13,8 +13,7 @@ from itertools import islice
 
 import numpy as np
 
-from polyscop.frontend.python import geometry, integers
-from polyscop.frontend.python.allocation import allocate
+from polyscop.frontend.python import geometry, integers, layouts
 from polyscop.frontend.python.arguments import assume_apart
 from polyscop.frontend.python.conversions import cast, for_storing
 from polyscop.frontend.python.emitter import Emitter
@@ -38,10 +37,10 @@ from polyscop.frontend.python.values import (
 _MISMATCH = "operands could not be broadcast together: extents {} and {}"
 
 
-def as_expression(value: Array | Elementwise) -> Elementwise:
+def as_expression(code: Emitter, value: Array | Elementwise) -> Elementwise:
     if isinstance(value, Elementwise):
         return value
-    return Elementwise(value.dtype, (value,), lambda elements: elements[0])
+    return Elementwise(value.dtype, (value,), lambda elements: elements[0], lambda: layouts.like(code, value))
 
 
 def _is(code: Emitter, a: Scalar, b: Scalar) -> Scalar:
@@ -87,7 +86,7 @@ def broadcast(code: Emitter, value: Array | Elementwise, shape: Sequence[Scalar]
         stretched = [_stretched(code, *pair) for pair in zip(axes, [*[ONE] * extra, *shape], strict=True)]
         return replace(source, axes=tuple(stretched[max(extra, 0) :]))
 
-    expression = as_expression(value)
+    expression = as_expression(code, value)
     return replace(expression, sources=tuple(map(one, expression.sources)))
 
 
@@ -105,7 +104,8 @@ def combine(
         with code.at(place):
             return function(code, *own)
 
-    return Elementwise(dtype, tuple(source for x in parts if is_array(x) for source in x.sources), compute)
+    sources = tuple(source for x in parts if is_array(x) for source in x.sources)
+    return Elementwise(dtype, sources, compute, lambda: layouts.of_result(code, operands, shape))
 
 
 def element(code: Emitter, value: Elementwise, indices: Sequence[Scalar]) -> Scalar:
@@ -118,38 +118,23 @@ def fill(code: Emitter, target: Array, value_at: Callable[[list[Scalar]], Scalar
     return target
 
 
-def natural_order(value: Array | Elementwise) -> list[int]:
-    """The layout that NumPy gives a result: C order, but for the axes that all operands have reversed.
-
-    An operand has no say on an axis along which it is broadcast.
-    """
-    sources = as_expression(value).sources
-    order: list[int] = []  # From the shortest stride.
-    for new in reversed(range(len(value.shape))):
-        place = len(order)
-        for position in reversed(range(len(order))):
-            pairs = ((source.axes[new], source.axes[order[position]]) for source in sources)
-            moving = (
-                pair for pair in pairs if all(x.step.constant != 0 and x.extent.constant != 1 for x in pair)
-            )
-            votes = [one.dimension > other.dimension for one, other in moving]
-            if not all(votes):
-                break
-            place = position if votes else place
-        order.insert(place, new)
-    return order[::-1]
-
-
 def copy(
-    code: Emitter, value: Array | Elementwise, order: Sequence[int], dtype: np.dtype | None = None
+    code: Emitter, value: Array | Elementwise, layout: layouts.Layout, dtype: np.dtype | None = None
 ) -> Array:
-    target = allocate(code, value.dtype if dtype is None else dtype, value.shape, order)
-    return fill(code, target, lambda indices: element(code, as_expression(value), indices))
+    target = layouts.allocate(code, value.dtype if dtype is None else dtype, value.shape, layout)
+    return fill(code, target, lambda indices: element(code, as_expression(code, value), indices))
+
+
+def detached(code: Emitter, value: Elementwise, target: Array) -> Elementwise:
+    """The value in a form that storing to the target, element by element, does not change."""
+    if all(is_harmless(code, target, source) for source in value.sources):
+        return value
+    return as_expression(code, copy(code, value, layouts.fixed(geometry.memory_order(target))))
 
 
 def in_memory(code: Emitter, value: Object) -> Object:
     """Compute an array expression now. Anything else is returned as it is."""
-    return copy(code, value, natural_order(value)) if isinstance(value, Elementwise) else value
+    return copy(code, value, value.layout()) if isinstance(value, Elementwise) else value
 
 
 def assign(code: Emitter, target: Array, value: Object) -> None:
@@ -161,9 +146,7 @@ def assign(code: Emitter, target: Array, value: Object) -> None:
         return
     if not target.axes:
         raise Unsupported(f"an element cannot be set to {describe(value)}")
-    expression = broadcast(code, value, target.shape)
-    if not all(is_harmless(code, target, source) for source in expression.sources):
-        expression = as_expression(copy(code, expression, geometry.memory_order(target)))
+    expression = detached(code, broadcast(code, value, target.shape), target)
     fill(code, target, lambda indices: element(code, expression, indices))
 
 
@@ -175,7 +158,7 @@ def is_harmless(code: Emitter, target: Array, source: Array) -> bool:
         return assume_apart(code, target.origins, source.origins)
     strided = sorted(k for k in target.origins if isinstance(k, int) and not code.arrays_are_dense[k])
     if _geometry(target) == _geometry(source):
-        return code.prover.guard(*(f"distinct(a[{k}])" for k in strided))
+        return all(code.arrays[k].is_regular for k in strided)
     if strided:
         return False
     spans = [(_span(target, dimension), _span(source, dimension)) for dimension in range(len(target.strides))]

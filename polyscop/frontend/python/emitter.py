@@ -84,6 +84,7 @@ class Emitter:
         self.arrays: list[Array] = []  # The arguments, then the globals.
         self.arrays_are_dense: list[bool] = []  # For each of those: whether it is contiguous.
         self.local_arrays: list[Any] = []
+        self.foreign_pointers: dict[int, ir.Argument] = {}  # By address. They become the last parameters.
         self.pool_slots: list[int] = []
         self.written: dict[Hashable, None] = {}  # The origins of the arrays that are stored to.
         self.watched: dict[Hashable, Watch] = {}  # Globals, which may change later.
@@ -279,6 +280,10 @@ class Emitter:
         self.word_kinds.append(word_kind)
         self.word_names.append(name)
         return self.function.arguments[-1]
+
+    def foreign_pointer(self, address: int, name: str) -> ir.Argument:
+        """An address in NumPy or CPython. It is passed in, so that the IR is the same in every process."""
+        return self.foreign_pointers.setdefault(address, ir.Argument(ir.PTR, name))
 
     def reserve_words(self, count: int) -> int:
         self.frame_words += count

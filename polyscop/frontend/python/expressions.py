@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from polyscop import ir
-from polyscop.frontend.python import geometry, indexing, library, operators, prelude
+from polyscop.frontend.python import geometry, indexing, layouts, library, operators, prelude
 from polyscop.frontend.python.elementwise import in_memory
 from polyscop.frontend.python.emitter import Emitter, Path
 from polyscop.frontend.python.iteration import items_of
@@ -128,7 +128,10 @@ class Expressions:
             case ast.Slice(lower, upper, step):
                 return slice(*(self.evaluate(part) if part else NONE for part in (lower, upper, step)))
             case ast.BinOp(left, op, right):
-                return self.operate(op, *self.operands([left, right]))
+                pair = self.operands([left, right])
+                return layouts.with_reuse(
+                    code, operators.OPERATORS.get(type(op)), self.operate(op, *pair), *pair
+                )
             case ast.UnaryOp(ast.Not(), operand):
                 return logical_not(code, operators.truth(code, self.evaluate(operand)))
             case ast.UnaryOp(op, operand):

@@ -32,7 +32,7 @@ _EXACT = {"fabs", "floor", "ceil", "trunc", "roundeven", "sqrt", "copysign"}  # 
 _RANGES = {
     **dict.fromkeys(["sin", "cos", "tanh", "erf"], (-1.0, 1.0)),
     **dict.fromkeys(["asin", "acos", "atan", "atan2"], (-4.0, 4.0)),
-    **dict.fromkeys(["exp", "exp2", "erfc", "hypot", "acosh", "fabs", "sqrt"], (0.0, math.inf)),
+    **dict.fromkeys(["exp", "exp2", "erfc", "acosh", "fabs", "sqrt"], (0.0, math.inf)),
     "cosh": (1.0, math.inf),
 }
 
@@ -143,13 +143,17 @@ def library(code: Emitter, name: str, *operands: Scalar) -> Scalar:
         bounds = (low, high)
     elif name in ("floor", "ceil", "trunc", "roundeven"):
         bounds = (float(np.floor(low)), float(np.ceil(high)))
-    elif name == "pow" and (low > 0 or (operands[1].constant or 1) % 2 == 0):
-        bounds = (0.0, math.inf)
+    elif name == "pow":
+        bounds = power_bounds(code, *operands)
     template = f"math.{name}({', '.join(['{}'] * len(operands))})"
     if name in ("floor", "ceil", "trunc"):  # Python's give an int, which has no negative zero.
         template = f"math.copysign(math.{name}({{0}}), {{0}})"
-    is_libms = hasattr(math, name) and name not in ("hypot", "lgamma")  # Guards must get the same bits.
-    return Scalar(a.type, value, bounds, formula=formula_of(template, *operands) * is_libms)
+    return Scalar(a.type, value, bounds, formula=formula_of(template, *operands) * hasattr(math, name))
+
+
+def power_bounds(code: Emitter, base: Scalar, exponent: Scalar) -> Bounds:
+    is_natural = code.bounds(base)[0] > 0 or (exponent.constant or 1) % 2 == 0
+    return (0.0, math.inf) if is_natural else ANYTHING
 
 
 def compare(code: Emitter, relation: Any, a: Scalar, b: Scalar) -> Scalar:

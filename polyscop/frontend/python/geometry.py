@@ -79,11 +79,12 @@ def flattened(code: Emitter, array: Array) -> Array:
         ),
         offsets=zeros,
         axes=dense_axes(array.shape, range(len(zeros))),
+        is_regular=False,
     )
 
 
 def transposed(array: Array, axes: Sequence[int]) -> Array:
-    return replace(array, axes=tuple(array.axes[axis] for axis in axes))
+    return replace(array, axes=tuple(array.axes[axis] for axis in axes), is_new=ZERO)
 
 
 def is_contiguous(array: Array, order: Sequence[int]) -> bool:
@@ -97,6 +98,11 @@ def is_contiguous(array: Array, order: Sequence[int]) -> bool:
     return True
 
 
+def is_dense(array: Array) -> bool:
+    """Whether the elements certainly follow one another in memory in some order of the axes."""
+    return is_contiguous(array, memory_order(array))
+
+
 def reshaped(code: Emitter, array: Array, shape: Sequence[Scalar]) -> Array:
     """Another view of C-contiguous elements."""
     return replace(
@@ -105,4 +111,6 @@ def reshaped(code: Emitter, array: Array, shape: Sequence[Scalar]) -> Array:
         strides=nested_strides(code, shape[1:]),
         offsets=(ZERO,) * len(shape),
         axes=dense_axes(shape, range(len(shape))),
+        is_new=ZERO,
+        is_regular=True,
     )

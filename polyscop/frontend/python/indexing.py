@@ -153,13 +153,14 @@ def view(code: Emitter, array: Array, index: Object) -> Array:
         offsets = geometry.moved(code, offsets, axis, start)
     if not axes and ELLIPSIS in (index if isinstance(index, tuple) else [index]):
         raise Unsupported("arrays without dimensions are not supported", "leave out the `...`")
-    return replace(array, offsets=offsets, axes=tuple(axes))
+    return replace(array, offsets=offsets, axes=tuple(axes), is_new=ZERO)
 
 
 def item_at(code: Emitter, array: Array, index: Scalar) -> Object:
     """`array[index]`, for an index that exists."""
     first, *rest = array.axes
-    part = replace(array, offsets=geometry.moved(code, array.offsets, first, index), axes=tuple(rest))
+    offsets = geometry.moved(code, array.offsets, first, index)
+    part = replace(array, offsets=offsets, axes=tuple(rest), is_new=ZERO)
     return part if rest else geometry.load(code, part)
 
 

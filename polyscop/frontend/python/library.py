@@ -15,6 +15,7 @@ from polyscop.frontend.python import (
     delegation,
     geometry,
     indexing,
+    inner_loops,
     iteration,
     mathematics,
     operators,
@@ -34,6 +35,7 @@ from polyscop.frontend.python.values import (
     constant,
     describe,
     is_array,
+    members,
     number,
     number_type,
     static,
@@ -116,6 +118,11 @@ FUNCTIONS: dict[Any, Implementation] = {
     np.size: lambda code, a: attribute(code, a, "size"),
     np.ndim: lambda code, a: attribute(code, a, "ndim"),
     prelude.by_numpy: delegation.reduce,
+    prelude.happens_to_be_contiguous: arrays.happens_to_be_contiguous,
+    prelude.flat_view: lambda code, a: geometry.reshaped(code, a, [geometry.product(code, a.shape)]),
+    prelude.empty_rows: arrays.empty_rows,
+    prelude.is_one_run: lambda code, a: constant(inner_loops.is_one_run(a)),
+    prelude.sum_of_run: inner_loops.total,
     prelude.refuse: _refuse,
     prelude.addend: _addend,
     prelude.is_c_contiguous: lambda code, a: constant(arrays.is_c_contiguous(a)),
@@ -182,6 +189,8 @@ def attribute(code: Emitter, value: Object, name: str) -> Object:
         return for_each_type(code, lambda code, member: attribute(code, member, name), value)
     if name == "dtype" and (is_array(value) or (isinstance(value, Scalar) and not value.is_python)):
         return Static(value.dtype)
+    if name == "ndim" and all(isinstance(x, Scalar) and not x.is_python for _, x in members(value)):
+        return constant(0)
     if is_array(value):
         match name:
             case "shape":

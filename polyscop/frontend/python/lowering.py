@@ -65,7 +65,8 @@ def _attempt(
 def _finish(code: Emitter, source: Source) -> str:
     kernel, module = code.function, code.module
     code.frame.attributes.append("noalias")
-    kernel.arguments.append(code.frame)
+    kernel.arguments.extend([*code.foreign_pointers.values(), code.frame])
+    code.word_kinds += ["pointer"] * len(code.foreign_pointers)
     kernel.signature = ir.FunctionType(ir.VOID, tuple(argument.type for argument in kernel.arguments))
     kernel.suffix = f"!dbg {code.debug.subprogram(source)}"
     module.set_attributes(kernel, ["noinline", "nounwind"])
@@ -123,6 +124,8 @@ def _add_entry(
         word = builder.gep(ir.I64, words, position)
         if kind == "array":
             values.append(builder.load(ir.PTR, builder.gep(ir.I8, builder.load(ir.PTR, word), _DATA_FIELD)))
+        elif kind == "pointer":
+            values.append(builder.load(ir.PTR, word))
         elif kind == "float":
             values.append(builder.cast("fptrunc", builder.load(ir.DOUBLE, word), parameter.type))
         else:

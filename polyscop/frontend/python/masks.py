@@ -29,12 +29,10 @@ def assign(code: Emitter, target: Array, mask: Array | Elementwise, value: Objec
             differs = integers.compare(code, operator.ne, wanted, given)
             code.check(differs.value, IndexError, _MISMATCH, wanted.value, given.value)
     stored = for_each_type(code, lambda code, x: for_computing(code, number(x), target.dtype.type), value)
-    test = elementwise.as_expression(mask)
-    if not all(elementwise.is_harmless(code, target, source) for source in test.sources):
-        if isinstance(mask, Array):  # NumPy reads such a mask as it stores, in runs of its own choosing.
-            callbacks.update(code, operator.setitem, target, mask, stored)
-            return
-        test = elementwise.as_expression(elementwise.copy(code, test, geometry.memory_order(target)))
+    if isinstance(mask, Array) and not elementwise.is_harmless(code, target, mask):
+        callbacks.update(code, operator.setitem, target, mask, stored)  # NumPy reads the mask as it stores.
+        return
+    test = elementwise.detached(code, elementwise.as_expression(code, mask), target)
     with nest(code, target.shape, geometry.memory_order(target)) as indices:
         is_chosen = elementwise.element(code, test, indices)
         chosen, other = code.fork(is_chosen, ("mask.true", "mask.false"))

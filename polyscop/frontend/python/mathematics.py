@@ -61,14 +61,23 @@ def _log(code: Emitter, x: Scalar, base: Scalar | None = None, /) -> Object:
     return operators.apply(code, operator.truediv, logarithm, _real(code, "log", base)) if base else logarithm
 
 
-def _gamma(name: str) -> Callable[[Emitter, Scalar], Scalar]:
+def _cpythons(code: Emitter, function: Any) -> ir.Value:
+    return code.foreign_pointer(id(function), f"math.{function.__name__}")
+
+
+def _gamma(function: Any) -> Callable[[Emitter, Scalar], Scalar]:
+    """CPython does not take `gamma` and `lgamma` from libm, so the kernel calls CPython's."""
+
     def gamma(code: Emitter, operand: Scalar, /) -> Scalar:
         x = cast(code, operand, float)
-        result, is_finite = floats.library(code, name, x), floats.is_finite(code, x)
+        result = Scalar(
+            float, code.call("polyscop.python", _cpythons(code, function), x.value), floats.ANYTHING
+        )
+        is_finite = floats.is_finite(code, x)
         is_whole = code.compare("oeq", x.value, code.intrinsic("floor", x.value))
         at_pole = code.both(is_whole, code.compare("ole", x.value, 0))
         code.check_float(
-            at_pole if name == "tgamma" else code.both(is_finite, at_pole), ValueError, _DOMAIN_ERROR
+            at_pole if function is math.gamma else code.both(is_finite, at_pole), ValueError, _DOMAIN_ERROR
         )
         code.check_float(
             code.both(is_finite, floats.is_infinite(code, result)), OverflowError, "math range error"
@@ -79,23 +88,8 @@ def _gamma(name: str) -> Callable[[Emitter, Scalar], Scalar]:
 
 
 def _hypot(code: Emitter, x: Scalar, y: Scalar, /) -> Scalar:
-    """CPython's is rounded better than libm's. One Newton step on the exact residual closes the gap."""
-    x, y = cast(code, x, float), cast(code, y, float)
-    rough, sizes = (
-        floats.library(code, "hypot", x, y).value,
-        [code.intrinsic("fabs", v.value) for v in (x, y)],
-    )
-    large, small = code.intrinsic("maxnum", *sizes), code.intrinsic("minnum", *sizes)
-
-    def minus(value: ir.Value, product_of: ir.Value) -> ir.Value:
-        return code.intrinsic("fma", code.negate_float(product_of), product_of, value)
-
-    square, large_square = code.binary("fmul", rough, rough), code.binary("fmul", large, large)
-    lost = code.binary("fsub", minus(large_square, large), minus(square, rough))
-    residual = code.binary("fadd", minus(code.binary("fsub", square, large_square), small), lost)
-    better = code.binary("fsub", rough, code.binary("fdiv", residual, code.binary("fmul", rough, 2)))
-    is_moderate = code.both(code.compare("ogt", rough, 1e-130), code.compare("olt", rough, 1e150))
-    return Scalar(float, code.select(is_moderate, better, rough), (0.0, math.inf))
+    reals = [cast(code, operand, float).value for operand in (x, y)]
+    return Scalar(float, code.call("polyscop.hypot", _cpythons(code, math.hypot), *reals), (0.0, math.inf))
 
 
 def _fmod(code: Emitter, x: Scalar, y: Scalar, /) -> Scalar:
@@ -152,8 +146,8 @@ FUNCTIONS: dict[Any, Callable[..., Object]] = {
     **{getattr(math, n): _of_one(n) for n in (*_DOMAINS, *_FREE_OF_OVERFLOW, *_NEVER_RAISING[1].split())},
     **{getattr(math, name): _of_two(name) for name in _NEVER_RAISING[2].split()},
     math.log: _log,
-    math.gamma: _gamma("tgamma"),
-    math.lgamma: _gamma("lgamma"),
+    math.gamma: _gamma(math.gamma),
+    math.lgamma: _gamma(math.lgamma),
     math.hypot: _hypot,
     math.fmod: _fmod,
     math.pow: _pow,

@@ -63,6 +63,7 @@ class ArrayForm:
     dimensions: tuple[int, ...]  # Of each axis, followed by how many the memory has.
     numbers: tuple[NumberForm, ...]
     origins: frozenset[Hashable]
+    is_regular: bool
 
 
 def kind_of(value: Object) -> Hashable:
@@ -78,7 +79,7 @@ def kind_of(value: Object) -> Hashable:
 
 def _numbers(array: Array) -> list[Scalar]:
     along_axes = [number for axis in array.axes for number in (axis.extent, axis.step)]
-    return [array.writable, array.owner, *along_axes, *array.strides, *array.offsets]
+    return [array.writable, array.owner, array.is_new, *along_axes, *array.strides, *array.offsets]
 
 
 def _dimensions(array: Array) -> tuple[int, ...]:
@@ -102,7 +103,7 @@ def form_of(code: Emitter, value: Object) -> Form:
             detail = _number_form(code, member)
         elif isinstance(member, Array):
             numbers = tuple(_number_form(code, number) for number in _numbers(member))
-            detail = ArrayForm(_dimensions(member), numbers, member.origins)
+            detail = ArrayForm(_dimensions(member), numbers, member.origins, member.is_regular)
         elif isinstance(member, tuple):
             detail = tuple(form_of(code, item) for item in member)
         form[kind_of(member)] = detail
@@ -142,11 +143,11 @@ def _join_arrays(code: Emitter, a: ArrayForm, b: ArrayForm) -> ArrayForm:
         bounds = _widened(x.bounds, y.bounds, np.dtype(int))
         numbers.append(NumberForm(bounds, x.fixed if is_equal else None))
     if a.dimensions == b.dimensions and len(a.numbers) == len(b.numbers):
-        return ArrayForm(a.dimensions, tuple(numbers), a.origins | b.origins)
+        return ArrayForm(a.dimensions, tuple(numbers), a.origins | b.origins, a.is_regular and b.is_regular)
     one, zero = (NumberForm((value, value), Polynomial.of(value)) for value in (1, 0))
-    along_axes = [form for extent in numbers[2 : 2 + 2 * rank : 2] for form in (extent, one)]
-    flat = (*numbers[:2], *along_axes, *[anything] * rank, *[zero] * rank)
-    return ArrayForm((*range(rank), -1), flat, a.origins | b.origins)
+    along_axes = [form for extent in numbers[3 : 3 + 2 * rank : 2] for form in (extent, one)]
+    flat = (*numbers[:3], *along_axes, *[anything] * rank, *[zero] * rank)
+    return ArrayForm((*range(rank), -1), flat, a.origins | b.origins, is_regular=False)
 
 
 def build(code: Emitter, form: Form, field: Field, part: Extract = lambda value: value) -> Object:
@@ -219,14 +220,16 @@ def _build_array(code: Emitter, kind: Any, form: ArrayForm, field: Field, part: 
     if dimensions[-1] < 0:
         part = _then(part, lambda array: flattened(code, array))
     pointer = field(ir.PTR, _then(part, lambda array: array.pointer))
-    writable, owner, *numbers = (
+    writable, owner, is_new, *numbers = (
         build(code, {int: number}, field, _item(_then(part, _numbers), position))
         for position, number in enumerate(form.numbers)
     )
     axes = tuple(Axis(numbers[2 * k], dimensions[k], numbers[2 * k + 1]) for k in range(rank))
     rest = numbers[2 * rank :]
     strides, offsets = tuple(rest[: len(rest) // 2]), tuple(rest[len(rest) // 2 :])
-    return Array(dtype, pointer, strides, offsets, axes, writable, owner, form.origins)
+    return Array(
+        dtype, pointer, strides, offsets, axes, writable, owner, form.origins, is_new, form.is_regular
+    )
 
 
 def _select_chain(code: Emitter, options: Sequence[tuple[ir.Value, ir.Value | None]]) -> ir.Value | None:

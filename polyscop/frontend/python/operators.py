@@ -135,7 +135,7 @@ def _on_numbers(code: Emitter, operation: Any, *operands: Scalar) -> Object:
         return folded
     if not all(operand.is_python for operand in operands):
         watched = numpy_scalars.apply(code, operation, *operands)
-        return watched or ufuncs.on_numbers(code, _UFUNCS[operation], *operands, has_shortcuts=False)
+        return watched or ufuncs.on_numbers(code, _UFUNCS[operation], *operands, is_operator=True)
     if operation in (operator.and_, operator.or_, operator.xor) and all(x.type is bool for x in operands):
         return replace(ufuncs.on_numbers(code, _UFUNCS[operation], *operands), type=bool)
     operands = tuple(cast(code, x, int) if x.type is bool else x for x in operands)

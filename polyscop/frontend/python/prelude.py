@@ -9,7 +9,7 @@ import operator
 
 import numpy as np
 
-_BLOCK = 128  # NumPy adds floats in blocks of at most this many, eight at a time, and the blocks pairwise.
+_ROUND_COPIES = np.round(_sample := np.arange(1)) is not _sample  # Integers, as of NumPy 2.4.
 
 
 def refuse(message, hint=""):
@@ -18,6 +18,26 @@ def refuse(message, hint=""):
 
 def is_c_contiguous(a):
     """Whether that is known at compile time."""
+
+
+def happens_to_be_contiguous(a):
+    """Whether it is C-contiguous at run time."""
+
+
+def flat_view(a):
+    """The elements of a C-contiguous array along one axis."""
+
+
+def is_one_run(a):
+    """Whether the elements are known to be evenly spaced in memory."""
+
+
+def sum_of_run(a):
+    """NumPy's own sum of such floats."""
+
+
+def empty_rows(a, count):
+    """Room for that many rows of the array."""
 
 
 def by_numpy(function, a, axis, keepdims):
@@ -76,7 +96,9 @@ def isclose(a, b, *, rel_tol=1e-9, abs_tol=0.0):
 
 def numpy_round(a):
     number = np.positive(a)
-    return np.rint(number) if number.dtype.kind == "f" else number
+    if number.dtype.kind == "f":
+        return np.rint(a)
+    return number if _ROUND_COPIES or np.ndim(number) == 0 else a
 
 
 def _fold(function, result, a):
@@ -116,7 +138,7 @@ def array_all(a, axis=None, *, keepdims=False):
 
 
 def _position_of_best(is_better, a):
-    items = a if a.ndim == 1 else a.ravel() if is_c_contiguous(a) else a.flatten()
+    items = a if a.ndim == 1 else a.ravel()
     if len(items) == 0:
         raise ValueError("attempt to get argmax or argmin of an empty sequence")
     position, best = 0, items[0]
@@ -136,52 +158,11 @@ def argmin(a):
     return _position_of_best(np.less, a)
 
 
-def _sum_block(a):
-    n, total = len(a), a.dtype.type(-0.0)
-    whole = n - n % 8
-    if whole:
-        r0, r1, r2, r3, r4, r5, r6, r7 = a[:8]
-        for i in range(8, whole, 8):
-            x0, x1, x2, x3, x4, x5, x6, x7 = a[i : i + 8]
-            r0, r1, r2, r3, r4, r5, r6, r7 = (
-                r0 + x0,
-                r1 + x1,
-                r2 + x2,
-                r3 + x3,
-                r4 + x4,
-                r5 + x5,
-                r6 + x6,
-                r7 + x7,
-            )
-        total = ((r0 + r1) + (r2 + r3)) + ((r4 + r5) + (r6 + r7))
-    for item in a[whole:]:
-        total += item
-    return total
-
-
-def _sum_pairwise(a):
-    """The recursion on halves, with a stack of the right halves that wait and the left ones that are done."""
-    waiting, done = np.empty(64, np.int64), np.empty(64, a.dtype)
-    start, n, depth = 0, len(a), 0
-    while True:
-        while n > _BLOCK:
-            half = n // 16 * 8
-            waiting[depth], n, depth = n - half, half, depth + 1
-        total = _sum_block(a[start : start + n])
-        start += n
-        while depth and waiting[depth - 1] == 0:
-            depth -= 1
-            total = done[depth] + total
-        if depth == 0:
-            return 0 + total
-        n, waiting[depth - 1], done[depth - 1] = int(waiting[depth - 1]), 0, total
-
-
 def array_sum(a, axis=None, *, keepdims=False):
     if axis is None and not keepdims and a.dtype.kind != "f":
         return _fold(np.add, np.uint64(0) if a.dtype.kind == "u" else np.int64(0), a)
-    if axis is None and not keepdims and a.ndim == 1:
-        return _sum_pairwise(a)
+    if axis is None and not keepdims and is_one_run(a):
+        return sum_of_run(a)
     return by_numpy(np.sum, a, axis, keepdims)
 
 
@@ -190,8 +171,8 @@ def count_nonzero(a):
 
 
 def mean(a, axis=None, *, keepdims=False):
-    if axis is None and not keepdims and a.ndim == 1 and a.dtype.kind == "f":
-        return a.dtype.type(_sum_pairwise(a) / np.intp(len(a)))
+    if axis is None and not keepdims and is_one_run(a) and a.dtype.kind == "f":
+        return a.dtype.type(sum_of_run(a) / np.intp(a.size))
     return by_numpy(np.mean, a, axis, keepdims)
 
 
@@ -206,7 +187,7 @@ def outer(a, b):
 
 
 def ravel(a):
-    return a.reshape(-1)
+    return flat_view(a) if is_c_contiguous(a) or happens_to_be_contiguous(a) else a.flatten()
 
 
 def flatten(a):
@@ -228,7 +209,7 @@ def take(a, indices):
     """`a[indices]`."""
     if indices.ndim != 1:
         refuse("an array of indices must have one dimension")
-    result = np.empty((len(indices), *a.shape[1:]), a.dtype)
+    result = empty_rows(a, len(indices))
     for position, index in enumerate(indices):
         result[position] = a[index]
     return result

@@ -9,7 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from polyscop.frontend.python import elementwise, geometry, indexing, integers, library, masks, prelude
+from polyscop.frontend.python import (
+    callbacks,
+    elementwise,
+    geometry,
+    indexing,
+    integers,
+    library,
+    masks,
+    prelude,
+    ufuncs,
+)
 from polyscop.frontend.python.elementwise import in_memory
 from polyscop.frontend.python.emitter import Emitter, Path
 from polyscop.frontend.python.expressions import RESULT, Expressions, lift, unsupported_syntax
@@ -45,6 +55,12 @@ _MAX_INSTRUCTIONS = 100_000
 
 def _keyword_default(name: str, function: Any) -> Any:
     return (function.__kwdefaults__ or {}).get(name, inspect.Parameter.empty)
+
+
+def _needs_numpys_iterator(base: Array, exponent: Object) -> bool:
+    """In place, NumPy may go through an array in another direction, and so round a power differently."""
+    is_inexact = base.dtype.kind == "f" and not ufuncs.exact_power(exponent)
+    return is_inexact and (is_array(exponent) or not geometry.is_dense(base))
 
 
 class Statements(Expressions):
@@ -205,7 +221,11 @@ class Statements(Expressions):
             part = old = self.evaluate(target)
         if len(members(old)) > 1 and any(is_array(member) for _, member in members(old)):
             raise Unsupported(f"{describe(old)} cannot be updated")
-        new = self.operate(op, old, self.evaluate(node))
+        operand = self.evaluate(node)
+        if isinstance(op, ast.Pow) and isinstance(old, Array) and _needs_numpys_iterator(old, operand):
+            callbacks.update(code, operator.ipow, old, in_memory(code, operand))
+            return
+        new = self.operate(op, old, operand)
         if isinstance(old, Array):
             if not isinstance(new, Array | Elementwise) or len(new.shape) > len(old.shape):
                 raise Unsupported(f"{describe(old)} cannot be updated with {describe(new)}")

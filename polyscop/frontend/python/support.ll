@@ -4,6 +4,13 @@ declare i32 @_setjmp(ptr) returns_twice nounwind
 declare void @_longjmp(ptr, i32) noreturn nounwind
 declare ptr @malloc(i64) nounwind
 declare void @free(ptr) nounwind
+declare i32 @PyGILState_Ensure() nounwind
+declare void @PyGILState_Release(i32) nounwind
+declare ptr @PyObject_CallFunction(ptr, ptr, ...) nounwind
+declare double @PyFloat_AsDouble(ptr) nounwind
+declare void @PyErr_Clear() nounwind
+declare void @Py_DecRef(ptr) nounwind
+declare double @hypot(double, double) nounwind willreturn memory(none)
 declare double @pow(double, double) nobuiltin nounwind willreturn memory(none)
 declare float @powf(float, float) nobuiltin nounwind willreturn memory(none)
 
@@ -79,6 +86,146 @@ step:
 done:
   %overflows = phi i1 [ false, %entry ], [ false, %loop ], [ true, %step ]
   ret i1 %overflows
+}
+
+; Run one of NumPy's inner loops on up to three operands, each a pointer and a stride in bytes. `loop` points to
+; the function, its context and its data.
+define internal void @polyscop.loop(ptr %loop, i64 %count, ptr %a, i64 %a.stride, ptr %b, i64 %b.stride, ptr %c, i64 %c.stride) noinline nounwind willreturn {
+  %counts = alloca i64
+  store i64 %count, ptr %counts
+  %pointers = alloca [3 x ptr]
+  %pointers.b = getelementptr ptr, ptr %pointers, i64 1
+  %pointers.c = getelementptr ptr, ptr %pointers, i64 2
+  store ptr %a, ptr %pointers
+  store ptr %b, ptr %pointers.b
+  store ptr %c, ptr %pointers.c
+  %strides = alloca [3 x i64]
+  %strides.b = getelementptr i64, ptr %strides, i64 1
+  %strides.c = getelementptr i64, ptr %strides, i64 2
+  store i64 %a.stride, ptr %strides
+  store i64 %b.stride, ptr %strides.b
+  store i64 %c.stride, ptr %strides.c
+  %function = load ptr, ptr %loop
+  %context.field = getelementptr ptr, ptr %loop, i64 1
+  %context = load ptr, ptr %context.field
+  %data.field = getelementptr ptr, ptr %loop, i64 2
+  %data = load ptr, ptr %data.field
+  %status = call i32 %function(ptr %context, ptr %pointers, ptr %counts, ptr %strides, ptr %data)
+  ret void
+}
+
+; Such a loop on single numbers. What it reads besides never changes, so these count as free of effects.
+define internal double @polyscop.unary(ptr %loop, double %x) noinline nounwind willreturn memory(none) {
+  %first = alloca double
+  %out = alloca double
+  store double %x, ptr %first
+  call void @polyscop.loop(ptr %loop, i64 1, ptr %first, i64 0, ptr %out, i64 0, ptr null, i64 0)
+  %result = load double, ptr %out
+  ret double %result
+}
+
+define internal float @polyscop.unaryf(ptr %loop, float %x) noinline nounwind willreturn memory(none) {
+  %first = alloca float
+  %out = alloca float
+  store float %x, ptr %first
+  call void @polyscop.loop(ptr %loop, i64 1, ptr %first, i64 0, ptr %out, i64 0, ptr null, i64 0)
+  %result = load float, ptr %out
+  ret float %result
+}
+
+define internal double @polyscop.binary(ptr %loop, double %x, double %y) noinline nounwind willreturn memory(none) {
+  %first = alloca double
+  %second = alloca double
+  %out = alloca double
+  store double %x, ptr %first
+  store double %y, ptr %second
+  call void @polyscop.loop(ptr %loop, i64 1, ptr %first, i64 0, ptr %second, i64 0, ptr %out, i64 0)
+  %result = load double, ptr %out
+  ret double %result
+}
+
+define internal float @polyscop.binaryf(ptr %loop, float %x, float %y) noinline nounwind willreturn memory(none) {
+  %first = alloca float
+  %second = alloca float
+  %out = alloca float
+  store float %x, ptr %first
+  store float %y, ptr %second
+  call void @polyscop.loop(ptr %loop, i64 1, ptr %first, i64 0, ptr %second, i64 0, ptr %out, i64 0)
+  %result = load float, ptr %out
+  ret float %result
+}
+
+; Take the GIL and call a function of the math module on the first `count` of x and y. Infinity if it raises.
+define internal double @polyscop.interpret(ptr %function, i64 %count, double %x, double %y) noinline nounwind willreturn {
+entry:
+  %format = alloca [3 x i8]
+  store [3 x i8] c"dd\00", ptr %format
+  %format.end = getelementptr i8, ptr %format, i64 %count
+  store i8 0, ptr %format.end
+  %state = call i32 @PyGILState_Ensure()
+  %object = call ptr (ptr, ptr, ...) @PyObject_CallFunction(ptr %function, ptr %format, double %x, double %y)
+  %has.raised = icmp eq ptr %object, null
+  br i1 %has.raised, label %raised, label %returned
+raised:
+  call void @PyErr_Clear()
+  br label %done
+returned:
+  %value = call double @PyFloat_AsDouble(ptr %object)
+  call void @Py_DecRef(ptr %object)
+  br label %done
+done:
+  %result = phi double [ 0x7FF0000000000000, %raised ], [ %value, %returned ]
+  call void @PyGILState_Release(i32 %state)
+  ret double %result
+}
+
+; A function of one float from the math module. It leaves nothing changed that a kernel can see.
+define internal double @polyscop.python(ptr %function, double %x) noinline nounwind willreturn memory(none) {
+  %result = call double @polyscop.interpret(ptr %function, i64 1, double %x, double 0.0)
+  ret double %result
+}
+
+; math.hypot, which unlike libm's rounds correctly except very near a tie. One Newton step on the exact residual
+; gives that value. CPython is asked near a tie, and where the squares would overflow or underflow.
+define internal double @polyscop.hypot(ptr %function, double %x, double %y) noinline nounwind willreturn memory(none) {
+  %x.square = fmul double %x, %x
+  %y.square = fmul double %y, %y
+  %sum = fadd double %x.square, %y.square
+  %x.negated = fneg double %x.square
+  %y.negated = fneg double %y.square
+  %x.lost = call double @llvm.fma.f64(double %x, double %x, double %x.negated)
+  %y.lost = call double @llvm.fma.f64(double %y, double %y, double %y.negated)
+  %x.is.larger = fcmp ogt double %x.square, %y.square
+  %larger = select i1 %x.is.larger, double %x.square, double %y.square
+  %smaller = select i1 %x.is.larger, double %y.square, double %x.square
+  %added = fsub double %sum, %larger
+  %sum.lost = fsub double %smaller, %added
+  %squares.lost = fadd double %x.lost, %y.lost
+  %lost = fadd double %squares.lost, %sum.lost
+  %rough = call double @llvm.sqrt.f64(double %sum)
+  %rough.negated = fneg double %rough
+  %rest = call double @llvm.fma.f64(double %rough.negated, double %rough, double %sum)
+  %residual = fadd double %rest, %lost
+  %twice.step = fdiv double %residual, %rough
+  %near = call double @llvm.fma.f64(double %twice.step, double 0.4999999, double %rough)
+  %far = call double @llvm.fma.f64(double %twice.step, double 0.5000001, double %rough)
+  %is.clear = fcmp oeq double %near, %far
+  %is.above = fcmp ogt double %sum, 1.0e-250
+  %is.sure = and i1 %is.clear, %is.above  ; An overflow has made both NaN.
+  br i1 %is.sure, label %short, label %unusual, !prof !{!"branch_weights", i32 100, i32 1}
+short:
+  ret double %near
+unusual:
+  %x.is.plain = call i1 @llvm.is.fpclass.f64(double %x, i32 408)  ; Finite and not zero.
+  %y.is.plain = call i1 @llvm.is.fpclass.f64(double %y, i32 408)
+  %is.rounded = and i1 %x.is.plain, %y.is.plain
+  br i1 %is.rounded, label %long, label %exact
+exact:
+  %special = call double @hypot(double %x, double %y)
+  ret double %special
+long:
+  %result = call double @polyscop.interpret(ptr %function, i64 2, double %x, double %y)
+  ret double %result
 }
 
 ; pow(x, 2), for a libm that is off by less than 0.52 units in the last place. That must be x * x, unless the

@@ -2,14 +2,14 @@
 
 import operator
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from polyscop import ir
-from polyscop.frontend.python import elementwise, floats, integers
+from polyscop.frontend.python import elementwise, floats, inner_loops, integers
 from polyscop.frontend.python.conversions import cast, for_computing
 from polyscop.frontend.python.emitter import Emitter
 from polyscop.frontend.python.merging import for_each_type
@@ -78,39 +78,36 @@ def _scaled(code: Emitter, factor: Callable[[Any], Any], a: Scalar) -> Scalar:
     return floats.arithmetic(code, operator.mul, a, constant(factor(a.type(1))))
 
 
-def _uniform_power(code: Emitter, base: Scalar, exponent: Scalar) -> Scalar:
-    """With one exponent for all elements, NumPy avoids `pow` for a few values of it."""
-    shortcuts = {
-        2.0: lambda: floats.arithmetic(code, operator.mul, base, base),
-        0.5: lambda: floats.library(code, "sqrt", base),
-        -1.0: lambda: floats.arithmetic(code, operator.truediv, constant(base.type(1)), base),
-    }
-    if exponent.constant in shortcuts:
-        return shortcuts[exponent.constant]()
-    result = floats.library(code, "pow", base, exponent)
-    for special, shortcut in shortcuts.items() if exponent.constant is None else ():
-        value = code.select(code.compare("oeq", exponent.value, special), shortcut().value, result.value)
-        result = Scalar(base.type, value, floats.ANYTHING)
-    return result
+@dataclass(frozen=True, slots=True)
+class _ByNumPy:
+    """A function of floats that is not exact, so that only NumPy's code gives NumPy's bits."""
+
+    ufunc: np.ufunc
+
+    def __call__(self, code: Emitter, *operands: Scalar) -> Scalar:
+        return inner_loops.on_numbers(code, self.ufunc, *operands)
+
+
+def exact_power(exponent: Object) -> Emit | None:
+    """With one of a few exponents for all elements, NumPy takes no power but does one exact operation."""
+    name = {2: "square", 0.5: "sqrt", -1: "reciprocal"}.get(getattr(exponent, "constant", 0))
+    return (lambda code, base, _: _ON_FLOATS[name](code, base)) if name else None
 
 
 def _sign_bit(code: Emitter, a: Scalar) -> Scalar:
     return boolean(code.compare("slt", code.cast("bitcast", a.value, ir.IntType(8 * a.dtype.itemsize)), 0))
 
 
-_LIBM = {
-    **{
-        name: name
-        for name in "sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh".split()
-    },
-    **{name: name for name in "floor ceil trunc fabs hypot copysign fmod nextafter".split()},
-    **{f"arc{name}": f"a{name}" for name in "sin cos tan sinh cosh tanh tan2".split()},
+_EXACT_IN_LIBM = {
+    **{name: name for name in "sqrt floor ceil trunc fabs copysign fmod nextafter".split()},
     "absolute": "fabs",
     "rint": "roundeven",
-    "power": "pow",
 }
+_INEXACT = "cbrt exp exp2 expm1 log log2 log10 log1p hypot power sin cos tan sinh cosh tanh".split()
+_INEXACT += [f"arc{name}" for name in "sin cos tan sinh cosh tanh tan2".split()]
 _ON_FLOATS: dict[str, Emit] = {
-    **{name: _with(floats.library, c_name) for name, c_name in _LIBM.items()},
+    **{name: _with(floats.library, c_name) for name, c_name in _EXACT_IN_LIBM.items()},
+    **{name: _ByNumPy(getattr(np, name)) for name in _INEXACT},
     **{ufunc.__name__: _with(floats.compare, relation) for ufunc, relation in RELATIONS.items()},
     **dict.fromkeys(["radians", "deg2rad"], _with(_scaled, np.radians)),
     **dict.fromkeys(["degrees", "rad2deg"], _with(_scaled, np.degrees)),
@@ -189,9 +186,7 @@ def _loop_types(ufunc: np.ufunc, operands: tuple[Object, ...]) -> list[type]:
         raise Unsupported(f"np.{ufunc.__name__} is not defined for {names}") from None
 
 
-def _plan(
-    ufunc: np.ufunc, operands: tuple[Object, ...], has_shortcuts: bool
-) -> tuple[Emit, list[type], type]:
+def _plan(ufunc: np.ufunc, operands: tuple[Object, ...], is_operator: bool) -> tuple[Emit, list[type], type]:
     *kinds, result = _loop_types(ufunc, operands)
     kind = np.dtype(kinds[0]).kind
     if ufunc in RELATIONS and kind != "f":  # Integers of any types are compared exactly.
@@ -199,8 +194,10 @@ def _plan(
     emit = _ON_ANYTHING.get(ufunc.__name__) or _TABLES[kind].get(ufunc.__name__)
     if emit is None or getattr(np, ufunc.__name__, None) is not ufunc:
         raise Unsupported(f"np.{ufunc.__name__} is not supported for {np.dtype(kinds[0])}")
-    if ufunc is np.power and kind == "f" and has_shortcuts and not is_array(operands[1]):
-        emit = _uniform_power
+    if ufunc is np.power and kind == "f":
+        # The operator of a NumPy float calls libm, unless both operands need converting.
+        uses_libm = is_operator and any(operand.type is result for operand in operands)
+        emit = _with(floats.library, "pow") if uses_libm else exact_power(operands[1]) or emit
     return emit, kinds, result
 
 
@@ -214,9 +211,9 @@ def _converted(code: Emitter, operand: Scalar, kind: type) -> Scalar:
     return operand if operand.type is kind else for_computing(code, operand, kind)
 
 
-def on_numbers(code: Emitter, ufunc: np.ufunc, *operands: Object, has_shortcuts: bool = True) -> Scalar:
+def on_numbers(code: Emitter, ufunc: np.ufunc, *operands: Object, is_operator: bool = False) -> Scalar:
     numbers = tuple(map(number, operands))
-    emit, kinds, result = _plan(ufunc, numbers, has_shortcuts)
+    emit, kinds, result = _plan(ufunc, numbers, is_operator)
     if ufunc is np.divide:
         numbers = (
             numbers[0],
@@ -252,7 +249,10 @@ def apply(code: Emitter, ufunc: np.ufunc, *operands: Object) -> Object:
     def compute(code: Emitter, *elements: Scalar) -> Scalar:
         return replace(emit(code, *map(partial(_converted, code), elements, kinds)), type=result)
 
-    lazy = elementwise.combine(code, compute, np.dtype(result), *map(prepared, operands, kinds))
+    values = list(map(prepared, operands, kinds))
+    lazy = elementwise.combine(code, compute, np.dtype(result), *values)
+    if isinstance(emit, _ByNumPy):
+        return inner_loops.on_arrays(code, ufunc, lazy, values)
     may_raise = ufunc is np.power and is_array(operands[1]) and np.dtype(result).kind == "i"
     return elementwise.in_memory(code, lazy) if may_raise else lazy  # Before any of it is stored.
 
@@ -261,7 +261,7 @@ def _single_plan(ufunc: np.ufunc, operands: tuple[Object, ...]) -> tuple[Emit, l
     """An array's type cannot depend on the path, so all types of a number must lead to the same plan."""
     at = next((i for i, operand in enumerate(operands) if not is_array(operand)), 0)
     options = [operands[at]] if is_array(operands[at]) else numbers_in(operands[at])
-    plans = [_plan(ufunc, (*operands[:at], option, *operands[at + 1 :]), True) for option in options]
+    plans = [_plan(ufunc, (*operands[:at], option, *operands[at + 1 :]), False) for option in options]
     if any(list(map(np.dtype, plan[1])) != list(map(np.dtype, plans[0][1])) for plan in plans):
         hint = "give the number one type on all paths, for instance by starting from np.float32(0)"
         raise Unsupported(f"the type of this array would depend on {describe(operands[at])}", hint)

@@ -121,6 +121,8 @@ class Array:
     writable: Scalar
     owner: Scalar  # Which array of the call holds the memory, or minus the frame word of its pool slot.
     origins: frozenset[Hashable]  # The arguments (by number) and allocation sites that it may come from.
+    is_new: Scalar  # 1 for an array that the kernel made, and 0 for an argument or any view.
+    is_regular: bool = True  # No two elements overlap, and an axis in a later dimension has a shorter stride.
 
     @property
     def shape(self) -> tuple[Scalar, ...]:
@@ -134,6 +136,7 @@ class Elementwise:
     dtype: np.dtype
     sources: tuple[Array, ...]
     compute: Callable[[list[Scalar]], Scalar]  # From one element of each source.
+    layout: Callable[[], Any]  # Works out how it would lie in memory; see `layouts`.
 
     @property
     def shape(self) -> tuple[Scalar, ...]:
