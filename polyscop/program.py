@@ -14,7 +14,10 @@ from polyscop.containment import SizeCheck, contained
 from polyscop.diagnostics import PolyscopError, Remark, expect
 from polyscop.entry import cached_result, entry_point
 from polyscop.explain import Explanation, explain_loops
-from polyscop.frontend import Defines, Includes, load_file, load_text
+from polyscop.frontend import Defines, Includes
+from polyscop.frontend.clang import Translation
+from polyscop.frontend.loading import ir_of, open_file, open_text
+from polyscop.frontend.rereading import Reading
 from polyscop.frontend.source_text import SourceText
 from polyscop.ir import Function, Module, Twin, read_module
 from polyscop.ir.debuginfo import source_name
@@ -33,8 +36,12 @@ class Program:
         self.text, self.name = text, name
         self.source = source  # None for a program that was read as IR, or that passes have made.
         self.remarks: tuple[Remark, ...] = ()  # What the passes that made this program did.
-        self.cpu: str | None = None  # The CPU that they worked for, if not this one.
+        self.cpu: str | None = (
+            None  # The CPU that it was loaded for or that they worked for, if not this one.
+        )
         self._origin: Program | None = None  # The program before any pass, which defines how to call it.
+        self._reading: Reading | None = None  # For a program straight from C or C++.
+        self._reread: dict[native.Target, Program | None] = {}  # None where the CPU makes no difference.
         self._detections: dict[tuple[Function, str | None], Detection] = {}
 
     def __str__(self) -> str:
@@ -87,12 +94,13 @@ class Program:
         reassociate: bool = False,
     ) -> Explanation:
         """Every loop: modelled, parallel, optimized, or why not."""
-        options, module = Options.of(cpu or self.cpu, threads, reassociate), read_module(self.text, self.name)
-        reports = []
-        for each in self.select(function):
+        options = Options.of(cpu or self.cpu, threads, reassociate)
+        program = self._for_cpu(options)
+        module, reports = read_module(program.text, self.name), []
+        for each in program.select(function):
             if loop_forest(each).loops:
                 remarks = pipeline.run_on(Twin.into(each, module).target, pipeline.DEFAULT, options)
-                reports += explain_loops(each, self.detect(each), remarks)
+                reports += explain_loops(each, program.detect(each), remarks)
         return Explanation(tuple(reports), (self._origin or self).source)
 
     @entry_point
@@ -117,7 +125,7 @@ class Program:
         """Run the whole pipeline, or generate code for the given schedules, and then LLVM's O3."""
         options = Options.of(cpu or self.cpu, threads, reassociate)
         program = self._before_llvm(schedules, options)
-        return self._derived(native.optimize(program.text, options.target), program.remarks, options)
+        return program._derived(native.optimize(program.text, options.target), program.remarks, options)
 
     def _before_llvm(self, schedules: Sequence[Schedule], options: Options) -> Program:
         if not schedules:
@@ -136,6 +144,8 @@ class Program:
         if any(schedule.scop.function.module is not self.module for schedule in schedules):
             raise PolyscopError(f"a schedule is for a SCoP of another program than {self.name}")
         options = Options.of(cpu or self.cpu, threads)
+        if self._for_cpu(options) is not self:
+            raise self._depends_on_cpu(options)
         return self._generated(*pipeline.apply_schedules(self.text, self.name, schedules, options), options)
 
     def compile(
@@ -151,9 +161,9 @@ class Program:
         Without schedules the automatic pipeline runs, or with `optimize=False`, LLVM alone.
         """
         options = Options.of(cpu or self.cpu, threads, reassociate)
-        program = self._before_llvm(schedules, options) if optimize or schedules else self
+        program = self._before_llvm(schedules, options) if optimize or schedules else self._for_cpu(options)
         text = native.optimize(program.text, options.target, keep_static=True)
-        origin = self._origin or self
+        origin = program._origin or program
         return origin.for_callers(NativeModule(text, options.target, origin.module, origin._extents))
 
     def for_callers(self, module: NativeModule) -> Any:
@@ -168,7 +178,30 @@ class Program:
         write_file(path, _FORMATS[output_format(path)](self.text, Options.of(self.cpu).target))
 
     def _after(self, names: Sequence[str] | None, options: Options) -> Program:
-        return self._generated(*contained(pipeline.run, self.text, self.name, names, options), options)
+        program = self._for_cpu(options)
+        return program._generated(*contained(pipeline.run, program.text, self.name, names, options), options)
+
+    def _for_cpu(self, options: Options) -> Program:
+        """This program, or its source read again if that means something else on the CPU of `options`."""
+        origin, target = self._origin or self, options.target
+        if origin._reading and target not in origin._reread:
+            reading = origin._reading.again(target)
+            origin._reread[target] = origin._as_read(reading, options.cpu) if reading else None
+        other = origin._reread.get(target)
+        if other and origin is not self:
+            raise self._depends_on_cpu(options)
+        return other or self
+
+    def _as_read(self, reading: Reading, cpu: str | None) -> Program:
+        program = Program(reading.text, self.name, self.source)
+        program.cpu, program._reading = cpu, reading
+        return program
+
+    def _depends_on_cpu(self, options: Options) -> PolyscopError:
+        return PolyscopError(
+            f"{self.name} depends on the CPU, and what was made from it is not for {options.target.cpu}\n"
+            f"  hint: load it with cpu={options.cpu!r}"
+        )
 
     def _generated(self, text: str, remarks: Sequence[Remark], options: Options) -> Program:
         return self._derived(native.read_text(text, "generated code"), remarks, options)
@@ -201,12 +234,14 @@ def load(
     includes: Includes = (),
     defines: Defines | None = None,
     canonicalize: bool = True,
+    cpu: str | None = None,
 ) -> Program:
-    """Read a .c, .cpp, .ll or .bc file. With `canonicalize=False`, IR is modelled exactly as given."""
-    text = load_file(path, includes, defines)
-    return Program(
-        native.canonicalize(text) if canonicalize else text, os.fspath(path), SourceText.of_file(path)
-    )
+    """Read a .c, .cpp, .ll or .bc file. With `canonicalize=False`, IR is modelled exactly as given.
+
+    `cpu` is the CPU that source is preprocessed for, and the default of the program's methods.
+    """
+    opened = open_file(path, includes, defines)
+    return _loaded(opened, os.fspath(path), SourceText.of_file(path), canonicalize, cpu)
 
 
 def parse(
@@ -216,8 +251,20 @@ def parse(
     includes: Includes = (),
     defines: Defines | None = None,
     canonicalize: bool = True,
+    cpu: str | None = None,
 ) -> Program:
-    """Read source text in "c", "c++" or "ll"."""
-    text = load_text(source, language, includes, defines)
-    text = native.canonicalize(text) if canonicalize else text
-    return Program(text, source=SourceText.of_string(source, language))
+    """Like `load`, for source text in "c", "c++" or "ll"."""
+    opened = open_text(source, language, includes, defines)
+    return _loaded(opened, "<source>", SourceText.of_string(source, language), canonicalize, cpu)
+
+
+def _loaded(
+    opened: str | Translation, name: str, source: SourceText | None, canonicalize: bool, cpu: str | None
+) -> Program:
+    target = Options.of(cpu).target
+    text = ir_of(opened, target)
+    program = Program(native.canonicalize(text) if canonicalize else text, name, source)
+    program.cpu = cpu
+    if isinstance(opened, Translation):
+        program._reading = Reading(opened, canonicalize, target, program.text)
+    return program

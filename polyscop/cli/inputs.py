@@ -58,4 +58,5 @@ def load_program(options: argparse.Namespace, canonicalize: bool = True) -> Prog
         includes=options.includes,
         defines=defines(options),
         canonicalize=canonicalize and options.canonicalize,
+        cpu=getattr(options, "cpu", None),
     )

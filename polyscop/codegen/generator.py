@@ -7,7 +7,7 @@ from polyscop.analysis.dominators import dominators
 from polyscop.analysis.scev import Atom, Iteration
 from polyscop.codegen.llvm.boundary import Version
 from polyscop.codegen.llvm.escapes import all_leaves, lent_values
-from polyscop.codegen.llvm.versioning import add_counter, forget_lifetimes, make_room, reload_outside
+from polyscop.codegen.llvm.versioning import add_counter, make_room, reload_outside
 from polyscop.diagnostics import BudgetExceeded, Remark
 from polyscop.ir import Function, Instruction, Twin, Value
 from polyscop.loops.building import build_routine
@@ -43,7 +43,6 @@ class Generator:
         }
         slots = []
         for routine, site in zip(routines, sites, strict=True):
-            forget_lifetimes(site)
             slots.append(Version(routine, site, twin, counters, self.threads).emit(self._escaping[routine]))
         tree = dominators(twin.target)
         for site, own in zip(sites, slots, strict=True):

@@ -7,12 +7,16 @@ Only clang's front end runs. It is told to optimize, so that it emits aliasing i
 import os
 import subprocess
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 from polyscop.diagnostics import ArgumentError, InputError, expect
-from polyscop.frontend.compilers import find_compiler
-from polyscop.native import read_text
+from polyscop.frontend.compilers import Compiler, find_compiler
+from polyscop.frontend.lifetimes import with_lifetimes
+from polyscop.native import Target, read_text
+from polyscop.native.retargeting import mark_own_targets
 
 Includes = Iterable[str | os.PathLike[str]]
 Defines = Mapping[str, object]  # The value None defines a name as `-DNAME` does.
@@ -20,28 +24,47 @@ Defines = Mapping[str, object]  # The value None defines a name as `-DNAME` does
 _FLAGS = (
     *("-S", "-emit-llvm", "-O2", "-Xclang", "-disable-llvm-passes"),
     *("-g", "-fno-discard-value-names"),  # Names, lines, element types and signedness.
-    *("-Xclang", "-disable-lifetime-markers"),  # They turn every `break` into a switch on a variable.
     "-fPIC",
     *("-w", "-Qunused-arguments", "-fno-color-diagnostics", "-ferror-limit=3"),
 )
+_NO_MARKERS = ("-Xclang", "-disable-lifetime-markers")  # See `lifetimes`.
 _SHOWN_LINES = 20
 
 
-def compile_file(name: str, language: str, includes: Includes, defines: Defines) -> str:
-    source = os.path.join(".", name) if name.startswith(("-", "@")) else name  # Or it would be an option.
-    with tempfile.TemporaryDirectory(prefix="polyscop-") as folder:
-        return _compile(source, language, _options(includes, defines), Path(folder))
+@dataclass(frozen=True, slots=True)
+class Translation:
+    """All that clang needs to read a file or a string, except the CPU."""
 
+    file: str  # Empty for a string, which appears in locations as `<source>`.
+    text: str = field(repr=False)
+    language: str
+    options: tuple[str, ...]
+    folder: str  # The working folder, to which relative names refer.
 
-def compile_text(text: str, language: str, includes: Includes, defines: Defines) -> str:
-    """Compile a string, which appears in locations as `<source>` and includes from the current folder."""
-    with tempfile.TemporaryDirectory(prefix="polyscop-") as folder:
-        source = Path(folder, "source.c" if language == "c" else "source.cpp")
-        numbered = '#line 1 "<source>"\n' + text.removeprefix("\ufeff")
-        source.write_text(numbered, encoding="utf-8", errors="replace")
-        options = ["-iquote", ".", f"-ffile-prefix-map={folder}/=", *_options(includes, defines)]
-        ir = _compile(str(source), language, options, Path(folder))
-        return ir.replace(f'source_filename = "{source}"', 'source_filename = "<source>"', 1)
+    @staticmethod
+    def of_file(name: str, language: str, includes: Includes, defines: Defines) -> "Translation":
+        file = os.path.join(".", name) if name.startswith(("-", "@")) else name  # Or it would be an option.
+        return Translation(file, "", language, _options(includes, defines), _working_folder())
+
+    @staticmethod
+    def of_text(text: str, language: str, includes: Includes, defines: Defines) -> "Translation":
+        options = ("-iquote", ".", *_options(includes, defines))
+        return Translation("", text, language, options, _working_folder())
+
+    def ir(self, target: Target) -> str:
+        """Canonical IR text, from source that is preprocessed for `target`."""
+        cpu, usual = _cpu_option(find_compiler(self.language), self.language, target)
+        options = [cpu]
+        ir = self._clang(*options, *_NO_MARKERS)
+        if "\ndefine " not in ir and self.language == "c":  # Clang drops static functions that nothing calls.
+            options.append("-femit-all-decls")
+            ir = self._clang(*options, *_NO_MARKERS)
+        name = self.file or "<source>"
+        text = read_text(mark_own_targets(ir, usual), name)
+        return with_lifetimes(text, lambda: read_text(self._clang(*options), name))
+
+    def _clang(self, *options: str) -> str:
+        return _run(find_compiler(self.language), self, options)
 
 
 def include_folders(includes: Includes) -> tuple[str, ...]:
@@ -61,32 +84,60 @@ def macro_texts(defines: Defines) -> dict[str, str | None]:
     return {name: None if value is None else str(value) for name, value in numbers.items()}
 
 
-def _options(includes: Includes, defines: Defines) -> list[str]:
-    return [
+def _options(includes: Includes, defines: Defines) -> tuple[str, ...]:
+    return (
         *(f"-I{folder}" for folder in include_folders(includes)),
         *(f"-D{name}" if text is None else f"-D{name}={text}" for name, text in macro_texts(defines).items()),
-    ]
+    )
 
 
-def _compile(source: str, language: str, options: list[str], folder: Path) -> str:
-    ir = _run_clang(source, language, options, folder)
-    if "\ndefine " not in ir and language == "c":  # Clang drops static functions that nothing calls.
-        ir = _run_clang(source, language, [*options, "-femit-all-decls"], folder)
-    return read_text(ir, source)
-
-
-def _run_clang(source: str, language: str, options: list[str], folder: Path) -> str:
-    output = folder / "output.ll"
-    compiler = find_compiler(language)
-    cpu = compiler.cpu_option("native")
-    command = [*compiler.command, *_FLAGS, cpu, *options, "-x", language, source, "-o", str(output)]
-    cache_folder = str(folder / "cache")  # Or zig keeps every output in the home folder, for good.
-    environment = {**os.environ, "ZIG_GLOBAL_CACHE_DIR": cache_folder, "ZIG_LOCAL_CACHE_DIR": cache_folder}
+def _working_folder() -> str:
     try:
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, env=environment)
-    except (OSError, ValueError) as error:
-        raise InputError(f"cannot run {command[0]}: {error}") from None
-    if done.returncode:
-        lines = done.stderr.decode(errors="replace").strip().splitlines()
-        raise InputError("\n".join(lines[:_SHOWN_LINES]) or f"{source}: the compiler failed with no message")
-    return output.read_text(encoding="utf-8", errors="surrogateescape")
+        return os.getcwd()
+    except OSError:  # It has been deleted, which absolute names do not mind.
+        return os.sep
+
+
+@cache
+def _cpu_option(compiler: Compiler, language: str, target: Target) -> tuple[str, str]:
+    """The option for a CPU, and the IR of a function without attributes under that option.
+
+    A compiler that does not know the CPU's name gets that of a generic CPU with the same vectors.
+    """
+    level = {512: "x86-64-v4", 256: "x86-64-v3" if target.has_fma else "sandybridge", 128: "x86-64"}
+    generic = level[target.vector_bits] if target.is_x86 else "generic"
+    probe = Translation("", "void probe(void) {}", language, (), os.sep)
+    option = compiler.cpu_option("native" if target.is_this_machine else target.cpu)
+    try:
+        return option, _run(compiler, probe, [option])
+    except InputError:
+        option = compiler.cpu_option(generic)
+        return option, _run(compiler, probe, [option])
+
+
+def _run(compiler: Compiler, translation: Translation, options: Sequence[str]) -> str:
+    with tempfile.TemporaryDirectory(prefix="polyscop-") as folder:
+        source, output = translation.file, os.path.join(folder, "output.ll")
+        command = [*compiler.command, *_FLAGS, *options, *translation.options, "-x", translation.language]
+        if not source:
+            source = os.path.join(folder, "source.c" if translation.language == "c" else "source.cpp")
+            numbered = '#line 1 "<source>"\n' + translation.text.removeprefix("\ufeff")
+            Path(source).write_text(numbered, encoding="utf-8", errors="replace")
+            command.append(f"-ffile-prefix-map={folder}/=")
+        caches = os.path.join(folder, "cache")  # Or zig keeps every output in the home folder, for good.
+        try:
+            done = subprocess.run(
+                [*command, source, "-o", output],
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                cwd=translation.folder,
+                env={**os.environ, "ZIG_GLOBAL_CACHE_DIR": caches, "ZIG_LOCAL_CACHE_DIR": caches},
+            )
+        except (OSError, ValueError) as error:
+            raise InputError(f"cannot run {command[0]}: {error}") from None
+        if done.returncode:
+            lines = done.stderr.decode(errors="replace").strip().splitlines()[:_SHOWN_LINES]
+            raise InputError("\n".join(lines) or f"{source}: the compiler failed with no message")
+        ir = Path(output).read_text(encoding="utf-8", errors="surrogateescape")
+    name = f'source_filename = "{source}"'
+    return ir if translation.file else ir.replace(name, 'source_filename = "<source>"', 1)

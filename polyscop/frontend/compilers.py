@@ -1,6 +1,7 @@
 """Find a clang whose IR llvmlite can read: one on PATH, or else the one in the ziglang wheel."""
 
 import importlib.util
+import os
 import re
 import shutil
 import subprocess
@@ -31,7 +32,7 @@ class Compiler:
 
 def find_compiler(language: str) -> Compiler:
     """The first that will do of `clang`, the versioned `clang-N` from the newest down, and ziglang's."""
-    found = [path for path in map(shutil.which, _NAMES) if path]
+    found = [os.path.abspath(path) for path in map(shutil.which, _NAMES) if path]
     for clang in found:
         if _OLDEST_CLANG <= _version(clang) <= LLVM_VERSION:
             return Compiler((clang,))

@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 
 from polyscop.diagnostics import InputError, expect
-from polyscop.frontend.clang import Defines, Includes, compile_file, compile_text
-from polyscop.native import read_bitcode, read_text
+from polyscop.frontend.clang import Defines, Includes, Translation
+from polyscop.native import Target, read_bitcode, read_text
 
 LANGUAGES = {
     ".c": "c",
@@ -30,7 +30,21 @@ def language_of(path: str | os.PathLike[str]) -> str | None:
 
 
 def load_file(path: str | os.PathLike[str], includes: Includes = (), defines: Defines | None = None) -> str:
-    """The IR of a C, C++, .ll or .bc file."""
+    """The IR of a C, C++, .ll or .bc file, for the host."""
+    return ir_of(open_file(path, includes, defines), Target.host())
+
+
+def load_text(text: str, language: str = "c", includes: Includes = (), defines: Defines | None = None) -> str:
+    """The IR of source text in "c", "c++" or "ll", for the host."""
+    return ir_of(open_text(text, language, includes, defines), Target.host())
+
+
+def ir_of(opened: str | Translation, target: Target) -> str:
+    return opened if isinstance(opened, str) else opened.ir(target)
+
+
+def open_file(path: str | os.PathLike[str], includes: Includes, defines: Defines | None) -> str | Translation:
+    """The text of a .ll or .bc file, or the translation that gives the IR of a C or C++ file."""
     expect(path, str | os.PathLike, "the file", "a path")
     name = os.fspath(path)
     data = _read(name)
@@ -43,17 +57,17 @@ def load_file(path: str | os.PathLike[str], includes: Includes = (), defines: De
         return read_bitcode(data, name)
     if language == "ll":
         return read_text(data.decode(errors="surrogateescape"), name)
-    return compile_file(name, language, includes, defines or {})
+    return Translation.of_file(name, language, includes, defines or {})
 
 
-def load_text(text: str, language: str = "c", includes: Includes = (), defines: Defines | None = None) -> str:
-    """The IR of source text in "c", "c++" or "ll"."""
+def open_text(text: str, language: str, includes: Includes, defines: Defines | None) -> str | Translation:
+    """Like `open_file`, for source text in "c", "c++" or "ll"."""
     expect(text, str, "the source", "a string (`load` reads files)")
     expect(language, str, "the language", "a string")
     known = _LANGUAGE_NAMES.get(language.lower().removeprefix("."))
     if known is None:
         raise InputError(f'unknown language {language!r}; expected "c", "c++" or "ll"')
-    return read_text(text) if known == "ll" else compile_text(text, known, includes, defines or {})
+    return read_text(text) if known == "ll" else Translation.of_text(text, known, includes, defines or {})
 
 
 def _read(name: str) -> bytes:

@@ -62,7 +62,7 @@ def build_routine(schedule: Schedule, target: Target, threads: int) -> Routine:
             disjoint_pairs(scop, storages, names),
             storages,
             nodes,
-            plan_heap(scop.function, with_used(storages.values(), nodes), threads),
+            plan_heap(scop, with_used(storages.values(), nodes), threads),
             miner.refusals,
         )
 

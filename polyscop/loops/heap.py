@@ -16,6 +16,8 @@ from polyscop.ir.effects import is_libm_call
 from polyscop.loops.affine import ZERO, floor_divide
 from polyscop.loops.ir import Home, Storage
 from polyscop.loops.recipes import CannotGenerate
+from polyscop.loops.variables import variables_for_heap
+from polyscop.scop.model import Scop
 
 STACK_BYTES = 32 << 10  # For all buffers of one SCoP together.
 CALLER_STACK_BYTES = 256  # The same in a function that calls others, and so may be on the stack many times.
@@ -25,14 +27,15 @@ BUFFER_ALIGNMENT = 64  # A cache line, and the widest vector.
 
 @dataclass(frozen=True)
 class Heap:
-    """The one allocation, and the place of each buffer in it."""
+    """The one allocation, and the place of each buffer in it. One with a `base` replaces that variable."""
 
     offsets: Mapping[Storage, Polynomial]
     bytes: Polynomial
 
 
-def plan_heap(function: Function, storages: Sequence[Storage], threads: int) -> Heap:
+def plan_heap(scop: Scop, storages: Sequence[Storage], threads: int) -> Heap:
     """Raises `CannotGenerate`."""
+    function = scop.function
     offsets: dict[Storage, Polynomial] = {}
     total, room = ZERO, CALLER_STACK_BYTES if _may_recurse(function) else STACK_BYTES
     for storage in filter(is_buffer, storages):
@@ -42,11 +45,20 @@ def plan_heap(function: Function, storages: Sequence[Storage], threads: int) -> 
         else:
             offsets[storage] = total
             total += size * (threads if storage.home is Home.PRIVATE else 1)
-    for name in ("malloc", "free") if offsets else ():
-        found = function.module.globals.get(f"@{name}")
-        if found is not None and not (isinstance(found, Function) and found.is_declaration):
-            raise CannotGenerate(f"its buffers need the C library's {name}, and the program defines its own")
+    own = [name for name in ("malloc", "free") if _defines(function.module, name)]
+    if offsets and own:
+        raise CannotGenerate(f"its buffers need the C library's {own[0]}, and the program defines its own")
+    for variable in () if own else variables_for_heap(scop):
+        if (variable.align or 1) <= BUFFER_ALIGNMENT:
+            storage = Storage(variable.name, Home.PROGRAM, variable.allocated_type, (), variable)
+            offsets[storage] = total
+            total += size_in_bytes(storage, function.module)
     return Heap(offsets, total)
+
+
+def _defines(module: Module, name: str) -> bool:
+    found = module.globals.get(f"@{name}")
+    return found is not None and not (isinstance(found, Function) and found.is_declaration)
 
 
 def is_buffer(storage: Storage) -> bool:

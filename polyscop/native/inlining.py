@@ -56,7 +56,7 @@ def _calls(body: str, functions: dict[str, Definition]) -> Counter[str]:
 
 
 def _size(function: Definition) -> int:
-    return len(re.findall(r"^  [%a-z]", function.body, re.M))
+    return len(re.findall(r"^  (?!call void @llvm\.lifetime\.)[%a-z]", function.body, re.M))
 
 
 def _features(attributes: str) -> list[str]:

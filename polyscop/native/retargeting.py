@@ -1,8 +1,8 @@
 """Prepare a module for the CPU it will run on.
 
 IR carries the choices of whoever produced it: a triple, a data layout, and a CPU on every function, which
-would override ours. They are replaced here. IR for another architecture is refused, because its calling
-convention and type sizes are already baked in.
+would override ours. They are replaced here, except on a function to which the source gives a `target` of its
+own. IR for another architecture is refused, because its calling convention and type sizes are baked in.
 
 `llvm.fmuladd` lets LLVM fuse or not at each use, so two copies of one statement could round differently.
 It is pinned: to `llvm.fma` where the CPU has the instruction, to a product and a sum elsewhere.
@@ -16,11 +16,15 @@ from polyscop.native import libm, outline
 from polyscop.native.outline import Definition
 from polyscop.native.target import Target, architecture_of
 
-_CPU_ATTRIBUTE = re.compile(
-    r'"(?:target-cpu|target-features|tune-cpu|prefer-vector-width|min-legal-vector-width)"="[^"]*" ?'
-)
+_CPU = re.compile(r'"(?:target-cpu|target-features|tune-cpu)"="[^"]*" ?')
+_VECTOR_WIDTH = re.compile(r'"(?:prefer|min-legal)-vector-width"="[^"]*" ?')
+_OWN_TARGET = '"polyscop-own-target"'
 _OTHER_ABI = re.compile("windows|win32|mingw|cygwin|uefi|x32|ilp32")
-_CPU_SPECIFIC_CODE = re.compile(r'@llvm\.(?:x86|aarch64)\.| asm [a-z ]*"[^"]')
+_SPECIFIC_CODE = re.compile(r'@llvm\.aarch64\.| asm [a-z ]*"[^"]')
+# Every x86-64 CPU has SSE2, and the assembler takes any instruction. Only AVX-512's registers need a feature.
+_SPECIFIC_X86_CODE = re.compile(
+    r'@llvm\.x86\.(?!sse2?\.|rdtsc\b)| asm [a-z ]*"[^"]*", "(?:[^"]*[,=&Y{])?[kv]'
+)
 _CALL = re.compile(r" (?:call|invoke) (?![^@\n]*@llvm\.).*")
 _VECTOR = re.compile(r"<(\d+) x (?:i(\d+)|(\w+))>")
 _BITS = {"float": 32, "double": 64, "ptr": 64}
@@ -36,6 +40,18 @@ def retarget(text: str, target: Target) -> str:
     text = _LINKAGE_AND_DSO_LOCAL.sub(r"\1", text)
     text = re.sub(r"^target (?:triple|datalayout) = .*\n", "", text, flags=re.M)
     return f'target datalayout = "{target.data_layout}"\ntarget triple = "{target.triple}"\n{text}'
+
+
+def mark_own_targets(text: str, usual: str) -> str:
+    """Mark the functions whose CPU or features differ from those in the module `usual`."""
+    expected = _cpu_and_features(usual)[:2]
+
+    def marked(_number: str, attributes: str) -> str:
+        return (
+            attributes if _cpu_and_features(attributes) in ([], expected) else f"{attributes} {_OWN_TARGET}"
+        )
+
+    return outline.edit_attribute_groups(text, marked)
 
 
 def foreign_triple(text: str, target: Target) -> str:
@@ -55,41 +71,59 @@ def _check_architecture(text: str, target: Target) -> None:
         )
 
 
-def _needs_its_features(function: Definition) -> bool:
-    """Intrinsics and assembly do not compile without them, and they decide how wide vectors are passed."""
+def _cpu_and_features(attributes: str) -> list[str]:
+    return re.findall(r'"target-(?:cpu|features)"="([^"]*)"', attributes)
+
+
+def _needs_its_features(function: Definition, target: Target) -> bool:
+    """Whether it has intrinsics or assembly that do not compile without them, or passes wide vectors."""
     passed = _VECTOR.findall("".join([function.header, *_CALL.findall(function.body)]))
     sizes = (int(lanes) * int(bits or _BITS.get(kind, 16)) for lanes, bits, kind in passed)
-    return any(size > 128 for size in sizes) or bool(_CPU_SPECIFIC_CODE.search(function.body))
+    specific = _SPECIFIC_X86_CODE if target.is_x86 else _SPECIFIC_CODE
+    return any(size > 128 for size in sizes) or bool(specific.search(function.body))
 
 
 def _replace_cpu(text: str, target: Target) -> str:
-    needed = {f.attribute_group for f in outline.definitions(text) if _needs_its_features(f)}
-    ours = f'"target-cpu"="{target.cpu}" "prefer-vector-width"="{target.vector_bits}"'
+    groups = outline.attribute_groups(text)
 
-    def without_cpu(number: str, attributes: str) -> str:
-        features = re.search(r'"target-features"="([^"]*)"', attributes)
-        kept = ""
-        if features and number in needed:
-            enabled = [feature for feature in features[1].split(",") if feature.startswith("+")]
-            kept = f' "target-features"="{",".join(filter(None, [target.features, *enabled]))}"'
-        return _CPU_ATTRIBUTE.sub("", attributes) + kept
+    def without_cpu(_number: str, attributes: str) -> str:
+        return _VECTOR_WIDTH.sub("", attributes if _OWN_TARGET in attributes else _CPU.sub("", attributes))
 
     def with_cpu(function: Definition) -> Definition:
+        theirs = groups.get(function.attribute_group, "")
+        if _OWN_TARGET in theirs:
+            return function
+        ours = f'"target-cpu"="{target.cpu}" "prefer-vector-width"="{target.vector_bits}"'
+        features = re.search(r'"target-features"="([^"]*)"', theirs)
+        if features and _needs_its_features(function, target):
+            enabled = [feature for feature in features[1].split(",") if feature.startswith("+")]
+            ours += f' "target-features"="{",".join(filter(None, [target.features, *enabled]))}"'
         return replace(function, header=function.header_with(ours))
 
     return outline.edit_definitions(outline.edit_attribute_groups(text, without_cpu), with_cpu)
 
 
 def _pin_multiply_add(text: str, target: Target) -> str:
-    pinned: dict[str, str] = {}
-    for kind, suffix in _MULTIPLY_ADD.findall(text):
-        if target.has_fma and suffix.endswith(("f32", "f64")):
-            pinned[f"llvm.fmuladd.{suffix}"] = f"llvm.fma.{suffix}"
-        else:
-            pinned[f"llvm.fmuladd.{suffix}"] = f"polyscop.muladd.{suffix}"
-            text += (
-                f"\ndefine private {kind} @polyscop.muladd.{suffix}({kind} %a, {kind} %b, {kind} %c) "
-                f"alwaysinline {{\n  %product = fmul {kind} %a, %b\n  %sum = fadd {kind} %product, %c\n"
-                f"  ret {kind} %sum\n}}\n"
-            )
-    return outline.redirect(_MULTIPLY_ADD.sub("", text), pinned)  # LLVM declares intrinsics by itself.
+    groups, kinds = outline.attribute_groups(text), _MULTIPLY_ADD.findall(text)
+    unfused = set()
+
+    def pinned(function: Definition) -> Definition:
+        attributes, names = groups.get(function.attribute_group, ""), {}
+        has_fma = target.has_fma
+        if _OWN_TARGET in attributes and target.is_x86:
+            has_fma = bool(re.search(r'\+fma4?[,"]', attributes))
+        for kind, suffix in kinds:
+            if has_fma and suffix.endswith(("f32", "f64")):
+                names[f"llvm.fmuladd.{suffix}"] = f"llvm.fma.{suffix}"  # LLVM declares intrinsics by itself.
+            else:
+                names[f"llvm.fmuladd.{suffix}"] = f"polyscop.muladd.{suffix}"
+                unfused.add((kind, suffix))
+        return replace(function, body=outline.redirect(function.body, names))
+
+    text = outline.edit_definitions(_MULTIPLY_ADD.sub("", text), pinned) if kinds else text
+    return text + "".join(
+        f"\ndefine private {kind} @polyscop.muladd.{suffix}({kind} %a, {kind} %b, {kind} %c) "
+        f"alwaysinline {{\n  %product = fmul {kind} %a, %b\n  %sum = fadd {kind} %product, %c\n"
+        f"  ret {kind} %sum\n}}\n"
+        for kind, suffix in sorted(unfused)
+    )

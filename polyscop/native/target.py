@@ -69,6 +69,10 @@ class Target:
         return self.architecture == "x86_64"
 
     @property
+    def is_this_machine(self) -> bool:
+        return self == _this_machine()
+
+    @property
     def is_elf(self) -> bool:
         return not re.search("apple|darwin|windows", self.triple)
 

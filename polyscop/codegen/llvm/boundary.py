@@ -8,9 +8,10 @@ from polyscop.codegen.llvm.arithmetic import Code, exact_type
 from polyscop.codegen.llvm.blocks import Workshop
 from polyscop.codegen.llvm.emission import Emitter
 from polyscop.codegen.llvm.escapes import Source, exit_source, source_of
+from polyscop.codegen.llvm.lifetimes import mark_lifetimes
 from polyscop.codegen.llvm.memory import Memory
 from polyscop.codegen.llvm.versioning import Site
-from polyscop.ir import I64, TRUE, Alloca, Instruction, IntType, Phi, Poison, Twin, Value, zero
+from polyscop.ir import I64, TRUE, Alloca, Builder, Instruction, IntType, Phi, Poison, Twin, Value, zero
 from polyscop.loops.affine import Variable, magnitude
 from polyscop.loops.checks import Extent
 from polyscop.loops.heap import LARGEST_ALLOCATION
@@ -44,6 +45,11 @@ class Version:
         self._require(code.all_of([holds, fits, *(self._apart(*pair) for pair in self.routine.disjoint)]))
         if memory.heap_bytes.constant != 0:
             self._require(memory.allocate())
+        on_heap = {
+            storage.base: memory.bases[storage] for storage in self.routine.heap.offsets if storage.base
+        }
+        self._hoisted |= on_heap
+        memory.bases |= {storage: on_heap[storage.base] for storage in storages if storage.base in on_heap}
         kept = [text for text in code.function.attributes if not text.startswith(_BROKEN_PROMISES)]
         code.module.set_attributes(code.function, kept)
         start = code.new_block("optimized")
@@ -59,6 +65,7 @@ class Version:
             code.store(self._fetch(source_of(self.routine, value), value), slot)
         self._leave_phis()
         memory.release(start)
+        mark_lifetimes(self.scop, self.twin, Builder(start, start.first), code, on_heap)
         code.jump(self.site.merge)
         return slots
 

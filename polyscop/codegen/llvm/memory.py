@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from polyscop.analysis.scev import Polynomial
 from polyscop.codegen.llvm.arithmetic import Code
+from polyscop.codegen.llvm.thread_state import keeping_errno
 from polyscop.ir import (
     I8,
     I64,
@@ -34,7 +35,8 @@ class Memory:
     def allocate(self) -> Value:
         """Get `heap_bytes`, which must not exceed the largest allocation. Returns whether that worked."""
         code = self.code
-        self._heap = code.call_library("malloc", PTR, code.integer(self.heap_bytes + BUFFER_ALIGNMENT))
+        with keeping_errno(code):
+            self._heap = code.call_library("malloc", PTR, code.integer(self.heap_bytes + BUFFER_ALIGNMENT))
         address = code.cast("ptrtoint", self._heap, I64)
         padding = code.binary("and", code.binary("mul", address, -1), BUFFER_ALIGNMENT - 1)
         start = code.gep(I8, self._heap, padding)

@@ -43,6 +43,16 @@ def reporting_errno(code: Code, cell: Value | None) -> Iterator[None]:
         code.call_library("GOMP_atomic_end", VOID)
 
 
+@contextmanager
+def keeping_errno(code: Code) -> Iterator[None]:
+    """Around a library call that the source does not make. Volatile, as LLVM may think this needless."""
+    errno = _errno(code)
+    saved = code.load(I32, errno)
+    yield
+    restored = code.store(saved, errno)
+    saved.flags = restored.flags = frozenset({"volatile"})
+
+
 def _errno(code: Code) -> Value:
     triple = next((line for line in code.module.header if line.startswith("target triple")), "")
     name = "__error" if "apple" in triple or "freebsd" in triple else "__errno_location"

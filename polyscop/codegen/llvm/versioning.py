@@ -15,7 +15,7 @@ from dataclasses import dataclass
 
 from polyscop.analysis.dominators import DominatorTree, dominators
 from polyscop.analysis.loops import Loop
-from polyscop.ir import I64, Alloca, Block, Builder, Call, Instruction, Phi, Twin, Value, constant
+from polyscop.ir import I64, Alloca, Block, Builder, Instruction, Phi, Twin, Value, constant
 from polyscop.ir.edit import split_predecessors, uses_of
 from polyscop.scop.model import Scop
 
@@ -68,17 +68,6 @@ def add_counter(loop: Loop, twin: Twin, sites: Sequence[Site]) -> Value:
         for _ in range(source.terminator.targets.count(header)):
             counter.add_incoming(source, following if tree.dominates(header, source) else constant(I64, 0))
     return counter
-
-
-def forget_lifetimes(site: Site) -> None:
-    """New code has no lifetime markers, so a variable that has one in the SCoP must lose them all."""
-    markers = [
-        i for i in site.check.function.instructions() if isinstance(i, Call) and i.intrinsic == "lifetime"
-    ]
-    variables = {marker.arguments[-1] for marker in markers if marker.block in site.blocks}
-    for marker in markers:
-        if marker.arguments[-1] in variables:
-            marker.erase()
 
 
 def reload_outside(value: Instruction, slot: Alloca, site: Site, tree: DominatorTree) -> None:
