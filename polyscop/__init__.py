@@ -18,6 +18,7 @@ from polyscop.diagnostics import (
 from polyscop.explain import Explanation
 from polyscop.frontend.python import KernelError
 from polyscop.jit import Kernel, jit
+from polyscop.loops.entry import loop_ir
 from polyscop.program import Program, load, parse
 from polyscop.schedule import IllegalSchedule, Schedule
 from polyscop.scop import Scop
@@ -48,6 +49,7 @@ __all__ = [
     "display",
     "jit",
     "load",
+    "loop_ir",
     "parse",
     "survey",
     "validate",

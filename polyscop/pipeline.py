@@ -77,7 +77,7 @@ def _improve(scop: Scop, generator: Generator, options: Options) -> tuple[bool, 
         choice = choose_schedule(scop, options.target, options.threads, options.reassociate)
         if choice.schedule is None:
             return False, list(choice.remarks)
-        is_generated, refusals = generator.add(choice.schedule)
+        is_generated, refusals = generator.add(choice.schedule, options.reassociate)
     except isl.Error as error:
         return False, [Remark("polyhedral", scop.location, f"kept as written: isl failed: {error}", False)]
     return is_generated, choice.remarks + refusals if is_generated else refusals

@@ -50,12 +50,12 @@ class Generated:
 
         An argument `(array, offset)` points into an array, so that several may overlap.
         """
-        expected, before = _call(self._before, arguments)
+        expected, before = call_fenced(self._before, arguments)
         take_count = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(
             self._after.library.address("take_count")
         )
         for at_start in (False, True):
-            result, after = _call(self._after, arguments, at_start)
+            result, after = call_fenced(self._after, arguments, at_start)
             counts = take_count(0), take_count(1)
             assert result == expected
             for old, new in zip(before, after, strict=True):
@@ -63,7 +63,7 @@ class Generated:
         return counts
 
 
-def _call(function, arguments, at_start=False):
+def call_fenced(function, arguments, at_start=False):
     """The result, and the arrays afterwards. Each ends, or starts, next to a page that faults."""
     copies = {}
     for array in (a[0] if isinstance(a, tuple) else a for a in arguments):

@@ -16,6 +16,7 @@ from polyscop.loops.routine import Routine
 from polyscop.native import Target
 from polyscop.schedule import Schedule
 from polyscop.scop.model import Scop
+from polyscop.verify.checker import Unproven, check
 
 
 class Generator:
@@ -25,11 +26,18 @@ class Generator:
         self.twin, self.target, self.threads = twin, target, threads
         self._escaping: dict[Routine, list[Instruction]] = {}
 
-    def add(self, schedule: Schedule) -> tuple[bool, list[Remark]]:
-        """Whether the SCoP will get new code, and why not, or which directives are left out."""
+    def add(self, schedule: Schedule, reassociate: bool) -> tuple[bool, list[Remark]]:
+        """Whether the SCoP will get new code, and why not, or which directives are left out.
+
+        `reassociate` says whether the user has allowed a reduction's rounding to change.
+        """
         try:
             routine = build_routine(schedule, self.target, self.threads)
+            check(routine, reassociate=reassociate)
             self._escaping = _with_routine(self._escaping, routine)
+        except Unproven as reason:
+            message = f"the loops stay as they were: the checker could not prove the new ones right: {reason}"
+            return False, [_refusal(schedule.scop, message)]
         except (BudgetExceeded, CannotGenerate) as reason:
             return False, [_refusal(schedule.scop, f"the loops stay as they were: {reason}")]
         return True, [_refusal(routine.scop, refusal) for refusal in dict.fromkeys(routine.refusals)]
@@ -43,7 +51,7 @@ class Generator:
         }
         slots = []
         for routine, site in zip(routines, sites, strict=True):
-            slots.append(Version(routine, site, twin, counters, self.threads).emit(self._escaping[routine]))
+            slots.append(Version(routine, site, twin, counters).emit(self._escaping[routine]))
         tree = dominators(twin.target)
         for site, own in zip(sites, slots, strict=True):
             for value, slot in own.items():
@@ -57,7 +65,9 @@ def generate(schedules: Sequence[Schedule], twin: Twin, target: Target, threads:
     SCoPs that stay as they were and the directives that were left out.
     """
     generator = Generator(twin, target, threads)
-    remarks = [remark for schedule in schedules for remark in generator.add(schedule)[1]]
+    remarks = [
+        remark for schedule in schedules for remark in generator.add(schedule, schedule.reassociate)[1]
+    ]
     generator.emit()
     return remarks
 

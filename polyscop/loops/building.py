@@ -53,7 +53,7 @@ def build_routine(schedule: Schedule, target: Target, threads: int) -> Routine:
         miner = StripMiner(threads, is_tied=threads > 1 and names_thread_local(scop))
         tree = miner.rewrite(schedule.tree, dependences)
         nodes = _within_limits(Scanner(miner.notes, instance).scan(tree, context, names))
-        nodes = _within_limits(lower(nodes, list(variables.values()), target, miner.refusals))
+        nodes = _within_limits(lower(nodes, list(variables.values()), target, threads, miner.refusals))
         return Routine(
             scope,
             {variables[name]: value for name, value in values.items()},
@@ -63,6 +63,7 @@ def build_routine(schedule: Schedule, target: Target, threads: int) -> Routine:
             storages,
             nodes,
             plan_heap(scop, with_used(storages.values(), nodes), threads),
+            schedule.reassociate,
             miner.refusals,
         )
 

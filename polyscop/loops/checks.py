@@ -1,7 +1,6 @@
 """The conditions under which a SCoP's new code may run, as tests on its parameters and pointers."""
 
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cache, reduce
 from itertools import combinations, product
 
@@ -9,19 +8,10 @@ import islpy as isl
 
 from polyscop.analysis.scev import Polynomial
 from polyscop.loops.conversion import Names, from_function, from_set
-from polyscop.loops.ir import Storage, linear_index
+from polyscop.loops.ir import Storage
 from polyscop.loops.recipes import CannotGenerate
+from polyscop.loops.routine import Extent
 from polyscop.scop.model import Array, Scop
-
-
-@dataclass(frozen=True, slots=True)
-class Extent:
-    """The lowest and the highest element of an array that a SCoP touches, if it touches any."""
-
-    storage: Storage
-    is_touched: Polynomial
-    first: Polynomial
-    last: Polynomial
 
 
 def assumption_tests(scop: Scop, names: Names) -> list[Polynomial]:
@@ -68,8 +58,7 @@ def _extent(scop: Scop, array: Array, storage: Storage, names: Names, context: i
     ends = []
     for end in (touched.lexmin_pw_multi_aff(), touched.lexmax_pw_multi_aff()):
         end = end.gist_params(context).coalesce()
-        subscripts = [from_function(end.get_pw_aff(k), names) for k in range(len(storage.shape))]
-        ends.append(linear_index(storage, subscripts))
+        ends.append(tuple(from_function(end.get_pw_aff(k), names) for k in range(len(storage.shape))))
     return Extent(storage, from_set(touched.params().gist_params(context).coalesce(), names), *ends)
 
 

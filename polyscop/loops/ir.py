@@ -9,9 +9,19 @@ from functools import cached_property
 from itertools import product
 from math import prod
 
-from polyscop.analysis.scev import Atom, Polynomial
-from polyscop.ir import Type, Value
-from polyscop.loops.affine import ZERO, Tests, Variable, all_of, conjuncts, mentions, negation, substituted
+from polyscop.analysis.scev import Atom, Polynomial, extremum
+from polyscop.ir import Instruction, Type, Value
+from polyscop.loops.affine import (
+    ZERO,
+    Tests,
+    Variable,
+    all_of,
+    conjuncts,
+    floor_divide,
+    mentions,
+    negation,
+    substituted,
+)
 from polyscop.loops.recipes import Recipe
 from polyscop.schedule.marks import Pack
 from polyscop.scop.model import MemoryAccess
@@ -35,15 +45,40 @@ class Storage:
 
 
 @dataclass(frozen=True, slots=True)
+class Element:
+    """An element of one of the model's arrays, or a value that is computed from that element alone."""
+
+    storage: Storage
+    subscripts: tuple[Polynomial, ...] | None
+    computed: Instruction | None = None  # As `alpha * A[i][k]` is from `A[i][k]`.
+
+    def substitute(self, values: Mapping[Atom, Polynomial]) -> Element:
+        return replace(self, subscripts=self.subscripts and substituted(self.subscripts, values))
+
+
+@dataclass(frozen=True, slots=True)
 class Reference:
+    """One read or write of a run."""
+
     storage: Storage
     subscripts: tuple[Polynomial, ...] | None  # None unless it is known to be exactly one element.
     writes: bool
     access: MemoryAccess | None = None
     is_certain: bool = True  # Whether it happens, or for a read safely could, whenever its statement runs.
+    copy_of: Element | None = None  # What a buffer or register is meant to hold. The checker proves it.
+
+    @property
+    def element(self) -> Element:
+        """What the reference stands for in the model."""
+        return self.copy_of or Element(self.storage, self.subscripts)
 
     def moved_to(self, other: Reference) -> Reference:
-        return replace(self, storage=other.storage, subscripts=other.subscripts)
+        """The same read or write, of the place that `other` names."""
+        return replace(self, storage=other.storage, subscripts=other.subscripts, copy_of=other.copy_of)
+
+    def substitute(self, values: Mapping[Atom, Polynomial]) -> Reference:
+        subscripts = self.subscripts and substituted(self.subscripts, values)
+        return replace(self, subscripts=subscripts, copy_of=self.copy_of and self.copy_of.substitute(values))
 
 
 @dataclass(frozen=True)
@@ -74,6 +109,11 @@ class Run:
     only_changes: bool = False  # Whether a copy skips the elements that have its value already.
 
     @property
+    def is_instance(self) -> bool:
+        """Whether it runs its statement, rather than fills or empties a buffer."""
+        return self.recipe is not None and len(self.iteration) == len(self.recipe.statement.loops)
+
+    @property
     def copies(self) -> int:
         return prod(point.count // point.lanes for point in self.points)
 
@@ -97,10 +137,7 @@ class Run:
             yield replace(self.substitute(values), points=vector)
 
     def substitute(self, values: Mapping[Atom, Polynomial]) -> Run:
-        references = tuple(
-            replace(old, subscripts=substituted(old.subscripts, values)) if old.subscripts else old
-            for old in self.references
-        )
+        references = tuple(reference.substitute(values) for reference in self.references)
         iteration, mask = substituted(self.iteration, values), substituted(self.mask, values)
         return replace(self, iteration=iteration, references=references, mask=mask)
 
@@ -120,6 +157,15 @@ class Hints:
 COLD = Hints(unroll=1, is_cold=True)  # For loops that run for a small share of the time.
 
 
+@dataclass(frozen=True, slots=True)
+class Team:
+    """How threads share a loop. Its range is cut into equal `chunks`, which are dealt out in turn."""
+
+    workers: int
+    chunks: int
+    worthwhile: Tests  # Where these fail, the calling thread does all the work.
+
+
 @dataclass(frozen=True)
 class Loop:
     variable: Variable
@@ -128,6 +174,11 @@ class Loop:
     step: int
     body: Nodes
     hints: Hints = Hints()
+    team: Team | None = None  # The last rewrite gives one to each loop with `hints.threads`.
+
+    @property
+    def trips(self) -> Polynomial:
+        return extremum("max", [floor_divide(self.upper - self.lower, self.step) + 1, ZERO])
 
     @cached_property
     def tests(self) -> Tests:

@@ -8,14 +8,17 @@ from polyscop.loops.ir import Nodes
 from polyscop.loops.rewrites.forwarding import forward_values
 from polyscop.loops.rewrites.packing import Packer
 from polyscop.loops.rewrites.registers import keep_in_registers
+from polyscop.loops.rewrites.sharing import form_teams
 from polyscop.loops.rewrites.tiles import TileSplitter
 from polyscop.loops.rewrites.vector_loops import scalar_statements, vectorize_loops
 from polyscop.native import Target
 
 
-def lower(nodes: Nodes, parameters: Sequence[Variable], target: Target, refusals: list[str]) -> Nodes:
+def lower(
+    nodes: Nodes, parameters: Sequence[Variable], target: Target, threads: int, refusals: list[str]
+) -> Nodes:
     refusals += scalar_statements(nodes)
     nodes = Packer(parameters, refusals).pack(with_plain_subscripts(nodes))
     nodes = TileSplitter(target).split(nodes)
     nodes = vectorize_loops(nodes, target, refusals)
-    return forward_values(keep_in_registers(nodes))
+    return form_teams(forward_values(keep_in_registers(nodes)), threads)

@@ -5,15 +5,26 @@ from dataclasses import dataclass
 
 from polyscop.analysis.scev import Atom, Polynomial
 from polyscop.loops.affine import Variable
-from polyscop.loops.checks import Extent
 from polyscop.loops.heap import Heap
 from polyscop.loops.ir import Nodes, Storage, runs
 from polyscop.loops.recipes import Scope
 from polyscop.scop.model import Array, InvariantLoad, Scop
 
 
+@dataclass(frozen=True, slots=True)
+class Extent:
+    """The lowest and the highest element of an array that a SCoP touches, if it touches any."""
+
+    storage: Storage
+    is_touched: Polynomial
+    first: tuple[Polynomial, ...]  # Subscripts.
+    last: tuple[Polynomial, ...]
+
+
 @dataclass(frozen=True, eq=False)
 class Routine:
+    """All that a back end needs in order to emit the new version of one SCoP."""
+
     scope: Scope
     parameters: dict[Variable, Polynomial]
     hoisted: tuple[tuple[InvariantLoad, Polynomial], ...]  # Each with the test for whether it would run.
@@ -22,6 +33,7 @@ class Routine:
     storages: dict[Array, Storage]
     nodes: Nodes
     heap: Heap
+    reorders: bool  # Whether the updates of a reduction may have changed their order.
     refusals: Sequence[str]  # Of directives.
 
     @property

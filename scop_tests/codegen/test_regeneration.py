@@ -149,7 +149,7 @@ def test_a_spent_budget_leaves_the_scop_alone_and_says_so(monkeypatch):
 
 def _through_a_temporary(scop):
     """Send the sum through an array of n * m * p elements, of which only the first is used."""
-    sizes = tuple(isl.PwAff(f"[{p.name}] -> {{ [({p.name})] }}") for p in scop.parameters[:3])
+    sizes = tuple(isl.PwAff(f"[{p.name}] -> {{ [(max({p.name}, 1))] }}") for p in scop.parameters[:3])
     old = next(array for array in scop.arrays if not array.shape)
     new = replace(old, value=None, shape=sizes)
 

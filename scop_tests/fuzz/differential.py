@@ -5,6 +5,7 @@ python -m scop_tests.fuzz.differential --first 0 --count 5000 --jobs 2
 
 import argparse
 import math
+import re
 import sys
 import traceback
 from collections import Counter
@@ -18,6 +19,7 @@ import numpy as np
 import polyscop as ps
 from polyscop import containment
 from polyscop.autoschedule import choice
+from polyscop.codegen.llvm import promises
 from polyscop.native import Target
 from polyscop.runtime import NativeModule
 from scop_tests.fuzz.generator import extent, random_kernel
@@ -31,10 +33,12 @@ class Outcome:
     seed: int
     stages: list[str] = field(default_factory=list)  # Those that changed the kernel.
     failure: str = ""
+    refusals: list[str] = field(default_factory=list)  # The checker's.
+    validated: int = 0  # The SCoPs whose model was compared with a run.
 
 
-def results(functions, dtype, n, m, layout, rng):
-    """For each function, all memory after a call and the result. The arrays are views of one buffer."""
+def calls(dtype, n, m, layout, rng):
+    """Yields a buffer and arguments whose arrays are views of it, again and again with the same contents."""
     rows = extent(n, m)
     pitch = max(1, m // 2) if layout == "overlapping rows" else rows + 1
     lengths = [rows * pitch + rows] * 3 + [rows] * 2
@@ -44,10 +48,16 @@ def results(functions, dtype, n, m, layout, rng):
     if layout == "overlapping arrays":
         starts[:5] = rng.choice([8, 9, 11, 8 + pitch, 8 + n], 5)
     index = rng.integers(0, rows, rows).astype(np.int32)
-    for function in functions:
+    while True:
         memory = before.copy()
         arrays = [memory[start : start + length] for start, length in zip(starts, lengths, strict=False)]
-        memory[0] = function(n, m, pitch, *arrays, index)
+        yield memory, (n, m, pitch, *arrays, index)
+
+
+def results(functions, *how):
+    """For each function, all memory after a call, with the result in its first element."""
+    for function, (memory, arguments) in zip(functions, calls(*how), strict=False):
+        memory[0] = function(*arguments)
         yield memory
 
 
@@ -59,24 +69,46 @@ def same_bits(left, right):
 
 
 @contextmanager
-def _without_least_size():
-    """Small inputs would take the original loops, and empty ones never try the new."""
+def _varied(seed):
+    """Odd seeds drop the least size, or small inputs would never try the new loops.
+
+    Two seeds in four make no promises to LLVM. A fault that only the others show is a false promise.
+    """
     with (
-        patch.object(choice, "least_size", lambda *_: None),
         patch.object(containment, "SECONDS_IN_PROCESS", math.inf),
+        patch.object(choice, "least_size", lambda *_: None) if seed % 2 else nullcontext(),
+        patch.object(promises, "ENABLED", seed % 4 < 2),
     ):
         yield
 
 
-def check(seed, **options):
+def _validate(program, dtype, outcome):
+    """The checker trusts the model, so compare that with a run."""
+    _, arguments = next(calls(dtype, 5, 4, "apart", np.random.default_rng(outcome.seed)))
+    for scop in program.scops("f"):
+        try:
+            ps.validate(scop, *arguments)
+            outcome.validated += 1
+        except ps.ModelMismatch as mismatch:
+            outcome.failure += str(mismatch)
+        except ps.PolyscopError:  # These arguments do not reach it, or fail its assumptions.
+            continue
+
+
+def check(seed, validate=True, **options):
     kernel = random_kernel(seed)
     program = ps.parse(kernel.source)
-    with _without_least_size() if seed % 2 else nullcontext():
+    with _varied(seed):
         optimized = program.optimize(**options)
     outcome = Outcome(
         seed, list(dict.fromkeys(remark.stage for remark in optimized.remarks if remark.applied))
     )
     outcome.failure = "".join(remark.message for remark in optimized.remarks if " failed" in remark.message)
+    outcome.refusals = [
+        r.message for r in optimized.remarks if re.search("checker|checking the new", r.message)
+    ]
+    if validate:
+        _validate(program, kernel.dtype, outcome)
     functions = [NativeModule(each.text, Target.host(), program.module).f for each in (program, optimized)]
     rng = np.random.default_rng(seed)
     for n, m in SIZES:
@@ -100,10 +132,14 @@ def main():
         parser.add_argument(f"--{name}", type=int, default=default)
     arguments = parser.parse_args()
     seeds = range(arguments.first, arguments.first + arguments.count)
-    changed, failures = Counter(), 0
+    changed, failures, refused, validated = Counter(), 0, 0, 0
     with ProcessPoolExecutor(arguments.jobs) as pool:
         for outcome in pool.map(_reported, seeds, [{"threads": arguments.threads}] * len(seeds)):
             changed.update(outcome.stages)
+            validated += outcome.validated
+            refused += bool(outcome.refusals)
+            for refusal in outcome.refusals:
+                print(f"seed {outcome.seed}: {refusal}", flush=True)
             if outcome.failure:
                 failures += 1
                 print(
@@ -111,7 +147,8 @@ def main():
                     flush=True,
                 )
     shares = ", ".join(f"{stage} {count / len(seeds):.0%}" for stage, count in changed.most_common())
-    print(f"{len(seeds)} kernels, {failures} failures; changed by {shares}")
+    print(f"{len(seeds)} kernels, {failures} failures, {refused} refused by the checker; changed by {shares}")
+    print(f"{validated} models agreed with a run")
     return int(failures > 0)
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from polyscop import pipeline
+from polyscop.codegen import generator
 from polyscop.scop import Detection, dependences, find_scops
 from scop_tests.fuzz.differential import check
 
@@ -18,13 +19,21 @@ BATCH = 30
 def test_random_kernels_keep_their_bits(first):
     outcomes = [check(seed) for seed in range(first, first + BATCH)]
     assert [(outcome.seed, outcome.failure) for outcome in outcomes if outcome.failure] == []
+    assert [refusal for outcome in outcomes for refusal in outcome.refusals] == []
+    assert sum(outcome.validated for outcome in outcomes) >= BATCH // 2
     changed = Counter(stage for outcome in outcomes for stage in outcome.stages)
     assert changed["polyhedral"] >= BATCH // 4
 
 
-def first_difference():
-    failures = (check(seed).failure for seed in range(4 * BATCH))
-    return next((failure for failure in failures if failure.startswith("results differ")), "")
+def first_difference(monkeypatch):
+    """With the checker off. With it on, the same kernel keeps its loops and its results."""
+    with monkeypatch.context() as patch:
+        patch.setattr(generator, "check", lambda *_, **__: None)
+        outcomes = (check(seed, validate=False) for seed in range(4 * BATCH))
+        wrong = next(outcome for outcome in outcomes if outcome.failure.startswith("results differ"))
+    checked = check(wrong.seed, validate=False)
+    assert checked.refusals and not checked.failure
+    return wrong.failure
 
 
 def test_the_fuzzer_notices_a_missing_overlap_check(monkeypatch):
@@ -33,7 +42,7 @@ def test_the_fuzzer_notices_a_missing_overlap_check(monkeypatch):
         return Detection(tuple(replace(scop, alias_groups=()) for scop in found.scops), found.rejections)
 
     monkeypatch.setattr(pipeline, "find_scops", without_alias_groups)
-    assert first_difference().endswith("overlapping arrays")
+    assert first_difference(monkeypatch).endswith("overlapping arrays")
 
 
 def test_the_fuzzer_notices_a_missing_legality_check(monkeypatch):
@@ -42,7 +51,7 @@ def test_the_fuzzer_notices_a_missing_legality_check(monkeypatch):
     monkeypatch.setattr(
         dependences, "flows", lambda *arguments: {k: v.subtract(v) for k, v in flows(*arguments).items()}
     )
-    assert first_difference().endswith("apart")
+    assert first_difference(monkeypatch).endswith("apart")
 
 
 def test_the_output_is_the_same_under_any_hash_seed():

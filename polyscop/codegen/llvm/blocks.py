@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from polyscop.analysis.scev import Atom, Iteration, Polynomial, extremum, modular
 from polyscop.codegen.llvm.arithmetic import Code
 from polyscop.codegen.llvm.memory import Memory
+from polyscop.codegen.llvm.promises import Promises
 from polyscop.ir import (
     I1,
     I32,
@@ -45,8 +46,8 @@ class Workshop:
 
     code: Code
     memory: Memory
+    promises: Promises
     given: Callable[[Value], Value]  # The new name of a value from before the SCoP.
-    access_group: str = ""  # Of the innermost loop, if its iterations are independent.
 
 
 class BlockGenerator:
@@ -174,11 +175,7 @@ class BlockGenerator:
         self, access: MemoryInstruction, reference: Reference | None, original: MemoryInstruction | None
     ) -> tuple[Value, Value | int | None]:
         """Describe `access`, and return its address and stride as the `Widener` takes them."""
-        access.align = original.align if original else reference.storage.alignment if reference else None
-        if reference is not None:
-            access.metadata = dict(self.shop.memory.metadata(reference.storage))
-        if self.shop.access_group:
-            access.metadata["llvm.access.group"] = self.shop.access_group
+        self.shop.promises.describe(access, reference, original)
         if reference is not None and reference.subscripts is not None:
             return self._element(reference, reference.subscripts)
         assert original is not None

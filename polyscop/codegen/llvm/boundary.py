@@ -6,34 +6,33 @@ from functools import cache
 from polyscop.analysis.scev import Address, Atom, Iteration, Polynomial, Unknown
 from polyscop.codegen.llvm.arithmetic import Code, exact_type
 from polyscop.codegen.llvm.blocks import Workshop
-from polyscop.codegen.llvm.emission import Emitter
+from polyscop.codegen.llvm.emission import LoopEmitter
 from polyscop.codegen.llvm.escapes import Source, exit_source, source_of
 from polyscop.codegen.llvm.lifetimes import mark_lifetimes
 from polyscop.codegen.llvm.memory import Memory
+from polyscop.codegen.llvm.promises import Promises
 from polyscop.codegen.llvm.versioning import Site
 from polyscop.ir import I64, TRUE, Alloca, Builder, Instruction, IntType, Phi, Poison, Twin, Value, zero
 from polyscop.loops.affine import Variable, magnitude
-from polyscop.loops.checks import Extent
 from polyscop.loops.heap import LARGEST_ALLOCATION
-from polyscop.loops.ir import Home, Storage
-from polyscop.loops.routine import Routine
+from polyscop.loops.ir import Home, Storage, linear_index
+from polyscop.loops.routine import Extent, Routine
 from polyscop.scop.model import InvariantLoad, Origin
 
 _BROKEN_PROMISES = ("memory(", "nofree", "nosync", "speculatable")  # By allocations, threads and fences.
 
 
 class Version:
-    def __init__(
-        self, routine: Routine, site: Site, twin: Twin, counters: Mapping[Atom, Value], threads: int
-    ) -> None:
+    def __init__(self, routine: Routine, site: Site, twin: Twin, counters: Mapping[Atom, Value]) -> None:
         self.routine, self.scop, self.site, self.twin = routine, routine.scop, site, twin
-        self._counters, self._threads = counters, threads
+        self._counters = counters
         self._hoisted: dict[Value, Value] = {}
         self._renamed = cache(twin.__getitem__)
         self.code = Code(site.check, self._leaf)
         located = (i.metadata.get("dbg") for block in self.scop.blocks for i in block)
         self.code.debug_location = next(filter(None, located), None)
         self.memory = Memory(self.code, routine.heap)
+        self.promises = Promises(self.code)
 
     def emit(self, escaping: Sequence[Instruction]) -> dict[Instruction, Alloca]:
         """Returns the slots in which the new code leaves the escaping values."""
@@ -57,14 +56,17 @@ class Version:
         for storage in storages:
             if storage.home is Home.SHARED:
                 memory.base(storage)
-        memory.declare_disjoint(storages)
+        self.promises.declare_disjoint(
+            [s for s in storages if s.home is Home.PROGRAM or s in self.routine.heap.offsets]
+        )
         self._enter_phis()
-        Emitter(Workshop(code, memory, self.given), self._threads).emit(self.routine.nodes)
+        LoopEmitter(Workshop(code, memory, self.promises, self.given)).emit(self.routine.nodes)
         slots = {value: code.alloca(value.type, f"{value.name}.escapes") for value in escaping}
         for value, slot in slots.items():
             code.store(self._fetch(source_of(self.routine, value), value), slot)
         self._leave_phis()
-        memory.release(start)
+        self.promises.limit_lifetimes(memory.stack_buffers, start)
+        memory.release()
         mark_lifetimes(self.scop, self.twin, Builder(start, start.first), code, on_heap)
         code.jump(self.site.merge)
         return slots
@@ -129,7 +131,7 @@ class Version:
     def _hoist(self, group: InvariantLoad, condition: Value) -> None:
         code, before = self.code, self.code.block
         kinds = {load.type: load for load in group.loads}
-        alignment = min(load.align or 1 for load in group.loads)
+        alignment = self.promises.alignment(min(load.align or 1 for load in group.loads))
         with code.only_if(condition, "invariant"):
             address = code.value(group.address, group.loads[0].pointer.type)
             loaded = [code.load(type, address, alignment, load.name) for type, load in kinds.items()]
@@ -152,7 +154,8 @@ class Version:
 
     def _byte_range(self, extent: Extent) -> tuple[Polynomial, Polynomial]:
         size = self.code.module.layout.size(extent.storage.element_type)
-        return extent.first * size, (extent.last + 1) * size
+        first, last = (linear_index(extent.storage, end) for end in (extent.first, extent.last))
+        return first * size, (last + 1) * size
 
     def _as_integer(self, storage: Storage, type: IntType) -> Value:
         address = self.code.frozen(self.code.cast("ptrtoint", self.memory.base(storage), I64))

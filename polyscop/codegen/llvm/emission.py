@@ -1,6 +1,5 @@
-"""Emit a loop tree as instructions."""
+"""Emit the loop IR as instructions."""
 
-from collections import Counter
 from itertools import product
 
 from polyscop.analysis.scev import Atom, Polynomial
@@ -8,14 +7,15 @@ from polyscop.codegen.llvm.arithmetic import exact_type
 from polyscop.codegen.llvm.blocks import BlockGenerator, Workshop
 from polyscop.codegen.llvm.regions import BranchingGenerator, MaskingGenerator
 from polyscop.codegen.llvm.thread_state import errno_cell
-from polyscop.codegen.llvm.threads import share_iterations, team
-from polyscop.loops.affine import ZERO, slope
-from polyscop.loops.ir import If, Loop, Nodes, Reference, Run, descendants, linear_index, runs
+from polyscop.codegen.llvm.threads import on_threads, share_iterations
+from polyscop.loops.ir import If, Loop, Nodes, Run
 
 
-class Emitter:
-    def __init__(self, shop: Workshop, threads: int) -> None:
-        self.shop, self.code, self.threads = shop, shop.code, threads
+class LoopEmitter:
+    """Translates the nodes of the loop IR, at the place where `shop.code` stands."""
+
+    def __init__(self, shop: Workshop) -> None:
+        self.shop, self.code = shop, shop.code
 
     def emit(self, nodes: Nodes) -> None:
         for node in nodes:
@@ -23,9 +23,9 @@ class Emitter:
                 self._run(node)
             elif isinstance(node, If):
                 self._if(node)
-            elif isinstance(node, Loop) and node.hints.threads:
-                worker, share = share_iterations(node, self.threads)
-                with errno_cell(self.code, node) as errno, team(self.shop, node, worker, self.threads, errno):
+            elif isinstance(node, Loop) and node.team:
+                worker, share = share_iterations(node, node.team)
+                with errno_cell(self.code, node) as errno, on_threads(self.shop, node.team, worker, errno):
                     self.emit(share)
             elif isinstance(node, Loop):
                 self._loop(node)
@@ -65,7 +65,7 @@ class Emitter:
         with code.scope():
             code.variables[loop.variable] = counter
             self.emit(loop.body)
-            following = code.binary("add", counter, loop.step, ["nsw"])
+            following = code.binary("add", counter, loop.step, self.shop.promises.counter_flags)
             goes_on = (
                 code.compare("ne", counter, upper)
                 if loop.step == 1
@@ -76,38 +76,14 @@ class Emitter:
         if properties:
             nodes = [code.module.add_metadata(f"!{{{text}}}") for text in properties]
             latch.metadata["llvm.loop"] = code.module.add_metadata(f"distinct !{{!self, {', '.join(nodes)}}}")
-        self.shop.access_group = ""
+        self.shop.promises.leave_loop()
         code.move_to_end(after)
 
     def _open(self, loop: Loop) -> list[str]:
         """What LLVM is told about the loop."""
-        properties, unroll = [], loop.hints.unroll
-        is_innermost = not any(isinstance(node, Loop) for node in descendants(loop.body))
-        if loop.hints.independent and is_innermost and not _invites_interleaving(loop):
-            self.shop.access_group = self.code.module.add_metadata("distinct !{}")
-            properties.append(f'!"llvm.loop.parallel_accesses", {self.shop.access_group}')
+        properties, unroll = self.shop.promises.enter_loop(loop), loop.hints.unroll
         if unroll == 1:
             properties += ['!"llvm.loop.unroll.disable"', '!"llvm.loop.isvectorized", i32 1']
         elif unroll:
             properties.append(f'!"llvm.loop.unroll.count", i32 {unroll}')
         return properties
-
-
-def _invites_interleaving(loop: Loop) -> bool:
-    """Whether a written storage has a strided reference and another one.
-
-    Told that a loop is parallel, LLVM also overlooks the dependences within one iteration, and moves
-    strided accesses past others in order to join them.
-    """
-
-    def is_strided(reference: Reference) -> bool:
-        steps = [slope(subscript, loop.variable) for subscript in reference.subscripts or ()]
-        stride = (
-            linear_index(reference.storage, [Polynomial.of(step or 0) for step in steps]) if steps else ZERO
-        )
-        return reference.subscripts is None or None in steps or stride.constant not in (-1, 0, 1)
-
-    found = [(run, reference) for run, _ in runs(loop.body) for reference in run.references]
-    counts = Counter(reference.storage for run, reference in found for _ in range(run.copies))
-    written = {reference.storage for _, reference in found if reference.writes}
-    return any(r.storage in written and counts[r.storage] > 1 and is_strided(r) for _, r in found)

@@ -1,4 +1,4 @@
-"""Where each storage lives, the address of its elements, and what LLVM may assume about them."""
+"""Where each storage lives, and the address of its elements."""
 
 from collections.abc import Sequence
 
@@ -12,16 +12,10 @@ from polyscop.ir import (
     VOID,
     Alloca,
     ArrayType,
-    Block,
-    Builder,
-    Constant,
     Value,
 )
-from polyscop.ir.types import METADATA
 from polyscop.loops.heap import BUFFER_ALIGNMENT, Heap, is_buffer, size_in_bytes
 from polyscop.loops.ir import Home, Storage, linear_index
-
-_MOST_SCOPES = 64  # The metadata grows with the square of their number.
 
 
 class Memory:
@@ -29,7 +23,6 @@ class Memory:
         self.code, self._offsets, self.heap_bytes = code, heap.offsets, heap.bytes
         self.bases: dict[Storage, Value] = {}
         self.slots: list[Alloca] = []  # In the order of their creation.
-        self._scopes: dict[Storage, dict[str, str]] = {}
         self._heap: Value | None = None
 
     def allocate(self) -> Value:
@@ -44,14 +37,15 @@ class Memory:
             self.bases[storage] = code.gep(I8, start, code.integer(offset), name=storage.name)
         return code.compare("ne", address, 0)
 
-    def release(self, start: Block) -> None:
-        """Stack buffers live from `start` to here, so that the SCoPs of a function share their bytes."""
-        for storage, slot in self.bases.items():
-            if is_buffer(storage) and storage not in self._offsets:
-                Builder(start, start.first).intrinsic(
-                    "lifetime.start", VOID, slot, overloads=[PTR], attributes=[]
-                )
-                self.code.intrinsic("lifetime.end", VOID, slot, overloads=[PTR], attributes=[])
+    @property
+    def stack_buffers(self) -> list[Value]:
+        return [
+            slot
+            for storage, slot in self.bases.items()
+            if is_buffer(storage) and storage not in self._offsets
+        ]
+
+    def release(self) -> None:
         if self._heap is not None:
             self.code.call_library("free", VOID, self._heap)
 
@@ -85,22 +79,3 @@ class Memory:
         if index.constant is None:
             address = code.element(storage.element_type, address, code.integer(index - offset))
         return code.element(storage.element_type, address, offset)
-
-    def declare_disjoint(self, storages: Sequence[Storage]) -> None:
-        """From here on, nothing that is written through one of the storages is reached through another."""
-        module = self.code.module
-        arrays = [s for s in storages if s.home is Home.PROGRAM or s in self._offsets][:_MOST_SCOPES]
-        if len(arrays) < 2:
-            return
-        self.code.fence()  # Or LLVM applies the scopes across two runs, between which buffers may be swapped.
-        domain = module.add_metadata('distinct !{!self, !"polyscop"}')
-        scopes = [module.add_metadata(f"distinct !{{!self, {domain}}}") for _ in arrays]
-        for storage, scope in zip(arrays, scopes, strict=True):
-            own = module.add_metadata(f"!{{{scope}}}")
-            others = module.add_metadata(f"!{{{', '.join(other for other in scopes if other != scope)}}}")
-            self._scopes[storage] = {"alias.scope": own, "noalias": others}
-            marker = Constant.spelled(METADATA, own)
-            self.code.intrinsic("experimental.noalias.scope.decl", VOID, marker, overloads=[], attributes=[])
-
-    def metadata(self, storage: Storage) -> dict[str, str]:
-        return self._scopes.get(storage, {})

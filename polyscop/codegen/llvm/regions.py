@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from polyscop.analysis.dominators import post_dominators
 from polyscop.analysis.scev import Atom, Polynomial
 from polyscop.codegen.llvm.blocks import BlockGenerator, Workshop
-from polyscop.ir import FALSE, TRUE, Block, Branch, Builder, Instruction, Phi, Poison, Value
+from polyscop.ir import FALSE, TRUE, Block, Branch, Instruction, Phi, Poison, Value
 from polyscop.loops.ir import Run
 
 Incoming = Sequence[tuple[Block, Value]]
@@ -77,7 +77,7 @@ class BranchingGenerator(_RegionGenerator):
             return self.values.lane(operand, 0)
         if operand is self.exit or operand in self._copies:
             return self._after if operand is self.exit else self._copies[operand]
-        return Builder(self.code.new_block("ruled.out")).unreachable().block  # By an assumption.
+        return self.shop.promises.ruled_out()
 
     def join(self, value: Value, incoming: Incoming, block: Block) -> None:
         brought, phi = dict(incoming), self.code.phi(value.type, name=value.name)

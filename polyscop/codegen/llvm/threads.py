@@ -13,7 +13,6 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from math import prod
 
 from polyscop.analysis.scev import Polynomial, extremum
 from polyscop.codegen.llvm.blocks import Workshop
@@ -37,11 +36,9 @@ from polyscop.ir import (
 )
 from polyscop.ir.debuginfo import describe_outlined
 from polyscop.ir.edit import values_from_outside
-from polyscop.loops.affine import ZERO, Variable, floor_divide, magnitude, mentions
-from polyscop.loops.ir import If, Loop, Nodes, Run, descendants
+from polyscop.loops.affine import Variable, floor_divide
+from polyscop.loops.ir import Loop, Nodes, Team
 
-LEAST_WORK = 1 << 14  # Statement instances. Waking a team costs about as much as a few thousand of them.
-CHUNKS_PER_WORKER = 32  # Where iterations differ in their work.
 # The attributes, by their first letters, that hold for code moved out of a function: its CPU, unwind tables,
 # stack protection, sanitizers and the like.
 _INHERITED = (
@@ -60,63 +57,23 @@ _INHERITED = (
 )
 
 
-def share_iterations(loop: Loop, threads: int) -> tuple[Variable, Nodes]:
+def share_iterations(loop: Loop, team: Team) -> tuple[Variable, Nodes]:
     """A variable for the number of a worker, and the part of the loop that this worker runs."""
+    threads, chunks = team.workers, team.chunks
     worker = Variable("worker", threads)
-    chunks = threads * (CHUNKS_PER_WORKER if _is_uneven(loop) else 1)
     chunk = Variable("chunk", chunks + threads)
-    size = floor_divide(_trips(loop) + (chunks - 1), chunks) * loop.step
+    size = floor_divide(loop.trips + (chunks - 1), chunks) * loop.step
     lower = loop.lower + size * chunk
     upper = extremum("min", [loop.upper, lower + size - 1])
-    part = replace(loop, lower=lower, upper=upper, hints=replace(loop.hints, threads=False))
+    part = replace(loop, lower=lower, upper=upper, team=None)
     return worker, (Loop(chunk, Polynomial.of(worker), Polynomial.of(chunks - 1), threads, (part,)),)
 
 
-def _trips(loop: Loop) -> Polynomial:
-    return extremum("max", [floor_divide(loop.upper - loop.lower, loop.step) + 1, ZERO])
-
-
-def _is_uneven(loop: Loop) -> bool:
-    """Whether the counter decides how long some loop below runs, other than by cutting a tile short."""
-    inner = [node for node in descendants(loop.body) if isinstance(node, Loop)]
-    dependent = [loop.variable]
-    for node in inner:
-        ends = [atom.operands for bound in (node.lower, node.upper) for atom in bound.atoms]
-        spans = [node.upper - node.lower, *(end - node.lower for operands in ends for end in operands)]
-        if mentions([node.lower, node.upper], dependent):
-            if not any(span.constant is not None and span.constant > 0 for span in spans):
-                return True
-            dependent.append(node.variable)
-    return False
-
-
-def _work(nodes: Nodes) -> Polynomial:
-    """About how many instances run, counting up to `LEAST_WORK`. Inner loops are judged at the middle."""
-    total = ZERO
-    for node in nodes:
-        if isinstance(node, Run):
-            total += prod(point.count for point in node.points)
-        elif isinstance(node, Loop):
-            inner = _work(node.body).substitute({node.variable: floor_divide(node.lower + node.upper, 2)})
-            total += _capped(_trips(node)) * _capped(inner)
-        elif isinstance(node, If):
-            total += _work(node.body or node.otherwise)
-        else:
-            total += _work(node.body)
-        if len(total.key) > 4000 or total.interval[0] >= LEAST_WORK:  # So involved a nest is no small job.
-            return Polynomial.of(LEAST_WORK)
-    return total
-
-
-def _capped(count: Polynomial) -> Polynomial:
-    return count if magnitude(count) <= LEAST_WORK else extremum("min", [count, Polynomial.of(LEAST_WORK)])
-
-
 @contextmanager
-def team(shop: Workshop, loop: Loop, worker: Variable, threads: int, errno: Value | None) -> Iterator[None]:
+def on_threads(shop: Workshop, team: Team, worker: Variable, errno: Value | None) -> Iterator[None]:
     """What is emitted meanwhile runs once for each value of `worker`, on a team of threads."""
-    code, memory = shop.code, shop.memory
-    is_large = code.test([_work((loop,)) - LEAST_WORK, _trips(loop) - 2])
+    code, memory, threads = shop.code, shop.memory, team.workers
+    is_large = code.test(team.worthwhile)
     before, blocks, slots, bases = (
         code.block,
         len(code.function.blocks),

@@ -15,7 +15,19 @@ from functools import cached_property
 from polyscop.analysis.scev import Atom, Polynomial
 from polyscop.ir import Store, Type
 from polyscop.loops.affine import Tests, mentions, slope, substituted
-from polyscop.loops.ir import Home, Loop, Node, Nodes, Point, Reference, Run, Storage, guarded, map_nodes
+from polyscop.loops.ir import (
+    Element,
+    Home,
+    Loop,
+    Node,
+    Nodes,
+    Point,
+    Reference,
+    Run,
+    Storage,
+    guarded,
+    map_nodes,
+)
 from polyscop.passes.widening import is_lane_type
 from polyscop.scop.model import AccessKind, MemoryAccess, Origin
 
@@ -28,6 +40,7 @@ class _Place:
     subscripts: Tests
     points: tuple[Point, ...]
     type: Type
+    copy_of: Element | None = field(compare=False)  # If the storage is itself a buffer.
 
     @cached_property
     def lanes(self) -> list[list[tuple[str, int]]]:
@@ -51,12 +64,18 @@ class _Place:
         )
 
     def at(self, values: dict[Atom, Polynomial]) -> "_Place":
-        return replace(self, subscripts=substituted(self.subscripts, values))
+        moved = self.reference.substitute(values)
+        return replace(self, subscripts=moved.subscripts or (), copy_of=moved.copy_of)
+
+    @property
+    def reference(self) -> Reference:
+        return Reference(self.storage, self.subscripts, writes=False, copy_of=self.copy_of)
 
     def new_register(self) -> Reference:
         shape = tuple(Polynomial.of(point.count) for point in self.points)
         storage = Storage(f"{self.storage.name}.passed", Home.REGISTERS, self.type, shape)
-        return Reference(storage, tuple(Polynomial.of(point.variable) for point in self.points), False)
+        subscripts = tuple(Polynomial.of(point.variable) for point in self.points)
+        return Reference(storage, subscripts, writes=False, copy_of=self.reference.element)
 
 
 @dataclass(eq=False)
@@ -100,7 +119,7 @@ def forward_values(nodes: Nodes) -> Nodes:
     def change(node: Node, _: Tests) -> Nodes | None:
         if not isinstance(node, Loop) or node.hints.is_cold or node.hints.independent or node.hints.threads:
             return None
-        runs = [run for run in node.body if isinstance(run, Run) and not run.mask]
+        runs = [run for run in node.body if isinstance(run, Run) and run.is_instance and not run.mask]
         return _forward(node, runs) if len(runs) == len(node.body) else None
 
     return map_nodes(nodes, change)
@@ -123,8 +142,11 @@ def _forward(loop: Loop, runs: list[Run]) -> Nodes | None:
         if following in table.at_hand and read.place.type == read.place.storage.element_type:
             read.source, first = read.place.new_register(), read.place.at({loop.variable: loop.lower})
             target, points = replace(read.source, writes=True), read.place.points
-            before.append(Run(None, (), (Reference(first.storage, first.subscripts, False), target), points))
-            after.append(Run(None, (), (table.at_hand[following].register(), target), points))
+            for copies_there, source in (
+                (before, first.reference),
+                (after, table.at_hand[following].register()),
+            ):
+                copies_there.append(Run(None, (), (source, replace(target, copy_of=source.element)), points))
     if not before:
         return None
     body = (*(_rewritten(run, events) for run, events in copies), *after)
@@ -161,7 +183,7 @@ def _events(run: Run, storages: set[Storage]) -> list[_Event]:
         else:
             continue
         points = tuple(point for point in run.points if mentions(subscripts, [point.variable]))
-        place = _Place(reference.storage, subscripts, points, _saving(access).value.type)
+        place = _Place(reference.storage, subscripts, points, _saving(access).value.type, reference.copy_of)
         timed.append((time, _Event(reference, place)))
     return [event for _, event in sorted(timed, key=lambda pair: pair[0])]
 

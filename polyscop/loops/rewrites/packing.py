@@ -123,7 +123,7 @@ class Packer:
         )
         buffer = Storage(f"{panel.storage.name}.packed", self.home, panel.element_type, sizes)
         places = tuple(-start + variable for variable, start in zip(dimensions, starts, strict=True))
-        element = Reference(buffer, places, writes=False)
+        element = Reference(buffer, places, writes=False, copy_of=panel.contents(reads[0].reference))
         filling = panel.filling(reads[0].run, reads[0].reference, element)
 
         def instance(_: str, values: Sequence[Polynomial]) -> Run:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from polyscop.ir import Instruction, Load, Type
 from polyscop.loops.affine import Tests, Variable, mentions
-from polyscop.loops.ir import Loop, Reference, Run, Storage, counters, descendants, runs
+from polyscop.loops.ir import Element, Loop, Reference, Run, Storage, counters, descendants, runs
 from polyscop.loops.recipes import Recipe
 from polyscop.passes.widening import can_be_masked, has_vector_form, is_lane_type
 from polyscop.schedule.marks import Pack
@@ -25,6 +25,10 @@ class Panel:
     @property
     def element_type(self) -> Type:
         return self.steps[-1].type if self.steps else self.storage.element_type
+
+    def contents(self, read: Reference) -> Element:
+        """What the buffer holds for a read of this panel."""
+        return replace(read.element, computed=self.steps[-1]) if self.steps else read.element
 
     def filling(self, run: Run, read: Reference, buffer: Reference) -> Run:
         """The run that puts one element into the buffer. `read`, of `run`, is a read of this panel."""

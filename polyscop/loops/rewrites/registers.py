@@ -85,7 +85,8 @@ def _promote(node: Loop | Run, known: Tests) -> Nodes:
     for cells, group in groups.items():
         guard = _guard(node, group, known) if _is_reused(node, group) else None
         if guard is not None and _is_alone(node, group, uses, known):
-            first, memory = group[0], Reference(*cells[:2], writes=False)
+            first = group[0]
+            memory = Reference(*cells[:2], writes=False, copy_of=first.reference.copy_of)
             moved[cells] = register = _register(first)
             stores = replace(_copy(register, memory, first), only_changes=not _surely_writes(group))
             held.append((guard, _copy(memory, register, first), (stores,) if _writes(group) else ()))
@@ -122,7 +123,8 @@ def _register(use: _Use) -> Reference:
     storage, points = use.reference.storage, use.points
     shape = tuple(Polynomial.of(point.count) for point in points)
     register = Storage(f"{storage.name}.held", Home.REGISTERS, storage.element_type, shape)
-    return Reference(register, tuple(Polynomial.of(point.variable) for point in points), writes=False)
+    subscripts = tuple(Polynomial.of(point.variable) for point in points)
+    return Reference(register, subscripts, writes=False, copy_of=use.reference.element)
 
 
 def _copy(source: Reference, target: Reference, use: _Use) -> Run:

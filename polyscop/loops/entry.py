@@ -1,0 +1,17 @@
+"""The loop IR of a schedule, as text."""
+
+from polyscop.diagnostics import expect
+from polyscop.entry import entry_point
+from polyscop.loops.building import build_routine
+from polyscop.loops.printer import routine_text
+from polyscop.native import Target
+from polyscop.schedule import Schedule
+
+
+@entry_point
+def loop_ir(schedule: Schedule, *, cpu: str | None = None, threads: int = 1) -> str:
+    """The loops that `compile(schedule)` checks and emits, after packing, tiles and registers."""
+    expect(schedule, Schedule, "the schedule", "a Schedule")
+    expect(cpu, str | None, "cpu", "a name")
+    expect(threads, int, "threads", "a number")
+    return routine_text(build_routine(schedule, Target.named(cpu or "native"), threads))
