@@ -16,7 +16,7 @@ NEVER = Polynomial.of(-1)
 
 
 class Variable(Atom):
-    """Something that the generated code counts with. Its size never exceeds `magnitude`."""
+    """A loop counter or a parameter of new code. Its absolute value never exceeds `magnitude`."""
 
     def __init__(self, name: str, magnitude: int) -> None:
         self.name, self.key, self.interval = name, f"${name}.", (-magnitude, magnitude)
@@ -25,8 +25,8 @@ class Variable(Atom):
         return self.name
 
 
-class Parameter(Variable):
-    """Its name comes from the user's program. No such name has a dot, so it equals no other variable."""
+class ParameterVariable(Variable):
+    """A parameter of the SCoP. Its key has no dot, unlike a counter's, so the user may give it any name."""
 
     def __init__(self, name: str, magnitude: int) -> None:
         super().__init__(name, magnitude)
@@ -62,7 +62,7 @@ def equal(left: Polynomial, right: Polynomial) -> Tests:
 
 
 def conjuncts(tests: Iterable[Polynomial]) -> Tests:
-    """The same condition in the plainest tests, without those that always hold."""
+    """`tests` split into the simplest tests that say the same, without those that always hold."""
     found: dict[Polynomial, None] = {}
     pending = list(tests)[::-1]
     while pending:
@@ -76,7 +76,7 @@ def conjuncts(tests: Iterable[Polynomial]) -> Tests:
 
 
 def _taken_apart(test: Polynomial) -> list[Polynomial]:
-    """Tests with one minimum or one division fewer, which together say the same. Or nothing."""
+    """Tests that together equal `test`, with one minimum or division fewer; none if it has neither."""
     terms = [(monomial[0], factor) for monomial, factor in test.terms.items() if len(monomial) == 1]
     for atom, factor in terms:
         if isinstance(atom, Extremum) and (atom.kind == "min") == (factor > 0):
@@ -89,7 +89,7 @@ def _taken_apart(test: Polynomial) -> list[Polynomial]:
 
 
 def alternatives(test: Polynomial) -> list[Tests]:
-    """The ways in which a test can hold."""
+    """`test` as a disjunction: it holds if all tests of one of these do."""
     is_choice = isinstance(test.atom, Extremum) and test.atom.kind == "max"
     return [conjuncts([way]) for way in test.atom.operands] if test.atom and is_choice else [(test,)]
 

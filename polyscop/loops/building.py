@@ -10,13 +10,13 @@ from polyscop.analysis.scev import Polynomial
 from polyscop.analysis.scev.atoms import as_integer
 from polyscop.diagnostics import BudgetExceeded
 from polyscop.ir import PTR, DataLayout, MemoryInstruction
-from polyscop.loops.affine import ZERO, Parameter, Variable, magnitude
+from polyscop.loops.affine import ZERO, ParameterVariable, Variable, magnitude
 from polyscop.loops.checks import assumption_tests, disjoint_pairs
 from polyscop.loops.conversion import Names, from_function, from_set
 from polyscop.loops.heap import plan_heap
 from polyscop.loops.ir import Home, Nodes, Reference, Run, Storage, descendants
 from polyscop.loops.lowering import lower
-from polyscop.loops.recipes import CannotGenerate, Scope, make_recipe
+from polyscop.loops.recipes import CannotGenerate, Givens, make_recipe
 from polyscop.loops.routine import Routine, with_used
 from polyscop.loops.scanning import Scanner
 from polyscop.loops.strips import StripMiner
@@ -32,20 +32,22 @@ LARGEST_PARAMETER = 1 << 48  # Beyond it the original runs, so that loops can co
 
 
 def build_routine(schedule: Schedule, target: Target, threads: int) -> Routine:
-    """Raises `BudgetExceeded` or `CannotGenerate`."""
+    """The loop IR for `schedule`, with all rewrites done. Raises `BudgetExceeded` or `CannotGenerate`."""
     scop, layout = schedule.scop, schedule.scop.function.module.layout
     if layout.bits(PTR) != 64 or not layout.has_plain_stack:
         raise CannotGenerate("new code is for CPUs with 64-bit addresses")
-    scope, dependences = Scope(scop), _dependences(schedule)
+    givens, dependences = Givens(scop), _dependences(schedule)
     values = {parameter.name: as_integer(parameter.value) for parameter in scop.parameters}
-    variables = {name: Parameter(name, min(magnitude(v), LARGEST_PARAMETER)) for name, v in values.items()}
+    variables = {
+        name: ParameterVariable(name, min(magnitude(v), LARGEST_PARAMETER)) for name, v in values.items()
+    }
     names = {name: Polynomial.of(variable) for name, variable in variables.items()}
     with budget(OPERATIONS, "generating code"):
         context = scop.assumed_context
         if context.is_empty():
             raise CannotGenerate("its assumptions never hold")
         storages = {array: _storage(array, names) for array in _arrays(scop)}
-        templates = {s.name: _template(scope, s, storages, names, context) for s in scop.statements}
+        templates = {s.name: _template(givens, s, storages, names, context) for s in scop.statements}
 
         def instance(name: str, iteration: Sequence[Polynomial]) -> Run:
             return templates[name].substitute(dict(zip(_dimensions(len(iteration)), iteration, strict=True)))
@@ -55,7 +57,7 @@ def build_routine(schedule: Schedule, target: Target, threads: int) -> Routine:
         nodes = _within_limits(Scanner(miner.notes, instance).scan(tree, context, names))
         nodes = _within_limits(lower(nodes, list(variables.values()), target, threads, miner.refusals))
         return Routine(
-            scope,
+            givens,
             {variables[name]: value for name, value in values.items()},
             tuple((load, from_set(load.when, names)) for load in scop.invariant_loads),
             assumption_tests(scop, names),
@@ -109,14 +111,14 @@ def _dimensions(count: int) -> list[Variable]:
 
 
 def _template(
-    scope: Scope, statement: Statement, storages: dict[Array, Storage], names: Names, context: isl.Set
+    givens: Givens, statement: Statement, storages: dict[Array, Storage], names: Names, context: isl.Set
 ) -> Run:
     """An instance of the statement, in terms of `_dimensions`."""
     iteration = tuple(map(Polynomial.of, _dimensions(len(statement.loops))))
-    domain, layout = statement.domain.intersect_params(context), scope.scop.function.module.layout
+    domain, layout = statement.domain.intersect_params(context), givens.scop.function.module.layout
     references, addressed = [], []
     for access in statement.accesses:
-        if access.origin is not Origin.EXPLICIT and not access.is_write and scope.is_given(access.value):
+        if access.origin is not Origin.EXPLICIT and not access.is_write and givens.is_given(access.value):
             continue
         element = _element(access, domain, layout)
         subscripts = None if element is None else tuple(from_function(f, names, iteration) for f in element)
@@ -130,7 +132,7 @@ def _template(
         replace(r, is_certain=True) if not r.writes and (r.storage, r.subscripts) in touched else r
         for r in references
     ]
-    return Run(make_recipe(scope, statement, addressed), iteration, tuple(references))
+    return Run(make_recipe(givens, statement, addressed), iteration, tuple(references))
 
 
 def _element(access: MemoryAccess, domain: isl.Set, layout: DataLayout) -> list[isl.PwAff] | None:

@@ -20,7 +20,7 @@ def assumption_tests(scop: Scop, names: Names) -> list[Polynomial]:
 
 
 def disjoint_pairs(scop: Scop, storages: dict[Array, Storage], names: Names) -> list[tuple[Extent, Extent]]:
-    """The extents that must not overlap."""
+    """The pairs of extents that a run-time test must find apart."""
     pairs: list[tuple[Extent, Extent]] = []
     context = scop.assumed_context
     extent = cache(lambda array: _extent(scop, array, storages[array], names, context))
@@ -37,7 +37,7 @@ def disjoint_pairs(scop: Scop, storages: dict[Array, Storage], names: Names) -> 
 
 
 def _extent(scop: Scop, array: Array, storage: Storage, names: Names, context: isl.Set) -> Extent | None:
-    """By the source's accesses: a rewrite may have dropped some on the ground that nothing overlaps."""
+    """The extent of `array`, by the source's accesses: a rewrite may have dropped some."""
     accesses = ((a, s.domain) for s in scop.source.statements for a in s.accesses if a.array is array)
     hoisted = (load for load in scop.invariant_loads if load.access.array is array)
     parts = [access.relation.intersect_domain(domain).range() for access, domain in accesses]
@@ -63,7 +63,7 @@ def _extent(scop: Scop, array: Array, storage: Storage, names: Names, context: i
 
 
 def _within_rows(elements: isl.Set, array: Array) -> isl.Set:
-    """Only for these is the order of subscripts that of addresses."""
+    """Those `elements` whose inner subscripts are in range, so that their order is that of addresses."""
     space = elements.get_space()
     for position, size in enumerate(array.shape[1:], 1):
         assert size is not None

@@ -1,4 +1,4 @@
-"""Questions about a loop tree, answered by isl from the bounds and conditions that lead to a node."""
+"""Questions about the loop IR, answered by isl from the bounds and conditions that lead to a node."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -21,7 +21,7 @@ def unproven(tests: Iterable[Polynomial], known: Tests) -> Tests:
 
 
 def pruned(nodes: Nodes, known: Tests) -> Nodes:
-    """The same code without the tests whose outcome is known, and without empty tiles."""
+    """`nodes` without the conditions that `known` decides, and without tiles that can have no point."""
 
     def decide(node: Node, here: Tests) -> Nodes | None:
         if isinstance(node, Tile):
@@ -68,7 +68,10 @@ def _plain(subscript: Polynomial, known: Tests) -> Polynomial:
 
 
 def may_meet(one: Use, other: Use, inner: Sequence[Variable], known: Tests) -> bool:
-    """Whether two references may touch one element while a subtree with the counters `inner` runs once."""
+    """Whether two references may touch one element during one execution of a subtree.
+
+    `inner` are the counters of that subtree, in which the two may differ. `known` holds around it.
+    """
     (first, first_tests), (second, second_tests) = one, other
     if first.storage is not second.storage:
         return False

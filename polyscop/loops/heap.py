@@ -34,7 +34,7 @@ class Heap:
 
 
 def plan_heap(scop: Scop, storages: Sequence[Storage], threads: int) -> Heap:
-    """Raises `CannotGenerate`."""
+    """Put each buffer on the stack or in the one allocation. Raises `CannotGenerate`."""
     function = scop.function
     offsets: dict[Storage, Polynomial] = {}
     total, room = ZERO, CALLER_STACK_BYTES if _may_recurse(function) else STACK_BYTES
@@ -71,7 +71,7 @@ def _may_recurse(function: Function) -> bool:
 
 
 def size_in_bytes(storage: Storage, module: Module) -> Polynomial:
-    """A multiple of the alignment."""
+    """The size of `storage`, rounded up to a multiple of the buffers' alignment."""
     size = Polynomial.of(module.layout.size(storage.element_type))
     for extent in storage.shape:
         size *= extremum("max", [extent, ZERO])

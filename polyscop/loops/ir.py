@@ -1,4 +1,7 @@
-"""The loop tree: isl's AST in a form that is cheap to rewrite, with every array element spelled out."""
+"""The nodes of the loop IR: loops, conditions and runs, with every array element spelled out.
+
+Bounds, subscripts and tests are the polynomials of `affine`. Nodes are frozen; `map_nodes` makes new trees.
+"""
 
 from __future__ import annotations
 
@@ -28,6 +31,8 @@ from polyscop.scop.model import MemoryAccess
 
 
 class Home(Enum):
+    """Where a storage lives."""
+
     PROGRAM = auto()  # Memory that the program brought along.
     SHARED = auto()  # A temporary, or the cell of a scalar.
     PRIVATE = auto()  # A buffer of which each thread has its own.
@@ -36,6 +41,8 @@ class Home(Enum):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Storage:
+    """Memory that new code reads or writes: an array or scalar of the model, a buffer, or registers."""
+
     name: str
     home: Home
     element_type: Type
@@ -96,9 +103,10 @@ class Point:
 
 @dataclass(frozen=True, slots=True)
 class Run:
-    """Instances of a statement, or without a recipe, writes to the last reference of the first, or of 0.
+    """Straight-line code: an instance of a statement, or a copy, for each value of the `points`.
 
-    There is one for each value of the `points`, in straight-line code. A point with lanes comes last.
+    A copy moves its first reference to its last. With one reference it writes 0. It has a recipe only if it
+    computes something on the way. A point with lanes comes last.
     """
 
     recipe: Recipe | None
@@ -144,6 +152,8 @@ class Run:
 
 @dataclass(frozen=True, slots=True)
 class Hints:
+    """What the schedule asks of a loop, and what rewrites have found out about it."""
+
     independent: bool = False  # The loop carries no dependence.
     threads: bool = False
     strips: bool = False  # It steps from one strip to the next.
@@ -167,7 +177,9 @@ class Team:
 
 
 @dataclass(frozen=True)
-class Loop:
+class ForLoop:
+    """Runs `body` for `variable` from `lower` to `upper`."""
+
     variable: Variable
     lower: Polynomial
     upper: Polynomial  # Inclusive.
@@ -187,6 +199,8 @@ class Loop:
 
 @dataclass(frozen=True)
 class If:
+    """Runs `body` if all `tests` hold, and else `otherwise`."""
+
     tests: Tests
     body: Nodes
     otherwise: Nodes = ()
@@ -199,7 +213,7 @@ class If:
 
 @dataclass(frozen=True, slots=True)
 class Tile:
-    """The loops over the points of all strips around one statement."""
+    """The loops within the strips around one statement, before `tiles` turns them into a `Run`."""
 
     points: tuple[Point, ...]
     body: Nodes
@@ -207,13 +221,13 @@ class Tile:
 
 @dataclass(frozen=True, slots=True)
 class Packed:
-    """A subtree for which packing was asked."""
+    """A subtree with a `Pack` directive, before `packing` carries that out."""
 
     directive: Pack
     body: Nodes
 
 
-Node = Run | Loop | If | Tile | Packed
+Node = Run | ForLoop | If | Tile | Packed
 Nodes = tuple[Node, ...]
 
 
@@ -234,31 +248,31 @@ def descendants(nodes: Nodes) -> Iterator[Node]:
 
 
 def walk(nodes: Nodes, known: Tests = ()) -> Iterator[tuple[Node, Tests]]:
-    """The descendants, with what the nodes around it add to `known`."""
+    """Every node at every depth, with the tests that hold there: `known`, and those of the nodes around it."""
     for node in nodes:
         yield node, known
         if isinstance(node, If):
             yield from walk(node.body, known + node.tests)
             yield from walk(node.otherwise, known + node.failed)
         elif not isinstance(node, Run):
-            yield from walk(node.body, known + node.tests if isinstance(node, Loop) else known)
+            yield from walk(node.body, known + node.tests if isinstance(node, ForLoop) else known)
 
 
 def runs(nodes: Nodes, known: Tests = ()) -> list[tuple[Run, Tests]]:
-    """Every run, with all that is known of its instances."""
+    """Every run, with the tests that hold for its instances."""
     return [(node, tests + node.tests) for node, tests in walk(nodes, known) if isinstance(node, Run)]
 
 
 def counters(nodes: Nodes, *, tiles: bool = True) -> list[Variable]:
     """The variables of all loops and points, outer ones first. Without `tiles`, of no point."""
     found = list(descendants(nodes))
-    loops = dict.fromkeys(node.variable for node in found if isinstance(node, Loop))
+    loops = dict.fromkeys(node.variable for node in found if isinstance(node, ForLoop))
     points = dict.fromkeys(p.variable for node in found if isinstance(node, Run | Tile) for p in node.points)
     return list(loops | points) if tiles else [variable for variable in loops if variable not in points]
 
 
 def rewrite_children(node: Node, known: Tests, rewrite: Callable[[Node, Tests], Nodes]) -> Nodes:
-    """The node with `rewrite` applied to each child, which also gets what is known there."""
+    """`node` with `rewrite` applied to each child, which also gets the tests that hold there."""
 
     def each(children: Nodes, added: Tests) -> Nodes:
         return tuple(new for child in children for new in rewrite(child, known + added))
@@ -267,8 +281,8 @@ def rewrite_children(node: Node, known: Tests, rewrite: Callable[[Node, Tests], 
         return (node,)
     if isinstance(node, If):
         return guarded(node.tests, each(node.body, node.tests), each(node.otherwise, node.failed))
-    body = each(node.body, node.tests if isinstance(node, Loop) else ())
-    return looped(node, body) if isinstance(node, Loop) else (replace(node, body=body),) if body else ()
+    body = each(node.body, node.tests if isinstance(node, ForLoop) else ())
+    return looped(node, body) if isinstance(node, ForLoop) else (replace(node, body=body),) if body else ()
 
 
 def map_nodes(nodes: Nodes, change: Callable[[Node, Tests], Nodes | None], known: Tests = ()) -> Nodes:
@@ -286,7 +300,7 @@ def map_runs(nodes: Nodes, change: Callable[[Run], Run]) -> Nodes:
 
 
 def guarded(tests: Iterable[Polynomial], body: Nodes, otherwise: Nodes = ()) -> Nodes:
-    """An `If`, unless the outcome is plain to see."""
+    """An `If`, or just the branch that is taken where the tests' ranges decide it."""
     tests = conjuncts(tests)
     if any(test.interval[1] < 0 for test in tests):
         return otherwise
@@ -297,7 +311,7 @@ def guarded(tests: Iterable[Polynomial], body: Nodes, otherwise: Nodes = ()) -> 
     return (If(tests, body, otherwise),)
 
 
-def looped(loop: Loop, body: Nodes) -> Nodes:
+def looped(loop: ForLoop, body: Nodes) -> Nodes:
     """The loop around a new body. Tests that guard all of it and do not change move out."""
     guards = [node for node in body if isinstance(node, If) and not node.otherwise]
     if not body or len(guards) < len(body):

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import fields
 
 from polyscop.analysis.scev import Polynomial
-from polyscop.loops.ir import Hints, Home, If, Loop, Node, Nodes, Point, Reference, Run, Tile
+from polyscop.loops.ir import ForLoop, Hints, Home, If, Node, Nodes, Point, Reference, Run, Tile
 from polyscop.loops.routine import Routine
 from polyscop.schedule.marks import mark_name
 
@@ -50,7 +50,7 @@ def _header(node: Node) -> str:
         return _run(node)
     if isinstance(node, If):
         return f"if {_tests(node.tests)}:"
-    if isinstance(node, Loop):
+    if isinstance(node, ForLoop):
         step = f" by {node.step}" if node.step != 1 else ""
         step += f" on {node.team.workers} threads in {node.team.chunks} chunks" if node.team else ""
         return f"for {node.variable} in {node.lower} .. {node.upper}{step}:{_hints(node.hints)}"

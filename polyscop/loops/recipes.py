@@ -27,8 +27,8 @@ class CannotGenerate(PolyscopError):
     """A SCoP that must stay as it is. The message says why."""
 
 
-class Scope:
-    """Tells the values that exist before a SCoP's new code from those that it must compute."""
+class Givens:
+    """Tells the values that exist before a SCoP's new code (*given* ones) from those that it must compute."""
 
     def __init__(self, scop: Scop) -> None:
         self.scop = scop
@@ -56,13 +56,15 @@ class Scope:
 
 @dataclass(frozen=True, eq=False)
 class Recipe:
+    """The instructions that a run of `statement` copies, and the operands that it computes from counters."""
+
     statement: Statement
     instructions: tuple[Instruction, ...]  # Those that matter, each after its operands, PHIs aside.
     recomputed: dict[Value, Polynomial]  # Operands that follow from the loop counters.
 
     @cached_property
     def is_straight(self) -> bool:
-        """Whether all paths through it can be run one after the other, under masks."""
+        """Whether the statement has no loop or switch, so that its paths can run in turn under masks."""
         blocks, loops = self.statement.blocks, loop_forest(self.statement.blocks[0].function)
         if self.statement.exit is None:
             return True
@@ -88,7 +90,7 @@ class Recipe:
         return is_controlled and all(map(is_lane_type, types))
 
 
-def make_recipe(scope: Scope, statement: Statement, addressed: Iterable[Value]) -> Recipe:
+def make_recipe(givens: Givens, statement: Statement, addressed: Iterable[Value]) -> Recipe:
     """`addressed` are the loads and stores whose address comes from the model, not from their operand."""
     candidates, addressed = _candidates(statement), set(addressed)
     implicit = [access for access in statement.accesses if access.origin is not Origin.EXPLICIT]
@@ -104,8 +106,8 @@ def make_recipe(scope: Scope, statement: Statement, addressed: Iterable[Value]) 
         if isinstance(value, Instruction) and value in candidates:
             needed.add(value)
             pending += _operands(value, statement, value in addressed)
-        elif value not in read and not scope.is_given(value):
-            evolution = scope.scop.recomputed(value, statement)
+        elif value not in read and not givens.is_given(value):
+            evolution = givens.scop.recomputed(value, statement)
             if evolution is None:
                 raise CannotGenerate(f"the value %{value.name} is not available in {statement.name}")
             recomputed[value] = evolution

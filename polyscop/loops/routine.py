@@ -7,7 +7,7 @@ from polyscop.analysis.scev import Atom, Polynomial
 from polyscop.loops.affine import Variable
 from polyscop.loops.heap import Heap
 from polyscop.loops.ir import Nodes, Storage, runs
-from polyscop.loops.recipes import Scope
+from polyscop.loops.recipes import Givens
 from polyscop.scop.model import Array, InvariantLoad, Scop
 
 
@@ -25,7 +25,7 @@ class Extent:
 class Routine:
     """All that a back end needs in order to emit the new version of one SCoP."""
 
-    scope: Scope
+    givens: Givens
     parameters: dict[Variable, Polynomial]
     hoisted: tuple[tuple[InvariantLoad, Polynomial], ...]  # Each with the test for whether it would run.
     assumptions: Sequence[Polynomial]
@@ -38,7 +38,7 @@ class Routine:
 
     @property
     def scop(self) -> Scop:
-        return self.scope.scop
+        return self.givens.scop
 
     @property
     def all_storages(self) -> list[Storage]:

@@ -8,7 +8,7 @@ import islpy as isl
 from polyscop.analysis.scev import Polynomial, extremum
 from polyscop.loops.affine import ZERO, Variable, conjuncts, floor_divide, magnitude, solve
 from polyscop.loops.conversion import Names, from_condition, from_expression
-from polyscop.loops.ir import Hints, Loop, Nodes, Packed, Run, Tile, guarded, looped
+from polyscop.loops.ir import ForLoop, Hints, Nodes, Packed, Run, Tile, guarded, looped
 from polyscop.loops.recipes import CannotGenerate
 from polyscop.loops.strips import LoopNote, Note, TileNote
 from polyscop.scop.polyhedra import operands_of
@@ -18,7 +18,9 @@ _HEADROOM = 1 << 17  # How far later rewrites may step a counter past its bounds
 
 
 @dataclass(frozen=True, slots=True)
-class _Scope:
+class _Bindings:
+    """What isl's iterators stand for at one place in its AST, and what marks above it have said of them."""
+
     names: Names
     hints: Mapping[str, Hints] = field(default_factory=dict)  # By iterator.
     points: Mapping[str, Variable] = field(default_factory=dict)
@@ -33,6 +35,8 @@ class _Scope:
 
 @dataclass(frozen=True, slots=True)
 class Scanner:
+    """Turns a schedule tree into loop IR, by way of isl's AST."""
+
     notes: Sequence[Note]
     instance: Callable[[str, Sequence[Polynomial]], Run]  # From a statement's name and iteration.
     prefix: str = "c."  # Of the iterators, which no name in the model can have.
@@ -45,13 +49,13 @@ class Scanner:
         build = isl.AstBuild.from_context(context).set_iterators(iterators)
         ast, least = build.node_from_schedule(tree), dict[str, int]()
         while True:  # Loops at one depth have equal variables, so each must have room for all their values.
-            scope = _Scope(names, least=least)
+            scope = _Bindings(names, least=least)
             nodes = self._read(ast, scope)
             least = dict(sorted(scope.reaches))
             if all(least[name] - reach <= _HEADROOM // 16 for name, reach in scope.reaches):
                 return nodes
 
-    def _read(self, node: isl.AstNode, scope: _Scope) -> Nodes:
+    def _read(self, node: isl.AstNode, scope: _Bindings) -> Nodes:
         kind = node.get_type()
         if kind == _Kind.block:
             children = node.block_get_children()
@@ -69,7 +73,7 @@ class Scanner:
         values = [from_expression(value, scope.names) for value in iteration]
         return (self.instance(name.get_id().get_name(), values),)
 
-    def _mark(self, node: isl.AstNode, note: Note, scope: _Scope) -> Nodes:
+    def _mark(self, node: isl.AstNode, note: Note, scope: _Bindings) -> Nodes:
         if isinstance(note, LoopNote):
             hints = {**scope.hints, f"{self.prefix}{note.depth}": note.hints}
             return self._read(node, replace(scope, hints=hints))
@@ -78,7 +82,7 @@ class Scanner:
             return (Tile(note.points, self._read(node, replace(scope, points=points))),)
         return (Packed(note, self._read(node, scope)),)
 
-    def _loop(self, node: isl.AstNode, scope: _Scope) -> Nodes:
+    def _loop(self, node: isl.AstNode, scope: _Bindings) -> Nodes:
         name = node.for_get_iterator().get_id().get_name()
         lower = from_expression(node.for_get_init(), scope.names)
         if node.for_is_degenerate():
@@ -104,7 +108,7 @@ class Scanner:
             value = start + Polynomial.of(variable) * step
             hints = hints if hints.independent else replace(hints, lanes=1)
         body = self._read(node.for_get_body(), replace(scope, names={**scope.names, name: value}))
-        return looped(Loop(variable, lower, upper, 1, (), hints), body)
+        return looped(ForLoop(variable, lower, upper, 1, (), hints), body)
 
 
 def _depth(node: isl.ScheduleNode) -> int:

@@ -10,7 +10,7 @@ import pytest
 
 import polyscop as ps
 from polyscop.loops import affine, building, checks, scanning
-from polyscop.loops.ir import Home, Loop, Team, descendants, map_nodes
+from polyscop.loops.ir import ForLoop, Home, Team, descendants, map_nodes
 from polyscop.loops.rewrites import forwarding, packing, registers
 from polyscop.native import Target
 from polyscop.schedule.marks import Jam, Pack, Parallel, Vectorize, insert_mark
@@ -112,7 +112,7 @@ def test_a_long_loop_whose_counter_claims_the_range_of_a_short_one(refusal):
         return affine.Variable(name, affine.magnitude(lower, upper) + (1 << 17))
 
     assert "is read after its element has changed" in refusal(
-        source, ps.Schedule, (scanning._Scope, "counter", own_range)
+        source, ps.Schedule, (scanning._Bindings, "counter", own_range)
     )
 
 
@@ -126,7 +126,9 @@ def test_threads_that_fill_a_panel_through_one_register(refusal):
 
     def also_on_threads(nodes):
         def change(node, _):
-            is_straight = isinstance(node, Loop) and all(isinstance(run, forwarding.Run) for run in node.body)
+            is_straight = isinstance(node, ForLoop) and all(
+                isinstance(run, forwarding.Run) for run in node.body
+            )
             return forwarding._forward(node, list(node.body)) if is_straight and node.hints.threads else None
 
         return map_nodes(nodes, change)
@@ -140,7 +142,7 @@ def test_a_parameter_that_is_taken_for_a_counter(refusal):
         affine.Variable.__init__(self, name, magnitude)
 
     source = re.sub(r"\bm\b", "vector", PRODUCT)
-    assert refusal(source, TILED, (affine.Parameter, "__init__", like_a_counter))
+    assert refusal(source, TILED, (affine.ParameterVariable, "__init__", like_a_counter))
 
 
 def test_registers_for_an_element_that_another_access_reaches(refusal):
@@ -173,7 +175,7 @@ def test_a_loop_that_carries_a_dependence_taken_as_unordered(refusal, unordered)
     right = building.lower
 
     def lower(*arguments):
-        loop, fields = next(n for n in descendants(right(*arguments)) if isinstance(n, Loop)), unordered
+        loop, fields = next(n for n in descendants(right(*arguments)) if isinstance(n, ForLoop)), unordered
         if "team" not in fields:
             fields = {"hints": replace(loop.hints, **fields)}
         return (replace(loop, **fields),)

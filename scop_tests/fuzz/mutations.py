@@ -21,7 +21,7 @@ from polyscop.autoschedule import choice, choose_schedule
 from polyscop.codegen import generator
 from polyscop.ir import Twin, print_module, read_module
 from polyscop.loops.building import build_routine
-from polyscop.loops.ir import If, Loop, Run, descendants, map_nodes
+from polyscop.loops.ir import ForLoop, If, Run, descendants, map_nodes
 from polyscop.native import Target, read_text
 from polyscop.verify.checker import Unproven, check
 from scop_tests.generating import call_fenced
@@ -91,7 +91,7 @@ def _changes(node, rng):
     yield "repeat", (node, node)
     if not isinstance(node, Run) and len(node.body) > 1:
         yield "swap", (replace(node, body=_swapped(node.body, rng)),)
-    if isinstance(node, Loop):
+    if isinstance(node, ForLoop):
         lower, upper = _nudged((node.lower, node.upper), rng)
         yield "bound", (replace(node, lower=lower, upper=upper),)
         yield "step", (replace(node, step=node.step + 1),)

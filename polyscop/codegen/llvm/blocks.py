@@ -42,7 +42,7 @@ from polyscop.scop.model import Origin
 
 @dataclass
 class Workshop:
-    """What all instances of one SCoP are made with."""
+    """The builder, storage and promises that all runs of one routine are emitted with."""
 
     code: Code
     memory: Memory
@@ -51,6 +51,8 @@ class Workshop:
 
 
 class BlockGenerator:
+    """Emits one copy of a run without branches: one instance, or one vector of them."""
+
     def __init__(self, shop: Workshop, run: Run, first: Mapping[Atom, Polynomial]) -> None:
         """`first` gives the run's points their values in the first lane."""
         self.shop, self.code, self.run, self.first = shop, shop.code, run, first
@@ -246,5 +248,5 @@ class BlockGenerator:
 
 
 def _is_register(reference: Reference | None) -> bool:
-    """Registers have room for the lanes that are switched off, and those are never stored."""
+    """Whether `reference` is to registers. Those need no mask: lanes that are off are never stored."""
     return reference is not None and reference.storage.home is Home.REGISTERS

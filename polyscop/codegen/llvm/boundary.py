@@ -23,6 +23,8 @@ _BROKEN_PROMISES = ("memory(", "nofree", "nosync", "speculatable")  # By allocat
 
 
 class Version:
+    """Emits one routine at its `Site`: the checks, the loops, and the values that leave the SCoP."""
+
     def __init__(self, routine: Routine, site: Site, twin: Twin, counters: Mapping[Atom, Value]) -> None:
         self.routine, self.scop, self.site, self.twin = routine, routine.scop, site, twin
         self._counters = counters
@@ -77,8 +79,8 @@ class Version:
             return self._hoisted[value]
         if isinstance(value, Phi) and value.block is self.scop.entry:
             return self.twin[value].value_from(self.site.original)
-        if not self.routine.scope.is_given(value):
-            evolution = self.routine.scope.evolution(value, self.scop.entry)
+        if not self.routine.givens.is_given(value):
+            evolution = self.routine.givens.evolution(value, self.scop.entry)
             assert evolution is not None
             return self.code.value(evolution, value.type)
         return self._renamed(value)
@@ -120,10 +122,10 @@ class Version:
 
     def _is_ready(self, leaf: Atom) -> bool:
         value = leaf.value if isinstance(leaf, Unknown | Address) else None
-        return value not in self.routine.scope.hoisted or value in self._hoisted
+        return value not in self.routine.givens.hoisted or value in self._hoisted
 
     def _define(self, variable: Variable, value: Polynomial) -> Value:
-        """Returns whether the value is as small as the variable claims."""
+        """Bind `variable` to `value`. Returns the test that the value is within the variable's range."""
         self.code.variables[variable] = self.code.integer(value)
         limit = magnitude(Polynomial.of(variable))
         return self.code.test([value + limit, -value + limit])
@@ -139,7 +141,7 @@ class Version:
         self._hoisted |= {load: values[load.type] for load in group.loads}
 
     def _apart(self, one: Extent, other: Extent) -> Value:
-        """Addresses are compared as integers so wide that nothing wraps."""
+        """Emit the test that two extents do not overlap, in integers so wide that nothing wraps."""
         code = self.code
         offsets = [self._byte_range(extent) for extent in (one, other)]
         type = exact_type(*(offset + reach for pair in offsets for offset in pair for reach in (0, 1 << 64)))
@@ -162,7 +164,7 @@ class Version:
         return self.code.resize(address, type, signed=False)
 
     def _enter_phis(self) -> None:
-        """The edge into the SCoP is no statement, so what it brings for a PHI is stored here."""
+        """Store what the edge into the SCoP brings for each PHI, since no statement does that."""
         for array, storage in self.routine.storages.items():
             phi = array.value
             if array.origin is Origin.PHI and isinstance(phi, Phi) and phi.block is self.scop.entry:

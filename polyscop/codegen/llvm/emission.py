@@ -8,7 +8,7 @@ from polyscop.codegen.llvm.blocks import BlockGenerator, Workshop
 from polyscop.codegen.llvm.regions import BranchingGenerator, MaskingGenerator
 from polyscop.codegen.llvm.thread_state import errno_cell
 from polyscop.codegen.llvm.threads import on_threads, share_iterations
-from polyscop.loops.ir import If, Loop, Nodes, Run
+from polyscop.loops.ir import ForLoop, If, Nodes, Run
 
 
 class LoopEmitter:
@@ -23,11 +23,11 @@ class LoopEmitter:
                 self._run(node)
             elif isinstance(node, If):
                 self._if(node)
-            elif isinstance(node, Loop) and node.team:
+            elif isinstance(node, ForLoop) and node.team:
                 worker, share = share_iterations(node, node.team)
                 with errno_cell(self.code, node) as errno, on_threads(self.shop, node.team, worker, errno):
                     self.emit(share)
-            elif isinstance(node, Loop):
+            elif isinstance(node, ForLoop):
                 self._loop(node)
             else:
                 self.emit(node.body)
@@ -54,7 +54,7 @@ class LoopEmitter:
             code.jump(after)
         code.move_to_end(after)
 
-    def _loop(self, loop: Loop) -> None:
+    def _loop(self, loop: ForLoop) -> None:
         code, type = self.code, exact_type(Polynomial.of(loop.variable), loop.lower, loop.upper)
         lower, upper = code.integer(loop.lower, type), code.integer(loop.upper, type)
         header, after = code.new_block("loop"), code.new_block("loop.done")
@@ -79,7 +79,7 @@ class LoopEmitter:
         self.shop.promises.leave_loop()
         code.move_to_end(after)
 
-    def _open(self, loop: Loop) -> list[str]:
+    def _open(self, loop: ForLoop) -> list[str]:
         """What LLVM is told about the loop."""
         properties, unroll = self.shop.promises.enter_loop(loop), loop.hints.unroll
         if unroll == 1:

@@ -14,18 +14,18 @@ Source = Storage | Polynomial | Value | None
 
 
 def source_of(routine: Routine, value: Value) -> Source:
-    if routine.scope.is_given(value):
+    if routine.givens.is_given(value):
         return value
     cell = _cell(routine, value, Origin.SCALAR) if value in routine.scop.escaping else None
-    evolution = None if cell else routine.scope.evolution(value, routine.scop.exit)
-    if evolution and not all(map(routine.scope.is_given_leaf, evolution.leaves)):
+    evolution = None if cell else routine.givens.evolution(value, routine.scop.exit)
+    if evolution and not all(map(routine.givens.is_given_leaf, evolution.leaves)):
         raise CannotGenerate(f"the last value of %{value.name} is unknown")
     return cell or evolution
 
 
 def exit_source(routine: Routine, phi: Phi) -> Source:
     """The source of what the SCoP brings for a PHI of its exit."""
-    brought = dict.fromkeys(value for block, value in phi.incoming if block in routine.scope.blocks)
+    brought = dict.fromkeys(value for block, value in phi.incoming if block in routine.givens.blocks)
     cell = _cell(routine, phi, Origin.EXIT_PHI)
     return cell or (source_of(routine, *brought) if len(brought) == 1 else None)
 
@@ -44,18 +44,18 @@ def all_leaves(routine: Routine) -> list[Atom]:
     sources = [source_of(routine, value) for value in routine.scop.escaping]
     sources += [exit_source(routine, phi) for phi in routine.scop.exit.phis]
     leaves = [*routine.leaves, *(leaf for s in sources if isinstance(s, Polynomial) for leaf in s.leaves)]
-    return [leaf for leaf in dict.fromkeys(leaves) if routine.scope.is_given_leaf(leaf)]
+    return [leaf for leaf in dict.fromkeys(leaves) if routine.givens.is_given_leaf(leaf)]
 
 
 def lent_values(routine: Routine, borrower: Routine) -> Sequence[Instruction]:
     """The values of one SCoP that the new code of another needs, though its original code may not."""
     leaves = all_leaves(borrower)
-    if any(isinstance(leaf, Iteration) and not routine.scope.is_given_leaf(leaf) for leaf in leaves):
+    if any(isinstance(leaf, Iteration) and not routine.givens.is_given_leaf(leaf) for leaf in leaves):
         raise CannotGenerate("it depends on how often a loop of another SCoP ran")
     values = [leaf.value for leaf in leaves if isinstance(leaf, Unknown | Address)]
     values += [storage.base for storage in borrower.storages.values() if storage.base]
     lent = [
-        value for value in values if isinstance(value, Instruction) and value.block in routine.scope.blocks
+        value for value in values if isinstance(value, Instruction) and value.block in routine.givens.blocks
     ]
     for value in lent:
         source = source_of(routine, value)

@@ -19,6 +19,8 @@ from polyscop.loops.ir import Home, Storage, linear_index
 
 
 class Memory:
+    """Allocates the storages of one routine, and computes the addresses of their elements."""
+
     def __init__(self, code: Code, heap: Heap) -> None:
         self.code, self._offsets, self.heap_bytes = code, heap.offsets, heap.bytes
         self.bases: dict[Storage, Value] = {}
@@ -72,7 +74,7 @@ class Memory:
         return self.bases[storage]
 
     def address(self, storage: Storage, subscripts: Sequence[Polynomial]) -> Value:
-        """The constant part comes last, so that neighbouring elements share all the rest."""
+        """The element's address. Its constant part is added last, so that neighbours share all the rest."""
         code, index = self.code, linear_index(storage, subscripts)
         offset = index.terms.get((), 0)
         address = self.base(storage)

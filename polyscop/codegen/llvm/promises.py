@@ -22,7 +22,7 @@ from polyscop.codegen.llvm.arithmetic import Code
 from polyscop.ir import PTR, VOID, Block, Builder, Constant, MemoryInstruction, Value
 from polyscop.ir.types import METADATA
 from polyscop.loops.affine import ZERO, slope
-from polyscop.loops.ir import Loop, Reference, Storage, descendants, linear_index, runs
+from polyscop.loops.ir import ForLoop, Reference, Storage, descendants, linear_index, runs
 
 ENABLED = True
 _MOST_SCOPES = 64  # The metadata grows with the square of their number.
@@ -52,9 +52,9 @@ class Promises:
             marker = Constant.spelled(METADATA, own)
             self.code.intrinsic("experimental.noalias.scope.decl", VOID, marker, overloads=[], attributes=[])
 
-    def enter_loop(self, loop: Loop) -> list[str]:
+    def enter_loop(self, loop: ForLoop) -> list[str]:
         """The properties for the loop's metadata. They cover the accesses up to `leave_loop`."""
-        is_innermost = not any(isinstance(node, Loop) for node in descendants(loop.body))
+        is_innermost = not any(isinstance(node, ForLoop) for node in descendants(loop.body))
         if not (ENABLED and loop.hints.independent and is_innermost) or _invites_interleaving(loop):
             return []
         self._access_group = self.code.module.add_metadata("distinct !{}")
@@ -94,7 +94,7 @@ class Promises:
         return builder.unreachable().block
 
 
-def _invites_interleaving(loop: Loop) -> bool:
+def _invites_interleaving(loop: ForLoop) -> bool:
     """Whether a written storage has a strided reference and another one.
 
     Told that a loop is parallel, LLVM also overlooks the dependences within one iteration, and moves

@@ -17,6 +17,8 @@ Incoming = Sequence[tuple[Block, Value]]
 
 
 class _RegionGenerator(BlockGenerator):
+    """Emits one copy of a run whose statement has branches."""
+
     def __init__(self, shop: Workshop, run: Run, first: Mapping[Atom, Polynomial]) -> None:
         super().__init__(shop, run, first)
         assert run.recipe is not None and run.recipe.statement.exit is not None
@@ -50,6 +52,8 @@ class _RegionGenerator(BlockGenerator):
 
 
 class BranchingGenerator(_RegionGenerator):
+    """For a scalar instance: copies the branches."""
+
     def copy_blocks(self) -> None:
         code = self.code
         self._copies = {block: code.new_block(block.name or "block") for block in self.contents}
@@ -88,6 +92,8 @@ class BranchingGenerator(_RegionGenerator):
 
 
 class MaskingGenerator(_RegionGenerator):
+    """For a vector: runs every block, under a mask of the lanes that reach it."""
+
     def copy_blocks(self) -> None:
         self._edges: dict[tuple[Block, Block], Value] = {}  # The lanes that take each.
         for block, instructions in self.contents.items():

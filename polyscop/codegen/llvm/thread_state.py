@@ -11,11 +11,11 @@ from contextlib import contextmanager
 from polyscop.codegen.llvm.arithmetic import Code
 from polyscop.ir import I32, PTR, VOID, Value, zero
 from polyscop.ir.effects import is_libm_call, may_write
-from polyscop.loops.ir import Loop, runs
+from polyscop.loops.ir import ForLoop, runs
 
 
 @contextmanager
-def errno_cell(code: Code, loop: Loop) -> Iterator[Value | None]:
+def errno_cell(code: Code, loop: ForLoop) -> Iterator[Value | None]:
     """Around the start of a team. The cell is None if the loop cannot set `errno`."""
     instructions = (i for run, _ in runs(loop.body) if run.recipe for i in run.recipe.instructions)
     if not any(is_libm_call(i) and may_write(i) for i in instructions):

@@ -37,7 +37,7 @@ from polyscop.ir import (
 from polyscop.ir.debuginfo import describe_outlined
 from polyscop.ir.edit import values_from_outside
 from polyscop.loops.affine import Variable, floor_divide
-from polyscop.loops.ir import Loop, Nodes, Team
+from polyscop.loops.ir import ForLoop, Nodes, Team
 
 # The attributes, by their first letters, that hold for code moved out of a function: its CPU, unwind tables,
 # stack protection, sanitizers and the like.
@@ -57,7 +57,7 @@ _INHERITED = (
 )
 
 
-def share_iterations(loop: Loop, team: Team) -> tuple[Variable, Nodes]:
+def share_iterations(loop: ForLoop, team: Team) -> tuple[Variable, Nodes]:
     """A variable for the number of a worker, and the part of the loop that this worker runs."""
     threads, chunks = team.workers, team.chunks
     worker = Variable("worker", threads)
@@ -66,7 +66,7 @@ def share_iterations(loop: Loop, team: Team) -> tuple[Variable, Nodes]:
     lower = loop.lower + size * chunk
     upper = extremum("min", [loop.upper, lower + size - 1])
     part = replace(loop, lower=lower, upper=upper, team=None)
-    return worker, (Loop(chunk, Polynomial.of(worker), Polynomial.of(chunks - 1), threads, (part,)),)
+    return worker, (ForLoop(chunk, Polynomial.of(worker), Polynomial.of(chunks - 1), threads, (part,)),)
 
 
 @contextmanager

@@ -13,8 +13,8 @@ from polyscop.loops.affine import ZERO, Tests, Variable, conjuncts, mentions, sl
 from polyscop.loops.facts import pruned, unproven
 from polyscop.loops.ir import (
     COLD,
+    ForLoop,
     If,
-    Loop,
     Node,
     Nodes,
     Point,
@@ -31,7 +31,8 @@ from polyscop.loops.rewrites.shapes import Shape, as_loops, shape_of
 from polyscop.native import Target
 
 
-def edge(loop: Loop, known: Tests, target: Target) -> Nodes:
+def edge(loop: ForLoop, known: Tests, target: Target) -> Nodes:
+    """Code for a loop whose tiles are partial: masked vectors where they pay, else scalar loops."""
     loop = replace(loop, body=pruned(loop.body, known + loop.tests))
     found = [shape_of(node) for node in descendants(loop.body) if isinstance(node, Tile)]
     shapes = [shape for shape in found if shape and shape.is_convex]
@@ -44,7 +45,7 @@ def edge(loop: Loop, known: Tests, target: Target) -> Nodes:
     return guarded(unproven(tests, known), _by_vectors(loop, shapes[0].run.points[-1], known), by_rows)
 
 
-def _all_rows(loop: Loop, shapes: Sequence[Shape]) -> Tests | None:
+def _all_rows(loop: ForLoop, shapes: Sequence[Shape]) -> Tests | None:
     """The tests for whether no row is missing, if the tiles are alike and their rows equally long."""
     points = shapes[0].run.points
     if len(points) < 2 or points[-1].lanes == 1 or any(shape.run.points != points for shape in shapes):
@@ -56,14 +57,14 @@ def _all_rows(loop: Loop, shapes: Sequence[Shape]) -> Tests | None:
     )
 
 
-def _by_rows(loop: Loop, rows: Sequence[Point], known: Tests) -> Nodes:
+def _by_rows(loop: ForLoop, rows: Sequence[Point], known: Tests) -> Nodes:
     nodes = _with_masks(loop, lambda shape: shape.with_points(shape.run.points[len(rows) :]), rows, known)
     for point in reversed(rows):
         nodes = _repeated(point, nodes)
     return nodes
 
 
-def _by_vectors(loop: Loop, strip: Point, known: Tests) -> Nodes:
+def _by_vectors(loop: ForLoop, strip: Point, known: Tests) -> Nodes:
     vector = Point(Variable("vector", strip.count), strip.count // strip.lanes)
     place: dict[Atom, Polynomial] = {
         strip.variable: Polynomial.of(vector.variable) * strip.lanes + strip.variable
@@ -78,10 +79,12 @@ def _by_vectors(loop: Loop, strip: Point, known: Tests) -> Nodes:
 
 
 def _repeated(point: Point, body: Nodes) -> Nodes:
-    return looped(Loop(point.variable, ZERO, Polynomial.of(point.count - 1), 1, (), COLD), body)
+    return looped(ForLoop(point.variable, ZERO, Polynomial.of(point.count - 1), 1, (), COLD), body)
 
 
-def _with_masks(loop: Loop, part: Callable[[Shape], Shape], around: Sequence[Point], known: Tests) -> Nodes:
+def _with_masks(
+    loop: ForLoop, part: Callable[[Shape], Shape], around: Sequence[Point], known: Tests
+) -> Nodes:
     """The loop with a part of each tile, for one value of the points `around` it."""
 
     def change(node: Node, here: Tests) -> Nodes | None:
@@ -104,9 +107,9 @@ def _masked(shape: Shape, known: Tests) -> Nodes:
     return guarded(unproven(conjuncts(guard), known), (replace(shape.run, mask=mask),))
 
 
-def _masks_pay(loop: Loop, target: Target) -> bool:
-    """Masked gathers are slow everywhere. Without AVX-512 so are masked stores, unless they are rare."""
-    for inner in (node for node in descendants((loop,)) if isinstance(node, Loop)):
+def _masks_pay(loop: ForLoop, target: Target) -> bool:
+    """Whether masks beat scalar loops here. Masked gathers are slow, and without AVX-512 so are stores."""
+    for inner in (node for node in descendants((loop,)) if isinstance(node, ForLoop)):
         shapes = (shape_of(tile) for tile in _own_tiles(inner))
         for run in (shape.run for shape in shapes if shape and shape.run.lanes > 1):
             is_innermost = not counters(inner.body, tiles=False)
@@ -120,12 +123,12 @@ def _masks_pay(loop: Loop, target: Target) -> bool:
     return True
 
 
-def _moves(reference: Reference, loop: Loop) -> bool:
+def _moves(reference: Reference, loop: ForLoop) -> bool:
     return reference.subscripts is None or mentions(reference.subscripts, [loop.variable])
 
 
-def _own_tiles(node: Loop | If) -> list[Tile]:
-    """Those that are in no further loop."""
+def _own_tiles(node: ForLoop | If) -> list[Tile]:
+    """The tiles in `node` that no further loop lies around."""
     children = node.body + (node.otherwise if isinstance(node, If) else ())
     nested = [tile for child in children if isinstance(child, If) for tile in _own_tiles(child)]
     return [child for child in children if isinstance(child, Tile)] + nested

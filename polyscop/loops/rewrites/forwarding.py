@@ -17,8 +17,8 @@ from polyscop.ir import Store, Type
 from polyscop.loops.affine import Tests, mentions, slope, substituted
 from polyscop.loops.ir import (
     Element,
+    ForLoop,
     Home,
-    Loop,
     Node,
     Nodes,
     Point,
@@ -79,7 +79,7 @@ class _Place:
 
 
 @dataclass(eq=False)
-class _Event:
+class _Touch:
     """One read or write of one run."""
 
     reference: Reference
@@ -94,13 +94,15 @@ class _Event:
 
 @dataclass
 class _Table:
-    at_hand: dict[_Place, _Event] = field(default_factory=dict)
-    exposed: list[_Event] = field(default_factory=list)  # Reads of what was there when the iteration began.
+    """The values that are in registers at one moment of an iteration, by the element that they belong to."""
+
+    at_hand: dict[_Place, _Touch] = field(default_factory=dict)
+    exposed: list[_Touch] = field(default_factory=list)  # Reads of what was there when the iteration began.
     stored: list[_Place] = field(default_factory=list)
 
-    def visit(self, events: list[_Event]) -> None:
-        """What a run saves is at hand only after it."""
-        fresh: dict[_Place, _Event] = {}
+    def visit(self, events: list[_Touch]) -> None:
+        """Take in the reads and writes of one run. What it saves can be reused only by later runs."""
+        fresh: dict[_Place, _Touch] = {}
         for event in events:
             place = event.place
             if event.reference.writes:
@@ -117,7 +119,12 @@ class _Table:
 
 def forward_values(nodes: Nodes) -> Nodes:
     def change(node: Node, _: Tests) -> Nodes | None:
-        if not isinstance(node, Loop) or node.hints.is_cold or node.hints.independent or node.hints.threads:
+        if (
+            not isinstance(node, ForLoop)
+            or node.hints.is_cold
+            or node.hints.independent
+            or node.hints.threads
+        ):
             return None
         runs = [run for run in node.body if isinstance(run, Run) and run.is_instance and not run.mask]
         return _forward(node, runs) if len(runs) == len(node.body) else None
@@ -125,7 +132,7 @@ def forward_values(nodes: Nodes) -> Nodes:
     return map_nodes(nodes, change)
 
 
-def _forward(loop: Loop, runs: list[Run]) -> Nodes | None:
+def _forward(loop: ForLoop, runs: list[Run]) -> Nodes | None:
     storages = _plain_storages(loop, runs)
     if not any(
         reference.writes and reference.storage in storages for run in runs for reference in run.references
@@ -153,8 +160,8 @@ def _forward(loop: Loop, runs: list[Run]) -> Nodes | None:
     return guarded([loop.upper - loop.lower], (*before, replace(loop, body=body)))
 
 
-def _plain_storages(loop: Loop, runs: list[Run]) -> set[Storage]:
-    """Arrays that a recurrence or a gather goes through, and of which every access is known and certain."""
+def _plain_storages(loop: ForLoop, runs: list[Run]) -> set[Storage]:
+    """The arrays whose values can be forwarded: written or gathered, and only by known, certain accesses."""
     references = [(run, reference) for run in runs for reference in run.references]
     unfit = {
         reference.storage
@@ -169,8 +176,8 @@ def _plain_storages(loop: Loop, runs: list[Run]) -> set[Storage]:
     return {r.storage for run, r in moving if r.writes or run.lanes > 1} - unfit
 
 
-def _events(run: Run, storages: set[Storage]) -> list[_Event]:
-    """In the order in which they happen."""
+def _events(run: Run, storages: set[Storage]) -> list[_Touch]:
+    """The run's reads and writes of `storages`, in the order in which they happen."""
     instructions = run.recipe.instructions if run.recipe else ()
     timed = []
     for reference in (reference for reference in run.references if reference.storage in storages):
@@ -184,7 +191,7 @@ def _events(run: Run, storages: set[Storage]) -> list[_Event]:
             continue
         points = tuple(point for point in run.points if mentions(subscripts, [point.variable]))
         place = _Place(reference.storage, subscripts, points, _saving(access).value.type, reference.copy_of)
-        timed.append((time, _Event(reference, place)))
+        timed.append((time, _Touch(reference, place)))
     return [event for _, event in sorted(timed, key=lambda pair: pair[0])]
 
 
@@ -194,7 +201,7 @@ def _saving(access: MemoryAccess) -> MemoryAccess:
     return replace(access, kind=AccessKind.MUST_WRITE, origin=Origin.SCALAR, value=value)
 
 
-def _rewritten(run: Run, events: list[_Event]) -> Run:
+def _rewritten(run: Run, events: list[_Touch]) -> Run:
     sources = {id(event.reference): event.source for event in events if event.source}
     references = [old.moved_to(sources.get(id(old), old)) for old in run.references]
     for event in events:

@@ -18,8 +18,8 @@ from polyscop.loops.affine import ZERO, Tests, Variable, mentions
 from polyscop.loops.conversion import Names, from_function, to_set
 from polyscop.loops.facts import may_meet
 from polyscop.loops.ir import (
+    ForLoop,
     Home,
-    Loop,
     Node,
     Nodes,
     Packed,
@@ -44,6 +44,8 @@ _Points = dict[Variable, Point]
 
 @dataclass(frozen=True, slots=True)
 class _Read:
+    """A read that is to come from a buffer, with the tests between the packed subtree's root and its run."""
+
     run: Run
     reference: Reference
     path: Tests
@@ -51,17 +53,19 @@ class _Read:
 
 @dataclass(frozen=True, slots=True)
 class Packer:
+    """Carries out `Pack` directives. `refusals` gets a message for each that it cannot follow in full."""
+
     parameters: Sequence[Variable]
     refusals: list[str]
     home: Home = Home.SHARED
 
     def pack(self, nodes: Nodes, known: Tests = ()) -> Nodes:
         def change(node: Node, here: Tests) -> Nodes | None:
-            if isinstance(node, Loop) and node.hints.threads:
+            if isinstance(node, ForLoop) and node.hints.threads:
                 return (
                     replace(node, body=replace(self, home=Home.PRIVATE).pack(node.body, here + node.tests)),
                 )
-            if isinstance(node, Loop) and (scaled := scaled_operands(node)):
+            if isinstance(node, ForLoop) and (scaled := scaled_operands(node)):
                 # That comes back here for the others.
                 return self._subtree(Packed(scaled[0], (node,)), here)
             return self._subtree(node, here) if isinstance(node, Packed) else None
@@ -77,7 +81,7 @@ class Packer:
         for panel, reads in self._unwritten(packed, known).items():
             buffers[panel], copy = self._buffer(panel, reads, known, inner, points)
             copies += copy
-        if any(isinstance(node, Loop) and node.hints.threads for node in descendants(packed.body)):
+        if any(isinstance(node, ForLoop) and node.hints.threads for node in descendants(packed.body)):
             copies = map_nodes(copies, _on_threads)
 
         def redirect(node: Node, path: Tests) -> Nodes | None:
@@ -134,7 +138,7 @@ class Packer:
         return element, scanner.scan(order, to_set(known, (), outer).params(), _names(outer))
 
     def _span(self, read: isl.Set, position: int, outer: Sequence[Atom]) -> tuple[Polynomial, Polynomial]:
-        """Where one dimension starts, and its size, which only the SCoP's parameters may decide."""
+        """The first value of the dimension at `position` of `read`, and a size in the SCoP's parameters."""
         names = _names(outer)
         line = read.project_out(isl.dim_type.set, 0, position)
         line = line.project_out(isl.dim_type.set, 1, line.dim(isl.dim_type.set) - 1).remove_divs()
@@ -149,8 +153,8 @@ class Packer:
 
 
 def _on_threads(node: Node, _: Tests) -> Nodes | None:
-    """The threads that read a panel also fill it. Each element is copied once, so no two collide."""
-    return (replace(node, hints=replace(node.hints, threads=True)),) if isinstance(node, Loop) else None
+    """Share a copying loop among threads. Each element is copied once, so no two collide."""
+    return (replace(node, hints=replace(node.hints, threads=True)),) if isinstance(node, ForLoop) else None
 
 
 def _names(variables: Sequence[Atom]) -> Names:

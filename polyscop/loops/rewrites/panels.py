@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from polyscop.ir import Instruction, Load, Type
 from polyscop.loops.affine import Tests, Variable, mentions
-from polyscop.loops.ir import Element, Loop, Reference, Run, Storage, counters, descendants, runs
+from polyscop.loops.ir import Element, ForLoop, Reference, Run, Storage, counters, descendants, runs
 from polyscop.loops.recipes import Recipe
 from polyscop.passes.widening import can_be_masked, has_vector_form, is_lane_type
 from polyscop.schedule.marks import Pack
@@ -17,6 +17,8 @@ from polyscop.scop.model import AccessKind, Origin
 
 @dataclass(frozen=True, slots=True)
 class Panel:
+    """The elements of `storage` that one read touches while a packed subtree runs."""
+
     storage: Storage
     subscripts: Tests
     counters: tuple[Variable, ...]  # Those of the subtree that the subscripts use, from the outside in.
@@ -63,10 +65,10 @@ def panels_of(run: Run, directive: Pack, path: Tests, inner: list[Variable]) -> 
     return [(read, panel) for read, panel in found if panel.counters]
 
 
-def scaled_operands(loop: Loop) -> list[Pack]:
+def scaled_operands(loop: ForLoop) -> list[Pack]:
     """Directives for the scaled reads that every strip of an innermost strip loop would compute anew."""
     if not loop.hints.strips or any(
-        isinstance(node, Loop) and node.hints.strips for node in descendants(loop.body)
+        isinstance(node, ForLoop) and node.hints.strips for node in descendants(loop.body)
     ):
         return []
     found, inner = [run for run, _ in runs(loop.body)], counters(loop.body, tiles=False)
@@ -91,7 +93,7 @@ def scaled_operands(loop: Loop) -> list[Pack]:
 
 
 def _is_named(read: Reference, recipe: Recipe, directive: Pack) -> bool:
-    """A read that a subregion may skip never is, since its element need not exist."""
+    """Whether `directive` asks for this read. A conditional read never counts: its element may not exist."""
     access, statement = read.access, recipe.statement
     if access is None or not read.is_certain or read.writes or read.storage.name != directive.array:
         return False

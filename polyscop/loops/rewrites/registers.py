@@ -15,9 +15,9 @@ from polyscop.analysis.scev import Polynomial
 from polyscop.loops.affine import Tests, conjuncts, mentions, slope
 from polyscop.loops.facts import follows, may_meet, unproven
 from polyscop.loops.ir import (
+    ForLoop,
     Home,
     If,
-    Loop,
     Node,
     Nodes,
     Point,
@@ -39,13 +39,15 @@ _Cells = tuple[Storage, Tests | None, tuple[Point, ...], Tests]  # Uses that agr
 
 @dataclass(frozen=True, slots=True)
 class _Use:
+    """A reference, with its run and the tests between that and the loop in question."""
+
     reference: Reference
     run: Run
     tests: Tests
 
     @property
     def points(self) -> tuple[Point, ...]:
-        """Those that tell its elements apart."""
+        """The points of the run that the subscripts depend on."""
         return tuple(p for p in self.run.points if mentions(self.reference.subscripts or (), [p.variable]))
 
     @property
@@ -61,18 +63,18 @@ def keep_in_registers(nodes: Nodes, known: Tests = ()) -> Nodes:
     def change(node: Node, here: Tests) -> Nodes | None:
         if isinstance(node, Run):
             return _promote(node, here) if node.points else None
-        if not isinstance(node, Loop) or node.hints.is_cold:
+        if not isinstance(node, ForLoop) or node.hints.is_cold:
             return None
         return (
             None
-            if any(isinstance(n, Loop) and n.hints.threads for n in descendants((node,)))
+            if any(isinstance(n, ForLoop) and n.hints.threads for n in descendants((node,)))
             else _promote(node, here)
         )
 
     return map_nodes(nodes, change, known)
 
 
-def _promote(node: Loop | Run, known: Tests) -> Nodes:
+def _promote(node: ForLoop | Run, known: Tests) -> Nodes:
     uses = [_Use(reference, run, tests) for run, tests in runs((node,)) for reference in run.references]
     written = {use.reference.storage for use in uses if use.reference.writes}
     groups: dict[_Cells, list[_Use]] = {}
@@ -96,7 +98,10 @@ def _promote(node: Loop | Run, known: Tests) -> Nodes:
 
 
 def _surrounded(body: Nodes, held: list[tuple[Tests, Run, Nodes]], paths: list[Tests]) -> Nodes:
-    """Registers that stay unloaded are cleared, or LLVM would keep their last contents alive for ever."""
+    """`body` between the loads and the stores of the registers in `held`, each under its guard.
+
+    Registers that stay unloaded are cleared, or LLVM would keep their last contents alive for ever.
+    """
     tests = dict.fromkeys(test for guard, _, _ in held for test in guard)
     common = [test for test in tests if all(follows(test, path) for path in paths)]
     for guard, loads, stores in held:
@@ -131,12 +136,12 @@ def _copy(source: Reference, target: Reference, use: _Use) -> Run:
     return Run(None, (), (source, replace(target, writes=True)), use.points, use.mask)
 
 
-def _is_reused(node: Loop | Run, group: list[_Use]) -> bool:
+def _is_reused(node: ForLoop | Run, group: list[_Use]) -> bool:
     """Whether the same elements are used repeatedly, in a way that registers can stand in for."""
     first = group[0]
     subscripts, loops = (
         first.reference.subscripts or (),
-        [n.variable for n in descendants((node,)) if isinstance(n, Loop)],
+        [n.variable for n in descendants((node,)) if isinstance(n, ForLoop)],
     )
     other_points = [point.variable for use in group for point in use.run.points if point not in first.points]
     if isinstance(node, Run) and not (_writes(group) and other_points):
@@ -155,13 +160,19 @@ def _is_reused(node: Loop | Run, group: list[_Use]) -> bool:
 
 
 def _has_own_dimension(point: Point, use: _Use) -> bool:
-    """If all points have one, no two of them name the same element."""
+    """Whether some subscript of `use` varies with `point` and with no other point.
+
+    When that holds for all points, each copy in the tile touches a different element.
+    """
     others = [other.variable for other in use.points if other != point]
     return any(slope(s, point.variable) and not mentions([s], others) for s in use.reference.subscripts or ())
 
 
-def _guard(node: Loop | Run, group: list[_Use], known: Tests) -> Tests | None:
-    """Tests that hold if the group is used at all, and only if a certain use, if possible a write, runs."""
+def _guard(node: ForLoop | Run, group: list[_Use], known: Tests) -> Tests | None:
+    """The condition under which to load and store the group's registers; None if there is no safe one.
+
+    It holds whenever a use runs, and only if a certain one does, so the elements are sure to exist.
+    """
     inner = counters((node,))
     for use in (
         use for use in group if use.reference.is_certain and use.reference.writes == _surely_writes(group)
@@ -175,15 +186,22 @@ def _guard(node: Loop | Run, group: list[_Use], known: Tests) -> Tests | None:
 
 
 def _reaching(node: Node, run: Run) -> Tests | None:
-    """That the conditions on the way to `run` hold and the loops there are not empty."""
+    """The tests under which `run`, somewhere in `node`, is reached: conditions hold, loops have trips."""
     if isinstance(node, Run):
         return () if node is run else None
-    own = (node.upper - node.lower,) if isinstance(node, Loop) else node.tests if isinstance(node, If) else ()
+    own = (
+        (node.upper - node.lower,)
+        if isinstance(node, ForLoop)
+        else node.tests
+        if isinstance(node, If)
+        else ()
+    )
     below = next((tests for child in node.body if (tests := _reaching(child, run)) is not None), None)
     return None if below is None else conjuncts(own + below)
 
 
-def _is_alone(node: Loop | Run, group: list[_Use], uses: list[_Use], known: Tests) -> bool:
+def _is_alone(node: ForLoop | Run, group: list[_Use], uses: list[_Use], known: Tests) -> bool:
+    """Whether no other use can touch the group's elements within `node`, unless both only read."""
     first, inner = group[0], counters((node,))
     held = first.reference, (*(test for point in first.points for test in point.tests), *first.mask)
     rivals = {

@@ -7,8 +7,8 @@ from polyscop.analysis.scev.operations import Choice
 from polyscop.loops.affine import Tests, all_of, alternatives, any_of, conjuncts, mentions, negation, slope
 from polyscop.loops.ir import (
     COLD,
+    ForLoop,
     If,
-    Loop,
     Node,
     Nodes,
     Point,
@@ -66,14 +66,14 @@ class Shape:
 
 
 def shape_of(tile: Tile) -> Shape | None:
-    """None unless the tile is one statement under linear tests."""
+    """The tile as a `Shape`; None unless it is one statement under linear tests."""
     nodes, looping = tile.body, []
     tests: list[Polynomial] = []
     while len(nodes) == 1 and not isinstance(nodes[0], Run):
         node = nodes[0]
-        if not isinstance(node, If | Loop) or (isinstance(node, If) and node.otherwise):
+        if not isinstance(node, If | ForLoop) or (isinstance(node, If) and node.otherwise):
             return None
-        looping += [node.variable] if isinstance(node, Loop) else []
+        looping += [node.variable] if isinstance(node, ForLoop) else []
         nodes, tests = node.body, [*tests, *node.tests]
     points = tuple(point for point in tile.points if point.variable in looping)
     if len(nodes) != 1 or not isinstance(nodes[0], Run) or len(points) < len(looping):
@@ -88,10 +88,10 @@ def shape_of(tile: Tile) -> Shape | None:
 
 
 def as_loops(nodes: Nodes) -> Nodes:
-    """Code for partial tiles, on which LLVM is to spend no effort."""
+    """`nodes` with their tiles as plain loops, marked cold so that LLVM does not unroll them."""
 
     def change(node: Node, _: Tests) -> Nodes | None:
-        if isinstance(node, Loop):
+        if isinstance(node, ForLoop):
             return looped(replace(node, hints=COLD), as_loops(node.body))
         return as_loops(node.body) if isinstance(node, Tile) else None
 

@@ -5,7 +5,7 @@ from math import prod
 
 from polyscop.analysis.scev import Polynomial, extremum
 from polyscop.loops.affine import ZERO, Tests, floor_divide, magnitude, mentions
-from polyscop.loops.ir import If, Loop, Node, Nodes, Run, Team, descendants, map_nodes
+from polyscop.loops.ir import ForLoop, If, Node, Nodes, Run, Team, descendants, map_nodes
 
 LEAST_WORK = 1 << 14  # Statement instances. Waking a team costs about as much as a few thousand of them.
 CHUNKS_PER_WORKER = 32  # Where iterations differ in their work.
@@ -13,7 +13,7 @@ CHUNKS_PER_WORKER = 32  # Where iterations differ in their work.
 
 def form_teams(nodes: Nodes, threads: int) -> Nodes:
     def change(node: Node, _: Tests) -> Nodes | None:
-        if not isinstance(node, Loop) or not node.hints.threads:
+        if not isinstance(node, ForLoop) or not node.hints.threads:
             return None
         chunks = threads * (CHUNKS_PER_WORKER if _is_uneven(node) else 1)
         return (replace(node, team=Team(threads, chunks, (_work((node,)) - LEAST_WORK, node.trips - 2))),)
@@ -21,9 +21,9 @@ def form_teams(nodes: Nodes, threads: int) -> Nodes:
     return map_nodes(nodes, change)
 
 
-def _is_uneven(loop: Loop) -> bool:
+def _is_uneven(loop: ForLoop) -> bool:
     """Whether the counter decides how long some loop below runs, other than by cutting a tile short."""
-    inner = [node for node in descendants(loop.body) if isinstance(node, Loop)]
+    inner = [node for node in descendants(loop.body) if isinstance(node, ForLoop)]
     dependent = [loop.variable]
     for node in inner:
         ends = [atom.operands for bound in (node.lower, node.upper) for atom in bound.atoms]
@@ -41,7 +41,7 @@ def _work(nodes: Nodes) -> Polynomial:
     for node in nodes:
         if isinstance(node, Run):
             total += prod(point.count for point in node.points)
-        elif isinstance(node, Loop):
+        elif isinstance(node, ForLoop):
             inner = _work(node.body).substitute({node.variable: floor_divide(node.lower + node.upper, 2)})
             total += _capped(node.trips) * _capped(inner)
         elif isinstance(node, If):

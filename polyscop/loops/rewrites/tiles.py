@@ -18,7 +18,7 @@ from polyscop.loops.affine import NEVER, Tests, Variable, alternatives, conjunct
 from polyscop.loops.conversion import can_hold
 from polyscop.loops.facts import pruned, unproven, with_plain_subscripts
 from polyscop.loops.ir import (
-    Loop,
+    ForLoop,
     Node,
     Nodes,
     Tile,
@@ -38,13 +38,15 @@ _LONGEST_WINDOW = 16
 
 @dataclass(frozen=True, slots=True)
 class TileSplitter:
+    """Replaces each `Tile` by a run for where it is full, and by other code for where it is not."""
+
     target: Target
 
     def split(self, nodes: Nodes, known: Tests = ()) -> Nodes:
         def change(node: Node, here: Tests) -> Nodes | None:
             if isinstance(node, Tile):
                 return self._tile(node, here)
-            return self._loop(node, here) if isinstance(node, Loop) else None
+            return self._loop(node, here) if isinstance(node, ForLoop) else None
 
         return map_nodes(nodes, change, known)
 
@@ -56,8 +58,8 @@ class TileSplitter:
             unproven(shape.full, known), with_plain_subscripts((shape.run,), known + shape.full), partial
         )
 
-    def _loop(self, loop: Loop, known: Tests) -> Nodes | None:
-        """None if the tiles are better split further in."""
+    def _loop(self, loop: ForLoop, known: Tests) -> Nodes | None:
+        """`loop` cut into head, middle and tail, with full tiles in the middle; None to cut further in."""
         wanted, inside = _demands(loop), known + loop.tests
         demands = [_decided(tests, inside) for tests in wanted]
         every = [test for tests in demands for test in tests]
@@ -75,7 +77,7 @@ class TileSplitter:
         before = self._fringe(head, known, has_alternatives) if lower else ()
         return before + middle + (self._fringe(tail, known, has_alternatives) if upper else ())
 
-    def _versions(self, loop: Loop, demands: Sequence[Tests], known: Tests) -> Nodes:
+    def _versions(self, loop: ForLoop, demands: Sequence[Tests], known: Tests) -> Nodes:
         """One copy of the loop for each group of tiles that can be full together, and one for the rest."""
         inside, left = known + loop.tests, []
         possible = [tests for tests in demands if can_hold(inside + tests)]
@@ -91,19 +93,22 @@ class TileSplitter:
         full = looped(loop, self.split(pruned(loop.body, inside + tests), inside + tests))
         return guarded(tests, full, self._versions(loop, left, known) if tests else ())
 
-    def _fringe(self, loop: Loop, known: Tests, has_alternatives: bool) -> Nodes:
-        """The head or the tail of a loop. It is short, unless tiles can be full there in another way."""
+    def _fringe(self, loop: ForLoop, known: Tests, has_alternatives: bool) -> Nodes:
+        """Code for the head or the tail of a loop, where tiles are partial unless an alternative holds."""
         if has_alternatives and (nodes := self._loop(loop, known)):
             return nodes
         return edge(loop, known, self.target) if counters(loop.body, tiles=False) else as_loops((loop,))
 
 
-def _demands(loop: Loop) -> list[Tests]:
-    """What makes each of the loop's weightiest tiles run in full. Nothing, if that depends on inner loops."""
+def _demands(loop: ForLoop) -> list[Tests]:
+    """For each of the deepest tiles in `loop`, the tests under which it is full.
+
+    Empty if that depends on the counters of inner loops.
+    """
     below = list(descendants((loop,)))
     if any(isinstance(node, Tile) and len(node.points) > loop.hints.strips_around for node in below):
         return []
-    if any(isinstance(node, Loop) and node.hints.threads for node in below):
+    if any(isinstance(node, ForLoop) and node.hints.threads for node in below):
         return []
     inner, candidates = counters(loop.body, tiles=False), []
     for node, path in walk(loop.body):
@@ -134,14 +139,14 @@ def _throughout(tests: Tests, inner: Sequence[Variable], path: Tests) -> Tests:
 
 
 def _decided(tests: Tests, known: Tests) -> Tests:
-    """The tests with one possible alternative chosen wherever there are several."""
+    """`tests`, with each disjunction replaced by its first alternative that can hold under `known`."""
     chosen = tuple(test for test in tests if len(alternatives(test)) == 1)
     for ways in (ways for ways in map(alternatives, tests) if len(ways) > 1):
         chosen += next((way for way in ways if can_hold(known + chosen + way)), (NEVER,))
     return chosen
 
 
-def _is_brief(tests: Tests, loop: Loop) -> bool:
+def _is_brief(tests: Tests, loop: ForLoop) -> bool:
     """Whether the tests hold for only a few iterations, however long the loop is."""
     lower, upper = solve([test for test in tests if slope(test, loop.variable)], loop.variable)
     spans = [high - low for low in lower for high in upper]

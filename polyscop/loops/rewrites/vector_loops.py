@@ -16,8 +16,8 @@ from polyscop.ir.effects import is_square_root
 from polyscop.loops.affine import ZERO, Tests, Variable, floor_divide, mentions
 from polyscop.loops.ir import (
     COLD,
+    ForLoop,
     If,
-    Loop,
     Node,
     Nodes,
     Point,
@@ -34,7 +34,7 @@ from polyscop.native import Target
 
 def vectorize_loops(nodes: Nodes, target: Target, refusals: list[str]) -> Nodes:
     def change(node: Node, _: Tests) -> Nodes | None:
-        if not isinstance(node, Loop):
+        if not isinstance(node, ForLoop):
             return None
         if not _is_straight(node):
             if node.hints.lanes > 1:
@@ -55,7 +55,7 @@ def scalar_statements(nodes: Nodes) -> list[str]:
     asking = (
         node
         for node in descendants(nodes)
-        if (isinstance(node, Loop) and node.hints.lanes > 1)
+        if (isinstance(node, ForLoop) and node.hints.lanes > 1)
         or (isinstance(node, Tile) and any(point.lanes > 1 for point in node.points))
     )
     recipes = (run.recipe for node in asking for run, _ in runs(node.body) if run.recipe)
@@ -67,8 +67,8 @@ def scalar_statements(nodes: Nodes) -> list[str]:
     ]
 
 
-def _with_lanes_for_roots(loop: Loop, target: Target) -> Loop:
-    """LLVM vectorizes no loop that calls `sqrt`, because of `errno`."""
+def _with_lanes_for_roots(loop: ForLoop, target: Target) -> ForLoop:
+    """Ask for vectors in an independent loop that calls `sqrt`: LLVM will not, because of `errno`."""
     recipes = (run.recipe for run in _runs(loop) if run.recipe)
     roots = [i.type for recipe in recipes for i in recipe.instructions if is_square_root(i)]
     if not roots or not loop.hints.independent or loop.hints.lanes > 1 or loop.hints.is_cold:
@@ -77,7 +77,7 @@ def _with_lanes_for_roots(loop: Loop, target: Target) -> Loop:
     return replace(loop, hints=replace(loop.hints, lanes=target.vector_bits // roots[0].bits))
 
 
-def _runs(loop: Loop) -> list[Run]:
+def _runs(loop: ForLoop) -> list[Run]:
     return [run for run, _ in runs(loop.body)]
 
 
@@ -85,7 +85,7 @@ def _allows_vectors(run: Run) -> bool:
     return run.lanes == 1 and (run.recipe is None or run.recipe.allows_vectors)
 
 
-def _is_straight(loop: Loop) -> bool:
+def _is_straight(loop: ForLoop) -> bool:
     """Whether every iteration does the same runs."""
     return all(
         isinstance(node, Run) or (isinstance(node, If) and not mentions(node.tests, [loop.variable]))
@@ -93,7 +93,7 @@ def _is_straight(loop: Loop) -> bool:
     )
 
 
-def _vectorized(loop: Loop, target: Target) -> Nodes:
+def _vectorized(loop: ForLoop, target: Target) -> Nodes:
     lanes, width = loop.hints.lanes, loop.hints.lanes * loop.hints.vectors
     nodes = _in_strips(loop, loop.lower, width)
     if target.vector_bits >= 512 and all(not run.recipe or run.recipe.allows_masks for run in _runs(loop)):
@@ -103,12 +103,12 @@ def _vectorized(loop: Loop, target: Target) -> Nodes:
     return (*nodes, replace(loop, lower=_after_strips(loop, lanes), hints=COLD))
 
 
-def _after_strips(loop: Loop, width: int) -> Polynomial:
+def _after_strips(loop: ForLoop, width: int) -> Polynomial:
     trips = extremum("max", [loop.upper - loop.lower + 1, ZERO])
     return loop.lower + floor_divide(trips, width) * width
 
 
-def _in_strips(loop: Loop, lower: Polynomial, width: int, masked: bool = False) -> Nodes:
+def _in_strips(loop: ForLoop, lower: Polynomial, width: int, masked: bool = False) -> Nodes:
     point = Point(Variable("lane", width), width, loop.hints.lanes)
     counter = Polynomial.of(loop.variable) + point.variable
 
@@ -118,4 +118,4 @@ def _in_strips(loop: Loop, lower: Polynomial, width: int, masked: bool = False) 
 
     hints = replace(loop.hints, lanes=1, unroll=loop.hints.unroll or 1)
     upper = loop.upper if masked else loop.upper - (width - 1)
-    return looped(Loop(loop.variable, lower, upper, width, (), hints), map_runs(loop.body, widened))
+    return looped(ForLoop(loop.variable, lower, upper, width, (), hints), map_runs(loop.body, widened))

@@ -12,7 +12,7 @@ from functools import cache, lru_cache, reduce
 import islpy as isl
 
 from polyscop.analysis.scev import Atom
-from polyscop.loops.ir import Home, Loop, Storage
+from polyscop.loops.ir import ForLoop, Home, Storage
 from polyscop.loops.routine import Routine
 from polyscop.scop.model import AccessKind, Array, Scop
 from polyscop.scop.polyhedra import sets_in, union
@@ -40,7 +40,7 @@ def check_buffers(routine: Routine, claims: Claims, events: list[Event]) -> None
                 wrong, f"a copy touches more of {array.source_name} than the source", event.conditions
             )
     for buffer, own in uses.items():
-        _Scope(buffer, own, events, claims).check()
+        _BufferScope(buffer, own, events, claims).check()
 
 
 def _certain_elements(scop: Scop, array: Array, written: bool) -> isl.Set:
@@ -56,7 +56,7 @@ def _certain_elements(scop: Scop, array: Array, written: bool) -> isl.Set:
     return reduce(isl.Set.union, parts, nothing).coalesce()
 
 
-class _Scope:
+class _BufferScope:
     """The uses of one buffer, and all else that happens meanwhile to the array whose elements it holds."""
 
     def __init__(self, buffer: Storage, own: list[Event], events: list[Event], claims: Claims) -> None:
@@ -160,7 +160,7 @@ class _Scope:
         """Each thread has its own registers and private buffers. In a shared one, no two may meet."""
         fault, is_shared = f"threads would race on {self.buffer.name}", self.buffer.home is Home.SHARED
         for depth, level in dict.fromkeys(pair for event in self.own for pair in enumerate(event.path)):
-            if not isinstance(loop := level.loop, Loop):
+            if not isinstance(loop := level.loop, ForLoop):
                 continue
             require(not loop.team or is_shared == (depth >= self.depth), fault)
             if depth >= self.depth and is_shared and (loop.team or loop.hints.independent):

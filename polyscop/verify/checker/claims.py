@@ -13,7 +13,7 @@ import islpy as isl
 from polyscop.analysis.scev import Atom, Division, Extremum, Polynomial
 from polyscop.analysis.scev.operations import Choice
 from polyscop.diagnostics import PolyscopError
-from polyscop.loops.ir import If, Loop, Point, Run
+from polyscop.loops.ir import ForLoop, If, Point, Run
 from polyscop.loops.routine import Routine
 from polyscop.scop.polyhedra import integer
 
@@ -68,7 +68,7 @@ class Claims:
         failures = (self.holds(-test - 1) for test in node.tests if node.otherwise)
         return self.all_hold(node.tests), reduce(isl.Set.union, failures, isl.Set("{ : false }"))
 
-    def iterations(self, loop: Loop | Point) -> isl.Set:
+    def iterations(self, loop: ForLoop | Point) -> isl.Set:
         """The values that the variable takes."""
         counter = Polynomial.of(loop.variable)
         if isinstance(loop, Point):

@@ -7,7 +7,7 @@ import islpy as isl
 
 from polyscop.analysis.scev import Atom, Polynomial
 from polyscop.analysis.scev.polynomial import Interval
-from polyscop.loops.ir import If, Loop, Nodes, Point, Reference, Run
+from polyscop.loops.ir import ForLoop, If, Nodes, Point, Reference, Run
 from polyscop.loops.routine import Routine
 from polyscop.verify.checker.claims import Claims, Unproven, require
 from polyscop.verify.checker.runs import RunChecker
@@ -21,7 +21,7 @@ class Level:
 
     position: int
     condition: isl.Set
-    loop: Loop | Point | None = None
+    loop: ForLoop | Point | None = None
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -55,7 +55,7 @@ def _events(nodes: Nodes, path: tuple[Level, ...], ranges: _Ranges, runs: RunChe
             for side, condition in enumerate(claims.branches(node)):
                 body = node.otherwise if side else node.body
                 yield from _events(body, (*here, Level(side, condition)), ranges, runs)
-        elif isinstance(node, Loop):
+        elif isinstance(node, ForLoop):
             _check_ranges((node.lower, node.upper), ranges)
             require(node.step > 0, "a loop does not count upwards")
             inside = (*path, Level(position, claims.iterations(node), node))

@@ -13,7 +13,7 @@ from itertools import product
 import islpy as isl
 
 from polyscop.ir import Cast, IntType
-from polyscop.loops.ir import If, Loop, Node, Nodes, Point, Run
+from polyscop.loops.ir import ForLoop, If, Node, Nodes, Point, Run
 from polyscop.loops.routine import Routine
 from polyscop.scop.model import MemoryAccess, Scop
 from polyscop.scop.polyhedra import maps_in, union
@@ -59,6 +59,8 @@ def _by_names(pairs: isl.UnionMap) -> _Pairs:
 
 
 class _Order:
+    """Sums up subtrees as the instances that they run, and checks their order on the way."""
+
     def __init__(self, scop: Scop, claims: Claims, commuting: dict[MemoryAccess, object]) -> None:
         self.claims = claims
         groups: dict[tuple[bool, object], list[isl.Map]] = {}
@@ -103,7 +105,7 @@ class _Order:
         if isinstance(node, If):
             sides = zip((node.body, node.otherwise), claims.branches(node), strict=True)
             return _joined(*(_when(self.sequence(body, (*around, holds)), holds) for body, holds in sides))
-        assert isinstance(node, Loop)
+        assert isinstance(node, ForLoop)
         iterations = claims.iterations(node)
         body = _when(self.sequence(node.body, (*around, iterations)), iterations)
         return self._repeated(node, body, around)
@@ -116,14 +118,14 @@ class _Order:
         body = _when(self._run(run, points[1:], (*around, iterations)), iterations)
         return self._repeated(points[0], body, around)
 
-    def _repeated(self, loop: Loop | Point, body: _Instances, around: _Around) -> _Instances:
+    def _repeated(self, loop: ForLoop | Point, body: _Instances, around: _Around) -> _Instances:
         """The instances of all iterations, given those of one."""
         ran = {name: over(instances, [loop.variable]) for name, instances in body.items()}
         claims = [(self.before, _BACKWARDS)]
         if isinstance(loop, Point) and loop.lanes > 1:
             together = f"{{ [a] -> [b] : a < b and floor(a / {loop.lanes}) = floor(b / {loop.lanes}) }}"
             claims.append((self.racing, _FORWARDS if loop.lanes == loop.count else isl.Map(together)))
-        elif isinstance(loop, Loop) and (loop.team or loop.hints.independent):
+        elif isinstance(loop, ForLoop) and (loop.team or loop.hints.independent):
             claims.append((self.racing, _FORWARDS))
         for conflicts, iterations in claims:
             for (first, second), pairs in conflicts.items():

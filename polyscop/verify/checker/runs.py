@@ -20,6 +20,8 @@ _Timed = tuple[int, Reference, bool]  # When in the run; and whether it is an ac
 
 
 class RunChecker:
+    """Checks the runs of one routine against the statements of its model."""
+
     def __init__(self, routine: Routine, claims: Claims) -> None:
         self.routine, self.claims = routine, claims
         self.arrays = {storage: array for array, storage in routine.storages.items()}
@@ -97,7 +99,7 @@ class RunChecker:
             or may_read(value)
         ):
             raise Unproven(fault)
-        varying = {operand for operand in value.operands if not self.routine.scope.is_given(operand)}
+        varying = {operand for operand in value.operands if not self.routine.givens.is_given(operand)}
         require(len(varying) == 1, fault)
         return (*self._steps(*varying), value)
 
@@ -181,7 +183,7 @@ class RunChecker:
             is_addressed = isinstance(instruction, MemoryInstruction) and instruction in addressed
             needed += instruction.operands[:-1] if is_addressed else instruction.operands
         known = {*own, *run.recipe.recomputed, *(access.value for access in implicit if not access.is_write)}
-        require(all(value in known or self.routine.scope.is_given(value) for value in needed), fault)
+        require(all(value in known or self.routine.givens.is_given(value) for value in needed), fault)
 
     def _check_element(
         self, run: Run, statement: Statement, access: MemoryAccess, element: Element, around: list[isl.Set]

@@ -19,7 +19,7 @@ from polyscop.scop.flow import KINDS
 from polyscop.scop.model import Array, MemoryAccess, Origin, Scop, Statement
 from polyscop.scop.polyhedra import bounds, integer, union
 from polyscop.verify.validation.points import Points, apply, as_points, contains, fixed, point_outside
-from polyscop.verify.validation.replay import Run, runs
+from polyscop.verify.validation.replay import Execution, runs
 from polyscop.verify.validation.tracing import trace
 
 COMPARISON_OPERATIONS = 200_000_000
@@ -91,7 +91,7 @@ def _unread_operands(scop: Scop) -> Iterator[str]:
                     yield f"{location(user)}: {statement.name} uses %{value.name} without reading it"
 
 
-def _check_sizes(scop: Scop, run: Run, arguments: Sequence[Any]) -> None:
+def _check_sizes(scop: Scop, run: Execution, arguments: Sequence[Any]) -> None:
     for access, touched in run.touched.items():
         array, addresses = access.array, [address for _, address in touched]
         if isinstance(array.value, Argument):
@@ -109,7 +109,7 @@ def _arrow(source: Statement, sink: Statement, pair: Any) -> str:
 
 
 class _Comparison:
-    def __init__(self, scop: Scop, run: Run) -> None:
+    def __init__(self, scop: Scop, run: Execution) -> None:
         self.scop, self.run = scop, run
         self.parameters = self._parameters()
         self.dependences = run.dependences()

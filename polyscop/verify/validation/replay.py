@@ -13,7 +13,7 @@ from polyscop.verify.validation.tracing import Observe, Touch, Trace, Visit
 
 
 @dataclass
-class Run:
+class Execution:
     """One pass through the SCoP. Instances are numbered in the order in which they began."""
 
     values: dict[Value | Loop, int] = field(default_factory=dict)
@@ -41,7 +41,7 @@ class Run:
         return {kind: {(a, b) for a, b in pairs if a != b} for kind, pairs in found.items()}
 
 
-def runs(scop: Scop, trace: Trace) -> Iterator[Run]:
+def runs(scop: Scop, trace: Trace) -> Iterator[Execution]:
     starts = [k for k, (event, entered, _) in enumerate(trace) if isinstance(event, Visit) and entered]
     for start, end in zip(starts, [*starts[1:], len(trace)], strict=False):
         yield _Replay(scop, trace[start:end]).run
@@ -49,7 +49,7 @@ def runs(scop: Scop, trace: Trace) -> Iterator[Run]:
 
 class _Replay:
     def __init__(self, scop: Scop, trace: Trace) -> None:
-        self.run, self.scop, self.forest = Run(), scop, loop_forest(scop.function)
+        self.run, self.scop, self.forest = Execution(), scop, loop_forest(scop.function)
         self.starting: dict[Block, list[Statement]] = defaultdict(list)
         self.accesses: dict[tuple[Value, bool], list[tuple[Statement, MemoryAccess]]] = defaultdict(list)
         for statement in scop.statements:
