@@ -248,7 +248,7 @@ def descendants(nodes: Nodes) -> Iterator[Node]:
 
 
 def walk(nodes: Nodes, known: Tests = ()) -> Iterator[tuple[Node, Tests]]:
-    """Every node at every depth, with the tests that hold there: `known`, and those of the nodes around it."""
+    """Every node at every depth, with the tests that hold there: `known` and those of the nodes above."""
     for node in nodes:
         yield node, known
         if isinstance(node, If):
