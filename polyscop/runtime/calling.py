@@ -11,6 +11,7 @@ from polyscop.ir.debuginfo import source_name
 from polyscop.native import Library, Target
 from polyscop.runtime.arguments import check_extent, converter, ctypes_type
 from polyscop.runtime.openmp import load_openmp
+from polyscop.runtime.overlap import overlap, pairs_apart_by_type
 from polyscop.runtime.signature import signature_of
 
 # From the integer arguments, as signed values, to the bytes [start, end) that are certain to be accessed
@@ -34,6 +35,7 @@ class NativeFunction:
         self._integers = {
             i: a.type.bits for i, a in enumerate(function.arguments) if isinstance(a.type, IntType)
         }
+        self._apart = pairs_apart_by_type(function)
         self._needed_bytes = extents and _remembering(extents, self._integers)
 
     def __call__(self, /, *arguments: Any, **named: Any) -> Any:
@@ -44,6 +46,13 @@ class NativeFunction:
             for position, start, end in self._needed_bytes(*[values[index] for index in self._integers]):
                 subject = f"{self.__name__}(): {self.signature.parameters[position].name}"
                 check_extent(subject, arguments[position], start, end)
+        for first, second in self._apart:
+            if overlap(arguments[first], arguments[second]):
+                one, other = (self.signature.parameters[position].name for position in (first, second))
+                raise ArgumentError(
+                    f"{self.__name__}(): {one} and {other} overlap, which C forbids as their types differ\n"
+                    "  hint: pass a copy, or slices that do not overlap"
+                )
         return self._native(*values)
 
     def _in_order(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:

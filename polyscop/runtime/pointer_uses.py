@@ -23,6 +23,7 @@ from polyscop.ir.effects import call_effects, is_marker
 @dataclass
 class PointerUses:
     accessed_types: set[Type] = field(default_factory=set)
+    type_tags: set[str | None] = field(default_factory=set)  # The `!tbaa` of each load and store.
     is_written: bool = False
     escapes: bool = False  # It goes where we cannot follow, and may be written there.
     is_tested_for_null: bool = False
@@ -51,6 +52,7 @@ def _record(uses: PointerUses, user: Instruction, pointer: Value) -> list[Value]
         uses.escapes = True
     elif isinstance(user, Load | Store):
         uses.accessed_types.add(user.accessed_type.scalar)
+        uses.type_tags.add(user.metadata.get("tbaa"))
         uses.is_written |= isinstance(user, Store)
     elif isinstance(user, GetElementPtr | Phi | Select) or user.opcode in ("bitcast", "freeze"):
         return [user]

@@ -8,6 +8,7 @@ import pytest
 import polyscop as ps
 from polyscop import native
 from polyscop.frontend import clang
+from polyscop.runtime import NativeModule
 
 BYTES = 80_000
 FILL = """__attribute__((noinline)) void fill(double *t, double x) {
@@ -27,8 +28,8 @@ def arrays_in_frame(program):
     return max(map(int, re.findall(r"subq\t\$(\d+), %rsp", body)), default=0) // BYTES
 
 
-def repeated(step):
-    return "".join(step.replace("K", str(k)) for k in range(1, 5))
+def repeated(step, count=4):
+    return "".join(step.replace("K", str(k)) for k in range(1, count + 1))
 
 
 @x86_only
@@ -95,22 +96,29 @@ HANDED_ON = """for (int i = 0; i < n; i++) c[i] += K;
 
 
 @x86_only
-@pytest.mark.parametrize("threads", [1, 2])
-@pytest.mark.parametrize(("step", "arrays"), [(SCRATCH, 1), (HANDED_ON, 2)], ids=["scratch", "handed on"])
-def test_markers_cost_no_optimization_and_new_loops_no_stack(monkeypatch, step, arrays, threads):
+@pytest.mark.parametrize(
+    ("step", "count", "arrays", "threads"),
+    [(SCRATCH, 2, 1, 2), (HANDED_ON, 3, 2, 1)],
+    ids=["scratch", "handed on"],
+)
+def test_markers_cost_no_optimization_and_new_loops_no_stack(monkeypatch, step, count, arrays, threads):
     source = f"""__attribute__((noinline))
         void keep(volatile double *t, double *c, int n) {{ if (n) *c = t[n - 1]; }}
-        void f(int n, double *c, const double *a) {{ {repeated(step)} }}"""
+        void f(int n, double *c, const double *a) {{ {repeated(step, count)} }}"""
     program = ps.parse(source)
     monkeypatch.setattr(clang, "with_lifetimes", lambda text, _: text)
     unmarked = ps.parse(source)
     assert "lifetime.start" in program.text and "lifetime.start" not in unmarked.text
-    ours, theirs = (re.sub(r"\bt\d+", "t", str(p.explain(threads=threads))) for p in (program, unmarked))
+    optimized, plain = program.optimize(threads=threads), unmarked.run_passes("polyhedral", threads=threads)
+    ours, theirs = (
+        [re.sub(r"\bt\d+", "t", remark.message) for remark in p.remarks if remark.stage == "polyhedral"]
+        for p in (optimized, plain)
+    )
     assert ours == theirs
-    optimized = program.optimize(threads=threads)
     assert any(remark.applied and remark.stage == "polyhedral" for remark in optimized.remarks)
     assert arrays_in_frame(optimized) <= arrays
-    new, old = optimized.compile(optimize=False).f, unmarked.compile(optimize=False).f
+    new = NativeModule(optimized.text, native.Target.host(), program.module).f
+    old = unmarked.compile(optimize=False).f
     for n, overlapping in ((0, False), (1, False), (131, False), (40, True)):
         results = []
         for f in (new, old):

@@ -7,6 +7,7 @@ import threading
 import numpy as np
 import pytest
 
+import polyscop as ps
 from polyscop import native
 from polyscop.diagnostics import ArgumentError, CompileError
 from polyscop.ir import read_module
@@ -199,3 +200,38 @@ def test_a_missing_openmp_runtime_is_explained(monkeypatch):
     monkeypatch.setattr(openmp.ctypes, "CDLL", lambda name, mode: object())
     with pytest.raises(CompileError, match="install libgomp"):
         load_openmp.__wrapped__()
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "dtypes", "is_refused"),
+    [
+        ("double", "long", "dl", True),
+        ("long", "long long", "lq", True),
+        ("int", "unsigned", "iI", False),
+        ("float", "unsigned char", "fB", False),
+        ("float", "float", "ff", False),
+    ],
+)
+def test_views_of_one_buffer_give_the_result_as_written_or_an_error(first, second, dtypes, is_refused):
+    source = f"""__attribute__((noinline)) static void clear({second} *b, int n) {{ while (n--) b[n] = 0; }}
+        int f({first} *a, {second} *b, int n) {{ a[0] = 1; clear(b, n); return a[0]; }}"""
+    f, memory = ps.parse(source).compile().f, np.ones(4)
+    a, b = (memory.view(dtype) for dtype in dtypes)
+    half = len(b) // 2
+    assert f(a[: len(a) // 2], b[half:], half) == 1
+    if not is_refused:
+        assert f(a, b, half) == 0
+        return
+    for view in (b, memoryview(b)):
+        with pytest.raises(ps.ArgumentError, match="a and b overlap"):
+            f(a, view, half)
+
+
+def test_arrays_of_two_types_may_overlap_if_they_are_only_read_or_are_one_struct():
+    compiled = ps.parse("""struct Pair { int count; float sum; };
+        int both(const float *a, const int *b) { return *a + *b; }
+        void cut(struct Pair *to, struct Pair *from) { to->count = from->sum; }""").compile()
+    memory = np.array([0, 2.5], np.float32)
+    assert compiled.both(memory, memory.view(np.int32)) == 0
+    compiled.cut(memory, memory)
+    assert memory.view(np.int32)[0] == 2
