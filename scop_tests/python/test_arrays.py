@@ -239,6 +239,13 @@ def test_an_update_of_a_view_that_overlaps_itself():
     assert len(strided.scops()[0].statements) == 1
 
 
+@pytest.mark.parametrize("store", ["a[...] = b * 2", "a += b", "a[::-1].T[...] = b.T"])
+def test_the_store_that_lasts_in_a_view_that_overlaps_itself(store):
+    kernel = ps.jit(define(f"def kernel(a, b): {store}"))
+    for strides in [(-8, 8), (16, 8)]:
+        assert_agrees(kernel, np.ndarray((5, 4), float, numbers(24), 64, strides), numbers(5, 4))
+
+
 def test_ravel_copies_only_what_is_not_contiguous():
     @ps.jit
     def clear_column(a):

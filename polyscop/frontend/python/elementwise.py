@@ -13,11 +13,11 @@ from itertools import islice
 
 import numpy as np
 
-from polyscop.frontend.python import geometry, integers, layouts
+from polyscop.frontend.python import callbacks, geometry, integers, layouts
 from polyscop.frontend.python.arguments import assume_apart
 from polyscop.frontend.python.conversions import cast, for_storing
 from polyscop.frontend.python.emitter import Emitter
-from polyscop.frontend.python.indexing import require_writable
+from polyscop.frontend.python.indexing import ELLIPSIS, require_writable
 from polyscop.frontend.python.loops import nest
 from polyscop.frontend.python.merging import for_each_type
 from polyscop.frontend.python.values import (
@@ -146,8 +146,15 @@ def assign(code: Emitter, target: Array, value: Object) -> None:
         return
     if not target.axes:
         raise Unsupported(f"an element cannot be set to {describe(value)}")
+    if len(target.axes) > 1 and _may_overlap_itself(code, target):  # NumPy's order decides which store lasts.
+        callbacks.update(code, operator.setitem, target, ELLIPSIS, in_memory(code, value))
+        return
     expression = detached(code, broadcast(code, value, target.shape), target)
     fill(code, target, lambda indices: element(code, expression, indices))
+
+
+def _may_overlap_itself(code: Emitter, array: Array) -> bool:
+    return any(isinstance(k, int) and not code.arrays[k].is_regular for k in array.origins)
 
 
 def is_harmless(code: Emitter, target: Array, source: Array) -> bool:
@@ -156,10 +163,9 @@ def is_harmless(code: Emitter, target: Array, source: Array) -> bool:
         s.polynomial for s in source.strides
     ]:
         return assume_apart(code, target.origins, source.origins)
-    strided = sorted(k for k in target.origins if isinstance(k, int) and not code.arrays_are_dense[k])
     if _geometry(target) == _geometry(source):
-        return all(code.arrays[k].is_regular for k in strided)
-    if strided:
+        return not _may_overlap_itself(code, target)
+    if any(isinstance(k, int) and not code.arrays_are_dense[k] for k in target.origins):
         return False
     spans = [(_span(target, dimension), _span(source, dimension)) for dimension in range(len(target.strides))]
     gaps = [x[0] - y[1] - 1 for a, b in spans if a and b for x, y in ((a, b), (b, a))]
