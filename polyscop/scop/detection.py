@@ -55,6 +55,18 @@ def _outline(region: Region, approximate: bool) -> Outline | Rejection:
         return rejected.rejection
 
 
+def _idle_by_assumption(outline: Outline, scop: Scop) -> dict[Loop, Rejection]:
+    """The loops with a result that have no statement, if that may be due to what the model assumes."""
+    assumed = [assumption.description for assumption in scop.assumptions if assumption.holds is not None]
+    results = [
+        *(reference.instruction for reference in outline.references if reference.is_write),
+        *scop.escaping,
+    ]
+    modelled = {described.loop for described in scop.loops}
+    idle = (x for x in outline.loops if assumed and x not in modelled and any(i in x for i in results))
+    return {loop: rejections.idle_by_assumption(loop, assumed) for loop in idle}
+
+
 def _longest(attempt: Callable[[int], object], most: int) -> int:
     """The greatest length up to `most` that is not rejected. Short ones are tried first: they cost least."""
 
@@ -172,6 +184,7 @@ class _Search:
         except BudgetExceeded:
             return rejections.over_budget(outline.region.entry)
         self.reasons |= outline.boxed
+        self.reasons |= _idle_by_assumption(outline, scop) if scop else {}
         return scop if scop and scop.statements else None
 
     def _why_no_region(self, loop: Loop) -> Rejection:

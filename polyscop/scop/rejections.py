@@ -195,6 +195,12 @@ def optnone(loop: Loop) -> Rejection:
     return Rejection("optnone", loop.location, "the function is marked optnone", hint)
 
 
+def idle_by_assumption(loop: Loop, descriptions: list[str]) -> Rejection:
+    assumed = " and ".join(dict.fromkeys(descriptions))
+    message = f"the model would assume that {assumed}, and then the loop does nothing"
+    return Rejection("impossible-assumption", loop.location, message, "give the loop a function of its own")
+
+
 def no_effect(loop: Loop) -> Rejection:
     message = "the loop never runs, or computes nothing that is used"
     return Rejection("no-effect", loop.location, message, "remove it, or store its result")

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from contextlib import suppress
 
+from polyscop.analysis.scev import Wrap
 from polyscop.ir import Block, Value
 from polyscop.ir.debuginfo import location
 from polyscop.ir.effects import may_write
@@ -25,7 +27,14 @@ MAX_ATTEMPTS = 5  # Each gives up further guesses.
 
 def find_relations(outline: Outline, parts: Parts) -> Relations:
     """Raises `Rejected`."""
-    refuted: set[Guess] = set()
+    relations = _with_tenable_guesses(outline, parts, set())
+    if wraps := relations.guesses_that_idle_a_loop():
+        with suppress(Rejected):
+            return _with_tenable_guesses(outline, parts, {*relations.affine.refuted, *wraps})
+    return relations
+
+
+def _with_tenable_guesses(outline: Outline, parts: Parts, refuted: set[Guess]) -> Relations:
     for _ in range(MAX_ATTEMPTS):
         try:
             return Relations(outline, parts, refuted)
@@ -54,6 +63,26 @@ class Relations:
         facts.assume_promises(self.affine, self.assumptions)
         self.hoisted_when = invariants.hoisting_conditions(self.assumptions, self.hoisted)
         self.assumptions.drop_redundant()
+
+    def guesses_that_idle_a_loop(self) -> list[Guess]:
+        """The wraps that, when assumed away, decide a branch and so leave some loop without a statement.
+
+        With `key` taken to be below 2^31, nothing under `if (key > 0x80000000u)` would ever run.
+        """
+        valid = self.assumptions.valid
+
+        def runs(block: Block) -> bool:
+            return (
+                block not in self.outline.live or not self.domains[block].intersect_params(valid).is_empty()
+            )
+
+        wraps = [made for made in self.affine.obligations if isinstance(made.guess, Wrap)]
+        tests = [made for made in wraps if made.place.is_terminator and runs(made.place.block)]
+        deciding = [made.guess for made in tests if not all(map(runs, made.place.block.successors))]
+        if not deciding:
+            return []
+        busy = {loop for block, parts in self.parts.items() if runs(block) for p in parts for loop in p.loops}
+        return [] if busy.issuperset(self.outline.loops) else list(filter(None, deciding))
 
     def _matters(self, part: Part) -> bool:
         """Whether the statement runs and writes, if only to `errno`, or holds a loop that might not end."""

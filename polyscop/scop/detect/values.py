@@ -12,6 +12,7 @@ for the loads that it needs (`hoist`); the others stay ordinary accesses. So the
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 
 from polyscop.analysis.loops import Loop
 from polyscop.analysis.regions import Region
@@ -21,11 +22,13 @@ from polyscop.analysis.scev.evolution import MAX_KEY_LENGTH
 from polyscop.analysis.scev.operations import SYMBOLS, Operation, choose
 from polyscop.ir import (
     Block,
+    Branch,
     Compare,
     ConstantZero,
     Instruction,
     IntType,
     Load,
+    Phi,
     PointerType,
     Select,
     Store,
@@ -172,7 +175,9 @@ class RegionValues:
         if not isinstance(instruction.type, IntType):
             return None
         if isinstance(instruction, Select):
-            return self._choice(instruction)
+            return self._choice(instruction, *instruction.operands)
+        if isinstance(instruction, Phi):
+            return self._joined_choice(instruction)
         if instruction.opcode not in (*SYMBOLS, "freeze") or instruction.type.bits == 1:
             return None
         operands = [self.at(operand, instruction.block) for operand in instruction.operands]
@@ -192,12 +197,47 @@ class RegionValues:
         self.addresses[first] = address
         return Polynomial.of(self.evolution.unknown(first))
 
-    def _choice(self, select: Select) -> Polynomial | None:
-        test, block = select.condition, select.block
+    @cached_property
+    def _bounds(self) -> set[Value]:
+        """The instructions of the region from which the exit tests of its loops are computed."""
+        loops = filter(None, map(self.evolution.loops.headed_by, self.region.blocks))
+        pending: list[Value] = [block.terminator for loop in loops for block, _ in loop.exit_edges]
+        found: set[Value] = set()
+        while pending:
+            value = pending.pop()
+            if isinstance(value, Instruction) and value in self.region and value not in found:
+                found.add(value)
+                pending += [] if isinstance(value, Load) else value.operands
+        return found
+
+    def _joined_choice(self, phi: Phi) -> Polynomial | None:
+        """A `?:` in a loop's bound that is still a branch, because an arm divides."""
+        tree, loops = self.evolution.dominators, self.evolution.loops
+        head = tree.parent[phi.block]
+        if head is None or head not in self.region or loops.headed_by(phi.block) or phi not in self._bounds:
+            return None
+        branch = head.terminator
+        is_forward = loops.innermost(head) is loops.innermost(phi.block)
+        if not (is_forward and isinstance(branch, Branch) and len(head.successors) == len(phi.blocks) == 2):
+            return None
+        arms = [
+            value
+            for target in branch.targets
+            for source, value in phi.incoming
+            if (source is head if target is phi.block else tree.edge_dominates(head, target, source))
+        ]
+        if len(arms) != 2 or set(arms) != set(phi.operands):
+            return None
+        if any(self.loads_in(self.at(arm, phi.block)) for arm in arms):  # Those may not be safe to hoist.
+            return None
+        return self._choice(phi, branch.operands[0], *arms)
+
+    def _choice(self, result: Instruction, test: Value, if_true: Value, if_false: Value) -> Polynomial | None:
+        block = result.block
         if not (isinstance(test, Compare) and isinstance(test.left.type, IntType)):
             return None
         left, right = (self.at(operand, block, test.predicate[0] != "u") for operand in test.operands)
-        yes, no = self.at(select.if_true, block), self.at(select.if_false, block)
+        yes, no = self.at(if_true, block), self.at(if_false, block)
         if test.predicate in ("ne", "sge", "uge", "sle", "ule"):
             yes, no = no, yes
         if test.predicate in ("eq", "ne"):
@@ -205,4 +245,4 @@ class RegionValues:
         else:
             found = choose(left - right if test.predicate[1:] in ("lt", "ge") else right - left, yes, no)
         is_sound = self._keeps_loads(found, (left, right, yes, no))
-        return found if self.is_known(found) and is_sound and self.evolution.bits(select) > 1 else None
+        return found if self.is_known(found) and is_sound and self.evolution.bits(result) > 1 else None
