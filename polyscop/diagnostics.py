@@ -39,7 +39,7 @@ class Rejection:
 class Remark:
     """What a pass did to some code, or why it did nothing."""
 
-    stage: str  # The name of the pass, as `--passes` takes it.
+    stage: str  # The name of the pass, without `early-` or `late-`.
     location: Location  # For a remark about a loop, that loop's location.
     message: str
     applied: bool = True

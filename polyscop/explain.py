@@ -1,17 +1,21 @@
 """What became of every loop: modelled or why not, parallel or why not, and what the passes did with it."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from itertools import groupby
 from typing import Any
 
+from polyscop import pipeline
 from polyscop.analysis.loops import Loop, loop_forest
 from polyscop.diagnostics import BudgetExceeded, Location, Rejection, Remark
 from polyscop.entry import entry_point
 from polyscop.frontend.source_text import SourceText
-from polyscop.ir import Function
-from polyscop.ir.debuginfo import source_name
-from polyscop.scop import Detection, Scop
+from polyscop.ir import Block, Function, Instruction, Twin, read_module
+from polyscop.ir.debuginfo import location, source_name
+from polyscop.pipeline import Options, PassState
+from polyscop.scop import Detection, Scop, find_scops
+from polyscop.scop.rejections import no_effect
 from polyscop.scop.source_names import loop_name
 
 LOOP_STAGES = ("polyhedral", "vectorize-exits")
@@ -78,24 +82,74 @@ class Explanation:
 
 
 @entry_point
-def explain_loops(
-    function: Function, detection: Detection, remarks: Sequence[Remark] = ()
-) -> list[LoopReport]:
-    """`remarks` are those of the pipeline on this function. Without them this only analyses."""
+def explain_loops(function: Function, detection: Detection) -> list[LoopReport]:
+    """Report on the model of a function as it is written. No pass runs."""
+    return list(_reports(function, detection.scops, detection.rejections).values())
+
+
+@entry_point
+def explain_pipeline(text: str, file: str, names: Collection[str], options: Options) -> list[LoopReport]:
+    """Run the default passes on the named functions of a module, and report what they saw and did."""
+    written, module = read_module(text, file), read_module(text, file)
+    twins = [Twin.into(function, module) for function in written.functions if function.name in names]
+    states = [PassState(twin.target, options) for twin in twins]
+    remarks: dict[Block, list[Remark]] = defaultdict(list)  # By the header of their loop.
+    for each in pipeline.DEFAULT:
+        places = [_headers_by_place(state.function) for state in states]
+        pipeline.run_pass(each, states)
+        for state, headers in zip(states, places, strict=True):
+            for remark in dict.fromkeys(state.remarks):
+                if remark.stage in LOOP_STAGES and remark.location in headers:
+                    remarks[headers[remark.location]].append(remark)
+            state.remarks.clear()
+    return [report for pair in zip(twins, states, strict=True) for report in _outcome(*pair, remarks)]
+
+
+def _headers_by_place(function: Function) -> dict[Location, Block]:
+    """The header of each loop by that loop's location, and by those of the instructions right in it."""
+    forest = loop_forest(function)
+    inside = {location(i): loop.header for loop in forest.loops for i in _own_instructions(loop)}
+    return inside | {loop.location: loop.header for loop in forest.loops}
+
+
+def _own_instructions(loop: Loop) -> Iterator[Instruction]:
+    forest = loop_forest(loop.header.function)
+    return (instruction for block in loop.blocks if forest.innermost(block) is loop for instruction in block)
+
+
+def _outcome(twin: Twin, state: PassState, remarks: Mapping[Block, list[Remark]]) -> Iterator[LoopReport]:
+    """A report for each loop of `twin.source`, from the model that the passes used for `twin.target`."""
+    detection = find_scops(twin.source)
+    modelled = next((loop.header.function for loop in state.headers), None)
+    seen = _reports(modelled, state.scops, state.rejections) if modelled else {}
+    by_header = {state.headers[loop]: report for loop, report in seen.items()}
+    was_skipped = "optnone" in twin.source.attributes
+    as_written = _reports(twin.source, detection.scops if was_skipped else (), detection.rejections)
+    for loop, written in as_written.items():
+        header = twin[loop.header]
+        report = (
+            written if was_skipped else by_header.get(header, replace(written, rejection=no_effect(loop)))
+        )
+        said = tuple(remarks.get(header, ()))
+        if report.modelled and written.rejection:
+            message = f"only the optimizer models it, not `scops` or `deps`: {written.rejection.message}"
+            said = (Remark("model", written.location, message, applied=False), *said)
+        yield replace(report, name=written.name, location=written.location, depth=written.depth, remarks=said)
+
+
+def _reports(
+    function: Function, scops: Sequence[Scop], rejections: Mapping[Loop, Rejection]
+) -> dict[Loop, LoopReport]:
+    """Where SCoPs are nested, the later one has the last word on a loop."""
     reports = {
         loop: LoopReport(
-            source_name(function), loop_name(loop), loop.location, loop.depth, detection.rejections.get(loop)
+            source_name(function), loop_name(loop), loop.location, loop.depth, rejections.get(loop)
         )
         for loop in loop_forest(function).loops
     }
-    for scop in detection.scops:
+    for scop in scops:
         _add_model(reports, scop)
-    by_place = {loop.location: loop for loop in reversed(reports)}
-    by_place = {scop.location: scop.loops[0].loop for scop in detection.scops if scop.loops} | by_place
-    for remark in dict.fromkeys(remark for remark in remarks if remark.stage in LOOP_STAGES):
-        if loop := by_place.get(remark.location):
-            reports[loop] = replace(reports[loop], remarks=(*reports[loop].remarks, remark))
-    return list(reports.values())
+    return reports
 
 
 def _add_model(reports: dict[Loop, LoopReport], scop: Scop) -> None:
@@ -110,4 +164,6 @@ def _add_model(reports: dict[Loop, LoopReport], scop: Scop) -> None:
     for loop, (parallel, verdict) in verdicts.items():
         accesses = (a for s in scop.statements if s.loops[-1:] == (loop,) for a in s.accesses)
         reasons = tuple(dict.fromkeys(access.reason for access in accesses if access.reason))
-        reports[loop] = replace(reports[loop], parallel=parallel, dependences=verdict, approximations=reasons)
+        reports[loop] = replace(
+            reports[loop], rejection=None, parallel=parallel, dependences=verdict, approximations=reasons
+        )

@@ -1,4 +1,4 @@
-"""The stages, and the order in which they run.
+"""The table of passes, the order in which they run by default, and the driver that runs them.
 
 source -> LLVM IR -> canonicalize -> fold-phis, gvn, selects         before
        -> detect -> model -> dependences -> schedule -> generate     polyhedral
@@ -6,25 +6,29 @@ source -> LLVM IR -> canonicalize -> fold-phis, gvn, selects         before
        -> LLVM O3 -> object file or JIT
 """
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+import os
+import sys
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cache
 from numbers import Integral
+from typing import Any
 
 import islpy as isl
 
-from polyscop.analysis.loops import loop_forest
+from polyscop.analysis.loops import Loop, loop_forest
 from polyscop.autoschedule import choose_schedule, permit_reassociation
-from polyscop.codegen import Generator, generate, has_new_loops
-from polyscop.diagnostics import PolyscopError, Remark, expect
+from polyscop.codegen import Generator, generate
+from polyscop.diagnostics import InputError, PolyscopError, Rejection, Remark, expect
 from polyscop.entry import entry_point
-from polyscop.ir import Function, Twin, print_module, read_module
-from polyscop.native import Target
+from polyscop.ir import Block, Function, Module, Twin, print_module, read_module
+from polyscop.native import Target, read_text
 from polyscop.passes import fold_phis, form_selects, gvn, nary_reassociate, vectorize_exits
 from polyscop.schedule import Schedule
 from polyscop.scop import Scop, find_scops
 
 MAX_THREADS = 1024  # OpenMP runtimes abort when they cannot start as many as they are asked for.
+_OPTNONE = "kept as written: the function is marked optnone"
 
 
 @dataclass(frozen=True)
@@ -47,25 +51,53 @@ class Options:
         return Options(Target.named(cpu or "native"), int(threads), reassociate, cpu)
 
 
-Pass = Callable[[Function, Options], list[Remark]]
+@dataclass
+class PassState:
+    """One function on its way through the passes, with what they have found out about it."""
+
+    function: Function
+    options: Options
+    remarks: list[Remark] = field(default_factory=list)
+    has_new_loops: bool = False
+    # The polyhedral pass models a copy of the function. These are in terms of that copy.
+    scops: list[Scop] = field(default_factory=list)  # Outer before inner, where they are nested.
+    rejections: dict[Loop, Rejection] = field(default_factory=dict)
+    headers: dict[Loop, Block] = field(default_factory=dict)  # Each loop's header in `function`.
 
 
-def polyhedral(function: Function, options: Options) -> list[Remark]:
+@dataclass(frozen=True)
+class Pass:
+    name: str
+    run: Callable[[PassState], list[Remark]]
+    is_trusted: bool = True  # Otherwise the IR is always verified after it.
+
+
+UserPass = Callable[[Function], object]
+
+
+def polyhedral(state: PassState) -> list[Remark]:
     """Give each SCoP the best schedule that the search finds, and generate code for it.
 
     A SCoP that stays as it is may be approximate, and hide exact ones that can be improved.
     """
-    if not loop_forest(function).loops:
+    if not loop_forest(state.function).loops:
         return []
-    twin = Twin.snapshot(function)
+    twin, options = Twin.snapshot(state.function), state.options
     generator, remarks = Generator(twin, options.target, options.threads), []
+    detection = find_scops(twin.source)
+    state.scops, state.rejections = list(detection.scops), detection.rejections
+    state.headers = {loop: twin[loop.header] for loop in loop_forest(twin.source).loops}
     exact_scops = cache(lambda: find_scops(twin.source, approximate=False).scops)
-    for scop in find_scops(twin.source).scops:
+    for scop in detection.scops:
         is_improved, said = _improve(scop, generator, options)
+        state.has_new_loops |= is_improved
         if not is_improved and _is_approximate(scop):
             for inner in (inner for inner in exact_scops() if set(inner.blocks) < set(scop.blocks)):
                 is_improved, news = _improve(inner, generator, options)
-                said += news if is_improved else []
+                if is_improved:
+                    said += news
+                    state.scops.append(inner)
+                    state.has_new_loops = True
         remarks += said
     generator.emit()
     return remarks
@@ -90,48 +122,103 @@ def _is_approximate(scop: Scop) -> bool:
     return not is_exact or any(map(loop_forest(scop.function).headed_by, headers))
 
 
-PASSES: dict[str, Pass] = {
-    "fold-phis": lambda function, _: fold_phis(function),
-    "gvn": lambda function, _: gvn(function),
-    "nary-reassociate": lambda function, _: nary_reassociate(function),
-    "polyhedral": polyhedral,
-    "vectorize-exits": lambda function, options: vectorize_exits(function, options.target),
-}
-
-BEFORE: list[Pass] = [
-    lambda function, _: fold_phis(function, before_model=True),
-    lambda function, _: gvn(function, before_model=True),
-    lambda function, _: form_selects(function),
-    lambda function, options: permit_reassociation(find_scops(function).scops) if options.reassociate else [],
-]
-AFTER: list[Pass] = [
-    lambda function, options: vectorize_exits(function, options.target, split=True),
-    # New loops gain nothing from these two, which would take longer than generating them did.
-    lambda function, _: [] if has_new_loops(function) else nary_reassociate(function, keep_flags=True),
-    lambda function, _: [] if has_new_loops(function) else gvn(function, new_recurrences=False),
-]
-DEFAULT: list[Pass] = [*BEFORE, polyhedral, *AFTER]
+def _permit_reassociation(state: PassState) -> list[Remark]:
+    return permit_reassociation(find_scops(state.function).scops) if state.options.reassociate else []
 
 
-def _named(names: Iterable[str]) -> list[Pass]:
-    try:
-        return [PASSES[name] for name in names]
-    except KeyError as error:
-        raise PolyscopError(f"there is no pass {error}; the passes are {', '.join(PASSES)}") from None
+def _late_nary_reassociate(state: PassState) -> list[Remark]:
+    """New loops gain nothing from this or from `late-gvn`, which would take longer than generating them."""
+    return [] if state.has_new_loops else nary_reassociate(state.function, keep_flags=True)
+
+
+def _late_gvn(state: PassState) -> list[Remark]:
+    return [] if state.has_new_loops else gvn(state.function, new_recurrences=False)
+
+
+# These make the model simpler or larger, and leave out each rewrite that would hide a loop's structure.
+BEFORE = (
+    Pass("early-fold-phis", lambda state: fold_phis(state.function, before_model=True)),
+    Pass("early-gvn", lambda state: gvn(state.function, before_model=True)),
+    Pass("selects", lambda state: form_selects(state.function)),
+    Pass("permit-reassociation", _permit_reassociation),
+)
+# These write code that cannot be modelled, and leave out each rewrite that would hinder LLVM's O3.
+AFTER = (
+    Pass("late-vectorize-exits", lambda s: vectorize_exits(s.function, s.options.target, split=True)),
+    Pass("late-nary-reassociate", _late_nary_reassociate),
+    Pass("late-gvn", _late_gvn),
+)
+DEFAULT = (*BEFORE, Pass("polyhedral", polyhedral), *AFTER)
+_UNRESTRICTED = (
+    Pass("fold-phis", lambda state: fold_phis(state.function)),
+    Pass("gvn", lambda state: gvn(state.function)),
+    Pass("nary-reassociate", lambda state: nary_reassociate(state.function)),
+    Pass("vectorize-exits", lambda state: vectorize_exits(state.function, state.options.target)),
+)
+PASSES = {each.name: each for each in (*_UNRESTRICTED, *DEFAULT)}
+
+
+def _look_up(wanted: str | UserPass) -> Pass:
+    if callable(wanted):
+        name = getattr(wanted, "__name__", type(wanted).__name__)
+        return Pass(name, lambda state: _remarks_of(name, wanted(state.function)), is_trusted=False)
+    if wanted not in PASSES:
+        raise PolyscopError(f"there is no pass {wanted!r}; the passes are {', '.join(PASSES)}")
+    return PASSES[wanted]
+
+
+def _remarks_of(name: str, result: object) -> list[Remark]:
+    """A user's pass returns or yields remarks. It may also return nothing, or whether it changed anything."""
+    if result is None or isinstance(result, bool):
+        return []
+    remarks: list[Any] = list(result) if isinstance(result, Iterator | list | tuple) else [result]
+    if not all(isinstance(remark, Remark) for remark in remarks):
+        raise PolyscopError(f"the pass {name} must return remarks, a bool or nothing")
+    return remarks
 
 
 @entry_point
-def run(text: str, file: str, names: Iterable[str] | None, options: Options) -> tuple[str, list[Remark]]:
-    """A module's text after the passes with these names, or for None the default ones, and their remarks."""
-    passes, module = DEFAULT if names is None else _named(names), read_module(text, file)
-    remarks = [remark for function in module.functions for remark in run_on(function, passes, options)]
-    return print_module(module), remarks
+def run(
+    text: str,
+    file: str,
+    wanted: Sequence[str | UserPass] | None,
+    options: Options,
+    print_after: Collection[str] = (),
+) -> tuple[str, list[Remark]]:
+    """Run the `wanted` passes on a module, or for None the default ones. Return its new text and the remarks.
+
+    After each pass that `print_after` names, or after "all", the module is printed to standard error.
+    """
+    passes = DEFAULT if wanted is None else [_look_up(each) for each in wanted]
+    names = dict.fromkeys(each.name for each in passes)
+    if unknown := [name for name in print_after if name not in (*names, "all")]:
+        raise PolyscopError(f"cannot print after {unknown[0]!r}; the passes that run are {', '.join(names)}")
+    module = read_module(text, file)
+    states = [PassState(function, options) for function in module.functions]
+    for each in passes:
+        run_pass(each, states)
+        if each.name in print_after or "all" in print_after:
+            print(f"; IR after {each.name}\n{print_module(module)}", file=sys.stderr)
+    return print_module(module), [remark for state in states for remark in state.remarks]
 
 
-def run_on(function: Function, passes: Sequence[Pass], options: Options) -> list[Remark]:
-    if "optnone" in function.attributes:
-        return []
-    return [remark for each in passes for remark in each(function, options)]
+def run_pass(each: Pass, states: Sequence[PassState]) -> None:
+    """Run one pass on functions of one module. With `POLYSCOP_VERIFY` set, LLVM then verifies the module."""
+    for state in states:
+        if "optnone" not in state.function.attributes:
+            state.remarks += each.run(state)
+        elif each.name == "polyhedral":
+            places = (loop.location for loop in loop_forest(state.function).top_level)
+            state.remarks += [Remark(each.name, place, _OPTNONE, applied=False) for place in places]
+    if states and (not each.is_trusted or os.environ.get("POLYSCOP_VERIFY")):
+        _verify(states[0].function.module, each.name)
+
+
+def _verify(module: Module, name: str) -> None:
+    try:
+        read_text(print_module(module), f"after {name}")
+    except InputError as error:
+        raise PolyscopError(f"the pass {name} left invalid IR: {error}") from None
 
 
 @entry_point

@@ -13,16 +13,16 @@ from polyscop.analysis.loops import loop_forest
 from polyscop.containment import SizeCheck, contained
 from polyscop.diagnostics import PolyscopError, Remark, expect
 from polyscop.entry import cached_result, entry_point
-from polyscop.explain import Explanation, explain_loops
+from polyscop.explain import Explanation, explain_pipeline
 from polyscop.frontend import Defines, Includes
 from polyscop.frontend.clang import Translation
 from polyscop.frontend.loading import ir_of, open_file, open_text
 from polyscop.frontend.rereading import Reading
 from polyscop.frontend.source_text import SourceText
-from polyscop.ir import Function, Module, Twin, read_module
+from polyscop.ir import Function, Module, read_module
 from polyscop.ir.debuginfo import source_name
 from polyscop.output import write_file
-from polyscop.pipeline import Options
+from polyscop.pipeline import Options, UserPass
 from polyscop.runtime import Extents, NativeModule
 from polyscop.schedule import Schedule
 from polyscop.scop import Detection, Scop, find_scops
@@ -96,11 +96,8 @@ class Program:
         """Every loop: modelled, parallel, optimized, or why not."""
         options = Options.of(cpu or self.cpu, threads, reassociate)
         program = self._for_cpu(options)
-        module, reports = read_module(program.text, self.name), []
-        for each in program.select(function):
-            if loop_forest(each).loops:
-                remarks = pipeline.run_on(Twin.into(each, module).target, pipeline.DEFAULT, options)
-                reports += explain_loops(each, program.detect(each), remarks)
+        names = [each.name for each in program.select(function) if loop_forest(each).loops]
+        reports = contained(explain_pipeline, program.text, self.name, names, options)
         return Explanation(tuple(reports), (self._origin or self).source)
 
     @entry_point
@@ -112,19 +109,38 @@ class Program:
         return self._detections[function, granularity]
 
     def run_passes(
-        self, *names: str, cpu: str | None = None, threads: int = 1, reassociate: bool = False
+        self,
+        *passes: str | UserPass,
+        cpu: str | None = None,
+        threads: int = 1,
+        reassociate: bool = False,
+        print_after: str | Sequence[str] = (),
     ) -> Program:
-        """Run these passes and nothing else. The result's `remarks` say what they changed."""
-        for name in names:
-            expect(name, str, "each pass", "a name, as an argument of its own")
-        return self._after(names, Options.of(cpu or self.cpu, threads, reassociate))
+        """Run these passes and nothing else. The result's `remarks` say what they changed.
+
+        A pass is a name, or a function that edits a `polyscop.ir.Function`. The IR is printed to standard
+        error after each pass that `print_after` names, or after "all".
+        """
+        for each in passes:
+            if not callable(each):
+                expect(each, str, "each pass", "a name or a function, as an argument of its own")
+        return self._after(passes, Options.of(cpu or self.cpu, threads, reassociate), print_after)
 
     def optimize(
-        self, *schedules: Schedule, cpu: str | None = None, threads: int = 1, reassociate: bool = False
+        self,
+        *schedules: Schedule,
+        cpu: str | None = None,
+        threads: int = 1,
+        reassociate: bool = False,
+        print_after: str | Sequence[str] = (),
     ) -> Program:
         """Run the whole pipeline, or generate code for the given schedules, and then LLVM's O3."""
         options = Options.of(cpu or self.cpu, threads, reassociate)
-        program = self._before_llvm(schedules, options)
+        if print_after and schedules:
+            raise PolyscopError("no pass runs when schedules are given, so there is none to print after")
+        program = (
+            self._before_llvm(schedules, options) if schedules else self._after(None, options, print_after)
+        )
         return program._derived(native.optimize(program.text, options.target), program.remarks, options)
 
     def _before_llvm(self, schedules: Sequence[Schedule], options: Options) -> Program:
@@ -177,9 +193,16 @@ class Program:
         """Write this program as it is: text (.ll), bitcode (.bc), assembly (.s) or an object file (.o)."""
         write_file(path, _FORMATS[output_format(path)](self.text, Options.of(self.cpu).target))
 
-    def _after(self, names: Sequence[str] | None, options: Options) -> Program:
+    def _after(
+        self, passes: Sequence[str | UserPass] | None, options: Options, print_after: str | Sequence[str] = ()
+    ) -> Program:
+        expect(print_after, str | list | tuple, "print_after", "the name of a pass, or a list of names")
         program = self._for_cpu(options)
-        return program._generated(*contained(pipeline.run, program.text, self.name, names, options), options)
+        job = program.text, self.name, passes, options
+        if print_after or any(map(callable, passes or ())):  # Their effects belong in this process.
+            shown = [print_after] if isinstance(print_after, str) else print_after
+            return program._generated(*pipeline.run(*job, shown), options)
+        return program._generated(*contained(pipeline.run, *job), options)
 
     def _for_cpu(self, options: Options) -> Program:
         """This program, or its source read again if that means something else on the CPU of `options`."""

@@ -1,4 +1,5 @@
 import math
+import os
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ from polyscop.native import target
 def pytest_configure():
     """Hide the host's cache sizes, which sway the scheduler. Tests get the defaults of `Target`."""
     pytest.MonkeyPatch().setattr(target, "_CACHE_FOLDER", Path("/nonexistent"))
+    os.environ["POLYSCOP_VERIFY"] = "1"  # LLVM verifies the IR after each pass.
 
 
 @pytest.fixture(autouse=True)

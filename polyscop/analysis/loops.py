@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cached_property
 
 from polyscop.analysis.cache import control_flow_analysis
@@ -45,13 +46,16 @@ class Loop:
 
     @cached_property
     def location(self) -> Location:
-        """Where the loop statement starts, if the front end recorded that."""
+        """Where the loop statement starts, if the front end recorded that.
+
+        It also names the header, which tells apart the loops of one macro or of a function inlined twice.
+        """
         function = self.header.function
         for latch in self.latches:
             for element in function.module.node(latch.terminator.metadata.get("llvm.loop")).elements:
                 if found := resolve_location(function, element):
-                    return found
-        return block_location(self.header)
+                    return replace(found, block=self.header.label)
+        return replace(block_location(self.header), block=self.header.label)
 
     def __repr__(self) -> str:
         return f"<Loop %{self.header.name}>"

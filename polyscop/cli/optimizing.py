@@ -23,6 +23,9 @@ def add_commands(commands: Commands) -> None:
     way.add_argument("--passes", metavar="A,B", help=f"run only these, from: {', '.join(PASSES)}")
     way.add_argument("--schedule", metavar="S.jscop", action="append", help="use this schedule for its SCoP")
     parser.add_argument("--function", metavar="F", help="the function that --schedule is for")
+    parser.add_argument(
+        "--print-after", metavar="A,B", default="", help="print the IR after these passes, or all"
+    )
     parser.add_argument("-v", "--verbose", action="store_true", help="say what each pass did")
     add_target_options(parser)
 
@@ -33,16 +36,21 @@ def opt(options: argparse.Namespace) -> None:
     check_output(options.output, [] if is_same_format else [options.file])
     if options.function and not options.schedule:
         raise PolyscopError("--function says what --schedule is for; opt always works on the whole file")
+    settings = {**target_options(options), "print_after": _names(options.print_after)}
     if options.passes is None:
         program = load_program(options)
         schedules = [_schedule(program, options.function, path) for path in options.schedule or ()]
-        program = program.optimize(*schedules, **target_options(options))
+        program = program.optimize(*schedules, **settings)
     else:
         program = load_program(options, canonicalize=language_of(options.file) in ("c", "c++"))
-        program = program.run_passes(*filter(None, options.passes.split(",")), **target_options(options))
+        program = program.run_passes(*_names(options.passes), **settings)
     program.save(options.output)
     for remark in program.remarks if options.verbose else ():
         print(f"{remark.location}: {remark.stage}: {remark.message}", file=sys.stderr)
+
+
+def _names(listed: str) -> list[str]:
+    return [name for name in listed.split(",") if name]
 
 
 def _schedule(program: Program, function: str | None, path: str) -> Schedule:

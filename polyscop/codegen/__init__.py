@@ -1,5 +1,5 @@
 """Back ends, which translate the checked loop IR and make no choice of their own."""
 
-from polyscop.codegen.generator import Generator, generate, has_new_loops
+from polyscop.codegen.generator import Generator, generate
 
-__all__ = ["Generator", "generate", "has_new_loops"]
+__all__ = ["Generator", "generate"]

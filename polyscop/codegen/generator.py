@@ -9,7 +9,7 @@ from polyscop.codegen.llvm.boundary import Version
 from polyscop.codegen.llvm.escapes import all_leaves, lent_values
 from polyscop.codegen.llvm.versioning import add_counter, make_room, reload_outside
 from polyscop.diagnostics import BudgetExceeded, Remark
-from polyscop.ir import Function, Instruction, Twin, Value
+from polyscop.ir import Instruction, Twin, Value
 from polyscop.loops.building import build_routine
 from polyscop.loops.recipes import CannotGenerate
 from polyscop.loops.routine import Routine
@@ -70,10 +70,6 @@ def generate(schedules: Sequence[Schedule], twin: Twin, target: Target, threads:
     ]
     generator.emit()
     return remarks
-
-
-def has_new_loops(function: Function) -> bool:
-    return any(block.name == "polyscop.optimized" for block in function.blocks)
 
 
 def _refusal(scop: Scop, message: str) -> Remark:

@@ -66,7 +66,8 @@ class Constant(Value):
         constant = _interned.get(key)
         if constant is None:
             fresh = cls(type, text)
-            vars(fresh).update(fields)
+            for name, value in fields.items():
+                setattr(fresh, name, value)
             constant = _interned.setdefault(key, fresh)
         return cast(Self, constant)
 

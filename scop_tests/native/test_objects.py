@@ -125,7 +125,7 @@ def test_a_function_marked_optnone_is_neither_changed_nor_left_out():
     program = ps.parse(source + "__attribute__((optnone)) " + PRODUCT)
     optimized = program.optimize()
     assert re.search(r"call .*@wipe\(", optimized.text)
-    assert all(remark.location.function == "f" for remark in optimized.remarks)
+    assert all(remark.location.function == "f" for remark in optimized.remarks if remark.applied)
     assert "optnone" in optimized.select("product")[0].attributes
     assert {loop.rejection.code for loop in program.explain()} == {"optnone"}
     a, c = np.ones((3, 3)), np.zeros((3, 3))

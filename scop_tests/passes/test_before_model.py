@@ -37,8 +37,9 @@ NESTS = {
 
 def function_of(source, passes=()):
     module = read_module(c_to_ir(source))
-    for function in module.functions:
-        pipeline.run_on(function, passes, pipeline.Options.of())
+    states = [pipeline.PassState(function, pipeline.Options.of()) for function in module.functions]
+    for each in passes:
+        pipeline.run_pass(each, states)
     return module.function("f")
 
 

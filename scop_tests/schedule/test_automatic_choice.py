@@ -11,7 +11,6 @@ import pytest
 import polyscop as ps
 from polyscop import pipeline
 from polyscop.autoschedule import choice, choose_schedule
-from polyscop.ir import print_module, read_module
 from polyscop.schedule.legality import check
 from scop_tests.cpus import AVX2, AVX512, CPUS, each_cpu
 
@@ -123,9 +122,7 @@ def program(body, type="double"):
 
 
 def chosen(source, target=AVX2, **options):
-    [function] = read_module(source.text).functions
-    pipeline.run_on(function, pipeline.BEFORE, pipeline.Options(target))
-    [scop] = ps.parse(print_module(function.module), "ll", canonicalize=False).scops()
+    [scop] = source.run_passes(*(each.name for each in pipeline.BEFORE)).scops()
     return choose_schedule(scop, target, **options)
 
 

@@ -16,7 +16,7 @@ Rewriting: `rounds`, with `copies`, `origin`, `window` (with `masks`) and `split
 """
 
 from polyscop.analysis.loops import Loop, loop_forest
-from polyscop.diagnostics import Remark
+from polyscop.diagnostics import Location, Remark
 from polyscop.ir import Block, Function
 from polyscop.ir.edit import split_predecessors
 from polyscop.native import Target
@@ -35,17 +35,17 @@ def vectorize_exits(function: Function, target: Target, *, split: bool = False) 
 
     With `split`, the vector code of a small function moves into a new one; see `splitting`.
     """
-    headers = [loop.header for loop in loop_forest(function).loops if not loop.children]
+    places = {loop.header: loop.location for loop in loop_forest(function).loops if not loop.children}
     split = split and can_split(function)
-    return [remark for header in headers if (remark := _try_loop(header, target, split))]
+    return [remark for pair in places.items() if (remark := _try_loop(*pair, target, split))]
 
 
-def _try_loop(header: Block, target: Target, split: bool) -> Remark | None:
+def _try_loop(header: Block, location: Location, target: Target, split: bool) -> Remark | None:
     loop = _with_one_entry(header)
     recurrences = Recurrences(loop)
     if not leaves_early(recurrences):
         return None
-    location, expressions = loop.location, Expressions(header.function.module)
+    expressions = Expressions(header.function.module)
     try:
         check_shape(loop)
         plan = make_plan(recurrences, expressions, target)
