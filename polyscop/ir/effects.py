@@ -22,6 +22,10 @@ _MATH = """acos acosh asin asinh atan atan2 atanh cbrt ceil copysign cos cosh er
     fabs fdim floor fma fmax fmin fmod hypot ilogb ldexp llrint llround log log10 log1p log2 logb lrint
     lround nearbyint nextafter pow remainder rint round scalbn sin sinh sqrt tan tanh tgamma trunc"""
 _LIBM = frozenset(name + suffix for name in _MATH.split() for suffix in ("", "f", "l"))
+_DOMAIN_ERRORS_ONLY = re.compile(r"(?:acos|acosh|asin|cos|fmod|remainder|sin|sqrt|tan)[fl]?")
+_RANGE_ERRORS_ONLY = re.compile(
+    r"(?:asinh|atan2?|cbrt|cosh|erfc?|exp(?:10|2|m1)?|fdim|hypot|ldexp|nextafter|scalbn|sinh|tanh)[fl]?"
+)
 _ERRNO_FUNCTIONS = ("__errno_location", "__errno", "__error", "_errno")
 _MEMORY_ENTRY = re.compile(r"(?:(\w+): )?(none|readwrite|read|write)")
 _MARKERS = ("llvm.lifetime.", "llvm.assume", "llvm.experimental.noalias.scope.decl", "llvm.invariant.")
@@ -75,6 +79,15 @@ def _has_math_signature(call: Call) -> bool:
     return isinstance(first, FloatType) and all(
         isinstance(t, FloatType | IntType) for t in (call.type, *rest)
     )
+
+
+def errno_codes(instruction: Instruction) -> tuple[str, ...]:
+    """The codes that a call of a C math function may leave in `errno`. Empty for other instructions."""
+    if not (isinstance(instruction, Call) and is_libm_call(instruction) and may_write(instruction)):
+        return ()
+    if _DOMAIN_ERRORS_ONLY.fullmatch(instruction.callee_name):
+        return ("EDOM",)
+    return ("ERANGE",) if _RANGE_ERRORS_ONLY.fullmatch(instruction.callee_name) else ("EDOM", "ERANGE")
 
 
 def is_square_root(instruction: Instruction) -> bool:

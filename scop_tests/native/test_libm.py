@@ -104,3 +104,49 @@ def test_a_call_whose_value_is_unused_sets_errno(unused, threads):
     assert f(150, np.zeros_like(a), a) == f(0, a, a) == 0
     a[149, 77] = -2
     assert f(150, np.zeros_like(a), a) == errno.EDOM
+
+
+ORDERS = {
+    "interchanged": lambda schedule: schedule.interchange("i", "j"),
+    "in vectors": lambda schedule: schedule.interchange("i", "j").vectorize("i", 4),
+    "on threads": lambda schedule: schedule.interchange("i", "j").parallelize("j"),
+}
+
+
+@pytest.mark.parametrize("order", ORDERS)
+@pytest.mark.parametrize(
+    "statement",
+    ["c[i][j] = log(a[i][j]);", "c[i][j] = sqrt(a[i][j]) + exp(1e3 - 1e3 * fabs(a[i][j]));"],
+    ids=["one call", "two calls"],
+)
+def test_errno_is_left_by_the_call_that_fails_last_in_the_source(statement, order):
+    program = ps.parse(f"""#include <errno.h>
+        #include <math.h>
+        int f(int n, double c[n][n], double a[n][n]) {{
+          errno = 77;
+          for (int i = 0; i < n; i++) for (int j = 0; j < n; j++) {statement}
+          return errno;
+        }}""")
+    schedule = ORDERS[order](ps.Schedule(program.scops()[0]))
+    f = program.compile(schedule, threads=1 + schedule.is_parallel).f
+    rng, n = np.random.default_rng(0), 150
+    assert f(n, np.zeros((n, n)), np.ones((n, n))) == f(0, np.zeros(1), np.ones(1)) == 77
+    for _ in range(40):
+        a = np.ones((n, n))
+        a[rng.integers(n - 6, n, 6), rng.integers(0, n, 6) // 40 * 40] = rng.choice([0, -1], 6)
+        last = a[a < 1][-1]
+        assert f(n, np.zeros((n, n)), a) == (errno.EDOM if last else errno.ERANGE)
+
+
+def test_errno_follows_the_source_across_fused_loops_and_branches():
+    program = ps.parse("""#include <errno.h>
+        #include <math.h>
+        int f(int n, double *restrict c, double *restrict d, const double *a) {
+          errno = 0;
+          for (int i = 0; i < n; i++) if (a[i] != 1) c[i] = acos(a[i]);
+          for (int j = 0; j < n; j++) d[j] = exp(-a[j] * 1e3 + 1e3);
+          return errno;
+        }""")
+    f = program.compile(ps.Schedule(program.scops()[0]).fuse("i", "j")).f
+    for a, expected in (([0, 1, -2], errno.ERANGE), ([0, 1, 1.1], errno.ERANGE), ([1, 1.1, 1], errno.EDOM)):
+        assert f(3, np.zeros(3), np.zeros(3), np.array(a, float)) == expected

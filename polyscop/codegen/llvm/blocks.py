@@ -9,10 +9,12 @@ whose element the model does not know keeps the address computation of the origi
 """
 
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 from polyscop.analysis.scev import Atom, Iteration, Polynomial, extremum, modular
 from polyscop.codegen.llvm.arithmetic import Code
+from polyscop.codegen.llvm.failures import Failures
 from polyscop.codegen.llvm.memory import Memory
 from polyscop.codegen.llvm.promises import Promises
 from polyscop.ir import (
@@ -47,6 +49,7 @@ class Workshop:
     code: Code
     memory: Memory
     promises: Promises
+    failures: Failures
     given: Callable[[Value], Value]  # The new name of a value from before the SCoP.
 
 
@@ -131,11 +134,27 @@ class BlockGenerator:
         elif isinstance(instruction, Store):
             self.store(self.explicit.get(instruction), instruction.value, mask, instruction)
         elif self.lanes == 1:
-            self.values.define_uniform(instruction, self.values.copy_for_lane(instruction, 0))
+            self.values.define_uniform(instruction, self._copy_for_lane(instruction, 0))
         elif isinstance(instruction, Call) and is_square_root(instruction):
             self._square_root(instruction, mask)
+        elif instruction in self.shop.failures.calls:
+            self.values.define_lanes(
+                instruction, [self._copy_for_lane(instruction, k) for k in range(self.lanes)]
+            )
         else:
             self.values.widen(instruction, mask)
+
+    def _copy_for_lane(self, instruction: Instruction, index: int) -> Value:
+        copy = self.values.copy_for_lane(instruction, index)
+        self._note_failure(instruction, index)
+        return copy
+
+    def _note_failure(self, instruction: Instruction, index: int) -> None:
+        if instruction in self.shop.failures.calls:
+            assert self.run.recipe is not None
+            iteration = substituted(self.run.iteration, self._lane(index) if index else self.first)
+            counters = [self.code.integer(counter) for counter in iteration]
+            self.shop.failures.note(instruction, self.run.recipe.statement, counters)
 
     def load(
         self, reference: Reference | None, value: Value, mask: Value | None, original: Load | None = None
@@ -243,7 +262,15 @@ class BlockGenerator:
         negative = negative if mask is None else code.select(mask, negative, zero(mask.type))
         with code.only_if(self.values.any_lane(negative), "errno"):
             minus_one = {call.arguments[0]: constant(call.type, -1)}
-            code.insert(call.clone(lambda operand: minus_one.get(operand) or self.shop.given(operand)))
+            is_timed = call in self.shop.failures.calls  # Then it matters which lanes fail.
+            for index in range(self.lanes if is_timed else 1):
+                with (
+                    code.only_if(code.extract_element(negative, index), "lane") if is_timed else nullcontext()
+                ):
+                    code.insert(
+                        call.clone(lambda operand: minus_one.get(operand) or self.shop.given(operand))
+                    )
+                    self._note_failure(call, index)
         self.values.define_vector(call, code.intrinsic("sqrt", argument.type, argument))
 
 

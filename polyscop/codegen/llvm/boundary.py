@@ -8,6 +8,7 @@ from polyscop.codegen.llvm.arithmetic import Code, exact_type
 from polyscop.codegen.llvm.blocks import Workshop
 from polyscop.codegen.llvm.emission import LoopEmitter
 from polyscop.codegen.llvm.escapes import Source, exit_source, source_of
+from polyscop.codegen.llvm.failures import Failures
 from polyscop.codegen.llvm.lifetimes import mark_lifetimes
 from polyscop.codegen.llvm.memory import Memory
 from polyscop.codegen.llvm.promises import Promises
@@ -62,7 +63,9 @@ class Version:
             [s for s in storages if s.home is Home.PROGRAM or s in self.routine.heap.offsets]
         )
         self._enter_phis()
-        LoopEmitter(Workshop(code, memory, self.promises, self.given)).emit(self.routine.nodes)
+        failures = Failures(code, memory, self.scop)
+        with failures.in_order():
+            LoopEmitter(Workshop(code, memory, self.promises, failures, self.given)).emit(self.routine.nodes)
         slots = {value: code.alloca(value.type, f"{value.name}.escapes") for value in escaping}
         for value, slot in slots.items():
             code.store(self._fetch(source_of(self.routine, value), value), slot)

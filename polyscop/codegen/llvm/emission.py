@@ -25,7 +25,11 @@ class LoopEmitter:
                 self._if(node)
             elif isinstance(node, ForLoop) and node.team:
                 worker, share = share_iterations(node, node.team)
-                with errno_cell(self.code, node) as errno, on_threads(self.shop, node.team, worker, errno):
+                with (
+                    errno_cell(self.code, node) as errno,
+                    on_threads(self.shop, node.team, worker, errno),
+                    self.shop.failures.on_thread(),
+                ):
                     self.emit(share)
             elif isinstance(node, ForLoop):
                 self._loop(node)

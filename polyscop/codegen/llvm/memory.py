@@ -49,7 +49,8 @@ class Memory:
 
     def release(self) -> None:
         if self._heap is not None:
-            self.code.call_library("free", VOID, self._heap)
+            with keeping_errno(self.code):
+                self.code.call_library("free", VOID, self._heap)
 
     def enter_thread(self, thread: Value) -> None:
         """Give the code that follows the private buffers of a thread."""

@@ -21,7 +21,7 @@ def errno_cell(code: Code, loop: ForLoop) -> Iterator[Value | None]:
     if not any(is_libm_call(i) and may_write(i) for i in instructions):
         yield None
         return
-    cell, errno = code.alloca(I32, "errno"), _errno(code)
+    cell, errno = code.alloca(I32, "errno"), errno_address(code)
     code.store(code.load(I32, errno), cell)
     yield cell
     code.store(code.load(I32, cell), errno)
@@ -33,7 +33,7 @@ def reporting_errno(code: Code, cell: Value | None) -> Iterator[None]:
     if cell is None:
         yield
         return
-    errno = _errno(code)
+    errno = errno_address(code)
     code.store(zero(I32), errno)
     yield
     error = code.load(I32, errno)
@@ -46,14 +46,14 @@ def reporting_errno(code: Code, cell: Value | None) -> Iterator[None]:
 @contextmanager
 def keeping_errno(code: Code) -> Iterator[None]:
     """Around a library call that the source does not make. Volatile, as LLVM may think this needless."""
-    errno = _errno(code)
+    errno = errno_address(code)
     saved = code.load(I32, errno)
     yield
     restored = code.store(saved, errno)
     saved.flags = restored.flags = frozenset({"volatile"})
 
 
-def _errno(code: Code) -> Value:
+def errno_address(code: Code) -> Value:
     triple = next((line for line in code.module.header if line.startswith("target triple")), "")
     name = "__error" if "apple" in triple or "freebsd" in triple else "__errno_location"
     return code.call_library(name, PTR)
