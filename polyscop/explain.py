@@ -15,7 +15,7 @@ from polyscop.ir import Block, Function, Instruction, Twin, read_module
 from polyscop.ir.debuginfo import location, source_name
 from polyscop.pipeline import Options, PassState
 from polyscop.scop import Detection, Scop, find_scops
-from polyscop.scop.rejections import no_effect
+from polyscop.scop.detect.rejections import no_effect
 from polyscop.scop.source_names import loop_name
 
 LOOP_STAGES = ("polyhedral", "vectorize-exits")

@@ -11,7 +11,7 @@ from functools import reduce
 
 import islpy as isl
 
-from polyscop.scop.budget import budget
+from polyscop.polyhedra.budget import budget
 from polyscop.scop.model import MemoryAccess, Scop, Statement
 
 OPERATIONS = 1_000_000

@@ -9,8 +9,8 @@ import islpy as isl
 
 from polyscop.autoschedule.linear import Linear
 from polyscop.autoschedule.work import Work
+from polyscop.polyhedra.helpers import maps_in
 from polyscop.schedule.marks import Jam, Vectorize
-from polyscop.scop.polyhedra import maps_in
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import islpy as isl
 
-from polyscop.scop.polyhedra import integer
+from polyscop.polyhedra.helpers import integer
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,8 +12,8 @@ from polyscop.autoschedule.linear import Linear
 from polyscop.autoschedule.operations import Operation, operations_of
 from polyscop.autoschedule.references import Reference, reference_to, subscripts_of
 from polyscop.autoschedule.trips import likely_trips, stated_trips
+from polyscop.polyhedra.helpers import sets_in
 from polyscop.scop.model import Scop, Statement
-from polyscop.scop.polyhedra import sets_in
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -16,8 +16,8 @@ from polyscop.entry import entry_point
 from polyscop.explain import Explanation, LoopReport
 from polyscop.program import Program
 from polyscop.schedule import Schedule
-from polyscop.scop.dependences import Dependences, LoopDependences
-from polyscop.scop.edges import Dependence
+from polyscop.scop.dependences.edges import Dependence
+from polyscop.scop.dependences.queries import Dependences, LoopDependences
 from polyscop.scop.model import Array, MemoryAccess, ModelledLoop, Parameter, Scop, Statement
 
 __all__ = ["latex"]

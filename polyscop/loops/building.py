@@ -22,8 +22,8 @@ from polyscop.loops.scanning import Scanner
 from polyscop.loops.strips import StripMiner
 from polyscop.loops.thread_locals import names_thread_local
 from polyscop.native import Target
+from polyscop.polyhedra.budget import budget
 from polyscop.schedule import Schedule
-from polyscop.scop.budget import budget
 from polyscop.scop.model import Array, MemoryAccess, Origin, Scop, Statement
 
 OPERATIONS = 20_000_000

@@ -16,7 +16,7 @@ from polyscop.loops.affine import (
     floor_divide,
     where,
 )
-from polyscop.scop.polyhedra import integer, operands_of
+from polyscop.polyhedra.helpers import integer, operands_of
 
 Names = Mapping[str, Polynomial]  # What isl's parameters and iterators stand for.
 _Operation = isl.ast_expr_op_type

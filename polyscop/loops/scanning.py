@@ -11,7 +11,7 @@ from polyscop.loops.conversion import Names, from_condition, from_expression
 from polyscop.loops.ir import ForLoop, Hints, Nodes, Packed, Run, Tile, guarded, looped
 from polyscop.loops.recipes import CannotGenerate
 from polyscop.loops.strips import LoopNote, Note, TileNote
-from polyscop.scop.polyhedra import operands_of
+from polyscop.polyhedra.helpers import operands_of
 
 _Kind = isl.ast_node_type
 _HEADROOM = 1 << 17  # How far later rewrites may step a counter past its bounds.

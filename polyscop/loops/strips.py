@@ -20,6 +20,7 @@ import islpy as isl
 
 from polyscop.loops.affine import Variable
 from polyscop.loops.ir import Hints, Point
+from polyscop.polyhedra.helpers import of_one_length, sets_in
 from polyscop.schedule.marks import (
     Directive,
     Jam,
@@ -30,7 +31,6 @@ from polyscop.schedule.marks import (
     directive_at,
     mark_name,
 )
-from polyscop.scop.polyhedra import of_one_length, sets_in
 
 MOST_COPIES = 256  # Of one statement in one tile.
 _Kind = isl.schedule_node_type

@@ -11,10 +11,10 @@ from polyscop.plot.iterations import scop_of
 from polyscop.plot.lattice import Lattice
 from polyscop.plot.sample import MAX_POINTS, OPERATIONS, Sample, Values, Vector, listed
 from polyscop.plot.style import BLUE, ORANGE, SKY, Canvas, Style, TooLargeToDraw
+from polyscop.polyhedra.budget import budget
 from polyscop.schedule import Schedule
 from polyscop.schedule.nest import Nest, instances_in, paths
-from polyscop.scop.budget import budget
-from polyscop.scop.edges import is_certain
+from polyscop.scop.dependences.edges import is_certain
 from polyscop.scop.model import Array, Scop, Statement
 
 _LOOKS: dict[str, tuple[float, Style]] = {  # Each with its share of a cell.

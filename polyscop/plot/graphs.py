@@ -13,9 +13,9 @@ from polyscop.plot.ladder import Edge, Ladder
 from polyscop.plot.style import BLUE, KINDS, ORANGE, Canvas, Style
 from polyscop.program import Program
 from polyscop.schedule import Schedule
-from polyscop.scop.edges import Dependence
+from polyscop.scop.dependences.edges import Dependence
 from polyscop.scop.model import Scop, Statement
-from polyscop.scop.statement_text import statement_lines
+from polyscop.scop.printing.statement_text import statement_lines
 
 _BRANCH: Style = {"color": "0.15", "linewidth": 1}
 _BACK_EDGE: Style = {**_BRANCH, "linestyle": (0, (4, 2))}

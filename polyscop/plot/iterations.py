@@ -14,12 +14,12 @@ from polyscop.ir.debuginfo import source_name
 from polyscop.plot.lattice import Lattice, Place
 from polyscop.plot.sample import OPERATIONS, Point, Sample, Timing, Values, Vector, touches_arrays
 from polyscop.plot.style import KINDS, YELLOW, Canvas
+from polyscop.polyhedra.budget import budget
+from polyscop.polyhedra.helpers import integer
 from polyscop.schedule import IllegalSchedule, Schedule
 from polyscop.schedule.nest import Nest, from_tree
 from polyscop.schedule.witness import Instance, Witness
-from polyscop.scop.budget import budget
 from polyscop.scop.model import MemoryAccess, Scop, Statement
-from polyscop.scop.polyhedra import integer
 
 Statements = Iterable[Statement | str] | Statement | str | None
 Coordinates = tuple[tuple[str, int], ...]  # Loops, outermost first, each with its value.

@@ -9,11 +9,11 @@ from functools import reduce
 
 import islpy as isl
 
+from polyscop.polyhedra.helpers import by_statement, maps_in, of_one_length
 from polyscop.schedule.legality import instances, refuse_instances, refuse_merges
 from polyscop.schedule.nest import Leaf, Namer, Nest
 from polyscop.schedule.witness import IllegalSchedule
 from polyscop.scop.model import Scop
-from polyscop.scop.polyhedra import by_statement, maps_in, of_one_length
 
 MAX_TIME_DIMENSIONS = 64
 

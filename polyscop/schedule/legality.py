@@ -10,11 +10,11 @@ from dataclasses import dataclass, replace
 
 import islpy as isl
 
+from polyscop.polyhedra.budget import budget
+from polyscop.polyhedra.helpers import maps_in, union
 from polyscop.schedule.marks import Directive, Jam, Parallel, Vectorize, directive_at
 from polyscop.schedule.witness import IllegalSchedule, find_witness, given, instance, small_point, where
-from polyscop.scop.budget import budget
 from polyscop.scop.model import Scop, Statement
-from polyscop.scop.polyhedra import maps_in, union
 
 CHECK_OPERATIONS = 20_000_000
 Kind = isl.schedule_node_type

@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import islpy as isl
 
+from polyscop.polyhedra.budget import budget
+from polyscop.polyhedra.helpers import operands_of
 from polyscop.schedule.marks import mark_name
 from polyscop.schedule.nest import For, Nest, Path, paths, to_tree
-from polyscop.scop.budget import budget
 from polyscop.scop.model import Scop
-from polyscop.scop.notation import Notation, Op, Text
-from polyscop.scop.polyhedra import operands_of
-from polyscop.scop.statement_text import StatementText, array_names, fresh_name, parameter_names
+from polyscop.scop.printing.notation import Notation, Op, Text
+from polyscop.scop.printing.statement_text import StatementText, array_names, fresh_name, parameter_names
 
 LISTING_OPERATIONS = 20_000_000
 _ITERATOR = "__loop"

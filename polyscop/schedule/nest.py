@@ -12,9 +12,9 @@ from itertools import product
 
 import islpy as isl
 
+from polyscop.polyhedra.helpers import bounds, integer
 from polyscop.schedule.marks import Directive, directive_at, mark_name
 from polyscop.scop.model import Scop, Statement
-from polyscop.scop.polyhedra import bounds, integer
 
 Kind = isl.schedule_node_type
 

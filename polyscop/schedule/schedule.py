@@ -19,6 +19,7 @@ import islpy as isl
 from polyscop.diagnostics import BudgetExceeded, PolyscopError, expect
 from polyscop.entry import cached_result, entry_point
 from polyscop.native import Target
+from polyscop.polyhedra.budget import budget
 from polyscop.schedule import selection, steps
 from polyscop.schedule.flat import check_names, from_map
 from polyscop.schedule.isl_text import read_isl
@@ -30,8 +31,7 @@ from polyscop.schedule.nest import Nest, Node, from_tree, instances_in, leaves, 
 from polyscop.schedule.scalars import contract_temporaries
 from polyscop.schedule.variants import Variants
 from polyscop.schedule.witness import IllegalSchedule
-from polyscop.scop.budget import budget
-from polyscop.scop.jscop import to_jscop
+from polyscop.scop.exchange.jscop import to_jscop
 from polyscop.scop.model import Origin, Scop
 
 READ_OPERATIONS = 100_000  # For each statement.

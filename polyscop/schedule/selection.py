@@ -12,7 +12,7 @@ from itertools import product
 
 from polyscop.diagnostics import PolyscopError
 from polyscop.schedule.nest import For, Leaf, Nest, Path, leaves, paths, walk
-from polyscop.scop.dependences import select_loops
+from polyscop.scop.dependences.queries import select_loops
 
 
 @dataclass(frozen=True, slots=True)

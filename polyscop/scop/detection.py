@@ -19,13 +19,14 @@ from polyscop.analysis.regions import Region, regions
 from polyscop.diagnostics import BudgetExceeded, InputError, Rejection
 from polyscop.entry import entry_point
 from polyscop.ir import Block, Function
-from polyscop.scop import limits, rejections
-from polyscop.scop.budget import budget
+from polyscop.polyhedra.budget import budget
+from polyscop.scop import limits
 from polyscop.scop.construct.builder import build_scop
+from polyscop.scop.detect import rejections
 from polyscop.scop.detect.outline import Outline
 from polyscop.scop.detect.references import is_obstacle
+from polyscop.scop.detect.rejections import Rejected
 from polyscop.scop.model import Scop
-from polyscop.scop.rejections import Rejected
 
 _BEYOND_LIMITS = ("too-large", "budget-exceeded")  # Approximate subscripts would not help with these.
 

@@ -15,12 +15,12 @@ from polyscop.analysis.scev import Polynomial
 from polyscop.diagnostics import BudgetExceeded, Location, PolyscopError, Rejection
 from polyscop.entry import entry_point
 from polyscop.ir import Block, Function, Instruction, Load, Type, Value
-from polyscop.scop.dependences import Dependences
+from polyscop.scop.dependences.queries import Dependences
 from polyscop.scop.detect.values import RegionValues
-from polyscop.scop.jscop import to_jscop
+from polyscop.scop.exchange.jscop import to_jscop
+from polyscop.scop.exchange.serialization import Json, scop_to_json
 from polyscop.scop.kinds import AccessKind, Origin
-from polyscop.scop.serialization import Json, scop_to_json
-from polyscop.scop.text import function_text, scop_text
+from polyscop.scop.printing.text import function_text, scop_text
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -14,7 +14,7 @@ import pytest
 import polyscop as ps
 from polyscop.analysis.scev import evolution
 from polyscop.ir import body_reader
-from polyscop.scop.budget import budget
+from polyscop.polyhedra.budget import budget
 
 PRODUCT = """
     void product(int n, double *c, const double *a, const double *b) {

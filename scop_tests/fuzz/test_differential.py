@@ -9,7 +9,8 @@ import pytest
 
 from polyscop import pipeline
 from polyscop.codegen import generator
-from polyscop.scop import Detection, dependences, find_scops
+from polyscop.scop import Detection, find_scops
+from polyscop.scop.dependences import queries as dependences
 from scop_tests.fuzz.differential import check
 
 BATCH = 30

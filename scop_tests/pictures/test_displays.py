@@ -4,7 +4,7 @@ import pytest
 from matplotlib.mathtext import MathTextParser
 
 import polyscop as ps
-from polyscop.scop import dependences
+from polyscop.scop.dependences import queries as dependences
 from scop_tests.pictures.kernels import BARE_IR, HOSTILE, Page, program, scop
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import polyscop as ps
 from polyscop.scop import find_scops
 from polyscop.scop.kinds import Origin
-from polyscop.scop.text import function_text
+from polyscop.scop.printing.text import function_text
 
 
 def program(source, language="c"):

@@ -5,8 +5,10 @@ import islpy as isl
 import pytest
 
 import polyscop as ps
-from polyscop.scop import dependences, detection, limits, watchdog
-from polyscop.scop.budget import budget
+from polyscop.polyhedra import watchdog
+from polyscop.polyhedra.budget import budget
+from polyscop.scop import detection, limits
+from polyscop.scop.dependences import queries as dependences
 
 EXPLODING = """void f(long n, long m, long p, long q, float *a) {
   for (long i = p; i < n; i++) for (long j = q; j < m; j++) for (long k = 0; k < n; k++)

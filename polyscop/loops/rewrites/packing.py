@@ -36,8 +36,8 @@ from polyscop.loops.ir import (
 from polyscop.loops.rewrites.panels import Panel, panels_of, scaled_operands
 from polyscop.loops.scanning import Scanner
 from polyscop.loops.strips import TileNote
+from polyscop.polyhedra.helpers import bounds
 from polyscop.schedule.marks import mark_name
-from polyscop.scop.polyhedra import bounds
 
 _Points = dict[Variable, Point]
 

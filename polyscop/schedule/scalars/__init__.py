@@ -16,6 +16,7 @@ the dimensions that it does not need. Every value is still computed by the same 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
 
+from polyscop.polyhedra.budget import budget
 from polyscop.schedule.scalars.cells import written_cells
 from polyscop.schedule.scalars.cleanup import remove_dead_code
 from polyscop.schedule.scalars.coalescing import coalesce_scalars
@@ -23,7 +24,6 @@ from polyscop.schedule.scalars.contraction import contract_temporaries
 from polyscop.schedule.scalars.expansion import expand_scalars
 from polyscop.schedule.scalars.forwarding import forward_operand_trees
 from polyscop.schedule.scalars.work_arrays import expand_work_arrays
-from polyscop.scop.budget import budget
 from polyscop.scop.model import Array, Scop, Statement
 
 __all__ = [

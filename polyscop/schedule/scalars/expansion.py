@@ -11,6 +11,7 @@ from itertools import takewhile
 import islpy as isl
 
 from polyscop.ir import Store
+from polyscop.polyhedra.helpers import maps_in
 from polyscop.schedule.scalars.cells import (
     Use,
     is_live_in,
@@ -21,7 +22,6 @@ from polyscop.schedule.scalars.cells import (
 )
 from polyscop.schedule.scalars.timeline import Timeline
 from polyscop.scop.model import AccessKind, Array, MemoryAccess, Origin, Scop, Statement
-from polyscop.scop.polyhedra import maps_in
 
 
 def expand_scalars(scop: Scop, cells: Sequence[Array], onto_arrays: bool = True) -> Scop:

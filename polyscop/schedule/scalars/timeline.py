@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import islpy as isl
 
+from polyscop.polyhedra.helpers import by_statement
 from polyscop.schedule.scalars.cells import Use
 from polyscop.scop.model import MemoryAccess, Origin, Scop, Statement
-from polyscop.scop.polyhedra import by_statement
 
 
 def position(statement: Statement, access: MemoryAccess) -> int:

@@ -18,13 +18,14 @@ from polyscop.analysis.scev import Address, Atom, Division, Extremum, Iteration,
 from polyscop.analysis.scev.atoms import fits
 from polyscop.analysis.scev.operations import Choice, Operation
 from polyscop.ir import Block, Instruction, Value
-from polyscop.scop import limits, rejections
+from polyscop.polyhedra.helpers import integer
+from polyscop.scop import limits
 from polyscop.scop.construct import sets
 from polyscop.scop.construct.parameters import Parameters
+from polyscop.scop.detect import rejections
 from polyscop.scop.detect.conditions import Comparison, Condition
 from polyscop.scop.detect.outline import Outline
-from polyscop.scop.polyhedra import integer
-from polyscop.scop.rejections import Rejected
+from polyscop.scop.detect.rejections import Rejected
 from polyscop.scop.source_names import expression
 
 ALWAYS_EXACT_BITS = 7  # Integers this narrow are meant to wrap.

@@ -13,11 +13,12 @@ import islpy as isl
 from polyscop.analysis.scev import Wrap
 from polyscop.diagnostics import Location
 from polyscop.ir.debuginfo import location
-from polyscop.scop import limits, rejections
+from polyscop.scop import limits
 from polyscop.scop.construct.affine import Obligation
 from polyscop.scop.construct.domains import Domains
+from polyscop.scop.detect import rejections
+from polyscop.scop.detect.rejections import Rejected
 from polyscop.scop.model import Assumption
-from polyscop.scop.rejections import Rejected
 from polyscop.scop.source_names import loop_name
 
 MAX_EXACT_PIECES = 8  # Beyond that, keeping track of what exactly is violated costs more than all the rest.

@@ -12,6 +12,7 @@ import islpy as isl
 from polyscop.diagnostics import Location
 from polyscop.ir import Block, Load, Value
 from polyscop.ir.debuginfo import block_location, location
+from polyscop.polyhedra.names import Names
 from polyscop.scop.construct import sets
 from polyscop.scop.construct.aliasing import alias_groups, apart_by_type, no_overlap
 from polyscop.scop.construct.order import modelled_loop, schedule_tree
@@ -19,7 +20,6 @@ from polyscop.scop.construct.parts import Part, Parts, Transfer
 from polyscop.scop.construct.relations import Relations, find_relations
 from polyscop.scop.detect.outline import Outline
 from polyscop.scop.detect.references import Reference
-from polyscop.scop.isl_names import Names
 from polyscop.scop.kinds import AccessKind, Origin
 from polyscop.scop.model import Array, InvariantLoad, MemoryAccess, ModelledLoop, Scop, Statement
 from polyscop.scop.source_names import declared_name, value_name

@@ -7,12 +7,12 @@ from functools import reduce
 import islpy as isl
 
 from polyscop.ir import Instruction
-from polyscop.scop import rejections
 from polyscop.scop.construct import sets
 from polyscop.scop.construct.affine import Obligation
 from polyscop.scop.construct.bounds import may_be_negative
 from polyscop.scop.construct.domains import Domains
 from polyscop.scop.construct.unwrapping import unwrapped
+from polyscop.scop.detect import rejections
 from polyscop.scop.detect.conditions import Comparison, Condition, polynomials
 
 

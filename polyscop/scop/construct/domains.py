@@ -14,10 +14,10 @@ import islpy as isl
 
 from polyscop.analysis.loops import Loop
 from polyscop.ir import Block
+from polyscop.polyhedra.helpers import integer
 from polyscop.scop.construct import sets
 from polyscop.scop.construct.affine import Affine, Obligation
 from polyscop.scop.construct.sets import SET
-from polyscop.scop.polyhedra import integer
 
 BUSY_ITERATIONS = 3  # A loop that gets this far does real work.
 

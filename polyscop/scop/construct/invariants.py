@@ -11,15 +11,15 @@ from polyscop.analysis.alias import MemoryLocation, alias_analysis
 from polyscop.analysis.scev import Polynomial, pointer_base
 from polyscop.ir import Alloca, Argument, GlobalVariable, Load, Value, is_sized
 from polyscop.ir.debuginfo import location
-from polyscop.scop import rejections
 from polyscop.scop.construct import sets
 from polyscop.scop.construct.affine import Obligation
 from polyscop.scop.construct.assumptions import Assumptions
 from polyscop.scop.construct.domains import Domains
 from polyscop.scop.construct.layouts import Footprint
+from polyscop.scop.detect import rejections
 from polyscop.scop.detect.outline import Outline
 from polyscop.scop.detect.references import Reference
-from polyscop.scop.rejections import Rejected
+from polyscop.scop.detect.rejections import Rejected
 from polyscop.scop.source_names import value_name
 
 _DEREFERENCEABLE = re.compile(r"dereferenceable\((\d+)\)")

@@ -13,7 +13,6 @@ import islpy as isl
 from polyscop.analysis.scev import Polynomial
 from polyscop.diagnostics import Rejection
 from polyscop.ir import IntType, Type
-from polyscop.scop import rejections
 from polyscop.scop.construct import sets
 from polyscop.scop.construct.domains import Domains
 from polyscop.scop.construct.origins import origin_shifts
@@ -29,6 +28,7 @@ from polyscop.scop.construct.shapes import (
 from polyscop.scop.construct.strides import in_whole_elements
 from polyscop.scop.construct.subscripts import Fitting, are_exact, elements, span
 from polyscop.scop.construct.unwrapping import unwrapped, unwrapped_offset
+from polyscop.scop.detect import rejections
 from polyscop.scop.detect.references import Reference
 from polyscop.scop.source_names import without_wraps
 

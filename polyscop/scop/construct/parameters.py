@@ -6,12 +6,13 @@ import islpy as isl
 
 from polyscop.analysis.scev import Address, Iteration, Polynomial, Unknown, Wrap
 from polyscop.ir import Value
-from polyscop.scop import limits, rejections
+from polyscop.polyhedra.names import Names
+from polyscop.scop import limits
 from polyscop.scop.construct.sets import between, universe
+from polyscop.scop.detect import rejections
+from polyscop.scop.detect.rejections import Rejected
 from polyscop.scop.detect.values import RegionValues
-from polyscop.scop.isl_names import Names
 from polyscop.scop.model import Parameter
-from polyscop.scop.rejections import Rejected
 from polyscop.scop.source_names import container_of, declared_name, expression, loop_variable
 
 

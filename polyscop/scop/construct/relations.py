@@ -9,7 +9,7 @@ from polyscop.analysis.scev import Wrap
 from polyscop.ir import Block, Value
 from polyscop.ir.debuginfo import location
 from polyscop.ir.effects import may_write
-from polyscop.scop import limits, rejections
+from polyscop.scop import limits
 from polyscop.scop.construct import facts, invariants, sets
 from polyscop.scop.construct.affine import Affine, Guess
 from polyscop.scop.construct.assumptions import Assumptions, Refuted
@@ -18,9 +18,10 @@ from polyscop.scop.construct.domains import Domains
 from polyscop.scop.construct.layouts import Layout, find_layout
 from polyscop.scop.construct.parameters import Parameters
 from polyscop.scop.construct.parts import Part, Parts
+from polyscop.scop.detect import rejections
 from polyscop.scop.detect.outline import Outline
 from polyscop.scop.detect.references import Reference
-from polyscop.scop.rejections import Rejected
+from polyscop.scop.detect.rejections import Rejected
 
 MAX_ATTEMPTS = 5  # Each gives up further guesses.
 

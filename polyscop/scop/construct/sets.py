@@ -5,7 +5,7 @@ from functools import cache, lru_cache, reduce
 
 import islpy as isl
 
-from polyscop.scop.polyhedra import integer
+from polyscop.polyhedra.helpers import integer
 
 SET, PARAM = isl.dim_type.set, isl.dim_type.param
 

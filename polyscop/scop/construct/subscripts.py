@@ -17,11 +17,11 @@ import islpy as isl
 
 from polyscop.analysis.scev import Atom, Iteration, Polynomial
 from polyscop.ir import Instruction, Value
+from polyscop.polyhedra.helpers import integer
 from polyscop.scop.construct import sets
 from polyscop.scop.construct.affine import Obligation
 from polyscop.scop.construct.domains import Domains
 from polyscop.scop.construct.periodic import periodic_value
-from polyscop.scop.polyhedra import integer
 from polyscop.scop.source_names import expression, value_name
 
 MAX_KNOWN_RANGE = 1 << 16  # A wider range of an unknown value says nothing about a subscript.

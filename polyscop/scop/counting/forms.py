@@ -8,7 +8,7 @@ from typing import TypeAlias
 import islpy as isl
 import sympy
 
-from polyscop.scop.polyhedra import integer
+from polyscop.polyhedra.helpers import integer
 
 Polynomial: TypeAlias = sympy.polys.rings.PolyElement  # Far faster than a general expression.
 ONE = ""  # The name under which a form keeps its constant term.

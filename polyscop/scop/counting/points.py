@@ -7,10 +7,10 @@ import islpy as isl
 import sympy
 
 from polyscop.diagnostics import PolyscopError
-from polyscop.scop.budget import budget
+from polyscop.polyhedra.budget import budget
+from polyscop.polyhedra.helpers import sets_in
 from polyscop.scop.counting.piecewise import Case, piecewise
 from polyscop.scop.counting.summation import Summation
-from polyscop.scop.polyhedra import sets_in
 
 OPERATIONS = 20_000_000
 

@@ -16,7 +16,8 @@ from polyscop.analysis.regions import Region, regions
 from polyscop.analysis.scev import Atom, Polynomial
 from polyscop.diagnostics import Rejection
 from polyscop.ir import Block, Call, Instruction, Phi
-from polyscop.scop import limits, rejections
+from polyscop.scop import limits
+from polyscop.scop.detect import rejections
 from polyscop.scop.detect.conditions import (
     ALWAYS,
     Condition,
@@ -26,9 +27,9 @@ from polyscop.scop.detect.conditions import (
     polynomials,
 )
 from polyscop.scop.detect.references import Reference, is_obstacle, references
+from polyscop.scop.detect.rejections import Rejected
 from polyscop.scop.detect.steps import CountedExit, Premise
 from polyscop.scop.detect.values import RegionValues, is_remainder
-from polyscop.scop.rejections import Rejected
 from polyscop.scop.source_names import without_wraps
 
 

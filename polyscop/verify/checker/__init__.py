@@ -12,7 +12,7 @@ rewrites this package imports nothing but data types.
 """
 
 from polyscop.loops.routine import Routine
-from polyscop.scop.budget import budget
+from polyscop.polyhedra.budget import budget
 from polyscop.verify.checker.buffers import check_buffers
 from polyscop.verify.checker.claims import Claims, Unproven
 from polyscop.verify.checker.events import events_of

@@ -15,7 +15,7 @@ from polyscop.analysis.scev.operations import Choice
 from polyscop.diagnostics import PolyscopError
 from polyscop.loops.ir import ForLoop, If, Point, Run
 from polyscop.loops.routine import Routine
-from polyscop.scop.polyhedra import integer
+from polyscop.polyhedra.helpers import integer
 
 PARAM, IN, OUT = isl.dim_type.param, isl.dim_type.in_, isl.dim_type.out
 

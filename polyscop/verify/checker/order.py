@@ -15,9 +15,9 @@ import islpy as isl
 from polyscop.ir import Cast, IntType
 from polyscop.loops.ir import ForLoop, If, Node, Nodes, Point, Run
 from polyscop.loops.routine import Routine
+from polyscop.polyhedra.helpers import maps_in, union
+from polyscop.scop.dependences.reductions import Reduction, updates
 from polyscop.scop.model import MemoryAccess, Scop
-from polyscop.scop.polyhedra import maps_in, union
-from polyscop.scop.reductions import Reduction, updates
 from polyscop.verify.checker.claims import Claims, over
 
 _Instances = dict[str, isl.Set]  # By the statement's name.

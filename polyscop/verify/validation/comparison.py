@@ -12,12 +12,12 @@ from polyscop.analysis.scev import Address, Atom, Iteration, Polynomial, Unknown
 from polyscop.diagnostics import PolyscopError
 from polyscop.ir import Argument, Instruction, Phi
 from polyscop.ir.debuginfo import location
+from polyscop.polyhedra.budget import budget
+from polyscop.polyhedra.helpers import bounds, integer, union
 from polyscop.runtime.arguments import check_extent
-from polyscop.scop.budget import budget
-from polyscop.scop.edges import is_certain
-from polyscop.scop.flow import KINDS
+from polyscop.scop.dependences.edges import is_certain
+from polyscop.scop.dependences.flow import KINDS
 from polyscop.scop.model import Array, MemoryAccess, Origin, Scop, Statement
-from polyscop.scop.polyhedra import bounds, integer, union
 from polyscop.verify.validation.points import Points, apply, as_points, contains, fixed, point_outside
 from polyscop.verify.validation.replay import Execution, runs
 from polyscop.verify.validation.tracing import trace

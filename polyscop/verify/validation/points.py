@@ -7,7 +7,7 @@ from typing import Any
 import islpy as isl
 import numpy as np
 
-from polyscop.scop.polyhedra import integer
+from polyscop.polyhedra.helpers import integer
 
 Points = np.ndarray
 

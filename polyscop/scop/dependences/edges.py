@@ -15,11 +15,11 @@ import islpy as isl
 
 from polyscop.analysis.loops import Loop
 from polyscop.entry import cached_result, entry_point
-from polyscop.scop.budget import budget
-from polyscop.scop.flow import QUERY_OPERATIONS
+from polyscop.polyhedra.budget import budget
+from polyscop.polyhedra.helpers import bounds, integer, maps_in, tidy_map
+from polyscop.scop.dependences.flow import QUERY_OPERATIONS
+from polyscop.scop.dependences.reductions import Reduction
 from polyscop.scop.kinds import AccessKind
-from polyscop.scop.polyhedra import bounds, integer, maps_in, tidy_map
-from polyscop.scop.reductions import Reduction
 
 if TYPE_CHECKING:
     from polyscop.scop.model import Array, MemoryAccess, ModelledLoop, Scop, Statement

@@ -8,7 +8,7 @@ from functools import reduce
 
 import islpy as isl
 
-from polyscop.scop.polyhedra import operands_of
+from polyscop.polyhedra.helpers import operands_of
 
 Op = isl.ast_expr_op_type
 Terms = dict["Text | None", int]  # A sum, as the coefficient of each term; None is the constant.

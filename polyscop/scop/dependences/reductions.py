@@ -18,7 +18,7 @@ from polyscop.analysis.loops import Loop
 from polyscop.diagnostics import Location
 from polyscop.ir import Instruction, Load, MemoryInstruction, Phi, Store, Type
 from polyscop.ir.debuginfo import location
-from polyscop.scop.accumulation import Accumulation, accumulation
+from polyscop.scop.dependences.accumulation import Accumulation, accumulation
 from polyscop.scop.kinds import Origin
 from polyscop.scop.source_names import value_name
 

@@ -15,9 +15,9 @@ import islpy as isl
 
 from polyscop.entry import entry_point
 from polyscop.ir import ArrayType, ConstantInt, FunctionPrinter, GetElementPtr, MemoryInstruction
+from polyscop.polyhedra.helpers import by_statement, integer
+from polyscop.scop.exchange.polly_parameters import parameters_in_polly_order
 from polyscop.scop.kinds import Origin
-from polyscop.scop.polly_parameters import parameters_in_polly_order
-from polyscop.scop.polyhedra import by_statement, integer
 
 if TYPE_CHECKING:
     from polyscop.scop.model import Array, MemoryAccess, Scop, Statement

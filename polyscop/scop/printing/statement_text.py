@@ -44,7 +44,7 @@ from polyscop.ir import (
 from polyscop.ir.effects import is_marker, may_write
 from polyscop.scop.kinds import Origin
 from polyscop.scop.model import Array, MemoryAccess, Scop, Statement
-from polyscop.scop.notation import ATOM, CHOICE, SUM, UNARY, Notation, Text
+from polyscop.scop.printing.notation import ATOM, CHOICE, SUM, UNARY, Notation, Text
 from polyscop.scop.source_names import expression, loop_variable, value_name
 
 _OPERATORS = SYMBOLS | {"add": "+", "sub": "-", "mul": "*"}

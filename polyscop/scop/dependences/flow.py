@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING
 
 import islpy as isl
 
-from polyscop.scop.polyhedra import union
+from polyscop.polyhedra.helpers import union
 
 if TYPE_CHECKING:
     from polyscop.scop.model import MemoryAccess, Scop

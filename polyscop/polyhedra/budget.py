@@ -7,7 +7,7 @@ import islpy as isl
 
 from polyscop.diagnostics import BudgetExceeded
 from polyscop.entry import lock
-from polyscop.scop.watchdog import watchdog
+from polyscop.polyhedra.watchdog import watchdog
 
 SECONDS_PER_OPERATION = 2e-6  # Above the usual, so that the count decides unless numbers explode.
 _open_limits: list[int] = []

@@ -11,14 +11,14 @@ import islpy as isl
 from polyscop.analysis.loops import Loop
 from polyscop.diagnostics import Location, PolyscopError
 from polyscop.entry import cached_result, entry_point
-from polyscop.scop import edges
-from polyscop.scop.budget import budget
-from polyscop.scop.edges import Dependence
-from polyscop.scop.flow import FLOW_OPERATIONS, KINDS, QUERY_OPERATIONS, flows
+from polyscop.polyhedra.budget import budget
+from polyscop.polyhedra.helpers import tidy, union
+from polyscop.scop.dependences import edges
+from polyscop.scop.dependences.edges import Dependence
+from polyscop.scop.dependences.flow import FLOW_OPERATIONS, KINDS, QUERY_OPERATIONS, flows
+from polyscop.scop.dependences.reductions import Reduction, find_reductions, find_single_updates, updates
+from polyscop.scop.exchange.serialization import Json, dependences_to_json
 from polyscop.scop.kinds import AccessKind, Origin
-from polyscop.scop.polyhedra import tidy, union
-from polyscop.scop.reductions import Reduction, find_reductions, find_single_updates, updates
-from polyscop.scop.serialization import Json, dependences_to_json
 
 if TYPE_CHECKING:
     from polyscop.scop.model import MemoryAccess, ModelledLoop, Scop

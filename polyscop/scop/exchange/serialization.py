@@ -9,11 +9,11 @@ import islpy as isl
 
 from polyscop.diagnostics import Location
 from polyscop.entry import entry_point
-from polyscop.scop.reductions import Reduction
+from polyscop.scop.dependences.reductions import Reduction
 
 if TYPE_CHECKING:
-    from polyscop.scop.dependences import Dependences, LoopDependences
-    from polyscop.scop.edges import Dependence
+    from polyscop.scop.dependences.edges import Dependence
+    from polyscop.scop.dependences.queries import Dependences, LoopDependences
     from polyscop.scop.model import Array, MemoryAccess, ModelledLoop, Scop, Statement
 
 Json = dict[str, Any]

@@ -9,8 +9,8 @@ import islpy as isl
 
 from polyscop.entry import entry_point
 from polyscop.ir import is_sized
+from polyscop.polyhedra.helpers import by_statement
 from polyscop.scop.kinds import AccessKind, Origin
-from polyscop.scop.polyhedra import by_statement
 
 if TYPE_CHECKING:
     from polyscop.scop.model import Array, MemoryAccess, Scop, Statement

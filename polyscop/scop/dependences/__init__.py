@@ -1,0 +1,1 @@
+"""The dependences of a SCoP: flow analysis, single dependences, reductions, and questions about loops."""

@@ -1,0 +1,1 @@
+"""A model as data for other programs: JSON, and Polly's JSCoP."""

@@ -1,0 +1,1 @@
+"""A model, its statements and its expressions as text."""
