@@ -5,7 +5,14 @@ from typing import Any
 
 from polyscop import display
 from polyscop.autoschedule.entry import auto_schedule
-from polyscop.diagnostics import (
+from polyscop.explain import Explanation
+from polyscop.frontend.python import KernelError
+from polyscop.jit import Kernel, jit
+from polyscop.loops.entry import loop_ir
+from polyscop.program import Program, load, parse
+from polyscop.schedule import IllegalSchedule, Schedule
+from polyscop.scop import Scop
+from polyscop.support.diagnostics import (
     ArgumentError,
     BudgetExceeded,
     CompileError,
@@ -15,13 +22,6 @@ from polyscop.diagnostics import (
     Rejection,
     Remark,
 )
-from polyscop.explain import Explanation
-from polyscop.frontend.python import KernelError
-from polyscop.jit import Kernel, jit
-from polyscop.loops.entry import loop_ir
-from polyscop.program import Program, load, parse
-from polyscop.schedule import IllegalSchedule, Schedule
-from polyscop.scop import Scop
 from polyscop.survey import Survey, survey
 from polyscop.verify.validation import ModelMismatch, validate
 

@@ -8,8 +8,6 @@ from typing import Any
 
 from polyscop import pipeline
 from polyscop.analysis.loops import Loop, loop_forest
-from polyscop.diagnostics import BudgetExceeded, Location, Rejection, Remark
-from polyscop.entry import entry_point
 from polyscop.frontend.source_text import SourceText
 from polyscop.ir import Block, Function, Instruction, Twin, read_module
 from polyscop.ir.debuginfo import location, source_name
@@ -17,6 +15,8 @@ from polyscop.pipeline import Options, PassState
 from polyscop.scop import Detection, Scop, find_scops
 from polyscop.scop.detect.rejections import no_effect
 from polyscop.scop.source_names import loop_name
+from polyscop.support.diagnostics import BudgetExceeded, Location, Rejection, Remark
+from polyscop.support.entry import entry_point
 
 LOOP_STAGES = ("polyhedral", "vectorize-exits")
 

@@ -13,8 +13,6 @@ from collections.abc import Callable, Hashable
 from types import MethodType, SimpleNamespace
 from typing import Any, NoReturn, overload
 
-from polyscop.diagnostics import ArgumentError
-from polyscop.entry import lock
 from polyscop.frontend.python import (
     ENTRY,
     NO_GUARDS,
@@ -35,6 +33,8 @@ from polyscop.native import Library
 from polyscop.pipeline import Options
 from polyscop.program import Program
 from polyscop.runtime import NativeModule
+from polyscop.support.diagnostics import ArgumentError
+from polyscop.support.entry import lock
 
 Signature = tuple[Hashable, ...]
 Refuted = frozenset[str] | None  # The guards that a variant does without; None stands for all.

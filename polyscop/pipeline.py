@@ -19,13 +19,13 @@ import islpy as isl
 from polyscop.analysis.loops import Loop, loop_forest
 from polyscop.autoschedule import choose_schedule, permit_reassociation
 from polyscop.codegen import Generator, generate
-from polyscop.diagnostics import InputError, PolyscopError, Rejection, Remark, expect
-from polyscop.entry import entry_point
 from polyscop.ir import Block, Function, Module, Twin, print_module, read_module
 from polyscop.native import Target, read_text
 from polyscop.passes import fold_phis, form_selects, gvn, nary_reassociate, vectorize_exits
 from polyscop.schedule import Schedule
 from polyscop.scop import Scop, find_scops
+from polyscop.support.diagnostics import InputError, PolyscopError, Rejection, Remark, expect
+from polyscop.support.entry import entry_point
 
 MAX_THREADS = 1024  # OpenMP runtimes abort when they cannot start as many as they are asked for.
 _OPTNONE = "kept as written: the function is marked optnone"

@@ -11,8 +11,6 @@ from typing import Any
 from polyscop import native, pipeline
 from polyscop.analysis.loops import loop_forest
 from polyscop.containment import SizeCheck, contained
-from polyscop.diagnostics import PolyscopError, Remark, expect
-from polyscop.entry import cached_result, entry_point
 from polyscop.explain import Explanation, explain_pipeline
 from polyscop.frontend import Defines, Includes
 from polyscop.frontend.clang import Translation
@@ -21,11 +19,13 @@ from polyscop.frontend.rereading import Reading
 from polyscop.frontend.source_text import SourceText
 from polyscop.ir import Function, Module, read_module
 from polyscop.ir.debuginfo import source_name
-from polyscop.output import write_file
 from polyscop.pipeline import Options, UserPass
 from polyscop.runtime import Extents, NativeModule
 from polyscop.schedule import Schedule
 from polyscop.scop import Detection, Scop, find_scops
+from polyscop.support.diagnostics import PolyscopError, Remark, expect
+from polyscop.support.entry import cached_result, entry_point
+from polyscop.support.output import write_file
 
 
 class Program:

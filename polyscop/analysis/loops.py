@@ -7,9 +7,9 @@ from functools import cached_property
 
 from polyscop.analysis.cache import control_flow_analysis
 from polyscop.analysis.dominators import dominators
-from polyscop.diagnostics import Location
 from polyscop.ir import Block, Function, Instruction, Value
 from polyscop.ir.debuginfo import block_location, resolve_location
+from polyscop.support.diagnostics import Location
 
 
 class Loop:

@@ -16,13 +16,13 @@ from polyscop.autoschedule.sizes import least_size, only_from_size
 from polyscop.autoschedule.threads import with_threads
 from polyscop.autoschedule.tree import interleaved_tree, schedule_tree
 from polyscop.autoschedule.work import Work, works_of
-from polyscop.diagnostics import BudgetExceeded, Remark
 from polyscop.native import Target
 from polyscop.polyhedra.budget import budget
 from polyscop.schedule.legality import IllegalSchedule
 from polyscop.schedule.scalars import contract_temporaries, privatize_work_arrays, remove_scalar_dependences
 from polyscop.schedule.schedule import Schedule
 from polyscop.scop.model import Scop
+from polyscop.support.diagnostics import BudgetExceeded, Remark
 
 SEARCH_OPERATIONS = 10_000_000
 _LEAST_GAIN = 1.15

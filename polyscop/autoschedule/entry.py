@@ -1,11 +1,11 @@
 """The automatic scheduler's choice, as a Schedule to print, change or compile."""
 
 from polyscop.autoschedule import choose_schedule
-from polyscop.diagnostics import expect
-from polyscop.entry import entry_point
 from polyscop.native import Target
 from polyscop.schedule.schedule import Schedule
 from polyscop.scop.model import Scop
+from polyscop.support.diagnostics import expect
+from polyscop.support.entry import entry_point
 
 
 @entry_point

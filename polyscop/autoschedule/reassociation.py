@@ -8,10 +8,10 @@ The flag is what lets LLVM keep several partial sums in the lanes of a vector.
 from collections.abc import Iterable
 
 from polyscop.autoschedule.remarks import STAGE
-from polyscop.diagnostics import BudgetExceeded, Remark
 from polyscop.ir import Builder, Call, Cast, Instruction, IntType
 from polyscop.scop.dependences.reductions import Reduction
 from polyscop.scop.model import Scop
+from polyscop.support.diagnostics import BudgetExceeded, Remark
 
 _ORDER_BLIND = ("min", "max", "and", "or", "xor")  # A sum could overflow where the source's does not.
 _FLAGS = frozenset(("reassoc", "contract", "nsz"))

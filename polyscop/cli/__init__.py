@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from polyscop import __version__
 from polyscop.cli import analysing, optimizing, reporting, surveying
-from polyscop.diagnostics import PolyscopError
+from polyscop.support.diagnostics import PolyscopError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -5,8 +5,8 @@ import json
 import sys
 
 from polyscop.cli.inputs import Commands, add_file_command, add_target_options, load_program, target_options
-from polyscop.diagnostics import PolyscopError
 from polyscop.scop import Scop
+from polyscop.support.diagnostics import PolyscopError
 
 
 def add_commands(commands: Commands) -> None:

@@ -5,13 +5,13 @@ import sys
 from pathlib import Path
 
 from polyscop.cli.inputs import Commands, add_file_command, add_target_options, load_program, target_options
-from polyscop.diagnostics import InputError, PolyscopError
 from polyscop.frontend import language_of
-from polyscop.output import check_output
 from polyscop.pipeline import PASSES
 from polyscop.program import Program, output_format
 from polyscop.schedule import Schedule
 from polyscop.schedule.jscop_reader import load_jscop
+from polyscop.support.diagnostics import InputError, PolyscopError
+from polyscop.support.output import check_output
 
 _SHOWN_MISMATCHES = 10
 

@@ -4,9 +4,9 @@ import argparse
 from pathlib import Path
 
 from polyscop.cli.inputs import Commands, add_file_command, add_target_options, load_program, target_options
-from polyscop.diagnostics import PolyscopError
-from polyscop.output import check_output, write_file
 from polyscop.report import render
+from polyscop.support.diagnostics import PolyscopError
+from polyscop.support.output import check_output, write_file
 
 
 def add_commands(commands: Commands) -> None:

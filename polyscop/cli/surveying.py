@@ -5,8 +5,8 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 from polyscop.cli.inputs import Commands, add_command, defines
-from polyscop.diagnostics import PolyscopError
-from polyscop.output import check_output
+from polyscop.support.diagnostics import PolyscopError
+from polyscop.support.output import check_output
 from polyscop.survey import survey
 from polyscop.survey.records import check_records_file
 

@@ -8,7 +8,6 @@ from polyscop.analysis.scev import Atom, Iteration
 from polyscop.codegen.llvm.boundary import Version
 from polyscop.codegen.llvm.escapes import all_leaves, lent_values
 from polyscop.codegen.llvm.versioning import add_counter, make_room, reload_outside
-from polyscop.diagnostics import BudgetExceeded, Remark
 from polyscop.ir import Instruction, Twin, Value
 from polyscop.loops.building import build_routine
 from polyscop.loops.recipes import CannotGenerate
@@ -16,6 +15,7 @@ from polyscop.loops.routine import Routine
 from polyscop.native import Target
 from polyscop.schedule import Schedule
 from polyscop.scop.model import Scop
+from polyscop.support.diagnostics import BudgetExceeded, Remark
 from polyscop.verify.checker import Unproven, check
 
 

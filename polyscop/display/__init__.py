@@ -8,17 +8,17 @@ from typing import Any
 
 from markupsafe import Markup
 
-from polyscop.diagnostics import BudgetExceeded
 from polyscop.display import model, programs
 from polyscop.display.markup import note, place, plural, styled
 from polyscop.display.typesetting import latex
-from polyscop.entry import entry_point
 from polyscop.explain import Explanation, LoopReport
 from polyscop.program import Program
 from polyscop.schedule import Schedule
 from polyscop.scop.dependences.edges import Dependence
 from polyscop.scop.dependences.queries import Dependences, LoopDependences
 from polyscop.scop.model import Array, MemoryAccess, ModelledLoop, Parameter, Scop, Statement
+from polyscop.support.diagnostics import BudgetExceeded
+from polyscop.support.entry import entry_point
 
 __all__ = ["latex"]
 

@@ -7,7 +7,7 @@ from importlib.resources import files
 
 from markupsafe import Markup, escape
 
-from polyscop.diagnostics import Location
+from polyscop.support.diagnostics import Location
 
 MOST_ROWS = 300
 

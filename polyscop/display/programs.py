@@ -5,7 +5,6 @@ from pathlib import PurePath
 
 from markupsafe import Markup
 
-from polyscop.diagnostics import Location, Rejection, Remark
 from polyscop.display.listings import ir_listing, mark, source_listing
 from polyscop.display.markup import MOST_ROWS, code, element, joined, note, place, plural, table, title
 from polyscop.explain import Explanation, LoopReport, explain_loops
@@ -13,6 +12,7 @@ from polyscop.frontend.source_text import SourceText
 from polyscop.ir import Function
 from polyscop.ir.debuginfo import source_name
 from polyscop.program import Program
+from polyscop.support.diagnostics import Location, Rejection, Remark
 
 _MOST_FUNCTIONS = 20
 

@@ -12,11 +12,11 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
-from polyscop.diagnostics import ArgumentError, InputError, expect
 from polyscop.frontend.compilers import Compiler, find_compiler
 from polyscop.frontend.lifetimes import with_lifetimes
 from polyscop.native import Target, read_text
 from polyscop.native.retargeting import mark_own_targets
+from polyscop.support.diagnostics import ArgumentError, InputError, expect
 
 Includes = Iterable[str | os.PathLike[str]]
 Defines = Mapping[str, object]  # The value None defines a name as `-DNAME` does.

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from polyscop.diagnostics import InputError
 from polyscop.native import LLVM_VERSION, Target
+from polyscop.support.diagnostics import InputError
 
 _OLDEST_CLANG = 14  # The first to contract `a * b + c` by default, which decides how results round.
 _NAMES = ("clang", *(f"clang-{version}" for version in range(LLVM_VERSION, _OLDEST_CLANG - 1, -1)))

@@ -3,9 +3,9 @@
 import os
 from pathlib import Path
 
-from polyscop.diagnostics import InputError, expect
 from polyscop.frontend.clang import Defines, Includes, Translation
 from polyscop.native import Target, read_bitcode, read_text
+from polyscop.support.diagnostics import InputError, expect
 
 LANGUAGES = {
     ".c": "c",

@@ -9,11 +9,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from polyscop import native
-from polyscop.diagnostics import InputError
 from polyscop.frontend.clang import Translation
 from polyscop.native import Target
 from polyscop.native.compiler import normalized
 from polyscop.native.retargeting import retarget
+from polyscop.support.diagnostics import InputError
 
 
 @dataclass(frozen=True, slots=True)

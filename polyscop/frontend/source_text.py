@@ -6,8 +6,8 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 
-from polyscop.diagnostics import Location
 from polyscop.frontend.loading import language_of
+from polyscop.support.diagnostics import Location
 
 
 @dataclass(frozen=True, slots=True)

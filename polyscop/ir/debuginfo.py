@@ -5,12 +5,12 @@ import re
 from dataclasses import dataclass
 from itertools import pairwise
 
-from polyscop.diagnostics import Location
 from polyscop.ir.function import Block, Function
 from polyscop.ir.instructions import Instruction
 from polyscop.ir.module import MetadataNode
 from polyscop.ir.names import unquote
 from polyscop.ir.values import Value
+from polyscop.support.diagnostics import Location
 
 _SUBPROGRAM = re.compile(r"!dbg (!\d+)")
 _VARIABLE = re.compile(r", (!\d+), !DIExpression\((?:DW_OP_LLVM_fragment, (\d+), \d+)?\), (!\d+)\)")

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
-from polyscop.diagnostics import ArgumentError
-from polyscop.entry import lock
 from polyscop.ir.instructions import Instruction, Phi
 from polyscop.ir.types import LABEL, PTR, FunctionType, Type
 from polyscop.ir.values import Global, Value
+from polyscop.support.diagnostics import ArgumentError
+from polyscop.support.entry import lock
 
 if TYPE_CHECKING:
     from polyscop.ir.module import Module

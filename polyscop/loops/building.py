@@ -8,7 +8,6 @@ import islpy as isl
 
 from polyscop.analysis.scev import Polynomial
 from polyscop.analysis.scev.atoms import as_integer
-from polyscop.diagnostics import BudgetExceeded
 from polyscop.ir import PTR, DataLayout, MemoryInstruction
 from polyscop.loops.affine import ZERO, ParameterVariable, Variable, magnitude
 from polyscop.loops.checks import assumption_tests, disjoint_pairs
@@ -25,6 +24,7 @@ from polyscop.native import Target
 from polyscop.polyhedra.budget import budget
 from polyscop.schedule import Schedule
 from polyscop.scop.model import Array, MemoryAccess, Origin, Scop, Statement
+from polyscop.support.diagnostics import BudgetExceeded
 
 OPERATIONS = 20_000_000
 MOST_INSTRUCTIONS = 50_000

@@ -1,11 +1,11 @@
 """The loop IR of a schedule, as text."""
 
-from polyscop.diagnostics import expect
-from polyscop.entry import entry_point
 from polyscop.loops.building import build_routine
 from polyscop.loops.printer import routine_text
 from polyscop.native import Target
 from polyscop.schedule import Schedule
+from polyscop.support.diagnostics import expect
+from polyscop.support.entry import entry_point
 
 
 @entry_point

@@ -8,13 +8,13 @@ Loops are not rotated and InstCombine does not run, so subscripts stay as the us
 import re
 from dataclasses import replace
 
-from polyscop.diagnostics import InputError
 from polyscop.native import libm, outline, worker
 from polyscop.native.inlining import choose_callees
 from polyscop.native.isolation import LLVMError, in_child
 from polyscop.native.outline import NAME, Definition
 from polyscop.native.retargeting import foreign_triple
 from polyscop.native.target import Target
+from polyscop.support.diagnostics import InputError
 
 _TIDY = ("sroa", "simplify_cfg", "sroa", "dead_code_elimination", "simplify_cfg")
 _KEEP_ALIVE = "polyscop.keep"

@@ -4,12 +4,12 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 
-from polyscop.diagnostics import CompileError
 from polyscop.native import constructors, libm, outline, worker
 from polyscop.native.isolation import LLVMError, Result, in_child
 from polyscop.native.outline import Definition
 from polyscop.native.retargeting import foreign_triple, retarget
 from polyscop.native.target import Target
+from polyscop.support.diagnostics import CompileError
 
 _FOLDING_ROUNDS = 3  # Calls on constants that are nested deeper are made at run time.
 

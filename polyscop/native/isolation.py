@@ -19,8 +19,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from polyscop.diagnostics import CompileError
 from polyscop.native import worker
+from polyscop.support.diagnostics import CompileError
 
 Result = TypeVar("Result")
 

@@ -12,10 +12,10 @@ from functools import cache
 
 import llvmlite.binding as llvm
 
-from polyscop.diagnostics import CompileError
 from polyscop.native import constructors, outline
 from polyscop.native.compiler import emit_object, exported, normalized
 from polyscop.native.target import Target
+from polyscop.support.diagnostics import CompileError
 
 # What a C or C++ compiler links by default; the back end itself emits calls into the first three.
 _SYSTEM_LIBRARIES = ("libm.so.6", "libgcc_s.so.1", "libatomic.so.1", "libstdc++.so.6", "libc++.1.dylib")

@@ -4,9 +4,9 @@ import re
 
 import llvmlite.binding as llvm
 
-from polyscop.diagnostics import InputError
 from polyscop.native import worker
 from polyscop.native.isolation import LLVMError, in_child
+from polyscop.support.diagnostics import InputError
 
 LLVM_VERSION: int = llvm.llvm_version_info[0]
 

@@ -11,10 +11,10 @@ It is pinned: to `llvm.fma` where the CPU has the instruction, to a product and 
 import re
 from dataclasses import replace
 
-from polyscop.diagnostics import CompileError
 from polyscop.native import libm, outline
 from polyscop.native.outline import Definition
 from polyscop.native.target import Target, architecture_of
+from polyscop.support.diagnostics import CompileError
 
 _CPU = re.compile(r'"(?:target-cpu|target-features|tune-cpu)"="[^"]*" ?')
 _VECTOR_WIDTH = re.compile(r'"(?:prefer|min-legal)-vector-width"="[^"]*" ?')

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import llvmlite.binding as llvm
 
-from polyscop.diagnostics import CompileError
 from polyscop.native import worker
 from polyscop.native.isolation import LLVMError, in_child
+from polyscop.support.diagnostics import CompileError
 
 _CACHE_FOLDER = Path("/sys/devices/system/cpu/cpu0/cache")
 _HOST_NAMES = ("native", "host")

@@ -20,7 +20,6 @@ from dataclasses import dataclass
 from polyscop.analysis.dominators import dominators
 from polyscop.analysis.loops import loop_forest
 from polyscop.analysis.memory_ssa import MemoryState, memory_ssa
-from polyscop.diagnostics import Remark
 from polyscop.ir import (
     COMMUTATIVE,
     DIVISIONS,
@@ -47,6 +46,7 @@ from polyscop.ir.edit import uses_of
 from polyscop.passes.merging import merge_into, merged_location
 from polyscop.passes.nests import Nests
 from polyscop.passes.tally import Tally
+from polyscop.support.diagnostics import Remark
 
 _PADS = ("landingpad", "catchpad", "cleanuppad")
 

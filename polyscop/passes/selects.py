@@ -13,7 +13,6 @@ from collections.abc import Hashable
 
 from polyscop.analysis.dominators import dominators
 from polyscop.analysis.loops import loop_forest
-from polyscop.diagnostics import Remark
 from polyscop.ir import (
     Binary,
     Block,
@@ -32,6 +31,7 @@ from polyscop.ir.edit import remove_unreachable_blocks
 from polyscop.ir.effects import is_speculatable, may_write
 from polyscop.passes.merging import allow_poison, merge_into
 from polyscop.passes.tally import Tally
+from polyscop.support.diagnostics import Remark
 
 _MOST_HOISTED = 6  # Instructions that one side did not need.
 

@@ -2,9 +2,9 @@
 
 from collections import Counter
 
-from polyscop.diagnostics import Location, Remark
 from polyscop.ir import Instruction
 from polyscop.ir.debuginfo import location
+from polyscop.support.diagnostics import Location, Remark
 
 
 class Tally:

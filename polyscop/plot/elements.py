@@ -6,7 +6,6 @@ from functools import reduce
 import islpy as isl
 from matplotlib.axes import Axes
 
-from polyscop.diagnostics import PolyscopError
 from polyscop.plot.iterations import scop_of
 from polyscop.plot.lattice import Lattice
 from polyscop.plot.sample import MAX_POINTS, OPERATIONS, Sample, Values, Vector, listed
@@ -16,6 +15,7 @@ from polyscop.schedule import Schedule
 from polyscop.schedule.nest import Nest, instances_in, paths
 from polyscop.scop.dependences.edges import is_certain
 from polyscop.scop.model import Array, Scop, Statement
+from polyscop.support.diagnostics import PolyscopError
 
 _LOOKS: dict[str, tuple[float, Style]] = {  # Each with its share of a cell.
     "other iterations": (0.15, {"marker": "o", "color": "0.65"}),

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from matplotlib.axes import Axes
 
 from polyscop.analysis.dominators import dominators
-from polyscop.diagnostics import PolyscopError
 from polyscop.ir import Block, Branch, Function
 from polyscop.ir.debuginfo import block_location, source_name
 from polyscop.plot.iterations import scop_of
@@ -16,6 +15,7 @@ from polyscop.schedule import Schedule
 from polyscop.scop.dependences.edges import Dependence
 from polyscop.scop.model import Scop, Statement
 from polyscop.scop.printing.statement_text import statement_lines
+from polyscop.support.diagnostics import PolyscopError
 
 _BRANCH: Style = {"color": "0.15", "linewidth": 1}
 _BACK_EDGE: Style = {**_BRANCH, "linestyle": (0, (4, 2))}

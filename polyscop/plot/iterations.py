@@ -9,7 +9,6 @@ from itertools import cycle, groupby
 import islpy as isl
 from matplotlib.axes import Axes
 
-from polyscop.diagnostics import PolyscopError, expect
 from polyscop.ir.debuginfo import source_name
 from polyscop.plot.lattice import Lattice, Place
 from polyscop.plot.sample import OPERATIONS, Point, Sample, Timing, Values, Vector, touches_arrays
@@ -20,6 +19,7 @@ from polyscop.schedule import IllegalSchedule, Schedule
 from polyscop.schedule.nest import Nest, from_tree
 from polyscop.schedule.witness import Instance, Witness
 from polyscop.scop.model import MemoryAccess, Scop, Statement
+from polyscop.support.diagnostics import PolyscopError, expect
 
 Statements = Iterable[Statement | str] | Statement | str | None
 Coordinates = tuple[tuple[str, int], ...]  # Loops, outermost first, each with its value.

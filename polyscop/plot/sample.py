@@ -13,12 +13,12 @@ from functools import reduce
 import islpy as isl
 
 from polyscop.analysis.loops import Loop
-from polyscop.diagnostics import BudgetExceeded, PolyscopError
 from polyscop.plot.style import TooLargeToDraw
 from polyscop.polyhedra.budget import budget
 from polyscop.polyhedra.helpers import integer, maps_in, union
 from polyscop.schedule.nest import For, Leaf, Nest, Path, paths, walk
 from polyscop.scop.model import Origin, Parameter, Scop, Statement
+from polyscop.support.diagnostics import BudgetExceeded, PolyscopError
 
 Values = Mapping[str, int | range]  # For parameters and loop variables, by name.
 Vector = tuple[int, ...]

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from polyscop.diagnostics import PolyscopError
+from polyscop.support.diagnostics import PolyscopError
 
 Canvas: TypeAlias = Axes | Figure | None  # A Figure is given Axes, and the size that the picture needs.
 Style: TypeAlias = dict[str, Any]

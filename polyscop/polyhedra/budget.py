@@ -5,9 +5,9 @@ from contextlib import contextmanager, nullcontext
 
 import islpy as isl
 
-from polyscop.diagnostics import BudgetExceeded
-from polyscop.entry import lock
 from polyscop.polyhedra.watchdog import watchdog
+from polyscop.support.diagnostics import BudgetExceeded
+from polyscop.support.entry import lock
 
 SECONDS_PER_OPERATION = 2e-6  # Above the usual, so that the count decides unless numbers explode.
 _open_limits: list[int] = []

@@ -10,7 +10,6 @@ from markupsafe import Markup
 
 from polyscop.analysis.loops import loop_forest
 from polyscop.autoschedule.entry import auto_schedule
-from polyscop.diagnostics import BudgetExceeded, PolyscopError
 from polyscop.display.listings import block, source_listing
 from polyscop.display.markup import element, folded, joined, note, plural, styled
 from polyscop.display.model import dependences_view, scop_name, scop_view
@@ -21,6 +20,7 @@ from polyscop.ir.debuginfo import source_name
 from polyscop.pipeline import Options
 from polyscop.program import Program
 from polyscop.scop.model import Scop
+from polyscop.support.diagnostics import BudgetExceeded, PolyscopError
 
 MOST_PICTURED = 12  # SCoPs, and functions.
 _MOST_LINES = 3000

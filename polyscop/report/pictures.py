@@ -12,12 +12,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from polyscop import plot
-from polyscop.diagnostics import PolyscopError
 from polyscop.display.markup import note
 from polyscop.ir import Function
 from polyscop.plot.iterations import in_nest
 from polyscop.program import Program
 from polyscop.scop.model import Scop
+from polyscop.support.diagnostics import PolyscopError
 
 _MOST_NESTS = 4  # Of one SCoP.
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from polyscop.diagnostics import ArgumentError
 from polyscop.runtime.signature import Pointer, Scalar
+from polyscop.support.diagnostics import ArgumentError
 
 Converter = Callable[[Any], Any]
 

@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
 
-from polyscop.diagnostics import ArgumentError, CompileError
 from polyscop.ir import Function, IntType, Module
 from polyscop.ir.debuginfo import source_name
 from polyscop.native import Library, Target
@@ -13,6 +12,7 @@ from polyscop.runtime.arguments import check_extent, converter, ctypes_type
 from polyscop.runtime.openmp import load_openmp
 from polyscop.runtime.overlap import overlap, pairs_apart_by_type
 from polyscop.runtime.signature import signature_of
+from polyscop.support.diagnostics import ArgumentError, CompileError
 
 # From the integer arguments, as signed values, to the bytes [start, end) that are certain to be accessed
 # through each pointer argument. A pointer about which nothing is known is left out. Both go by position.

@@ -4,7 +4,7 @@ import ctypes
 import os
 from functools import cache
 
-from polyscop.diagnostics import CompileError
+from polyscop.support.diagnostics import CompileError
 
 RUNTIMES = (
     "libgomp.so.1",

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from polyscop.analysis.alias_metadata import types_may_alias
-from polyscop.entry import entry_point
 from polyscop.ir import Function, PointerType
 from polyscop.runtime.pointer_uses import PointerUses, pointer_uses
+from polyscop.support.entry import entry_point
 
 
 @entry_point

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from polyscop.diagnostics import CompileError
-from polyscop.entry import entry_point
 from polyscop.ir import VOID, Argument, Function, IntType, PointerType, Type
 from polyscop.runtime.pointer_uses import PointerUses, pointer_uses
 from polyscop.runtime.source_types import BYTE_DTYPES, SourceType, source_names, source_types
+from polyscop.support.diagnostics import CompileError
+from polyscop.support.entry import entry_point
 
 _CONVENTION = re.compile(r"\b(?:\w+cc|cc ?\d+|\w+_kernel)\b")
 _C_CONVENTIONS = {"fastcc", "x86_64_sysvcc"}

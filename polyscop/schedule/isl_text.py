@@ -6,7 +6,7 @@ from typing import Any
 
 import islpy as isl
 
-from polyscop.diagnostics import InputError
+from polyscop.support.diagnostics import InputError
 
 MAX_LENGTH = 50_000
 MAX_NESTING = 100

@@ -14,11 +14,11 @@ from typing import Any, TypeVar
 
 import islpy as isl
 
-from polyscop.diagnostics import InputError
 from polyscop.polyhedra.budget import budget
 from polyscop.polyhedra.helpers import union
 from polyscop.schedule.isl_text import read_isl
 from polyscop.scop.model import Scop, Statement
+from polyscop.support.diagnostics import InputError
 
 JscopSource = str | os.PathLike[str] | Mapping[str, Any]
 Field = TypeVar("Field")

@@ -16,8 +16,6 @@ from typing import Any
 
 import islpy as isl
 
-from polyscop.diagnostics import BudgetExceeded, PolyscopError, expect
-from polyscop.entry import cached_result, entry_point
 from polyscop.native import Target
 from polyscop.polyhedra.budget import budget
 from polyscop.schedule import selection, steps
@@ -33,6 +31,8 @@ from polyscop.schedule.variants import Variants
 from polyscop.schedule.witness import IllegalSchedule
 from polyscop.scop.exchange.jscop import to_jscop
 from polyscop.scop.model import Origin, Scop
+from polyscop.support.diagnostics import BudgetExceeded, PolyscopError, expect
+from polyscop.support.entry import cached_result, entry_point
 
 READ_OPERATIONS = 100_000  # For each statement.
 MAX_AMOUNT = 1 << 20  # For tile sizes, shifts and skews.

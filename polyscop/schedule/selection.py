@@ -10,9 +10,9 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 
-from polyscop.diagnostics import PolyscopError
 from polyscop.schedule.nest import For, Leaf, Nest, Path, leaves, paths, walk
 from polyscop.scop.dependences.queries import select_loops
+from polyscop.support.diagnostics import PolyscopError
 
 
 @dataclass(frozen=True, slots=True)

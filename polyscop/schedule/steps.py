@@ -17,11 +17,11 @@ from itertools import pairwise
 
 import islpy as isl
 
-from polyscop.diagnostics import PolyscopError
 from polyscop.polyhedra.helpers import integer, maps_in
 from polyscop.schedule.marks import Directive, Jam, Vectorize
 from polyscop.schedule.nest import For, Nest, Node, Path, instances_in, paths, splice, walk
 from polyscop.schedule.selection import Target
+from polyscop.support.diagnostics import PolyscopError
 
 # From a perfect nest, and the positions in it of the loops that the user named, to the new loops.
 BandRewrite = Callable[[list[For], list[int]], list[For]]

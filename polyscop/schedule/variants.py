@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from contextlib import suppress
 
-from polyscop.entry import cached_result
 from polyscop.schedule.scalars import privatize_scalars, remove_scalar_dependences, tidy_scalars
 from polyscop.schedule.witness import IllegalSchedule
 from polyscop.scop.model import Origin, Scop
+from polyscop.support.entry import cached_result
 
 
 class Variants:

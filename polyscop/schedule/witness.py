@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 import islpy as isl
 
-from polyscop.diagnostics import Location, PolyscopError
 from polyscop.polyhedra.helpers import bounds, integer
 from polyscop.scop.dependences.edges import access_pairs, is_certain
 from polyscop.scop.kinds import Origin
 from polyscop.scop.model import MemoryAccess, Scop, Statement
 from polyscop.scop.printing.statement_text import as_written
+from polyscop.support.diagnostics import Location, PolyscopError
 
 _BOXES = ((0, 4), (0, 16), (-16, 16), (0, 1024), (-1024, 1024))  # Where to look for values, in turn.
 _VERBS = {"RAW": ("reads", "writes"), "WAR": ("overwrites", "reads"), "WAW": ("overwrites", "writes")}

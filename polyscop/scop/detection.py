@@ -16,8 +16,6 @@ from functools import cache
 
 from polyscop.analysis.loops import Loop
 from polyscop.analysis.regions import Region, regions
-from polyscop.diagnostics import BudgetExceeded, InputError, Rejection
-from polyscop.entry import entry_point
 from polyscop.ir import Block, Function
 from polyscop.polyhedra.budget import budget
 from polyscop.scop import limits
@@ -27,6 +25,8 @@ from polyscop.scop.detect.outline import Outline
 from polyscop.scop.detect.references import is_obstacle
 from polyscop.scop.detect.rejections import Rejected
 from polyscop.scop.model import Scop
+from polyscop.support.diagnostics import BudgetExceeded, InputError, Rejection
+from polyscop.support.entry import entry_point
 
 _BEYOND_LIMITS = ("too-large", "budget-exceeded")  # Approximate subscripts would not help with these.
 

@@ -8,12 +8,12 @@ import islpy as isl
 from polyscop.analysis.dominators import post_dominators
 from polyscop.analysis.loops import Loop
 from polyscop.analysis.scev import Atom, Polynomial, scalar_evolution
-from polyscop.diagnostics import BudgetExceeded
-from polyscop.entry import entry_point
 from polyscop.ir import Argument, Block, Branch, Compare, Function, Instruction, IntType, Value
 from polyscop.polyhedra.budget import budget
 from polyscop.polyhedra.helpers import bounds, integer
 from polyscop.scop.model import MemoryAccess, Origin, Scop, Statement
+from polyscop.support.diagnostics import BudgetExceeded
+from polyscop.support.entry import entry_point
 
 OPERATIONS = 1_000_000
 _SIGNS = {"eq": (0,), "ne": (-1, 1), "lt": (-1,), "le": (-1, 0), "gt": (1,), "ge": (0, 1)}

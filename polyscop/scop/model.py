@@ -12,8 +12,6 @@ import islpy as isl
 
 from polyscop.analysis.loops import Loop
 from polyscop.analysis.scev import Polynomial
-from polyscop.diagnostics import BudgetExceeded, Location, PolyscopError, Rejection
-from polyscop.entry import entry_point
 from polyscop.ir import Block, Function, Instruction, Load, Type, Value
 from polyscop.scop.dependences.queries import Dependences
 from polyscop.scop.detect.values import RegionValues
@@ -21,6 +19,8 @@ from polyscop.scop.exchange.jscop import to_jscop
 from polyscop.scop.exchange.serialization import Json, scop_to_json
 from polyscop.scop.kinds import AccessKind, Origin
 from polyscop.scop.printing.text import function_text, scop_text
+from polyscop.support.diagnostics import BudgetExceeded, Location, PolyscopError, Rejection
+from polyscop.support.entry import entry_point
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from dataclasses import asdict, astuple, dataclass, fields
 from pathlib import Path
 
-from polyscop.diagnostics import PolyscopError, expect
 from polyscop.frontend import language_of
-from polyscop.output import write_file
+from polyscop.support.diagnostics import PolyscopError, expect
+from polyscop.support.output import write_file
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 

@@ -20,10 +20,10 @@ from uuid import uuid4
 
 from tqdm import tqdm
 
-from polyscop.diagnostics import ArgumentError, PolyscopError, expect
 from polyscop.frontend import Defines, Includes
 from polyscop.frontend.clang import include_folders, macro_texts
-from polyscop.output import FilePath
+from polyscop.support.diagnostics import ArgumentError, PolyscopError, expect
+from polyscop.support.output import FilePath
 from polyscop.survey.records import Record, Survey
 from polyscop.survey.units import Unit, find_units
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from polyscop.diagnostics import InputError
 from polyscop.frontend import language_of
+from polyscop.support.diagnostics import InputError
 
 _HEADERS = (".h", ".hpp")
 _INCLUDE_OPTIONS = ("-I", "-isystem", "-iquote")

@@ -7,12 +7,12 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
-from polyscop.diagnostics import PolyscopError
 from polyscop.explain import LoopReport, explain_loops
 from polyscop.ir.debuginfo import compilation_folder
 from polyscop.native.worker import when_orphaned
 from polyscop.program import load
 from polyscop.scop import find_scops
+from polyscop.support.diagnostics import PolyscopError
 from polyscop.survey.records import Record
 from polyscop.survey.units import Unit
 

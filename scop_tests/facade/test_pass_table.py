@@ -6,9 +6,9 @@ import pytest
 import polyscop as ps
 from polyscop import containment, pipeline
 from polyscop.cli import main
-from polyscop.diagnostics import Remark
 from polyscop.ir import Builder
 from polyscop.ir.debuginfo import location
+from polyscop.support.diagnostics import Remark
 
 SOURCE = """void f(int n, int a[][200]) {
   for (int c = 0; c < n; c++) for (int r = 0; r < n; r++) a[r][c] = a[r][c] * 3 + (a[r][c] > c);

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from polyscop import native
-from polyscop.diagnostics import InputError
 from polyscop.frontend import compilers, load_file, load_text, loading
+from polyscop.support.diagnostics import InputError
 from scop_tests.support import raw_function
 
 C = "/* café */\nint f(void) {\n  return 7;\n}\n"

@@ -11,8 +11,8 @@ import pytest
 
 import polyscop as ps
 from polyscop import native
-from polyscop.diagnostics import CompileError
 from polyscop.native import Target
+from polyscop.support.diagnostics import CompileError
 from scop_tests.support import c_to_ir, raw_function
 
 HOST = Target.host()

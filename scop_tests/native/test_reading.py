@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from polyscop import native
-from polyscop.diagnostics import InputError
 from polyscop.native import isolation
+from polyscop.support.diagnostics import InputError
 from scop_tests.support import c_to_ir
 
 IDENTITY = "define i32 @f(i32 %x) {\n  ret i32 %x\n}\n"

@@ -9,9 +9,9 @@ import pytest
 
 import polyscop as ps
 from polyscop import native
-from polyscop.diagnostics import ArgumentError, CompileError
 from polyscop.ir import read_module
 from polyscop.runtime import NativeModule, load_openmp, openmp
+from polyscop.support.diagnostics import ArgumentError, CompileError
 from scop_tests.support import c_to_ir
 
 SOURCE = """

@@ -13,12 +13,12 @@ from typing import Any
 
 from polyscop import ir, native
 from polyscop.analysis.scev.polynomial import Polynomial
-from polyscop.diagnostics import Location
 from polyscop.frontend.python.debug import DebugInfo
 from polyscop.frontend.python.prover import Prover
 from polyscop.frontend.python.source import Place, Source
 from polyscop.frontend.python.values import Array, Bounds, Fact, Limit, Object, Scalar, overlap
 from polyscop.frontend.python.watching import Watch
+from polyscop.support.diagnostics import Location
 
 # The frame starts with a failure's number and two values for its message. Then come these two pointers.
 CONTEXT_WORD, CALLBACK_WORD = 3, 4

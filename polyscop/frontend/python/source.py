@@ -13,10 +13,10 @@ from importlib.machinery import SourceFileLoader
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
-from polyscop.diagnostics import CompileError, Location
 from polyscop.frontend.python.liveness import live_at_loops
 from polyscop.frontend.python.values import Unsupported
 from polyscop.frontend.python.watching import Watch
+from polyscop.support.diagnostics import CompileError, Location
 
 Definition = ast.FunctionDef | ast.Lambda
 

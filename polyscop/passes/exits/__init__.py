@@ -16,7 +16,6 @@ Rewriting: `rounds`, with `copies`, `origin`, `window` (with `masks`) and `split
 """
 
 from polyscop.analysis.loops import Loop, loop_forest
-from polyscop.diagnostics import Location, Remark
 from polyscop.ir import Block, Function
 from polyscop.ir.edit import split_predecessors
 from polyscop.native import Target
@@ -26,6 +25,7 @@ from polyscop.passes.exits.recurrences import Recurrences
 from polyscop.passes.exits.rounds import vectorize
 from polyscop.passes.exits.shape import Unsuitable, check_shape
 from polyscop.passes.exits.splitting import can_split
+from polyscop.support.diagnostics import Location, Remark
 
 STAGE = "vectorize-exits"
 

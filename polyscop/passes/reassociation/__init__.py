@@ -16,12 +16,12 @@ from functools import cache
 
 from polyscop.analysis.dominators import dominators
 from polyscop.analysis.scev import Polynomial, ScalarEvolution
-from polyscop.diagnostics import Remark
 from polyscop.ir import Function, GetElementPtr, Instruction, Type
 from polyscop.ir.edit import erase_if_dead
 from polyscop.passes.reassociation.poison import Staleness, flags_to_drop
 from polyscop.passes.reassociation.splits import Split, is_reusable, may_split, splits
 from polyscop.passes.tally import Tally
+from polyscop.support.diagnostics import Remark
 
 _MAX_CANDIDATES = 4
 _COUNTED_ON = frozenset({"nsw", "inbounds"})  # What LLVM needs to widen counters and to vectorize.

@@ -12,13 +12,13 @@ and `simplification`, on the `predicates` of branches and on `memory`. `eliminat
 and `phi_of_ops` looks for what is redundant along each edge but has no single dominating twin.
 """
 
-from polyscop.diagnostics import Remark
 from polyscop.ir import Function
 from polyscop.passes.tally import Tally
 from polyscop.passes.value_numbering.classes import CongruenceClass, congruence_classes
 from polyscop.passes.value_numbering.elimination import eliminate, remove_dead_code
 from polyscop.passes.value_numbering.numbering import Numbering
 from polyscop.passes.value_numbering.phi_of_ops import PhiOfOps
+from polyscop.support.diagnostics import Remark
 
 __all__ = ["CongruenceClass", "congruence_classes", "gvn"]
 

@@ -7,10 +7,10 @@ from dataclasses import replace
 from itertools import combinations
 
 from polyscop.analysis.alias import Alias, MemoryLocation, alias_analysis
-from polyscop.diagnostics import Location
 from polyscop.ir import Function
 from polyscop.scop.detect.references import Reference
 from polyscop.scop.model import AliasGroup, Array, Assumption
+from polyscop.support.diagnostics import Location
 
 Accessed = Sequence[tuple[Array, Reference]]
 

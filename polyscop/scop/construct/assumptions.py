@@ -11,7 +11,6 @@ from __future__ import annotations
 import islpy as isl
 
 from polyscop.analysis.scev import Wrap
-from polyscop.diagnostics import Location
 from polyscop.ir.debuginfo import location
 from polyscop.scop import limits
 from polyscop.scop.construct.affine import Obligation
@@ -20,6 +19,7 @@ from polyscop.scop.detect import rejections
 from polyscop.scop.detect.rejections import Rejected
 from polyscop.scop.model import Assumption
 from polyscop.scop.source_names import loop_name
+from polyscop.support.diagnostics import Location
 
 MAX_EXACT_PIECES = 8  # Beyond that, keeping track of what exactly is violated costs more than all the rest.
 

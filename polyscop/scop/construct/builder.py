@@ -9,7 +9,6 @@ from typing import TypeVar
 
 import islpy as isl
 
-from polyscop.diagnostics import Location
 from polyscop.ir import Block, Load, Value
 from polyscop.ir.debuginfo import block_location, location
 from polyscop.polyhedra.names import Names
@@ -23,6 +22,7 @@ from polyscop.scop.detect.references import Reference
 from polyscop.scop.kinds import AccessKind, Origin
 from polyscop.scop.model import Array, InvariantLoad, MemoryAccess, ModelledLoop, Scop, Statement
 from polyscop.scop.source_names import declared_name, value_name
+from polyscop.support.diagnostics import Location
 
 IslObject = TypeVar("IslObject", isl.Set, isl.Map, isl.PwAff)
 

@@ -11,7 +11,6 @@ from itertools import islice, pairwise
 import islpy as isl
 
 from polyscop.analysis.scev import Polynomial
-from polyscop.diagnostics import Rejection
 from polyscop.ir import IntType, Type
 from polyscop.scop.construct import sets
 from polyscop.scop.construct.domains import Domains
@@ -31,6 +30,7 @@ from polyscop.scop.construct.unwrapping import unwrapped, unwrapped_offset
 from polyscop.scop.detect import rejections
 from polyscop.scop.detect.references import Reference
 from polyscop.scop.source_names import without_wraps
+from polyscop.support.diagnostics import Rejection
 
 MAX_GUESSES = 6  # At the sizes that are not constant.
 

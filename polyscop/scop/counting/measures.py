@@ -7,14 +7,14 @@ import sympy
 
 from polyscop.analysis.dominators import post_dominators
 from polyscop.analysis.loops import loop_forest
-from polyscop.diagnostics import PolyscopError
-from polyscop.entry import cached_result
 from polyscop.ir import Binary, Call, Instruction, MemoryInstruction
 from polyscop.ir.debuginfo import location
 from polyscop.ir.effects import is_speculatable
 from polyscop.scop.counting.points import weighted_count
 from polyscop.scop.counting.summation import NotCountable
 from polyscop.scop.model import Array, MemoryAccess, Origin, Scop, Statement
+from polyscop.support.diagnostics import PolyscopError
+from polyscop.support.entry import cached_result
 
 
 class Counts:

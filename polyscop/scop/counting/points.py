@@ -6,11 +6,11 @@ from contextlib import suppress
 import islpy as isl
 import sympy
 
-from polyscop.diagnostics import PolyscopError
 from polyscop.polyhedra.budget import budget
 from polyscop.polyhedra.helpers import sets_in
 from polyscop.scop.counting.piecewise import Case, piecewise
 from polyscop.scop.counting.summation import Summation
+from polyscop.support.diagnostics import PolyscopError
 
 OPERATIONS = 20_000_000
 

@@ -16,8 +16,8 @@ from math import gcd, lcm, prod
 import islpy as isl
 import sympy
 
-from polyscop.diagnostics import PolyscopError
 from polyscop.scop.counting.forms import ONE, Form, Polynomial, from_isl, to_isl
+from polyscop.support.diagnostics import PolyscopError
 
 MAX_PIECES = 3000
 MAX_FLOORS = 40

@@ -14,12 +14,12 @@ from typing import TYPE_CHECKING
 import islpy as isl
 
 from polyscop.analysis.loops import Loop
-from polyscop.entry import cached_result, entry_point
 from polyscop.polyhedra.budget import budget
 from polyscop.polyhedra.helpers import bounds, integer, maps_in, tidy_map
 from polyscop.scop.dependences.flow import QUERY_OPERATIONS
 from polyscop.scop.dependences.reductions import Reduction
 from polyscop.scop.kinds import AccessKind
+from polyscop.support.entry import cached_result, entry_point
 
 if TYPE_CHECKING:
     from polyscop.scop.model import Array, MemoryAccess, ModelledLoop, Scop, Statement

@@ -9,8 +9,6 @@ from typing import TYPE_CHECKING
 import islpy as isl
 
 from polyscop.analysis.loops import Loop
-from polyscop.diagnostics import Location, PolyscopError
-from polyscop.entry import cached_result, entry_point
 from polyscop.polyhedra.budget import budget
 from polyscop.polyhedra.helpers import tidy, union
 from polyscop.scop.dependences import edges
@@ -19,6 +17,8 @@ from polyscop.scop.dependences.flow import FLOW_OPERATIONS, KINDS, QUERY_OPERATI
 from polyscop.scop.dependences.reductions import Reduction, find_reductions, find_single_updates, updates
 from polyscop.scop.exchange.serialization import Json, dependences_to_json
 from polyscop.scop.kinds import AccessKind, Origin
+from polyscop.support.diagnostics import Location, PolyscopError
+from polyscop.support.entry import cached_result, entry_point
 
 if TYPE_CHECKING:
     from polyscop.scop.model import MemoryAccess, ModelledLoop, Scop

@@ -15,12 +15,12 @@ from typing import TYPE_CHECKING
 import islpy as isl
 
 from polyscop.analysis.loops import Loop
-from polyscop.diagnostics import Location
 from polyscop.ir import Instruction, Load, MemoryInstruction, Phi, Store, Type
 from polyscop.ir.debuginfo import location
 from polyscop.scop.dependences.accumulation import Accumulation, accumulation
 from polyscop.scop.kinds import Origin
 from polyscop.scop.source_names import value_name
+from polyscop.support.diagnostics import Location
 
 if TYPE_CHECKING:
     from polyscop.scop.model import MemoryAccess, Scop, Statement

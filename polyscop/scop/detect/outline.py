@@ -14,7 +14,6 @@ from dataclasses import dataclass
 from polyscop.analysis.loops import Loop
 from polyscop.analysis.regions import Region, regions
 from polyscop.analysis.scev import Atom, Polynomial
-from polyscop.diagnostics import Rejection
 from polyscop.ir import Block, Call, Instruction, Phi
 from polyscop.scop import limits
 from polyscop.scop.detect import rejections
@@ -31,6 +30,7 @@ from polyscop.scop.detect.rejections import Rejected
 from polyscop.scop.detect.steps import CountedExit, Premise
 from polyscop.scop.detect.values import RegionValues, is_remainder
 from polyscop.scop.source_names import without_wraps
+from polyscop.support.diagnostics import Rejection
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 from polyscop.analysis.loops import Loop, loop_forest
 from polyscop.analysis.scev import Address, Iteration, Polynomial, Unknown
 from polyscop.analysis.scev.operations import SYMBOLS
-from polyscop.diagnostics import Location, Rejection
 from polyscop.ir import Alloca, Block, Call, Function, Instruction, Load, Phi, Undef, Value
 from polyscop.ir.debuginfo import block_location, location
 from polyscop.ir.effects import is_errno
@@ -21,6 +20,7 @@ from polyscop.scop.source_names import (
     value_name,
     without_wraps,
 )
+from polyscop.support.diagnostics import Location, Rejection
 
 if TYPE_CHECKING:
     from polyscop.scop.detect.references import Reference

@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, Any
 
 import islpy as isl
 
-from polyscop.entry import entry_point
 from polyscop.ir import ArrayType, ConstantInt, FunctionPrinter, GetElementPtr, MemoryInstruction
 from polyscop.polyhedra.helpers import by_statement, integer
 from polyscop.scop.exchange.polly_parameters import parameters_in_polly_order
 from polyscop.scop.kinds import Origin
+from polyscop.support.entry import entry_point
 
 if TYPE_CHECKING:
     from polyscop.scop.model import Array, MemoryAccess, Scop, Statement

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import islpy as isl
 
-from polyscop.diagnostics import Location
-from polyscop.entry import entry_point
 from polyscop.scop.dependences.reductions import Reduction
+from polyscop.support.diagnostics import Location
+from polyscop.support.entry import entry_point
 
 if TYPE_CHECKING:
     from polyscop.scop.dependences.edges import Dependence

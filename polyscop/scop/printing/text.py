@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 import islpy as isl
 
-from polyscop.entry import entry_point
 from polyscop.ir import is_sized
 from polyscop.polyhedra.helpers import by_statement
 from polyscop.scop.kinds import AccessKind, Origin
+from polyscop.support.entry import entry_point
 
 if TYPE_CHECKING:
     from polyscop.scop.model import Array, MemoryAccess, Scop, Statement

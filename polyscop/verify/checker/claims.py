@@ -12,10 +12,10 @@ import islpy as isl
 
 from polyscop.analysis.scev import Atom, Division, Extremum, Polynomial
 from polyscop.analysis.scev.operations import Choice
-from polyscop.diagnostics import PolyscopError
 from polyscop.loops.ir import ForLoop, If, Point, Run
 from polyscop.loops.routine import Routine
 from polyscop.polyhedra.helpers import integer
+from polyscop.support.diagnostics import PolyscopError
 
 PARAM, IN, OUT = isl.dim_type.param, isl.dim_type.in_, isl.dim_type.out
 

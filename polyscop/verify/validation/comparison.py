@@ -9,7 +9,6 @@ import islpy as isl
 import numpy as np
 
 from polyscop.analysis.scev import Address, Atom, Iteration, Polynomial, Unknown
-from polyscop.diagnostics import PolyscopError
 from polyscop.ir import Argument, Instruction, Phi
 from polyscop.ir.debuginfo import location
 from polyscop.polyhedra.budget import budget
@@ -18,6 +17,7 @@ from polyscop.runtime.arguments import check_extent
 from polyscop.scop.dependences.edges import is_certain
 from polyscop.scop.dependences.flow import KINDS
 from polyscop.scop.model import Array, MemoryAccess, Origin, Scop, Statement
+from polyscop.support.diagnostics import PolyscopError
 from polyscop.verify.validation.points import Points, apply, as_points, contains, fixed, point_outside
 from polyscop.verify.validation.replay import Execution, runs
 from polyscop.verify.validation.tracing import trace

@@ -16,7 +16,6 @@ import numpy as np
 from polyscop import native
 from polyscop.analysis.loops import Loop
 from polyscop.analysis.scev import Address, Iteration, Unknown
-from polyscop.diagnostics import PolyscopError
 from polyscop.ir import (
     I64,
     Block,
@@ -35,6 +34,7 @@ from polyscop.ir import (
 )
 from polyscop.runtime import NativeFunction
 from polyscop.scop.model import Origin, Scop
+from polyscop.support.diagnostics import PolyscopError
 
 MAX_EVENTS = 4_000_000
 _RECORD = "polyscop.record"

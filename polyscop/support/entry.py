@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import cached_property, wraps
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
-from polyscop.diagnostics import InputError
+from polyscop.support.diagnostics import InputError
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")

@@ -1,0 +1,1 @@
+"""What every layer uses: diagnostics, whole-file output, and the lock around the analyses."""
