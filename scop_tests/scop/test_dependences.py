@@ -190,7 +190,7 @@ def test_what_reads_a_reduction_waits_for_every_update():
 def test_a_hard_problem_raises_and_never_gives_part_of_an_answer(monkeypatch):
     scop = scop_of(STENCIL)
     with monkeypatch.context() as patch:
-        patch.setattr("polyscop.scop.dependences.FLOW_OPERATIONS", 100)
+        patch.setattr("polyscop.scop.dependences.queries.FLOW_OPERATIONS", 100)
         with pytest.raises(ps.BudgetExceeded, match="dependences"):
             scop.dependences()
     assert not scop.dependences(memory_based=True).raw.is_empty()
