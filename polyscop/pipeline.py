@@ -20,8 +20,9 @@ from polyscop.analysis.loops import Loop, loop_forest
 from polyscop.autoschedule import choose_schedule, permit_reassociation
 from polyscop.codegen import Generator, generate
 from polyscop.ir import Block, Function, Module, Twin, print_module, read_module
+from polyscop.ir.effects import FLAG
 from polyscop.native import Target, read_text
-from polyscop.passes import fold_phis, form_selects, gvn, nary_reassociate, vectorize_exits
+from polyscop.passes import fold_phis, form_selects, gather_flags, gvn, nary_reassociate, vectorize_exits
 from polyscop.schedule import Schedule
 from polyscop.scop import Scop, find_scops
 from polyscop.support.diagnostics import InputError, PolyscopError, Rejection, Remark, expect
@@ -199,7 +200,15 @@ def run(
         run_pass(each, states)
         if each.name in print_after or "all" in print_after:
             print(f"; IR after {each.name}\n{print_module(module)}", file=sys.stderr)
-    return print_module(module), [remark for state in states for remark in state.remarks]
+    text = _finished(module) if wanted is None else print_module(module)
+    return text, [remark for state in states for remark in state.remarks]
+
+
+def _finished(module: Module) -> str:
+    """The text of a module whose loops will not be modelled again. It may have gained functions."""
+    for function in module.functions if module.function(FLAG) else ():
+        gather_flags(function)
+    return print_module(module)
 
 
 def run_pass(each: Pass, states: Sequence[PassState]) -> None:
@@ -233,4 +242,4 @@ def apply_schedules(
         if len(set(blocks)) < len(blocks):
             raise PolyscopError(f"two of the schedules are for the same loops of {source.name}")
         remarks += generate(own, Twin.into(source, module), options.target, options.threads)
-    return print_module(module), remarks
+    return _finished(module), remarks

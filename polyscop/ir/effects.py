@@ -28,6 +28,7 @@ _RANGE_ERRORS_ONLY = re.compile(
 )
 _ERRNO_FUNCTIONS = ("__errno_location", "__errno", "__error", "_errno")
 _MEMORY_ENTRY = re.compile(r"(?:(\w+): )?(none|readwrite|read|write)")
+FLAG = "polyscop.flag"
 _MARKERS = ("llvm.lifetime.", "llvm.assume", "llvm.experimental.noalias.scope.decl", "llvm.invariant.")
 
 
@@ -103,6 +104,11 @@ def is_square_root(instruction: Instruction) -> bool:
 def is_errno(pointer: Value) -> bool:
     """Whether this is the address that the C library's `errno` macro gives."""
     return isinstance(pointer, Call) and pointer.callee_name in _ERRNO_FUNCTIONS
+
+
+def sets_flag(instruction: Instruction) -> bool:
+    """Whether this is `polyscop.flag(word, condition)`, which sets a word that the function never reads."""
+    return isinstance(instruction, Call) and instruction.callee_name == FLAG
 
 
 def is_marker(instruction: Instruction) -> bool:

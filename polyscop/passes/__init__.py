@@ -1,6 +1,7 @@
 """Passes on the IR of one function."""
 
 from polyscop.passes.exits import vectorize_exits
+from polyscop.passes.flags import gather_flags
 from polyscop.passes.phi_folding import fold_phis
 from polyscop.passes.reassociation import nary_reassociate
 from polyscop.passes.selects import form_selects
@@ -11,6 +12,7 @@ __all__ = [
     "congruence_classes",
     "fold_phis",
     "form_selects",
+    "gather_flags",
     "gvn",
     "nary_reassociate",
     "vectorize_exits",

@@ -42,7 +42,7 @@ from polyscop.ir import (
     mangle,
     zero,
 )
-from polyscop.ir.effects import has_side_effects, is_speculatable
+from polyscop.ir.effects import has_side_effects, is_speculatable, sets_flag
 
 _LANEWISE_INTRINSICS = frozenset(
     """abs smin smax umin umax ctpop ctlz cttz bswap bitreverse fshl fshr sadd.sat uadd.sat ssub.sat usub.sat
@@ -71,7 +71,8 @@ def has_vector_form(instruction: Instruction) -> bool:
 
 def can_be_masked(instruction: Instruction) -> bool:
     """Whether `Widener.widen` can keep this from doing harm in the lanes that are switched off."""
-    return is_speculatable(instruction) or (instruction.opcode in DIVISIONS and has_vector_form(instruction))
+    is_division = instruction.opcode in DIVISIONS and has_vector_form(instruction)
+    return is_speculatable(instruction) or is_division or sets_flag(instruction)
 
 
 def _intrinsic_name(call: Call) -> str:
@@ -169,6 +170,11 @@ class Widener:
             self.load(instruction, self.vector(instruction.pointer), None, mask)
         elif isinstance(instruction, Store):
             self.store(instruction, self.vector(instruction.pointer), None, mask)
+        elif sets_flag(instruction):
+            callee, word, condition = instruction.operands
+            lanes = self.vector(condition)
+            lanes = lanes if mask is None else self.builder.select(mask, lanes, zero(lanes.type))
+            self._copy(instruction, [self.lane(callee, 0), self.lane(word, 0), self.any_lane(lanes)], VOID)
         elif mask is not None and not is_speculatable(instruction):
             assert can_be_masked(instruction)
             left, right = map(self.vector, instruction.operands)

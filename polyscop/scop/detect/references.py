@@ -17,7 +17,7 @@ from polyscop.ir import (
     Value,
     is_sized,
 )
-from polyscop.ir.effects import call_attributes, call_effects, is_errno, is_libm_call, is_marker
+from polyscop.ir.effects import call_attributes, call_effects, is_errno, is_libm_call, is_marker, sets_flag
 from polyscop.scop.detect.values import RegionValues
 
 _MEMORY_INTRINSICS = ("llvm.memset.p", "llvm.memcpy.p", "llvm.memmove.p", "llvm.memset.in", "llvm.memcpy.in")
@@ -55,7 +55,7 @@ def is_obstacle(instruction: Instruction) -> bool:
         return instruction.arguments[3] is not FALSE  # It is volatile.
     if instruction.opcode != "call" or "sideeffect" in getattr(instruction.callee, "text", "").split():
         return True
-    if is_marker(instruction) or is_libm_call(instruction):
+    if is_marker(instruction) or is_libm_call(instruction) or sets_flag(instruction):
         return False
     return bool(call_effects(instruction) or {"noreturn", "convergent"} & set(call_attributes(instruction)))
 
