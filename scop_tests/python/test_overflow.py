@@ -72,6 +72,8 @@ def test_arguments_have_up_to_64_bits():
     kernel = ps.jit(lambda a: (a >> 1, a, a / 4, a == 2.0**63, np.uint64(5) + a > 9))
     for value in (MOST, 2**63, 2**63 + 1, 2**64 - 9):
         assert_agrees(kernel, value)
+    for function in (lambda a: np.add(a, 1), lambda a: int(np.negative(a)), lambda a: np.full(2, a)):
+        assert_agrees(ps.jit(function), 2**63 + 1)
     for value in (2**64, LEAST - 1):
         with pytest.raises(OverflowError, match="64 bits"):
             kernel(value)
@@ -131,6 +133,21 @@ LOOPS = {
     "            t[i, j] = a[i * (n // 2) + j] * 3",
     "table": "for i in range(1, n):\n        for j in range(1, n):\n"
     "            t[i, j] = max(int(t[i - 1, j]), int(t[i, j - 1])) + int(a[j])",
+    "digits": "for i in range(n):\n        v = 0\n        for j in range(4):\n"
+    "            v = v * n + int(a[j])\n        t[0, i] = v",
+    "Fibonacci": "r = int(a[0]) + 1\n    for i in range(n):\n        s, r = r, s + r",
+    "shortest paths": "for k in range(n):\n        for i in range(n):\n            for j in range(n):\n"
+    "                t[i, j] = min(int(t[i, j]), int(t[i, k]) + int(t[k, j]) + int(a[k]))",
+    "intervals": "for i in range(n - 1, -1, -1):\n        for j in range(i + 1, n):\n"
+    "            s = 1 << 60\n"
+    "            for k in range(i, j):\n"
+    "                cost = int(t[i, k]) + int(t[k + 1, j]) + int(a[i]) * int(a[j])\n"
+    "                if cost < s:\n                    s = cost\n            t[i, j] = s",
+    "summed area": "for j in range(n):\n        t[0, j] = a[j]\n"
+    "    for i in range(n):\n        for j in range(1, n):\n"
+    "            t[i, j] = int(t[i, j]) + int(t[i, j - 1])\n"
+    "    for j in range(n):\n        for i in range(1, n):\n"
+    "            t[i, j] = int(t[i, j]) + int(t[i - 1, j])",
     "modular table": "for i in range(1, n):\n        for j in range(1, n):\n"
     "            t[i, j] = (int(t[i - 1, j]) + int(t[i, j - 1]) + 2 * int(a[j])) % 1000003",
 }
@@ -240,3 +257,79 @@ def test_a_warning_does_not_hide_an_error():
     a, b = np.full(9, 200, np.uint8), np.full(9, 2**60)
     assert subject.check(a, b, 9) == (TOO_LARGE, {("overflow encountered in scalar add", 5)})
     assert subject.check(a, b // 4, 10) == (IndexError, {("overflow encountered in scalar add", 5)})
+
+
+def test_negative_entries_make_minima_grow():
+    subject = Subject("""
+        def kernel(d):
+            for k in range(len(d)):
+                for i in range(len(d)):
+                    for j in range(len(d)):
+                        through = int(d[i, k]) + int(d[k, j])
+                        if through < d[i, j]:
+                            d[i, j] = through
+    """)
+    assert "polyscop.raise" not in str(subject.kernel.program(np.ones((40, 40), np.int64)))
+    with pytest.raises(OverflowError):
+        subject.kernel(np.full((40, 40), -1))
+    assert subject.check(np.full((4, 4), -(2**58)))[0] in (TOO_LARGE, OverflowError)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "out[i, j] = a[i, j] + a[i, j - 1]",
+        "out[i, j] = out[i - 1, j] + a[i, j]",
+        "out[i, j] = a[i, j] + 9 if a[i, j] != 2**31 - 1 else 0",
+        "if a[i, j] != 2**31 - 1: out[i, j] = a[i, j] * 2",
+    ],
+)
+def test_a_warning_leaves_the_loops_parallel_and_comes_from_any_lane_or_thread(statement, threads):
+    kernel = Subject(f"""
+        def kernel(out, a):
+            for j in range(1, a.shape[1]):
+                for i in range(1, len(a)):
+                    {statement}
+    """).kernel
+    out, a = np.zeros((9, 21), np.int32), np.full((9, 21), 5, np.int32)
+    a[0], a[:, 0] = 0, 0
+    program = kernel.program(out, a)
+    [scop] = program.scops()
+    schedule = ps.Schedule(scop).interchange("j", "i").vectorize("j", 8)
+    schedule = ps.Schedule(scop).parallelize("j") if threads > 1 else schedule
+    compiled = program.compile(schedule, threads=threads).kernel
+    seen = set()
+    for place, value in itertools.product([(0, 0), (2, 1), (4, 9), (8, 20)], [2**31 - 2, 2**31 - 1]):
+        b, counts = a.copy(), []
+        b[place] = value
+        for function in (kernel.py_func, compiled):
+            with warnings.catch_warnings(record=True, action="always") as issued:
+                function(out.copy(), b)
+            counts.append(bool(issued))
+        assert counts[0] == counts[1]
+        assert_agrees(kernel, out, b, compiled=compiled)
+        seen.add(counts[0])
+    assert seen == {False, True} and not kernel.programs
+
+
+def test_a_product_that_may_overflow_keeps_its_register_tiles():
+    @ps.jit
+    def product(c, a, b):
+        for i in range(len(c)):
+            for j in range(len(c)):
+                for k in range(len(c)):
+                    c[i, j] += a[i, k] * b[k, j]
+
+    a = np.full((77, 77), 5000, np.int32)
+    programs = [product.program(c, a, a) for c in (a * 0, a * 0 - 2**30)]
+    assert ["polyscop.flag" in str(program) for program in programs] == [False, True]
+    plans = [program.optimize(cpu="haswell").remarks for program in programs]
+    assert plans[0] == plans[1] and "vectorized" in plans[0][0].message
+    with warnings.catch_warnings(action="error"):
+        product(c := a * 0 - 2**30, a, a)
+    assert (c == a @ a - 2**30).all()
+    c = a * 0
+    c[76, 76] = 2**28
+    with pytest.warns(RuntimeWarning, match="scalar add"):
+        product(c, a, a)

@@ -3,7 +3,6 @@
 Set POLYSCOP_SEEDS to try more of them.
 """
 
-import contextlib
 import os
 import random
 
@@ -196,5 +195,9 @@ def test_large_integers(seed, monkeypatch):
     for shift in (info.bits - 3, info.bits // 2, info.bits // 2 - 2, 6, 4, 2, 1, 0):
         low = writer.pick(0, info.min >> shift)
         a, b, v = (rng.integers(low, info.max >> shift, shape, dtype, True) for shape in ((6, 6), (6, 6), 6))
-        with contextlib.suppress(Endless):
+        try:
             subject.check(a, b, v, 6, 1, int(v[0]))
+        except Endless:
+            continue
+        except ps.KernelError as error:  # Constants may combine to one that no kernel can hold.
+            assert "does not fit in 64 bits" in str(error)

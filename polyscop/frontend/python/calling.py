@@ -7,7 +7,6 @@ import struct
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -43,19 +42,30 @@ _GUARD_NAMES = {
 def _evaluator(formulas: Iterable[str]) -> Callable[[list, list], tuple]:
     """One function of the words and arrays for all formulas. They are our own text, never the user's."""
     text = "".join(f"{formula}, " for formula in formulas)
-    if "largest(" not in text:
+    if "largest(" not in text and "least(" not in text:
         return eval(f"lambda w, a: ({text})", dict(_GUARD_NAMES))
-    evaluate = eval(f"lambda w, a, largest: ({text})", dict(_GUARD_NAMES))
-    return lambda words, arrays: evaluate(words, arrays, partial(_largest, {}))
+    evaluate = eval(f"lambda w, a, least, largest: ({text})", dict(_GUARD_NAMES))
+    return lambda words, arrays: evaluate(words, arrays, (scans := _Scans()).least, scans.largest)
 
 
-def _largest(known: dict[int, int], array: np.ndarray) -> int:
-    """The largest absolute value in an array of integers. A call's guards scan each array only once."""
-    if id(array) not in known:
-        high = int(np.maximum.reduce(array, None, initial=0))
-        low = int(np.minimum.reduce(array, None, initial=0)) if array.dtype.kind == "i" else 0
-        known[id(array)] = max(high, -low)
-    return known[id(array)]
+class _Scans:
+    """The extremes of arrays of integers, so that the guards of a call scan each array only once."""
+
+    def __init__(self) -> None:
+        self._known: dict[tuple[int, np.ufunc], int] = {}
+
+    def _extreme(self, array: np.ndarray, pick: np.ufunc) -> int:
+        if (id(array), pick) not in self._known:
+            self._known[id(array), pick] = int(pick.reduce(array, None, initial=0))
+        return self._known[id(array), pick]
+
+    def least(self, array: np.ndarray) -> int:
+        """The least element, or zero if none is negative."""
+        return self._extreme(array, np.minimum) if array.dtype.kind == "i" else 0
+
+    def largest(self, array: np.ndarray) -> int:
+        """The largest absolute value."""
+        return max(self._extreme(array, np.maximum), -self.least(array))
 
 
 class Lowered:

@@ -90,15 +90,17 @@ class Emitter:
         self.watched: dict[Hashable, Watch] = {}  # Globals, which may change later.
         self.terms: dict[ir.Value, list[tuple[ir.Value, Bounds]]] = {}  # A sum is an operand plus this much.
         self.drifts: dict[ir.Value, Drift] = {}  # Of the PHIs of finished loops; see `accumulators`.
-        # The next seven are for `overflow`.
+        # The next nine are for `overflow`.
         self.probes: list[Any] = []
         self.whole: set[ir.Value] = (
             set()
         )  # Ints whose true values were needed, even if no instruction shows it.
+        self.true_ints: set[ir.Value] = set()  # Results that are never used if they have wrapped.
         self.masks: dict[ir.Value, list[ir.Value]] = {}  # The operands of an `and` that are not negative.
         self.numbers: dict[ir.Value, Scalar] = {}  # The integers that were given symbols.
         self.ceilings: dict[ir.Value, tuple[ir.Value, bool]] = {}  # A larger value, and whether it is signed.
         self.trips: dict[ir.Block, Polynomial | tuple[ir.Value, ir.Value]] = {}  # At most, or a range's ends.
+        self.spreads: dict[ir.Value, set[ir.Block]] = {}  # Loops in which a store never repeats an element.
         self.warnings: dict[Callable[[], None], int] = {}  # With the frame word that calls for each.
         self.loops: list[Any] = []  # Those that are open, outermost first.
         self.enabled: ir.Value = ir.TRUE  # Checks count only where this holds.

@@ -5,8 +5,10 @@ from dataclasses import replace
 from functools import reduce
 
 from polyscop import ir
+from polyscop.analysis.scev.polynomial import Polynomial
 from polyscop.frontend.python import integers
 from polyscop.frontend.python.emitter import Emitter
+from polyscop.frontend.python.prover import formula
 from polyscop.frontend.python.values import ONE, ZERO, Array, Axis, Scalar, ir_type
 
 
@@ -65,7 +67,25 @@ def load(code: Emitter, array: Array, indices: Sequence[Scalar] = ()) -> Scalar:
 def store(code: Emitter, array: Array, indices: Sequence[Scalar], number: Scalar) -> None:
     code.written.update(dict.fromkeys(array.origins))
     value = code.cast("zext", number.value, _element_type(array))
-    code.insert(ir.Store(value, address(code, array, indices), array.dtype.itemsize))
+    stored = code.insert(ir.Store(value, address(code, array, indices), array.dtype.itemsize))
+    if array.dtype.kind in "iu":
+        code.spreads[stored] = _spread(code, array, indices)
+
+
+def _spread(code: Emitter, array: Array, indices: Sequence[Scalar]) -> set[ir.Block]:
+    """The headers of the open loops whose counters can be told from the element that these indices name."""
+    is_dense = all(code.arrays_are_dense[k] for k in array.origins if isinstance(k, int))
+    is_fixed = isinstance(array.pointer, ir.Argument) and all(formula(s.polynomial) for s in array.strides)
+    subscripts = [offset.polynomial for offset in array.offsets]
+    for axis, index in zip(array.axes, indices, strict=True):
+        subscripts[axis.dimension] += axis.step.polynomial * index.polynomial
+    counters, told = {loop.counter: loop.header for loop in code.loops}, {}
+    for subscript in subscripts * len(subscripts) if is_dense and is_fixed else ():
+        varying = [x for x in subscript.atoms if x not in told and not formula(Polynomial.of(x))]
+        parts = subscript.split(varying[0]) if len(varying) == 1 and varying[0] in counters else None
+        if parts and parts[1].constant:
+            told[varying[0]] = counters[varying[0]]
+    return set(told.values())
 
 
 def flattened(code: Emitter, array: Array) -> Array:

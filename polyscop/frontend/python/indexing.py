@@ -119,6 +119,13 @@ def slice_range(code: Emitter, part: slice, extent: Scalar) -> Range:
     return Range(start, stop, step)
 
 
+def _slice_length(code: Emitter, span: Range, extent: Scalar) -> Scalar:
+    size, length = code.size, integers.count_steps(code, span.start, span.stop, span.step)
+    if code.size > size and length.value is code.path.block.last:  # It was made here, and means nothing else.
+        code.ceilings[length.value] = extent.value, True
+    return length
+
+
 def _spelled_out(array: Array, index: Object) -> list[Object]:
     """One item for each axis, besides those that add an axis."""
     items = list(index) if isinstance(index, tuple) else [index]
@@ -145,7 +152,7 @@ def view(code: Emitter, array: Array, index: Object) -> Array:
         number, axis = next(remaining)
         if isinstance(item, slice):
             span = slice_range(code, item, axis.extent)
-            start, length = span.start, integers.count_steps(code, span.start, span.stop, span.step)
+            start, length = span.start, _slice_length(code, span, axis.extent)
             axes.append(Axis(length, axis.dimension, integers.multiply(code, axis.step, span.step)))
         else:
             message = f"index {{}} is out of bounds for axis {number} with size {{}}"

@@ -13,6 +13,7 @@ from polyscop.analysis.scev.polynomial import Polynomial
 from polyscop.frontend.python import accumulators, integers
 from polyscop.frontend.python.emitter import Emitter, Path
 from polyscop.frontend.python.merging import Extract, Form, build, form_of, join, kind_of, merge
+from polyscop.frontend.python.prover import Symbol
 from polyscop.frontend.python.values import (
     ONE,
     UNBOUND,
@@ -39,6 +40,7 @@ class Loop:
         self._fields: list[tuple[str, ir.Phi, Extract]] = []
         self._advance: Callable[[], None] = lambda: None
         self._runs_if: Polynomial | None = None  # Not negative if the body runs at least once.
+        self.counter: Symbol | None = None
         self.breaks: list[Path | None] = []
         self.continues: list[Path | None] = []
         self.exit: Path | None = None  # Where the test fails.
@@ -75,7 +77,7 @@ class Loop:
         bounds = overlap(limits(step.dtype), hull(start.polynomial.interval, stop.polynomial.interval))
         first = overlap(bounds, start.polynomial.interval)
         symbol = code.prover.symbol((first[0], bounds[1]) if sign > 0 else (bounds[0], first[1]))
-        counter = integers.exactly(int, phi, Polynomial.of(symbol))
+        self.counter, counter = symbol, integers.exactly(int, phi, Polynomial.of(symbol))
         symbol.facts = [(counter.polynomial - start.polynomial) * sign, (stop.polynomial - symbol) * sign - 1]
         most = code.prover.ceiling(self._runs_if + 1, code.inequalities)
         code.trips[self.header] = most or (start.value, stop.value)

@@ -28,6 +28,16 @@ define internal void @polyscop.raise(ptr %frame, i64 %failure, i64 %first, i64 %
   unreachable
 }
 
+; Set a word of the frame if a condition holds. Threads may do so at once. See `passes.flags`.
+define internal void @polyscop.flag(ptr captures(none) %word, i1 %condition) noinline nounwind willreturn memory(argmem: readwrite) {
+  br i1 %condition, label %set, label %done
+set:
+  store atomic i64 1, ptr %word monotonic, align 8
+  br label %done
+done:
+  ret void
+}
+
 ; The memory of a pool slot, which is a pointer and a capacity, grown if need be. Null if there is none.
 define internal ptr @polyscop.reserve(ptr %slot, i64 %bytes) noinline nounwind {
   %old = load ptr, ptr %slot

@@ -178,7 +178,7 @@ def _loop_types(ufunc: np.ufunc, operands: tuple[Object, ...]) -> list[type]:
         for x in operands
     ]
     if all(isinstance(kind, type) for kind in weak):
-        weak = [x.dtype for x in operands]
+        weak = [operands[0].dtype] if len(weak) == 1 else [np.dtype(kind) for kind in weak]
     try:
         return [number_type(dtype) for dtype in ufunc.resolve_dtypes((*weak, None))]
     except TypeError:

@@ -4,17 +4,19 @@
         best[i] = max(best[i - 1] + gain[i], 0)
 
 The variables of the polynomial are arguments, trip counts and, if arrays may be scanned, the largest absolute
-value in an array before the call. A *state* is what carries values round a loop: a header PHI, or all
-elements of an array. The states on one cycle share a bound X. If each update is at most X plus a step, then X
-is at most the largest first value plus the sum of all steps that run. Otherwise their types bound them.
+value in an array before the call. A *state* is what carries values round a loop: a header PHI, or
+a store to an array. The states on one cycle share a bound X. If each update is at most X plus a step, then X
+is at most the largest first value plus the sum of all steps that run. An update of a PHI that multiplies X
+multiplies that bound each time it runs. Otherwise their types bound the states.
 
 Wrapping never makes an absolute value larger, so the bounds hold whether or not anything overflows.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import reduce
 
@@ -26,9 +28,12 @@ from polyscop.analysis.scev.polynomial import Polynomial
 from polyscop.frontend.python.emitter import Emitter
 from polyscop.frontend.python.integers import POWER
 from polyscop.frontend.python.overflow.contents import known_contents
+from polyscop.frontend.python.overflow.signs import limit_in, natural_if
 from polyscop.frontend.python.prover import formula
 
-Node = tuple[ir.Value, bool]  # An integer, or the pointer of an array, and whether it is read as signed.
+Node = tuple[
+    ir.Value, bool
+]  # An integer, a store or an array's first contents, and whether it is read as signed.
 _ZERO, _ONE = Polynomial.of(0), Polynomial.of(1)
 _MAX_TERMS, _MAX_FORMULA = 64, 2000
 _TINY = 1 << 16  # A range this small is not worth refining.
@@ -36,11 +41,16 @@ _TINY = 1 << 16  # A range this small is not worth refining.
 
 @dataclass(frozen=True, slots=True)
 class _Bound:
-    """At most the larger of `seed` and `gain * X + step`."""
+    """At most the larger of `seed` and `gain * factor * X + step`."""
 
     seed: Polynomial
     gain: Fraction = Fraction(0)
     step: Polynomial = _ZERO
+    factor: Polynomial = _ONE
+
+    @property
+    def multiplies(self) -> bool:
+        return self.gain > 1 or (self.gain > 0 and self.factor != _ONE)
 
 
 def _upper(a: Polynomial, b: Polynomial) -> Polynomial:
@@ -49,26 +59,32 @@ def _upper(a: Polynomial, b: Polynomial) -> Polynomial:
 
 
 def _either(a: _Bound, b: _Bound) -> _Bound:
-    return _Bound(_upper(a.seed, b.seed), max(a.gain, b.gain), _upper(a.step, b.step))
+    return _Bound(
+        _upper(a.seed, b.seed), max(a.gain, b.gain), _upper(a.step, b.step), _upper(a.factor, b.factor)
+    )
 
 
 def _sum(a: _Bound, b: _Bound) -> _Bound:
     if a.gain and b.gain:
-        return _Bound(_ZERO, a.gain + b.gain, _upper(a.seed, a.step) + _upper(b.seed, b.step))
+        step = _upper(a.seed, a.step) + _upper(b.seed, b.step)
+        return _Bound(_ZERO, a.gain + b.gain, step, _upper(a.factor, b.factor))
     a, b = (a, b) if a.gain else (b, a)
-    return _Bound(a.seed + b.seed, a.gain, a.step + b.seed if a.gain else _ZERO)
+    return replace(a, seed=a.seed + b.seed, step=a.step + b.seed if a.gain else _ZERO)
 
 
 def _product(a: _Bound, b: _Bound) -> _Bound | None:
     a, b = (a, b) if a.gain else (b, a)
-    if b.gain or (a.gain and b.seed.constant is None):
+    if b.gain:
         return None
-    return _Bound(a.seed * b.seed, a.gain * (b.seed.constant or 0), a.step * b.seed)
+    scaled = replace(a, seed=a.seed * b.seed, step=a.step * b.seed)
+    if b.seed.constant is not None:
+        return replace(scaled, gain=a.gain * b.seed.constant)
+    return replace(scaled, factor=a.factor * b.seed) if a.gain else scaled
 
 
 def _quotient(a: _Bound, divisor: int) -> _Bound:
     seed, step = (Polynomial((m, -(-c // divisor)) for m, c in p.terms.items()) for p in (a.seed, a.step))
-    return _Bound(seed, a.gain / divisor, step + 1 if a.gain else step)
+    return _Bound(seed, a.gain / divisor, step + 1 if a.gain else step, a.factor)
 
 
 class Magnitudes:
@@ -79,6 +95,7 @@ class Magnitudes:
         self._position: dict[ir.Value, int] = {x: k for k, x in enumerate(x for b in blocks for x in b)}
         self._contents = known_contents(code)
         self._bounds: dict[Node, _Bound] = {}
+        self.conditions: dict[str, None] = {}  # What else the bounds so far take for granted.
         self.scans: dict[str, int] = {}  # The number of the array that each such variable is about.
 
     def of(self, value: ir.Value, is_signed: bool) -> Polynomial:
@@ -112,16 +129,31 @@ class Magnitudes:
     # The graph.
 
     def _is_state(self, value: ir.Value) -> bool:
-        return value in self._contents or (
-            isinstance(value, ir.Phi) and bool(self._forest.headed_by(value.block))
-        )
+        is_header_phi = isinstance(value, ir.Phi) and self._forest.headed_by(value.block) is not None
+        return is_header_phi or isinstance(value, ir.Store)
 
-    def _updates(self, state: Node) -> list[tuple[Node, ir.Instruction]]:
-        """What a state may be set to, and the instruction that does it."""
+    def _updates(self, state: Node) -> list[tuple[list[Node], ir.Instruction]]:
+        """What a state may be set to, as `_limited` gives it, and the instruction that does it."""
         value, is_signed = state
         if isinstance(value, ir.Phi):
-            return [((operand, is_signed), value) for operand in value.operands]
-        return [((store.value, is_signed), store) for store in self._contents[value].stores]
+            return [(self._limited(x, block, is_signed), value) for block, x in value.incoming]
+        assert isinstance(value, ir.Store)
+        return [(self._limited(value.value, value.block, is_signed), value)]
+
+    def _limited(self, value: ir.Value, block: ir.Block, is_signed: bool) -> list[Node]:
+        """The value, and then one that is known to be no less in that block, if there is any."""
+        limit = limit_in(block, value) if is_signed and self._may_scan else None
+        return [(x, is_signed) for x in (value, limit) if x]
+
+    def _within(self, node: Node, limit: Node | None = None) -> _Bound:
+        """The bound on a value, or if that grows too fast and the value cannot be negative, on its limit."""
+        bound = self._bounds[node]
+        if limit and bound.multiplies and not self._bounds[limit].multiplies and self._may_scan:
+            conditions = natural_if(self._code, self._contents, node[0])
+            if conditions is not None:
+                self.conditions.update(dict.fromkeys(conditions))
+                return self._bounds[limit]
+        return bound
 
     def _needs(self, node: Node) -> list[Node]:
         if not self._is_state(node[0]):
@@ -129,7 +161,7 @@ class Magnitudes:
         updates = self._updates(node)
         spans = [self._code.trips.get(loop.header) for _, at in updates for loop in self._nest(at)]
         ends = [(end, True) for span in spans if isinstance(span, tuple) for end in span]
-        return [source for source, _ in updates] + ends
+        return [source for sources, _ in updates for source in sources] + ends
 
     def _solve(self, component: list[Node]) -> None:
         states = [node for node in component if self._is_state(node[0])]
@@ -142,40 +174,70 @@ class Magnitudes:
         self._evaluate(others)
 
     def _shared_bound(self, states: list[Node], component: set[Node]) -> _Bound | None:
-        first = reduce(_upper, map(self._first, states))
         headers = {value.block for value, _ in states if isinstance(value, ir.Phi)}
-        has_array = any(value in self._contents for value, _ in states)
-        growth = _ZERO
-        for source, at in (update for state in states for update in self._updates(state)):
-            bound = self._bounds[source]
-            if bound.gain > 1:
-                return None
-            first, step = _upper(first, bound.seed), bound.step
-            for loop in self._nest(at) if step.terms else ():
-                if has_array or loop.header in headers:
-                    span = self._code.trips.get(loop.header)
-                    is_circular = isinstance(span, tuple) and any((end, True) in component for end in span)
-                    if is_circular or (trips := self.trips(loop)) is None:
-                        return None
-                    step *= trips
-            growth += step
-        return _Bound(first + growth)
+        has_array = any(isinstance(value, ir.Store) for value, _ in states)
+        places = {value.pointer for value, _ in component if isinstance(value, ir.MemoryInstruction)}
+        first, growth, scale = _ZERO, _ZERO, _ONE
+        for sources, at in (update for state in states for update in self._updates(state)):
+            bound = self._within(*sources)
+            first = _upper(first, bound.seed)
+            if bound.multiplies or bound.step.terms:
+                loops = [loop for loop in self._nest(at) if has_array or loop.header in headers]
+                if isinstance(at, ir.Store) and len(states) == len(places) == 1:  # Each element grows alone.
+                    loops = self._repeating(at, loops)
+                runs = self._runs(loops, component)
+                if runs is None or (bound.multiplies and has_array):
+                    return None
+                growth += bound.step * runs
+                scale *= self._power(bound.factor * math.ceil(bound.gain), runs) if bound.multiplies else 1
+        return _Bound((first + growth) * scale)
 
-    def _first(self, state: Node) -> Polynomial:
-        """The bound on an array before the call. What a local one holds at first is zero or meaningless."""
-        number = self._contents[state[0]].number if state[0] in self._contents else None
+    def _runs(self, loops: list[Loop], component: set[Node]) -> Polynomial | None:
+        """The product of the trip counts, unless one of them depends on what is being bounded."""
+        product = _ONE
+        for loop in loops:
+            span = self._code.trips.get(loop.header)
+            is_circular = isinstance(span, tuple) and any((end, True) in component for end in span)
+            if is_circular or (trips := self.trips(loop)) is None:
+                return None
+            product *= trips
+        return product
+
+    def _power(self, base: Polynomial, exponent: Polynomial) -> Polynomial:
+        """At least 1, and exact until it is too large for any type."""
+        most = max(1, min(base.interval[1], 1 << 64)) ** min(64, exponent.interval[1])
+        text = f"(max(1, {formula(base)[1:-1]}) ** min(64, {formula(exponent)[1:-1]}))"
+        is_fixed = None not in (base.constant, exponent.constant) or len(text) > _MAX_FORMULA
+        return Polynomial.of(most) if is_fixed else self._variable(text, most)
+
+    def _before_call(self, array: Node) -> Polynomial:
+        """The bound on an array's elements. What a local one holds at first is zero or meaningless."""
+        number = self._contents[array[0]].number
         if number is None:
             return _ZERO
-        dtype, most = self._code.arrays[number].dtype, self._most(state)
-        if not self._may_scan or (dtype.kind == "i" and not state[1]):
-            return Polynomial.of(most)
+        dtype = self._code.arrays[number].dtype
+        if not self._may_scan or (dtype.kind == "i" and not array[1]):
+            return Polynomial.of(self._most(array))
         name = f"largest(a[{number}])"
         self.scans[name] = number
         return self._variable(name, 1 << 8 * dtype.itemsize)
 
+    def _may_feed(self, store: ir.Store, load: ir.Load) -> bool:
+        """Whether the load may read what the store wrote to the same array."""
+        nest = self._nest(store)
+        if self._position[store] < self._position[load]:
+            return True
+        is_single_update = load.pointer is store.pointer and not self._repeating(store, nest)
+        return bool(nest) and load in nest[0] and not is_single_update
+
+    def _repeating(self, store: ir.Store, loops: list[Loop]) -> list[Loop]:
+        """The loops in which the store may write one element again."""
+        return [loop for loop in loops if loop.header not in self._code.spreads.get(store, ())]
+
     def _most(self, node: Node) -> int:
         value, is_signed = node
-        type = self._contents[value].type if value in self._contents else value.type
+        stored = value.value if isinstance(value, ir.Store) else value
+        type = self._contents[value].type if value in self._contents else stored.type
         assert isinstance(type, ir.IntType)
         return 1 << type.bits - 1 if is_signed else (1 << type.bits) - 1
 
@@ -188,7 +250,7 @@ class Magnitudes:
 
     def _capped(self, node: Node, bound: _Bound | None) -> _Bound:
         known = self._known(node)
-        if bound is None or len(bound.seed.terms) + len(bound.step.terms) > _MAX_TERMS:
+        if bound is None or sum(len(p.terms) for p in (bound.seed, bound.step, bound.factor)) > _MAX_TERMS:
             return _Bound(Polynomial.of(known))
         is_useless = sum(bound.seed.terms.values()) >= known
         return _Bound(Polynomial.of(known)) if is_useless and not bound.gain else bound
@@ -205,6 +267,8 @@ class Magnitudes:
         (value, is_signed), known = node, self._known(node)
         if isinstance(value, ir.ConstantInt):
             return [], lambda: _Bound(Polynomial.of(abs(value.value) if is_signed else value.unsigned))
+        if value in self._contents:
+            return [], lambda: _Bound(self._before_call(node))
         number = self._code.numbers.get(value)
         early = formula(number.polynomial) if number and (is_signed or number.bounds[0] >= 0) else ""
         if early:
@@ -225,8 +289,18 @@ class Magnitudes:
         if isinstance(value, ir.Load):
             arrays = [x for x in underlying_objects(value.pointer) if not isinstance(x, ir.Constant)]
             if arrays and all(x in self._contents and self._contents[x].type == value.type for x in arrays):
-                return [(array, is_signed) for array in arrays], lambda *bounds: reduce(_either, bounds)
-        elif name in ("phi", "select", *ir.EXTREMA):
+                stores = [
+                    x for array in arrays for x in self._contents[array].stores if self._may_feed(x, value)
+                ]
+                return [(x, is_signed) for x in (*arrays, *stores)], lambda *bounds: reduce(_either, bounds)
+        elif isinstance(value, ir.Phi):
+            arms = [self._limited(operand, block, is_signed) for block, operand in value.incoming]
+            return [x for arm in arms for x in arm], lambda *_: reduce(
+                _either, (self._within(*x) for x in arms)
+            )
+        elif name == "smin" and is_signed:
+            return nodes, lambda *_: _either(self._within(*nodes), self._within(*nodes[::-1]))
+        elif name in ("select", *ir.EXTREMA):
             return nodes[name == "select" :], lambda *bounds: reduce(_either, bounds)
         elif name in ("zext", "trunc") or (name == "sext" and is_signed):
             return [(operands[0], is_signed and name != "zext")], lambda bound: bound
@@ -243,14 +317,11 @@ class Magnitudes:
             return _product(a, b)
         if operation not in ("shl", "pow"):
             return _sum(a, b)
-        if a.gain or b.gain:
+        if b.gain or (a.gain and operation == "pow"):
             return None
-        base = Polynomial.of(2) if operation == "shl" else _upper(a.seed, _ONE)
-        most = base.interval[1] ** min(64, b.seed.interval[1])
-        text = f"({formula(base)} ** min(64, {formula(b.seed)}))"
-        is_fixed = None not in (base.constant, b.seed.constant) or len(text) > _MAX_FORMULA
-        power = Polynomial.of(most) if is_fixed else self._variable(text, most)
-        return _Bound(a.seed * power if operation == "shl" else power)
+        if operation == "pow":
+            return _Bound(self._power(a.seed, b.seed))
+        return _product(a, _Bound(self._power(Polynomial.of(2), b.seed)))
 
 
 def _components(root: Node, needs: Callable[[Node], list[Node]], done: dict) -> Iterator[list[Node]]:

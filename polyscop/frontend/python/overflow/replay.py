@@ -87,14 +87,12 @@ def _sums(loop: Loop) -> dict[ir.Phi, set[ir.Instruction]]:
     for phi in (phi for phi in loop.header.phis if isinstance(phi.type, ir.IntType)):
         chain: set[ir.Instruction] = {phi}
         pending: list[ir.Instruction] = [phi]
+        feeding = _needed_within(loop, [phi])
         while pending:
-            users = [x for x in pending.pop().users if x in loop and x not in chain and not is_marker(x)]
+            users = [user for user in pending.pop().users if user in feeding and user not in chain]
             chain.update(users)
             pending += users
-        if (
-            all(_only_adds(link, chain) for link in chain - {phi})
-            and phi.value_from(loop.latches[0]) in chain
-        ):
+        if phi.value_from(loop.latches[0]) in chain and all(_only_adds(x, chain) for x in chain - {phi}):
             sums[phi] = chain
     return sums
 
@@ -174,7 +172,9 @@ class _Estimates:
 
 def _magnitude(build: ir.Builder, value: ir.Value, is_signed: bool) -> ir.Value:
     """An unsigned number that is no less than the absolute value, and stays so under `or`."""
-    return build.binary("xor", value, build.binary("add", value, value)) if is_signed else value
+    if is_signed and value.type == ir.I64:  # Few CPUs have `abs` for such lanes.
+        return build.binary("xor", value, build.binary("add", value, value))
+    return build.intrinsic("abs", value.type, value, ir.FALSE) if is_signed else value
 
 
 def _second_run(code: Emitter, loop: Loop) -> tuple[ir.Function, list[ir.Value]]:

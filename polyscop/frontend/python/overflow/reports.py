@@ -1,15 +1,20 @@
 """Turn probes into tests. A Python int raises at once. A NumPy scalar sets a flag, and the caller warns.
 
-A flag is a value that the loops `or` their evidence into, so they keep their shape and gain one reduction.
+The call that sets a flag has no place in the model (see `passes.flags`), so loops keep their dependences.
 """
 
 from collections.abc import Callable
 
 from polyscop import ir
+from polyscop.analysis.dominators import dominators
+from polyscop.analysis.loops import Loop, loop_forest
 from polyscop.frontend.python.emitter import Emitter, Failure
+from polyscop.frontend.python.foresight import needed_by
 from polyscop.frontend.python.overflow.evidence import evidence
 from polyscop.frontend.python.overflow.probes import Marker, markers
+from polyscop.ir.effects import FLAG
 
+Warn = Callable[[], None]
 _RAISE = "polyscop.raise"
 
 
@@ -22,26 +27,65 @@ def report_all(code: Emitter, function: ir.Function, stops: bool = False) -> Non
 
     With `stops`, the function returns as soon as it has a warning.
     """
-    flags: dict[Callable[[], None], ir.Alloca] = {}
     found = markers(code, function.instructions())
-    for marker, proof in [(marker, evidence(ir.Builder.before(marker.call), marker)) for marker in found]:
+    proofs = {marker: evidence(ir.Builder.before(marker.call), marker) for marker in found}
+    flags = _Flags(code, function)
+    for marker in sorted(found, key=lambda marker: marker.probe.warn is not None):  # Exits come first.
         build, warn = ir.Builder.before(marker.call), marker.probe.warn
         if warn is None:
-            _raise(code, _leave_if(build, marker, proof), marker)
+            _raise(code, _leave_if(build, marker, proofs[marker]), marker)
         elif stops:
-            build = _leave_if(build, marker, proof)
-            _note(code, build, warn, ir.TRUE)
+            flags.set(_leave_if(build, marker, proofs[marker]), warn, ir.TRUE)
             build.ret()
         else:
-            if warn not in flags:
-                flags[warn] = variable(function, proof.type)
-            accumulate(build, flags[warn], "or", proof)
+            flags.add(marker, warn, proofs[marker])
         marker.call.erase()
-    for end in function.instructions() if flags else ():
-        if end.opcode == "ret" or (isinstance(end, ir.Call) and end.callee_name == _RAISE):
-            build = ir.Builder.before(end)
-            for warn, flag in flags.items():
-                _note(code, build, warn, build.compare("slt", read(build, flag), 0))
+
+
+class _Flags:
+    """The words of the frame that tell the caller to warn."""
+
+    def __init__(self, code: Emitter, function: ir.Function) -> None:
+        self._code, self._function = code, function
+        self._gathered: dict[tuple[Warn, Loop], ir.Alloca] = {}
+
+    def set(self, build: ir.Builder, warn: Warn, proof: ir.Value) -> None:
+        code, setter = self._code, self._code.module.function(FLAG)
+        assert setter
+        if warn not in code.warnings:
+            code.warnings[warn] = code.reserve_words(1)
+        entry = ir.Builder.before(self._function.entry.terminator)
+        word = entry.gep(ir.I64, self._function.arguments[-1], code.warnings[warn], name="overflow")
+        build.call(setter, word, proof if proof.type == ir.I1 else build.compare("slt", proof, 0))
+
+    def add(self, marker: Marker, warn: Warn, proof: ir.Value) -> None:
+        """A call would keep a branch from becoming a select, and a loop with exits from being vectorized."""
+        build, block = ir.Builder.before(marker.call), marker.call.block
+        loop = loop_forest(self._function).innermost(block)
+        is_counted = loop is not None and len(loop.exit_edges) == 1 and not leaves_early(self._code, loop)
+        is_always_run = loop is not None and dominators(self._function).dominates(block, loop.latches[0])
+        stores = any(isinstance(x, ir.Store) and not isinstance(x.pointer, ir.Alloca) for x in block)
+        if loop is None or (is_counted and (is_always_run or stores)):
+            self.set(build, warn, proof)
+            return
+        if (warn, loop) not in self._gathered:
+            slot = self._gathered[warn, loop] = variable(self._function, proof.type)
+            if is_counted:  # Each iteration starts afresh and sets the flag, so nothing is carried.
+                ir.Builder.before(loop.header.first_non_phi).store(ir.zero(proof.type), slot)
+            for end in map(
+                ir.Builder.before, [loop.latches[0].terminator] if is_counted else self._ends(loop)
+            ):
+                self.set(end, warn, read(end, slot))
+        accumulate(build, self._gathered[warn, loop], "or", proof)
+
+    def _ends(self, loop: Loop) -> list[ir.Instruction]:
+        return [target.first_non_phi for target in dict.fromkeys(target for _, target in loop.exit_edges)]
+
+
+def leaves_early(code: Emitter, loop: Loop) -> bool:
+    """Whether the data can end the loop."""
+    exits = [block.terminator for block, _ in loop.exit_edges if block.terminator not in code.float_checks]
+    return any(isinstance(x, ir.Load) and x in loop for x in needed_by(exits))
 
 
 def variable(function: ir.Function, type: ir.Type) -> ir.Alloca:
@@ -82,10 +126,3 @@ def _raise(code: Emitter, build: ir.Builder, marker: Marker) -> None:
     assert helper
     build.call(helper, build.function.arguments[-1], ir.constant(ir.I64, len(code.failures)), zero, zero)
     build.unreachable()
-
-
-def _note(code: Emitter, build: ir.Builder, warn: Callable[[], None], is_due: ir.Value) -> None:
-    if warn not in code.warnings:
-        code.warnings[warn] = code.reserve_words(1)
-    word = build.gep(ir.I64, build.function.arguments[-1], code.warnings[warn], flags=["inbounds"])
-    build.store(build.binary("or", build.load(ir.I64, word), build.resize(is_due, ir.I64, False)), word)

@@ -10,7 +10,7 @@ from polyscop.frontend.python.overflow import masks
 from polyscop.frontend.python.overflow.magnitudes import Magnitudes
 from polyscop.frontend.python.overflow.probes import Marker, markers
 from polyscop.frontend.python.overflow.replay import can_replay, replay
-from polyscop.frontend.python.overflow.reports import report_all
+from polyscop.frontend.python.overflow.reports import leaves_early, report_all
 from polyscop.frontend.python.prover import formula
 from polyscop.frontend.python.values import Unsupported
 
@@ -29,6 +29,7 @@ def drop_needless_probes(code: Emitter) -> None:
     for marker in (marker for marker in remaining if marker.probe.operation == "constant"):
         hint = "mask the result with `& (2**64 - 1)`, or work in np.uint64 or in floats"
         raise marker.probe.place.error(Unsupported("this constant does not fit in 64 bits with a sign", hint))
+    code.true_ints = {x.result for x in remaining if x.probe.warn is None and x.enabled is ir.TRUE}
     _drop_bounded(code, remaining, Magnitudes(code, may_scan=False))
 
 
@@ -41,7 +42,8 @@ def drop_probes_by_scanning(code: Emitter) -> None:
         depth = max(loop.depth for loop in forest.loops if loop in top)
         if depth > _DEEPEST_STREAM or not can_replay(code, top):
             for marker in markers(code, (x for block in top.blocks for x in block)):
-                chosen += [] if _leaves_early(code, forest.innermost(marker.call.block)) else [marker]
+                loop = forest.innermost(marker.call.block)
+                chosen += [marker] if loop and not leaves_early(code, loop) else []  # It may read little.
     _drop_bounded(code, chosen, Magnitudes(code, may_scan=True))
 
 
@@ -59,11 +61,17 @@ def _remaining(code: Emitter) -> list[Marker]:
     return markers(code, code.function.instructions())
 
 
-def _leaves_early(code: Emitter, loop: Loop | None) -> bool:
-    """Whether the data can end the loop, which may then read far less than a scan would."""
-    assert loop
-    exits = [block.terminator for block, _ in loop.exit_edges if block.terminator not in code.float_checks]
-    return any(isinstance(x, ir.Load) and x in loop for x in needed_by(exits))
+def _is_summed(marker: Marker, loop: Loop) -> bool:
+    """Whether the operation is a step of a reduction over the loop, which testing it would serialize."""
+    operands = [x for x in (marker.left, marker.right) if isinstance(x, ir.Instruction)]
+    counters = set(loop.header.phis)
+    carried = [phi for phi in counters.intersection(needed_by(operands)) if marker.result in needed_by([phi])]
+    fixed = [x for x in operands if isinstance(x, ir.Load) and counters.isdisjoint(needed_by([x]))]
+    return bool(carried) or any(x in loop and _is_stored(marker.result, x.pointer) for x in fixed)
+
+
+def _is_stored(value: ir.Value, pointer: ir.Value) -> bool:
+    return any(isinstance(user, ir.Store) and user.pointer is pointer for user in value.users)
 
 
 def _drop_bounded(code: Emitter, probed: list[Marker], magnitudes: Magnitudes) -> None:
@@ -79,7 +87,7 @@ def _drop_bounded(code: Emitter, probed: list[Marker], magnitudes: Magnitudes) -
             size = magnitudes.of_result(probe.operation, marker.left, marker.right, probe.is_signed)
         most = type_range(type.bits, probe.is_signed)[1]
         if size.interval[1] > most and not any(_implies(*guard, size, most) for guard in accepted):
-            if not code.prover.guard(_guard(marker, size, most, magnitudes)):
+            if not code.prover.guard(_guard(code, marker, size, most, magnitudes)):
                 continue
             accepted.append((size, most))
         marker.call.erase()
@@ -89,17 +97,24 @@ def _implies(size: Polynomial, most: int, other: Polynomial, other_most: int) ->
     return most <= other_most and all(coefficient > 0 for coefficient in (size - other).terms.values())
 
 
-def _guard(marker: Marker, size: Polynomial, most: int, magnitudes: Magnitudes) -> str | bool:
+def _guard(code: Emitter, marker: Marker, size: Polynomial, most: int, magnitudes: Magnitudes) -> str | bool:
     """The guard that `size` is at most `most`, or False if few calls would pass it."""
     text = f"{formula(size)[1:-1]} <= {most}"
     scanned = sorted({number for name, number in magnitudes.scans.items() if name in text})
     typical = 1 if scanned else _SMALL_SIZE
     if sum(coefficient * typical ** len(monomial) for monomial, coefficient in size.terms.items()) > most:
         return False
+    if marker.probe.warn and "**" in text:
+        return False  # What grows so fast in NumPy's types is mostly meant to wrap.
     if not scanned:
-        return text
+        return " and ".join([text, *magnitudes.conditions])
     loop, work = loop_forest(marker.call.function).innermost(marker.call.block), Polynomial.of(1)
-    for around in loop.nest if loop else ():
+    assert loop
+    is_reused = all(len(code.arrays[number].axes) < loop.depth for number in scanned)
+    if marker.probe.warn and not is_reused and not _is_summed(marker, loop):
+        return False  # A flag costs less than another pass over the data.
+    for around in loop.nest:
         work *= magnitudes.trips(around) or 1
     affordable = formula(work * _SCANNED_PER_ITERATION + _ALWAYS_SCANNED)[1:-1]
-    return f"{' + '.join(f'a[{number}].size' for number in scanned)} <= {affordable} and {text}"
+    elements = " + ".join(f"a[{number}].size" for number in scanned)
+    return " and ".join([f"{elements} <= {affordable}", text, *magnitudes.conditions])
