@@ -12,7 +12,8 @@ from functools import reduce
 import islpy as isl
 
 from polyscop.polyhedra.budget import budget
-from polyscop.scop.model import MemoryAccess, Scop, Statement
+from polyscop.scop import Scop
+from polyscop.scop.model import MemoryAccess, Statement
 
 OPERATIONS = 1_000_000
 BORDER = "__border"  # In the names of the new statements.

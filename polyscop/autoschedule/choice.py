@@ -21,7 +21,7 @@ from polyscop.polyhedra.budget import budget
 from polyscop.schedule.legality import IllegalSchedule
 from polyscop.schedule.scalars import contract_temporaries, privatize_work_arrays, remove_scalar_dependences
 from polyscop.schedule.schedule import Schedule
-from polyscop.scop.model import Scop
+from polyscop.scop import Scop
 from polyscop.support.diagnostics import BudgetExceeded, Remark
 
 SEARCH_OPERATIONS = 10_000_000

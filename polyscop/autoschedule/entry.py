@@ -3,7 +3,7 @@
 from polyscop.autoschedule import choose_schedule
 from polyscop.native import Target
 from polyscop.schedule.schedule import Schedule
-from polyscop.scop.model import Scop
+from polyscop.scop import Scop
 from polyscop.support.diagnostics import expect
 from polyscop.support.entry import entry_point
 

@@ -9,8 +9,8 @@ from collections.abc import Iterable
 
 from polyscop.autoschedule.remarks import STAGE
 from polyscop.ir import Builder, Call, Cast, Instruction, IntType
+from polyscop.scop import Scop
 from polyscop.scop.dependences.reductions import Reduction
-from polyscop.scop.model import Scop
 from polyscop.support.diagnostics import BudgetExceeded, Remark
 
 _ORDER_BLIND = ("min", "max", "and", "or", "xor")  # A sum could overflow where the source's does not.

@@ -6,7 +6,7 @@ from polyscop.autoschedule.borders import BORDER
 from polyscop.autoschedule.group import Row
 from polyscop.autoschedule.plan import Loop, Packed, Plan, Shared, Split, StripLoop, Tiles, Wavefront, paths
 from polyscop.autoschedule.work import Work
-from polyscop.scop.model import Scop
+from polyscop.scop import Scop
 from polyscop.support.diagnostics import Remark
 
 STAGE = "polyhedral"

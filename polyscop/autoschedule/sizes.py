@@ -14,7 +14,8 @@ from polyscop.autoschedule.group import Group
 from polyscop.autoschedule.plan import Packed, Plan, StripLoop, paths
 from polyscop.autoschedule.work import Work
 from polyscop.native import Target
-from polyscop.scop.model import Assumption, Scop
+from polyscop.scop import Scop
+from polyscop.scop.model import Assumption
 
 _SIZES = tuple(4 << power for power in range(15))
 _SURELY_WIDE_ENOUGH = 16  # From here on, even a strip that is partly empty pays.

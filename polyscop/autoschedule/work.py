@@ -13,7 +13,8 @@ from polyscop.autoschedule.operations import Operation, operations_of
 from polyscop.autoschedule.references import Reference, reference_to, subscripts_of
 from polyscop.autoschedule.trips import likely_trips, stated_trips
 from polyscop.polyhedra.helpers import sets_in
-from polyscop.scop.model import Scop, Statement
+from polyscop.scop import Scop
+from polyscop.scop.model import Statement
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -14,7 +14,7 @@ from polyscop.loops.recipes import CannotGenerate
 from polyscop.loops.routine import Routine
 from polyscop.native import Target
 from polyscop.schedule import Schedule
-from polyscop.scop.model import Scop
+from polyscop.scop import Scop
 from polyscop.support.diagnostics import BudgetExceeded, Remark
 from polyscop.verify.checker import Unproven, check
 

@@ -14,9 +14,10 @@ from polyscop.display.typesetting import latex
 from polyscop.explain import Explanation, LoopReport
 from polyscop.program import Program
 from polyscop.schedule import Schedule
+from polyscop.scop import Scop
 from polyscop.scop.dependences.edges import Dependence
 from polyscop.scop.dependences.queries import Dependences, LoopDependences
-from polyscop.scop.model import Array, MemoryAccess, ModelledLoop, Parameter, Scop, Statement
+from polyscop.scop.model import Array, MemoryAccess, ModelledLoop, Parameter, Statement
 from polyscop.support.diagnostics import BudgetExceeded
 from polyscop.support.entry import entry_point
 

@@ -8,20 +8,20 @@ from polyscop.display.listings import block
 from polyscop.display.markup import code, element, folded, joined, note, place, plural, table, title
 from polyscop.display.typesetting import html
 from polyscop.ir.debuginfo import source_name
-from polyscop.polyhedra.helpers import maps_in
+from polyscop.polyhedra.helpers import function_text, maps_in
 from polyscop.schedule import Schedule
+from polyscop.scop import Scop
 from polyscop.scop.dependences.edges import Dependence
 from polyscop.scop.dependences.flow import KINDS
 from polyscop.scop.dependences.queries import Dependences
-from polyscop.scop.model import MemoryAccess, Origin, Scop, Statement
+from polyscop.scop.model import MemoryAccess, Model, Origin, Statement
 from polyscop.scop.printing.statement_text import as_written, statement_lines
-from polyscop.scop.printing.text import function_text
 from polyscop.scop.source_names import loop_name
 
 _MOST_STATEMENTS = 60
 
 
-def scop_name(scop: Scop) -> str:
+def scop_name(scop: Model) -> str:
     return f"{source_name(scop.function)}, {place(scop.location)}"
 
 

@@ -23,7 +23,8 @@ from polyscop.loops.thread_locals import names_thread_local
 from polyscop.native import Target
 from polyscop.polyhedra.budget import budget
 from polyscop.schedule import Schedule
-from polyscop.scop.model import Array, MemoryAccess, Origin, Scop, Statement
+from polyscop.scop import Scop
+from polyscop.scop.model import Array, MemoryAccess, Origin, Statement
 from polyscop.support.diagnostics import BudgetExceeded
 
 OPERATIONS = 20_000_000

@@ -11,7 +11,8 @@ from polyscop.loops.conversion import Names, from_function, from_set
 from polyscop.loops.ir import Storage
 from polyscop.loops.recipes import CannotGenerate
 from polyscop.loops.routine import Extent
-from polyscop.scop.model import Array, Scop
+from polyscop.scop import Scop
+from polyscop.scop.model import Array
 
 
 def assumption_tests(scop: Scop, names: Names) -> list[Polynomial]:

@@ -17,7 +17,7 @@ from polyscop.loops.affine import ZERO, floor_divide
 from polyscop.loops.ir import Home, Storage
 from polyscop.loops.recipes import CannotGenerate
 from polyscop.loops.variables import variables_for_heap
-from polyscop.scop.model import Scop
+from polyscop.scop import Scop
 
 STACK_BYTES = 32 << 10  # For all buffers of one SCoP together.
 CALLER_STACK_BYTES = 256  # The same in a function that calls others, and so may be on the stack many times.

@@ -7,6 +7,7 @@ from functools import cached_property
 from polyscop.analysis.dominators import dominators
 from polyscop.analysis.loops import loop_forest
 from polyscop.analysis.scev import Address, Atom, Iteration, Polynomial, Unknown
+from polyscop.analysis.scev.evolution import has_evolution
 from polyscop.ir import (
     VOID,
     Block,
@@ -18,8 +19,8 @@ from polyscop.ir import (
 )
 from polyscop.ir.effects import has_side_effects, is_marker, is_square_root
 from polyscop.passes.widening import can_be_masked, is_lane_type
-from polyscop.scop.detect.values import has_evolution
-from polyscop.scop.model import Origin, Scop, Statement
+from polyscop.scop import Scop
+from polyscop.scop.model import Origin, Statement
 from polyscop.support.diagnostics import PolyscopError
 
 

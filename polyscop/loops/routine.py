@@ -8,7 +8,8 @@ from polyscop.loops.affine import Variable
 from polyscop.loops.heap import Heap
 from polyscop.loops.ir import Nodes, Storage, runs
 from polyscop.loops.recipes import Givens
-from polyscop.scop.model import Array, InvariantLoad, Scop
+from polyscop.scop import Scop
+from polyscop.scop.model import Array, InvariantLoad
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,9 +1,9 @@
 """A SCoP that names a thread-local variable is not shared among threads, since each would see its own."""
 
 from polyscop.analysis.scev import Address, Unknown
+from polyscop.analysis.scev.evolution import has_evolution
 from polyscop.ir import PTR, ConstantExpr, GlobalVariable
-from polyscop.scop.detect.values import has_evolution
-from polyscop.scop.model import Scop
+from polyscop.scop import Scop
 
 
 def names_thread_local(scop: Scop) -> bool:

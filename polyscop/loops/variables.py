@@ -6,8 +6,8 @@ needs all the variables at once. Where that would make the frame much larger, it
 
 from polyscop.analysis.lifetimes import lifetime_event, markers, precedes_uses, variable_sizes
 from polyscop.ir import Alloca, GetElementPtr, Instruction, Load, Store, Value
+from polyscop.scop import Scop
 from polyscop.scop.detect.references import is_memory_intrinsic
-from polyscop.scop.model import Scop
 
 _GROWTH_BYTES = 32 << 10  # By how much a frame may grow when none of its variables share their space.
 _SMALL_BYTES = 1 << 10

@@ -13,8 +13,9 @@ from polyscop.plot.style import BLUE, ORANGE, SKY, Canvas, Style, TooLargeToDraw
 from polyscop.polyhedra.budget import budget
 from polyscop.schedule import Schedule
 from polyscop.schedule.nest import Nest, instances_in, paths
+from polyscop.scop import Scop
 from polyscop.scop.dependences.edges import is_certain
-from polyscop.scop.model import Array, Scop, Statement
+from polyscop.scop.model import Array, Statement
 from polyscop.support.diagnostics import PolyscopError
 
 _LOOKS: dict[str, tuple[float, Style]] = {  # Each with its share of a cell.

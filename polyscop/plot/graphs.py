@@ -12,8 +12,9 @@ from polyscop.plot.ladder import Edge, Ladder
 from polyscop.plot.style import BLUE, KINDS, ORANGE, Canvas, Style
 from polyscop.program import Program
 from polyscop.schedule import Schedule
+from polyscop.scop import Scop
 from polyscop.scop.dependences.edges import Dependence
-from polyscop.scop.model import Scop, Statement
+from polyscop.scop.model import Statement
 from polyscop.scop.printing.statement_text import statement_lines
 from polyscop.support.diagnostics import PolyscopError
 

@@ -18,7 +18,8 @@ from polyscop.polyhedra.helpers import integer
 from polyscop.schedule import IllegalSchedule, Schedule
 from polyscop.schedule.nest import Nest, from_tree
 from polyscop.schedule.witness import Instance, Witness
-from polyscop.scop.model import MemoryAccess, Scop, Statement
+from polyscop.scop import Scop
+from polyscop.scop.model import MemoryAccess, Statement
 from polyscop.support.diagnostics import PolyscopError, expect
 
 Statements = Iterable[Statement | str] | Statement | str | None

@@ -17,7 +17,8 @@ from polyscop.plot.style import TooLargeToDraw
 from polyscop.polyhedra.budget import budget
 from polyscop.polyhedra.helpers import integer, maps_in, union
 from polyscop.schedule.nest import For, Leaf, Nest, Path, paths, walk
-from polyscop.scop.model import Origin, Parameter, Scop, Statement
+from polyscop.scop import Scop
+from polyscop.scop.model import Origin, Parameter, Statement
 from polyscop.support.diagnostics import BudgetExceeded, PolyscopError
 
 Values = Mapping[str, int | range]  # For parameters and loop variables, by name.

@@ -72,3 +72,16 @@ def of_one_length(times: isl.UnionMap) -> isl.UnionMap:
 
 def operands_of(expression: isl.AstExpr) -> list[isl.AstExpr]:
     return [expression.op_get_arg(index) for index in range(expression.op_get_n_arg())]
+
+
+def function_text(function: isl.PwAff) -> str:
+    """A function of parameters and counters as a C expression."""
+    depth = function.dim(isl.dim_type.in_)
+    for position in range(depth):
+        function = function.set_dim_id(
+            isl.dim_type.in_, position, isl.Id.read_from_str(function.get_ctx(), f"i{position}")
+        )
+    function = function.move_dims(
+        isl.dim_type.param, 0, isl.dim_type.in_, 0, depth
+    ).project_domain_on_params()
+    return str(isl.AstBuild.from_context(function.domain()).expr_from_pw_aff(function).to_C_str())

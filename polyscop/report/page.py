@@ -19,7 +19,7 @@ from polyscop.ir import Function
 from polyscop.ir.debuginfo import source_name
 from polyscop.pipeline import Options
 from polyscop.program import Program
-from polyscop.scop.model import Scop
+from polyscop.scop import Scop
 from polyscop.support.diagnostics import BudgetExceeded, PolyscopError
 
 MOST_PICTURED = 12  # SCoPs, and functions.

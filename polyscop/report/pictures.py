@@ -16,7 +16,7 @@ from polyscop.display.markup import note
 from polyscop.ir import Function
 from polyscop.plot.iterations import in_nest
 from polyscop.program import Program
-from polyscop.scop.model import Scop
+from polyscop.scop import Scop
 from polyscop.support.diagnostics import PolyscopError
 
 _MOST_NESTS = 4  # Of one SCoP.

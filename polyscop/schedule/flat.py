@@ -13,7 +13,7 @@ from polyscop.polyhedra.helpers import by_statement, maps_in, of_one_length
 from polyscop.schedule.legality import instances, refuse_instances, refuse_merges
 from polyscop.schedule.nest import Leaf, Namer, Nest
 from polyscop.schedule.witness import IllegalSchedule
-from polyscop.scop.model import Scop
+from polyscop.scop import Scop
 
 MAX_TIME_DIMENSIONS = 64
 

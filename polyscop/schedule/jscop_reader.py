@@ -17,7 +17,8 @@ import islpy as isl
 from polyscop.polyhedra.budget import budget
 from polyscop.polyhedra.helpers import union
 from polyscop.schedule.isl_text import read_isl
-from polyscop.scop.model import Scop, Statement
+from polyscop.scop import Scop
+from polyscop.scop.model import Statement
 from polyscop.support.diagnostics import InputError
 
 JscopSource = str | os.PathLike[str] | Mapping[str, Any]

@@ -14,7 +14,8 @@ from polyscop.polyhedra.budget import budget
 from polyscop.polyhedra.helpers import maps_in, union
 from polyscop.schedule.marks import Directive, Jam, Parallel, Vectorize, directive_at
 from polyscop.schedule.witness import IllegalSchedule, find_witness, given, instance, small_point, where
-from polyscop.scop.model import Scop, Statement
+from polyscop.scop import Scop
+from polyscop.scop.model import Statement
 
 CHECK_OPERATIONS = 20_000_000
 Kind = isl.schedule_node_type

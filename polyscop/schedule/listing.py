@@ -8,7 +8,7 @@ from polyscop.polyhedra.budget import budget
 from polyscop.polyhedra.helpers import operands_of
 from polyscop.schedule.marks import mark_name
 from polyscop.schedule.nest import For, Nest, Path, paths, to_tree
-from polyscop.scop.model import Scop
+from polyscop.scop import Scop
 from polyscop.scop.printing.notation import Notation, Op, Text
 from polyscop.scop.printing.statement_text import StatementText, array_names, fresh_name, parameter_names
 

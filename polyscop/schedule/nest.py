@@ -14,7 +14,8 @@ import islpy as isl
 
 from polyscop.polyhedra.helpers import bounds, integer
 from polyscop.schedule.marks import Directive, directive_at, mark_name
-from polyscop.scop.model import Scop, Statement
+from polyscop.scop import Scop
+from polyscop.scop.model import Statement
 
 Kind = isl.schedule_node_type
 

@@ -29,8 +29,9 @@ from polyscop.schedule.nest import Nest, Node, from_tree, instances_in, leaves, 
 from polyscop.schedule.scalars import contract_temporaries
 from polyscop.schedule.variants import Variants
 from polyscop.schedule.witness import IllegalSchedule
+from polyscop.scop import Scop
 from polyscop.scop.exchange.jscop import to_jscop
-from polyscop.scop.model import Origin, Scop
+from polyscop.scop.model import Origin
 from polyscop.support.diagnostics import BudgetExceeded, PolyscopError, expect
 from polyscop.support.entry import cached_result, entry_point
 

@@ -5,7 +5,8 @@ from contextlib import suppress
 
 from polyscop.schedule.scalars import privatize_scalars, remove_scalar_dependences, tidy_scalars
 from polyscop.schedule.witness import IllegalSchedule
-from polyscop.scop.model import Origin, Scop
+from polyscop.scop import Scop
+from polyscop.scop.model import Origin
 from polyscop.support.entry import cached_result
 
 

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 import islpy as isl
 
 from polyscop.polyhedra.helpers import bounds, integer
+from polyscop.scop import Scop
 from polyscop.scop.dependences.edges import access_pairs, is_certain
 from polyscop.scop.kinds import Origin
-from polyscop.scop.model import MemoryAccess, Scop, Statement
+from polyscop.scop.model import MemoryAccess, Statement
 from polyscop.scop.printing.statement_text import as_written
 from polyscop.support.diagnostics import Location, PolyscopError
 

@@ -1,6 +1,6 @@
 """Static control parts: their detection, their frozen model and their dependences."""
 
 from polyscop.scop.detection import Detection, find_scops
-from polyscop.scop.model import Scop
+from polyscop.scop.facade import Scop
 
 __all__ = ["Detection", "Scop", "find_scops"]

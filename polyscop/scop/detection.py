@@ -24,7 +24,7 @@ from polyscop.scop.detect import rejections
 from polyscop.scop.detect.outline import Outline
 from polyscop.scop.detect.references import is_obstacle
 from polyscop.scop.detect.rejections import Rejected
-from polyscop.scop.model import Scop
+from polyscop.scop.facade import Scop
 from polyscop.support.diagnostics import BudgetExceeded, InputError, Rejection
 from polyscop.support.entry import entry_point
 

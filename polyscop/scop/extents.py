@@ -11,7 +11,8 @@ from polyscop.analysis.scev import Atom, Polynomial, scalar_evolution
 from polyscop.ir import Argument, Block, Branch, Compare, Function, Instruction, IntType, Value
 from polyscop.polyhedra.budget import budget
 from polyscop.polyhedra.helpers import bounds, integer
-from polyscop.scop.model import MemoryAccess, Origin, Scop, Statement
+from polyscop.scop.facade import Scop
+from polyscop.scop.model import MemoryAccess, Origin, Statement
 from polyscop.support.diagnostics import BudgetExceeded
 from polyscop.support.entry import entry_point
 

@@ -7,19 +7,17 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Any, Self
 
 import islpy as isl
 
 from polyscop.analysis.loops import Loop
 from polyscop.analysis.scev import Polynomial
 from polyscop.ir import Block, Function, Instruction, Load, Type, Value
-from polyscop.scop.dependences.queries import Dependences
+from polyscop.polyhedra.helpers import function_text
 from polyscop.scop.detect.values import RegionValues
-from polyscop.scop.exchange.jscop import to_jscop
-from polyscop.scop.exchange.serialization import Json, scop_to_json
 from polyscop.scop.kinds import AccessKind, Origin
-from polyscop.scop.printing.text import function_text, scop_text
-from polyscop.support.diagnostics import BudgetExceeded, Location, PolyscopError, Rejection
+from polyscop.support.diagnostics import Location, PolyscopError, Rejection
 from polyscop.support.entry import entry_point
 
 
@@ -155,8 +153,8 @@ class ModelledLoop:
 
 
 @dataclass(frozen=True, eq=False)
-class Scop:
-    """Domains and relations are right for the parameter values in `assumed_context`."""
+class Model:
+    """The data of a `Scop`. Domains and relations are right for the parameter values in `assumed_context`."""
 
     function: Function
     entry: Block  # All edges from outside the SCoP lead here.
@@ -176,13 +174,7 @@ class Scop:
     depth: int  # Of its deepest loop, which may have no statement.
     escaping: tuple[Instruction, ...]  # Used after the SCoP. One that never runs has no write.
     values: RegionValues = field(repr=False)
-    _source: Scop | None = field(default=None, repr=False)  # `replace` hands it on to every rewritten model.
-    _dependences: dict[bool, Dependences | str] = field(default_factory=dict, init=False, repr=False)
-
-    @property
-    def source(self) -> Scop:
-        """The model of the code as it was written, before any rewrite."""
-        return self._source or self
+    cache: dict[object, Any] = field(default_factory=dict, init=False, repr=False)  # For analyses of it.
 
     @property
     @entry_point
@@ -211,28 +203,5 @@ class Scop:
         """`value` as `statement` sees it, if that takes only counters and what exists before the SCoP."""
         return self.values.recomputed(value, statement.blocks, statement.loops)
 
-    def __deepcopy__(self, _: object) -> Scop:
+    def __deepcopy__(self, _: object) -> Self:
         return self
-
-    def __str__(self) -> str:
-        return scop_text(self)
-
-    @entry_point
-    def dependences(self, *, memory_based: bool = False) -> Dependences:
-        """Which instances must stay in order. Raises `BudgetExceeded` if that is too hard to tell."""
-        if memory_based not in self._dependences:
-            try:
-                self._dependences[memory_based] = Dependences(self, memory_based)
-            except BudgetExceeded as reason:  # Asking again would take as long, for the same answer.
-                self._dependences[memory_based] = str(reason)
-        if isinstance(found := self._dependences[memory_based], str):
-            raise BudgetExceeded(found)
-        return found
-
-    def to_json(self) -> Json:
-        """The model as plain data, with isl objects as text."""
-        return scop_to_json(self)
-
-    def to_jscop(self) -> Json:
-        """The model in the form that Polly imports."""
-        return to_jscop(self, self.schedule)

@@ -16,10 +16,10 @@ from polyscop.analysis.scev import (
     pointer_base,
     scalar_evolution,
 )
+from polyscop.analysis.scev.evolution import has_evolution
 from polyscop.ir import Call, Cast, Compare, Function, Global, Instruction, IntType, Load, Phi, Value
 from polyscop.ir.debug_types import member_at, pointee
 from polyscop.ir.debuginfo import source_name, variables
-from polyscop.scop.detect.values import has_evolution
 
 _MAX_LOADS = 4  # In one name, as in `a->b->c`.
 _LENGTH_PREFIX, _RUST_HASH = re.compile(r"[1-9]\d*"), re.compile(r"h[0-9a-f]{16}")

@@ -4,9 +4,9 @@ import islpy as isl
 import numpy as np
 
 import polyscop as ps
+from polyscop.polyhedra.helpers import function_text
 from polyscop.scop import find_scops
 from polyscop.scop.kinds import Origin
-from polyscop.scop.printing.text import function_text
 
 
 def program(source, language="c"):

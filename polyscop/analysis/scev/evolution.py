@@ -17,6 +17,11 @@ MAX_JOINED_VALUES = 4  # The inputs of a PHI that are compared with each other.
 MAX_OPEN_PHIS = 12  # How many counters may wait for each other's steps at one time.
 
 
+def has_evolution(value: Value) -> bool:
+    """Whether scalar evolution describes values of this type: integers and pointers."""
+    return isinstance(value.type, IntType | PointerType)
+
+
 class ScalarEvolution:
     """Values must be integers or pointers. Polynomials of different functions cannot be mixed."""
 

@@ -35,7 +35,8 @@ from polyscop.ir import (
     zero,
 )
 from polyscop.ir.effects import errno_codes
-from polyscop.scop.model import Scop, Statement
+from polyscop.scop import Scop
+from polyscop.scop.model import Statement
 
 
 class Failures:

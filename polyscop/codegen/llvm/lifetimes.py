@@ -10,7 +10,7 @@ from collections.abc import Collection
 from polyscop.analysis.lifetimes import markers, precedes
 from polyscop.ir import PTR, VOID, Alloca, Builder, Twin, Value
 from polyscop.loops.variables import declaration_in, is_local_to
-from polyscop.scop.model import Scop
+from polyscop.scop import Scop
 
 
 def mark_lifetimes(scop: Scop, twin: Twin, first: Builder, last: Builder, on_heap: Collection[Value]) -> None:

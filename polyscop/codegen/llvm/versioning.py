@@ -17,7 +17,7 @@ from polyscop.analysis.dominators import DominatorTree, dominators
 from polyscop.analysis.loops import Loop
 from polyscop.ir import I64, Alloca, Block, Builder, Instruction, Phi, Twin, Value, constant
 from polyscop.ir.edit import split_predecessors, uses_of
-from polyscop.scop.model import Scop
+from polyscop.scop import Scop
 
 
 @dataclass(frozen=True, slots=True)

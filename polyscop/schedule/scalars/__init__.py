@@ -24,7 +24,8 @@ from polyscop.schedule.scalars.contraction import contract_temporaries
 from polyscop.schedule.scalars.expansion import expand_scalars
 from polyscop.schedule.scalars.forwarding import forward_operand_trees
 from polyscop.schedule.scalars.work_arrays import expand_work_arrays
-from polyscop.scop.model import Array, Scop, Statement
+from polyscop.scop import Scop
+from polyscop.scop.model import Array, Statement
 
 __all__ = [
     "contract_temporaries",

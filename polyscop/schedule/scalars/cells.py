@@ -6,7 +6,8 @@ from dataclasses import replace
 import islpy as isl
 
 from polyscop.ir import Instruction, Phi, Value
-from polyscop.scop.model import Array, MemoryAccess, Origin, Scop, Statement
+from polyscop.scop import Scop
+from polyscop.scop.model import Array, MemoryAccess, Origin, Statement
 
 Use = tuple[Statement, MemoryAccess]
 

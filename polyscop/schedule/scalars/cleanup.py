@@ -6,7 +6,8 @@ from polyscop.ir import Instruction, Load, Store, Value
 from polyscop.ir.effects import has_side_effects
 from polyscop.schedule.scalars.cells import is_live_out, with_statements, written_cells
 from polyscop.schedule.scalars.timeline import position
-from polyscop.scop.model import Array, MemoryAccess, Origin, Scop, Statement
+from polyscop.scop import Scop
+from polyscop.scop.model import Array, MemoryAccess, Origin, Statement
 
 
 def remove_dead_code(scop: Scop) -> Scop:

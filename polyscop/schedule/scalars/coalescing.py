@@ -19,7 +19,8 @@ from polyscop.schedule.scalars.cells import (
     uses_of,
 )
 from polyscop.schedule.scalars.timeline import Timeline, instances_of_use
-from polyscop.scop.model import Array, MemoryAccess, Origin, Scop, Statement
+from polyscop.scop import Scop
+from polyscop.scop.model import Array, MemoryAccess, Origin, Statement
 
 
 def coalesce_scalars(scop: Scop, cells: Sequence[Array]) -> Scop:

@@ -13,7 +13,8 @@ import islpy as isl
 
 from polyscop.schedule.legality import keeps_dependences
 from polyscop.schedule.scalars.cells import redirect, with_statements
-from polyscop.scop.model import Array, Scop
+from polyscop.scop import Scop
+from polyscop.scop.model import Array
 
 
 def contract_temporaries(scop: Scop, tree: isl.Schedule) -> Scop:

@@ -21,7 +21,8 @@ from polyscop.schedule.scalars.cells import (
     uses_of,
 )
 from polyscop.schedule.scalars.timeline import Timeline
-from polyscop.scop.model import AccessKind, Array, MemoryAccess, Origin, Scop, Statement
+from polyscop.scop import Scop
+from polyscop.scop.model import AccessKind, Array, MemoryAccess, Origin, Statement
 
 
 def expand_scalars(scop: Scop, cells: Sequence[Array], onto_arrays: bool = True) -> Scop:

@@ -16,7 +16,8 @@ import islpy as isl
 from polyscop.ir import Binary, Cast, Compare, Instruction, Load, Select, Value
 from polyscop.schedule.scalars.cells import implicit_reads, outer_iterations, uses_of, with_statements
 from polyscop.schedule.scalars.timeline import Timeline
-from polyscop.scop.model import Array, MemoryAccess, Origin, Scop, Statement
+from polyscop.scop import Scop
+from polyscop.scop.model import Array, MemoryAccess, Origin, Statement
 
 MAX_TREE_SIZE = 6  # Beyond this, reading a stored value is cheaper than computing it again.
 _SLOW = ("fdiv", "frem", "sdiv", "udiv", "srem", "urem")

@@ -6,7 +6,8 @@ import islpy as isl
 
 from polyscop.polyhedra.helpers import by_statement
 from polyscop.schedule.scalars.cells import Use
-from polyscop.scop.model import MemoryAccess, Origin, Scop, Statement
+from polyscop.scop import Scop
+from polyscop.scop.model import MemoryAccess, Origin, Statement
 
 
 def position(statement: Statement, access: MemoryAccess) -> int:

@@ -20,7 +20,8 @@ from polyscop.ir import MemoryInstruction
 from polyscop.schedule.scalars.cells import Use, outer_iterations, redirect, uses_of
 from polyscop.schedule.scalars.expansion import private_depth, temporary_for
 from polyscop.schedule.scalars.timeline import Timeline, instances_of_use
-from polyscop.scop.model import AccessKind, Array, MemoryAccess, Origin, Scop, Statement
+from polyscop.scop import Scop
+from polyscop.scop.model import AccessKind, Array, MemoryAccess, Origin, Statement
 
 
 def expand_work_arrays(scop: Scop) -> Scop:

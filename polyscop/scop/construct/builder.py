@@ -19,8 +19,9 @@ from polyscop.scop.construct.parts import Part, Parts, Transfer
 from polyscop.scop.construct.relations import Relations, find_relations
 from polyscop.scop.detect.outline import Outline
 from polyscop.scop.detect.references import Reference
+from polyscop.scop.facade import Scop
 from polyscop.scop.kinds import AccessKind, Origin
-from polyscop.scop.model import Array, InvariantLoad, MemoryAccess, ModelledLoop, Scop, Statement
+from polyscop.scop.model import Array, InvariantLoad, MemoryAccess, ModelledLoop, Statement
 from polyscop.scop.source_names import declared_name, value_name
 from polyscop.support.diagnostics import Location
 

@@ -12,7 +12,8 @@ from polyscop.ir.debuginfo import location
 from polyscop.ir.effects import is_speculatable
 from polyscop.scop.counting.points import weighted_count
 from polyscop.scop.counting.summation import NotCountable
-from polyscop.scop.model import Array, MemoryAccess, Origin, Scop, Statement
+from polyscop.scop.facade import Scop
+from polyscop.scop.model import Array, MemoryAccess, Origin, Statement
 from polyscop.support.diagnostics import PolyscopError
 from polyscop.support.entry import cached_result
 

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import islpy as isl
 
@@ -19,10 +18,8 @@ from polyscop.polyhedra.helpers import bounds, integer, maps_in, tidy_map
 from polyscop.scop.dependences.flow import QUERY_OPERATIONS
 from polyscop.scop.dependences.reductions import Reduction
 from polyscop.scop.kinds import AccessKind
+from polyscop.scop.model import Array, MemoryAccess, Model, ModelledLoop, Statement
 from polyscop.support.entry import cached_result, entry_point
-
-if TYPE_CHECKING:
-    from polyscop.scop.model import Array, MemoryAccess, ModelledLoop, Scop, Statement
 
 _DIRECTIONS = {(-1, -1): ">", (-1, 0): ">=", (-1, 1): "*", (0, 0): "=", (0, 1): "<=", (1, 1): "<"}
 
@@ -96,7 +93,7 @@ def through(flow: isl.Map, first: MemoryAccess, second: MemoryAccess) -> isl.Map
 
 
 def access_pairs(
-    scop: Scop, flows: dict[str, isl.UnionMap]
+    scop: Model, flows: dict[str, isl.UnionMap]
 ) -> Iterator[tuple[str, Statement, MemoryAccess, Statement, MemoryAccess, isl.Map]]:
     """Each kind and pair of accesses with its part of `flows`, which may be empty, in program order."""
     order = {statement.name: index for index, statement in enumerate(scop.statements)}
@@ -125,7 +122,7 @@ def is_certain(access: MemoryAccess) -> bool:
     return access.exact and not access.conditional
 
 
-def per_access(scop: Scop, flows: dict[str, isl.UnionMap], reductions: list[Reduction]) -> list[Dependence]:
+def per_access(scop: Model, flows: dict[str, isl.UnionMap], reductions: list[Reduction]) -> list[Dependence]:
     context, found = scop.assumed_context, []
     unsure = {a.array for s in scop.statements for a in s.accesses if a.kind is AccessKind.MAY_WRITE}
     for kind, source, first, sink, second, flow in access_pairs(scop, flows):

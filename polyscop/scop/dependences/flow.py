@@ -13,21 +13,18 @@ indivisible step: it never depends on itself.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import islpy as isl
 
 from polyscop.polyhedra.helpers import union
-
-if TYPE_CHECKING:
-    from polyscop.scop.model import MemoryAccess, Scop
+from polyscop.scop.model import MemoryAccess, Model
 
 KINDS = ("RAW", "WAR", "WAW")
 FLOW_OPERATIONS = 3_000_000
 QUERY_OPERATIONS = 10_000_000  # For questions about dependences that are known already.
 
 
-def accessed(scop: Scop, wanted: Callable[[MemoryAccess], bool]) -> isl.UnionMap:
+def accessed(scop: Model, wanted: Callable[[MemoryAccess], bool]) -> isl.UnionMap:
     """From the instances that run to the elements that their `wanted` accesses touch."""
     return union(
         access.relation.intersect_domain(statement.domain)
@@ -37,7 +34,7 @@ def accessed(scop: Scop, wanted: Callable[[MemoryAccess], bool]) -> isl.UnionMap
     ).coalesce()
 
 
-def flows(scop: Scop, hides: Callable[[MemoryAccess], bool]) -> dict[str, isl.UnionMap]:
+def flows(scop: Model, hides: Callable[[MemoryAccess], bool]) -> dict[str, isl.UnionMap]:
     """For each kind, `{ source -> [sink -> element] }`. `hides` picks the writes that hide earlier ones."""
     written = {access.array for s in scop.statements for access in s.accesses if access.is_write}
     reads = accessed(scop, lambda access: not access.is_write and access.array in written)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import islpy as isl
 
@@ -15,13 +14,12 @@ from polyscop.scop.dependences import edges
 from polyscop.scop.dependences.edges import Dependence
 from polyscop.scop.dependences.flow import FLOW_OPERATIONS, KINDS, QUERY_OPERATIONS, flows
 from polyscop.scop.dependences.reductions import Reduction, find_reductions, find_single_updates, updates
-from polyscop.scop.exchange.serialization import Json, dependences_to_json
+from polyscop.scop.dependences.serialization import dependence_to_json, reduction_to_json
+from polyscop.scop.exchange.serialization import Json, assumptions_to_json, counter_to_json, location_to_json
 from polyscop.scop.kinds import AccessKind, Origin
-from polyscop.support.diagnostics import Location, PolyscopError
+from polyscop.scop.model import MemoryAccess, Model, ModelledLoop
+from polyscop.support.diagnostics import BudgetExceeded, Location, PolyscopError
 from polyscop.support.entry import cached_result, entry_point
-
-if TYPE_CHECKING:
-    from polyscop.scop.model import MemoryAccess, ModelledLoop, Scop
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -101,7 +99,7 @@ class Dependences:
     Every query raises `BudgetExceeded` rather than give part of an answer.
     """
 
-    def __init__(self, scop: Scop, memory_based: bool = False) -> None:
+    def __init__(self, scop: Model, memory_based: bool = False) -> None:
         self.scop, self.memory_based = scop, memory_based
         self.flows = self._flows()  # For each kind: { source -> [sink -> element] }
         with budget(QUERY_OPERATIONS, self._task):
@@ -142,7 +140,7 @@ class Dependences:
     def loops(self) -> tuple[LoopDependences, ...]:
         """One for each loop, outer before inner."""
         if self.memory_based:  # Only value-based dependences tell which scalars are private.
-            return self.scop.dependences().loops
+            return dependences_of(self.scop).loops
         return tuple(
             LoopDependences(counter, tuple(d for d in self.per_access if d.carrier is counter))
             for counter in self.scop.loops
@@ -219,14 +217,53 @@ class Dependences:
         with budget(QUERY_OPERATIONS, self._task):
             return tidy(union(flow.range_factor_domain() for flow in binding.values()))
 
+    @entry_point
     def to_json(self) -> Json:
         """The relations, reductions, loops and single dependences as plain data."""
-        return dependences_to_json(self)
+        numbers = {dependence: number for number, dependence in enumerate(self.per_access)}
+        value_based = {} if self.memory_based else numbers
+        return {
+            "function": self.scop.function.name,
+            "location": location_to_json(self.scop.location),
+            "assumptions": assumptions_to_json(self.scop),
+            "memory_based": self.memory_based,
+            "exact": self.exact,
+            **{kind: str(getattr(self, kind)) for kind in ("raw", "war", "waw", "reduction")},
+            "reductions": [reduction_to_json(reduction) for reduction in self.reductions],
+            "loops": [_loop_to_json(loop, value_based) for loop in self.loops],
+            "dependences": [dependence_to_json(dependence) for dependence in numbers],
+        }
 
     @entry_point
     def __str__(self) -> str:
         relations = zip(KINDS, (self.raw, self.war, self.waw), strict=True)
         return "\n".join(f"\t{kind} dependences:\n\t\t{relation}" for kind, relation in relations)
+
+
+@entry_point
+def dependences_of(scop: Model, memory_based: bool = False) -> Dependences:
+    """The dependences of `scop`, computed once. Raises `BudgetExceeded` if they are too hard to tell."""
+    key = Dependences, memory_based
+    if key not in scop.cache:
+        try:
+            scop.cache[key] = Dependences(scop, memory_based)
+        except BudgetExceeded as reason:  # Asking again would take as long, for the same answer.
+            scop.cache[key] = str(reason)
+    if isinstance(found := scop.cache[key], str):
+        raise BudgetExceeded(found)
+    return found
+
+
+def _loop_to_json(loop: LoopDependences, numbers: dict[Dependence, int]) -> Json:
+    return {
+        **counter_to_json(loop.counter),
+        "parallel": loop.is_parallel,
+        "parallel_but_for_reductions": loop.is_parallel_but_for_reductions,
+        "exact": loop.exact,
+        "private": list(loop.private),
+        "reductions": [reduction_to_json(reduction) for reduction in loop.reductions],
+        "carries": [numbers[dependence] for dependence in loop.carried if dependence in numbers],
+    }
 
 
 def select_loops(label: str, loops: list[tuple[str, int]]) -> list[int]:

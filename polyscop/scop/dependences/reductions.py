@@ -10,7 +10,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import islpy as isl
 
@@ -19,13 +18,11 @@ from polyscop.ir import Instruction, Load, MemoryInstruction, Phi, Store, Type
 from polyscop.ir.debuginfo import location
 from polyscop.scop.dependences.accumulation import Accumulation, accumulation
 from polyscop.scop.kinds import Origin
+from polyscop.scop.model import MemoryAccess, Model, Statement
 from polyscop.scop.source_names import value_name
 from polyscop.support.diagnostics import Location
 
-if TYPE_CHECKING:
-    from polyscop.scop.model import MemoryAccess, Scop, Statement
-
-    Placed = tuple[Statement, MemoryAccess]
+Placed = tuple[Statement, MemoryAccess]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -47,7 +44,7 @@ class Reduction:
         return f"{self.operator} into {self.name}"
 
 
-def find_reductions(scop: Scop) -> list[Reduction]:
+def find_reductions(scop: Model) -> list[Reduction]:
     """Those in memory, and one for each loop that a scalar is accumulated over."""
     found = [reduction for statement in scop.statements for reduction in _in_memory(scop, statement)]
     for loop in dict.fromkeys(loop for statement in scop.statements for loop in statement.loops):
@@ -55,7 +52,7 @@ def find_reductions(scop: Scop) -> list[Reduction]:
     return found
 
 
-def find_single_updates(scop: Scop, reductions: list[Reduction]) -> list[Reduction]:
+def find_single_updates(scop: Model, reductions: list[Reduction]) -> list[Reduction]:
     """Statements that update each element only once, but with the operator that a reduction uses on it."""
     known = {(reduction.accesses[0].array, reduction.operator) for reduction in reductions}
     found = (update for statement in scop.statements for update in _in_memory(scop, statement, once=True))
@@ -84,7 +81,7 @@ def _same_element(first: Placed, second: Placed) -> bool:
     return len(pointers) == 2 and pointers[0] is pointers[1]
 
 
-def _in_memory(scop: Scop, statement: Statement, once: bool = False) -> Iterator[Reduction]:
+def _in_memory(scop: Model, statement: Statement, once: bool = False) -> Iterator[Reduction]:
     """The loads of `m[i] = m[i] > x ? m[i] : x` are in a subregion, and its store in the statement after."""
     choices = [s for s in scop.statements if s.exit is statement.blocks[0] and s.loops == statement.loops]
     pending = [(statement, access) for access in statement.accesses if _is_plain(access)]
@@ -110,7 +107,7 @@ def _is_plain(access: MemoryAccess) -> bool:
     return access.origin is Origin.EXPLICIT and isinstance(access.value, MemoryInstruction)
 
 
-def _through_phi(scop: Scop, loop: Loop, phi: Phi) -> Reduction | None:
+def _through_phi(scop: Model, loop: Loop, phi: Phi) -> Reduction | None:
     found = accumulation([phi], loop.__contains__)
     if found is None or not _comes_round(loop, phi, found):
         return None

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from polyscop.analysis.loops import Loop, loop_forest
 from polyscop.analysis.scev import Address, Iteration, Polynomial, Unknown
+from polyscop.analysis.scev.evolution import has_evolution
 from polyscop.analysis.scev.operations import SYMBOLS
 from polyscop.ir import Alloca, Block, Call, Function, Instruction, Load, Phi, Undef, Value
 from polyscop.ir.debuginfo import block_location, location
 from polyscop.ir.effects import is_errno
-from polyscop.scop.detect.values import RegionValues, has_evolution
+from polyscop.scop.detect.references import Reference
+from polyscop.scop.detect.values import RegionValues
 from polyscop.scop.source_names import (
     array_name,
     callee_name,
@@ -21,9 +21,6 @@ from polyscop.scop.source_names import (
     without_wraps,
 )
 from polyscop.support.diagnostics import Location, Rejection
-
-if TYPE_CHECKING:
-    from polyscop.scop.detect.references import Reference
 
 _SPLIT = "split the loop or the function, so that each part is smaller"
 

@@ -18,7 +18,7 @@ from polyscop.analysis.loops import Loop
 from polyscop.analysis.regions import Region
 from polyscop.analysis.scev import Address, Atom, Iteration, Polynomial, Unknown, scalar_evolution, wrap
 from polyscop.analysis.scev.atoms import as_integer
-from polyscop.analysis.scev.evolution import MAX_KEY_LENGTH
+from polyscop.analysis.scev.evolution import MAX_KEY_LENGTH, has_evolution
 from polyscop.analysis.scev.operations import SYMBOLS, Operation, choose
 from polyscop.ir import (
     Block,
@@ -29,7 +29,6 @@ from polyscop.ir import (
     IntType,
     Load,
     Phi,
-    PointerType,
     Select,
     Store,
     Type,
@@ -38,10 +37,6 @@ from polyscop.ir import (
 )
 
 MAX_NESTING = 10  # Of loads and operations within one polynomial.
-
-
-def has_evolution(value: Value) -> bool:
-    return isinstance(value.type, IntType | PointerType)
 
 
 def is_remainder(atom: Atom) -> bool:

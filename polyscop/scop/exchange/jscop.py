@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import islpy as isl
 
@@ -17,19 +17,17 @@ from polyscop.ir import ArrayType, ConstantInt, FunctionPrinter, GetElementPtr, 
 from polyscop.polyhedra.helpers import by_statement, integer
 from polyscop.scop.exchange.polly_parameters import parameters_in_polly_order
 from polyscop.scop.kinds import Origin
+from polyscop.scop.model import Array, MemoryAccess, Model, Statement
 from polyscop.support.entry import entry_point
 
-if TYPE_CHECKING:
-    from polyscop.scop.model import Array, MemoryAccess, Scop, Statement
 
-
-def region_name(scop: Scop) -> str:
+def region_name(scop: Model) -> str:
     spellings = FunctionPrinter(scop.function).spellings
     return f"{spellings[scop.entry]}---{spellings[scop.exit]}"
 
 
 @entry_point
-def to_jscop(scop: Scop, tree: isl.Schedule) -> dict[str, Any]:
+def to_jscop(scop: Model, tree: isl.Schedule) -> dict[str, Any]:
     """Statements that `tree` leaves out, which a rewrite of scalars has removed, are left out."""
     times = by_statement(tree.get_map())
     accesses: dict[Array, list[MemoryAccess]] = {}

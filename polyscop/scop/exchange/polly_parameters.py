@@ -12,23 +12,20 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 from fractions import Fraction
-from typing import TYPE_CHECKING
 
 import islpy as isl
 
 from polyscop.analysis.scev import Address, Atom, Iteration, Polynomial, Unknown
 from polyscop.ir import Argument, Branch, Switch
 from polyscop.scop.detect.conditions import comparisons, edge_conditions
+from polyscop.scop.model import Array, MemoryAccess, Model
 from polyscop.scop.source_names import loop_variable
-
-if TYPE_CHECKING:
-    from polyscop.scop.model import Array, MemoryAccess, Scop
 
 _ADDRESS_BITS = 64
 _COUNTER, _PRODUCT, _OPERATION, _VARIABLE = range(4)  # The kinds of term, in their order.
 
 
-def parameters_in_polly_order(scop: Scop, flat: Collection[Array]) -> tuple[list[str], bool]:
+def parameters_in_polly_order(scop: Model, flat: Collection[Array]) -> tuple[list[str], bool]:
     """The names of all parameters, and whether their order is certain.
 
     `flat` has the arrays whose fixed shape Polly does not see.
@@ -52,7 +49,7 @@ def _is_plain(leaf: Atom, width: int) -> bool:
     return (is_argument or isinstance(leaf, Iteration)) and _bits(leaf) == width
 
 
-def _tested(scop: Scop) -> Iterator[Polynomial]:
+def _tested(scop: Model) -> Iterator[Polynomial]:
     """The operands of the comparisons that shape the domains."""
     hidden = {block for statement in scop.statements if statement.exit for block in statement.blocks}
     for block in scop.blocks:
@@ -62,7 +59,7 @@ def _tested(scop: Scop) -> Iterator[Polynomial]:
                     yield from test.written or (test.left, test.right)
 
 
-def _indexed(scop: Scop, access: MemoryAccess, is_flat: bool) -> Iterator[Polynomial]:
+def _indexed(scop: Model, access: MemoryAccess, is_flat: bool) -> Iterator[Polynomial]:
     """The parameters' share of each size and subscript. A flat address starts with its smallest stride."""
     sizes = [size for size in access.array.shape if size is not None]
     element = access.relation.lexmin_pw_multi_aff() if access.exact else None
@@ -78,7 +75,7 @@ def _indexed(scop: Scop, access: MemoryAccess, is_flat: bool) -> Iterator[Polyno
             yield total
 
 
-def _parameters_of(scop: Scop, polynomial: Polynomial) -> Iterator[str]:
+def _parameters_of(scop: Model, polynomial: Polynomial) -> Iterator[str]:
     names = {parameter.value: parameter.name for parameter in scop.parameters}
     for term in sorted(polynomial.terms, key=lambda term: _rank(term, polynomial.terms[term])):
         if (whole := Polynomial([(term, 1)])) in names:

@@ -43,7 +43,7 @@ from polyscop.ir import (
 )
 from polyscop.ir.effects import is_marker, may_write
 from polyscop.scop.kinds import Origin
-from polyscop.scop.model import Array, MemoryAccess, Scop, Statement
+from polyscop.scop.model import Array, MemoryAccess, Model, Statement
 from polyscop.scop.printing.notation import ATOM, CHOICE, SUM, UNARY, Notation, Text
 from polyscop.scop.source_names import expression, loop_variable, value_name
 
@@ -56,7 +56,7 @@ _MAX_WIDTH = 160  # A longer expression gets a variable.
 _MAX_BLOCKS = 40  # A subregion with more is shown as a call.
 
 
-def parameter_names(scop: Scop) -> dict[str, tuple[Text, int]]:
+def parameter_names(scop: Model) -> dict[str, tuple[Text, int]]:
     def text(name: str) -> Text:
         return Text(name, CHOICE if " " in name or "*" in name else ATOM)
 
@@ -71,7 +71,7 @@ def fresh_name(name: str, taken: Container[str]) -> str:
     return next(n for n in (name if k == 1 else f"{name}{k}" for k in count(1)) if n not in taken)
 
 
-def array_names(scop: Scop) -> dict[Array, str]:
+def array_names(scop: Model) -> dict[Array, str]:
     """The user's names, numbered where several arrays or scalars have one."""
     names: dict[Array, str] = {}
     for array in dict.fromkeys(a.array for statement in scop.statements for a in statement.accesses):
@@ -81,17 +81,17 @@ def array_names(scop: Scop) -> dict[Array, str]:
     return names
 
 
-def as_written(scop: Scop, statement: Statement, access: MemoryAccess) -> str:
+def as_written(scop: Model, statement: Statement, access: MemoryAccess) -> str:
     """An access in terms of the source's loop variables, such as `g[row[y]][x + 1]`."""
     return str(_in_source_terms(scop, statement).element(access))
 
 
-def statement_lines(scop: Scop, statement: Statement) -> list[str]:
+def statement_lines(scop: Model, statement: Statement) -> list[str]:
     """A statement as C, in terms of the source's loop variables."""
     return _in_source_terms(scop, statement).lines()
 
 
-def _in_source_terms(scop: Scop, statement: Statement) -> StatementText:
+def _in_source_terms(scop: Model, statement: Statement) -> StatementText:
     names = parameter_names(scop)
     instance = isl.Map.from_range(statement.domain)
     for depth, loop in enumerate(statement.loops):
@@ -113,7 +113,7 @@ class StatementText:
     """`spell` gives the text of an affine function of the statement's instance."""
 
     def __init__(
-        self, scop: Scop, statement: Statement, notation: Notation, spell: Callable[[isl.PwAff], Text]
+        self, scop: Model, statement: Statement, notation: Notation, spell: Callable[[isl.PwAff], Text]
     ) -> None:
         self.scop, self.statement, self.notation, self.spell = scop, statement, notation, spell
         self.arrays = array_names(scop)

@@ -15,7 +15,8 @@ from polyscop.analysis.scev import Atom
 from polyscop.loops.ir import ForLoop, Home, Storage
 from polyscop.loops.routine import Routine
 from polyscop.polyhedra.helpers import sets_in, union
-from polyscop.scop.model import AccessKind, Array, Scop
+from polyscop.scop import Scop
+from polyscop.scop.model import AccessKind, Array
 from polyscop.verify.checker.claims import IN, Claims, over, require
 from polyscop.verify.checker.events import Event, Level
 

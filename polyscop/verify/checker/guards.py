@@ -6,7 +6,8 @@ from itertools import combinations, product
 import islpy as isl
 
 from polyscop.loops.routine import Extent, Routine
-from polyscop.scop.model import Array, Scop
+from polyscop.scop import Scop
+from polyscop.scop.model import Array
 from polyscop.verify.checker.claims import Claims, require
 
 

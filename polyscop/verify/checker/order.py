@@ -16,8 +16,9 @@ from polyscop.ir import Cast, IntType
 from polyscop.loops.ir import ForLoop, If, Node, Nodes, Point, Run
 from polyscop.loops.routine import Routine
 from polyscop.polyhedra.helpers import maps_in, union
+from polyscop.scop import Scop
 from polyscop.scop.dependences.reductions import Reduction, updates
-from polyscop.scop.model import MemoryAccess, Scop
+from polyscop.scop.model import MemoryAccess
 from polyscop.verify.checker.claims import Claims, over
 
 _Instances = dict[str, isl.Set]  # By the statement's name.

@@ -20,7 +20,8 @@ import islpy as isl
 from polyscop.ir import Instruction, Load, MemoryInstruction, Store, Value
 from polyscop.ir.effects import has_side_effects, is_marker
 from polyscop.polyhedra.helpers import by_statement, union
-from polyscop.scop.model import AccessKind, Array, MemoryAccess, Origin, Scop, Statement
+from polyscop.scop import Scop
+from polyscop.scop.model import AccessKind, Array, MemoryAccess, Origin, Statement
 from polyscop.verify.checker.claims import IN, OUT, Claims, require
 
 _SHORT_CHAIN = 6  # Copies in a row. Longer chains run through a loop, and need isl's transitive closure.

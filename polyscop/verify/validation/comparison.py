@@ -14,9 +14,10 @@ from polyscop.ir.debuginfo import location
 from polyscop.polyhedra.budget import budget
 from polyscop.polyhedra.helpers import bounds, integer, union
 from polyscop.runtime.arguments import check_extent
+from polyscop.scop import Scop
 from polyscop.scop.dependences.edges import is_certain
 from polyscop.scop.dependences.flow import KINDS
-from polyscop.scop.model import Array, MemoryAccess, Origin, Scop, Statement
+from polyscop.scop.model import Array, MemoryAccess, Origin, Statement
 from polyscop.support.diagnostics import PolyscopError
 from polyscop.verify.validation.points import Points, apply, as_points, contains, fixed, point_outside
 from polyscop.verify.validation.replay import Execution, runs

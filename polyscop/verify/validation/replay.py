@@ -8,7 +8,8 @@ from itertools import groupby
 from polyscop.analysis.loops import Loop, loop_forest
 from polyscop.ir import Block, Instruction, Value
 from polyscop.ir.debuginfo import location
-from polyscop.scop.model import MemoryAccess, Origin, Scop, Statement
+from polyscop.scop import Scop
+from polyscop.scop.model import MemoryAccess, Origin, Statement
 from polyscop.verify.validation.tracing import Observe, Touch, Trace, Visit
 
 

@@ -33,7 +33,8 @@ from polyscop.ir import (
     read_module,
 )
 from polyscop.runtime import NativeFunction
-from polyscop.scop.model import Origin, Scop
+from polyscop.scop import Scop
+from polyscop.scop.model import Origin
 from polyscop.support.diagnostics import PolyscopError
 
 MAX_EVENTS = 4_000_000
