@@ -1,41 +1,60 @@
 """Keep a process that compiles for hours from growing.
 
 islpy loses a few bytes for every object that a call consumes, about half a megabyte for each second of work.
-What needs no isl object afterwards can be done elsewhere. So once this process has spent some seconds on
-such jobs, further ones go to the child process of `native`, which is replaced now and then. A short run
-never pays for importing polyscop twice.
+So the jobs that hand back no isl object are done in a child process, which is replaced now and then: the
+pipeline, `explain`, and the size checks of calls. A process that ends soon, as a command does, has no need
+of that and says so with `in_this_process`.
 """
 
 from __future__ import annotations
 
-import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, TypeVar
 
-from polyscop import native
 from polyscop.ir import Function, read_module
+from polyscop.native.isolation import llvm_service
 from polyscop.scop import Scop, find_scops
 from polyscop.scop.extents import certain_extents
+from polyscop.support.diagnostics import CompileError
+from polyscop.support.processes import ChildFailed, Service
 
 Result = TypeVar("Result")
 
-SECONDS_IN_PROCESS = 15.0
 _REMEMBERED_FUNCTIONS = 128
-_seconds_spent = 0.0
+_is_apart = ContextVar("is_apart", default=True)
+_service = Service(__name__, "polyscop.explain")
 
 
 def contained(job: Callable[..., Result], *arguments: object) -> Result:
     """`job(*arguments)`. The job must have no effects, and it, its arguments and its result must pickle."""
-    global _seconds_spent
-    if _seconds_spent >= SECONDS_IN_PROCESS:
-        return native.call_in_child(job, *arguments)
-    start = time.thread_time()
-    try:
+    if not _is_apart.get():
         return job(*arguments)
+    try:
+        with _service.child() as child:
+            return child.call(job, *arguments)
+    except ChildFailed as crash:
+        raise CompileError(f"the compiler's process failed: {crash}") from None
+
+
+def start_children() -> None:
+    """Let the child processes start up while the caller reads its input."""
+    llvm_service.start()
+    if _is_apart.get():
+        _service.start()
+
+
+@contextmanager
+def in_this_process() -> Iterator[None]:
+    """Meanwhile, this thread does the contained jobs itself."""
+    token = _is_apart.set(False)
+    try:
+        yield
     finally:
-        _seconds_spent += time.thread_time() - start
+        _is_apart.reset(token)
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from collections.abc import Callable, Hashable
 from types import MethodType, SimpleNamespace
 from typing import Any, NoReturn, overload
 
+from polyscop.containment import start_children
 from polyscop.frontend.python import (
     ENTRY,
     NO_GUARDS,
@@ -112,6 +113,7 @@ class Kernel(Inlinable):
             del words[word_count:], arrays[array_count:]
 
     def _lower(self, signature: Signature, refuted: Refuted) -> KernelProgram:
+        start_children()
         with lock:
             variants = self._variants
             others = [program for program in variants.copy().values() if program.signature == signature]

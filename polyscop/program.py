@@ -10,7 +10,7 @@ from typing import Any
 
 from polyscop import native, pipeline
 from polyscop.analysis.loops import loop_forest
-from polyscop.containment import SizeCheck, contained
+from polyscop.containment import SizeCheck, contained, start_children
 from polyscop.explain import Explanation, explain_pipeline
 from polyscop.frontend import Defines, Includes
 from polyscop.frontend.clang import Translation
@@ -36,9 +36,7 @@ class Program:
         self.text, self.name = text, name
         self.source = source  # None for a program that was read as IR, or that passes have made.
         self.remarks: tuple[Remark, ...] = ()  # What the passes that made this program did.
-        self.cpu: str | None = (
-            None  # The CPU that it was loaded for or that they worked for, if not this one.
-        )
+        self.cpu: str | None = None  # The CPU that it was loaded or made for, if not this one.
         self._origin: Program | None = None  # The program before any pass, which defines how to call it.
         self._reading: Reading | None = None  # For a program straight from C or C++.
         self._reread: dict[native.Target, Program | None] = {}  # None where the CPU makes no difference.
@@ -284,6 +282,7 @@ def parse(
 def _loaded(
     opened: str | Translation, name: str, source: SourceText | None, canonicalize: bool, cpu: str | None
 ) -> Program:
+    start_children()
     target = Options.of(cpu).target
     text = ir_of(opened, target)
     program = Program(native.canonicalize(text) if canonicalize else text, name, source)

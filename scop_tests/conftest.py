@@ -1,4 +1,3 @@
-import math
 import os
 from pathlib import Path
 
@@ -15,6 +14,7 @@ def pytest_configure():
 
 
 @pytest.fixture(autouse=True)
-def in_this_process(monkeypatch):
+def in_this_process():
     """Tests patch the optimizer, which a child process would not see."""
-    monkeypatch.setattr(containment, "SECONDS_IN_PROCESS", math.inf)
+    with containment.in_this_process():
+        yield

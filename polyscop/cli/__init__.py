@@ -9,6 +9,7 @@ from contextlib import suppress
 
 from polyscop import __version__
 from polyscop.cli import analysing, optimizing, reporting, surveying
+from polyscop.containment import in_this_process
 from polyscop.support.diagnostics import PolyscopError
 
 
@@ -26,7 +27,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # Names may have letters that the terminal lacks.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        options.run(options)
+        with in_this_process():
+            options.run(options)
         sys.stdout.flush()
     except PolyscopError as error:
         print(f"polyscop: {error}", file=sys.stderr)

@@ -5,7 +5,6 @@ Only clang's front end runs. It is told to optimize, so that it emits aliasing i
 """
 
 import os
-import subprocess
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -17,6 +16,7 @@ from polyscop.frontend.lifetimes import with_lifetimes
 from polyscop.native import Target, read_text
 from polyscop.native.retargeting import mark_own_targets
 from polyscop.support.diagnostics import ArgumentError, InputError, expect
+from polyscop.support.processes import ChildFailed, run_program
 
 Includes = Iterable[str | os.PathLike[str]]
 Defines = Mapping[str, object]  # The value None defines a name as `-DNAME` does.
@@ -28,6 +28,7 @@ _FLAGS = (
     *("-w", "-Qunused-arguments", "-fno-color-diagnostics", "-ferror-limit=3"),
 )
 _NO_MARKERS = ("-Xclang", "-disable-lifetime-markers")  # See `lifetimes`.
+_ZIG_CACHES = ("ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR")
 _SHOWN_LINES = 20
 
 
@@ -126,18 +127,14 @@ def _run(compiler: Compiler, translation: Translation, options: Sequence[str]) -
             command.append(f"-ffile-prefix-map={folder}/=")
         caches = os.path.join(folder, "cache")  # Or zig keeps every output in the home folder, for good.
         try:
-            done = subprocess.run(
-                [*command, source, "-o", output],
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                cwd=translation.folder,
-                env={**os.environ, "ZIG_GLOBAL_CACHE_DIR": caches, "ZIG_LOCAL_CACHE_DIR": caches},
+            run_program(
+                [*command, source, "-o", output], translation.folder, dict.fromkeys(_ZIG_CACHES, caches)
             )
         except (OSError, ValueError) as error:
             raise InputError(f"cannot run {command[0]}: {error}") from None
-        if done.returncode:
-            lines = done.stderr.decode(errors="replace").strip().splitlines()[:_SHOWN_LINES]
-            raise InputError("\n".join(lines) or f"{source}: the compiler failed with no message")
+        except ChildFailed as failure:
+            lines = failure.output.strip().splitlines()[:_SHOWN_LINES]
+            raise InputError("\n".join(lines) or f"{source}: the compiler failed with no message") from None
         ir = Path(output).read_text(encoding="utf-8", errors="surrogateescape")
     name = f'source_filename = "{source}"'
     return ir if translation.file else ir.replace(name, 'source_filename = "<source>"', 1)

@@ -4,13 +4,13 @@ import importlib.util
 import os
 import re
 import shutil
-import subprocess
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 from polyscop.native import LLVM_VERSION, Target
 from polyscop.support.diagnostics import InputError
+from polyscop.support.processes import ChildFailed, run_program
 
 _OLDEST_CLANG = 14  # The first to contract `a * b + c` by default, which decides how results round.
 _NAMES = ("clang", *(f"clang-{version}" for version in range(LLVM_VERSION, _OLDEST_CLANG - 1, -1)))
@@ -51,8 +51,8 @@ def find_compiler(language: str) -> Compiler:
 @cache
 def _version(clang: str) -> int:
     try:
-        banner = subprocess.run([clang, "--version"], capture_output=True, text=True, timeout=30).stdout
-    except (OSError, subprocess.TimeoutExpired):
+        banner = run_program([clang, "--version"], timeout=30)
+    except (OSError, ChildFailed):
         return 0
     found = re.search(r"clang version (\d+)", banner)
     return int(found[1]) if found else 0

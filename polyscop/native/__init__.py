@@ -2,7 +2,6 @@
 
 from polyscop.native.canonical import canonicalize
 from polyscop.native.compiler import emit_assembly, emit_bitcode, emit_object, optimize
-from polyscop.native.isolation import call_in_child
 from polyscop.native.library import Library
 from polyscop.native.reading import LLVM_VERSION, read_bitcode, read_text
 from polyscop.native.target import Target
@@ -11,7 +10,6 @@ __all__ = [
     "LLVM_VERSION",
     "Library",
     "Target",
-    "call_in_child",
     "canonicalize",
     "emit_assembly",
     "emit_bitcode",

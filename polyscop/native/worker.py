@@ -1,18 +1,12 @@
-"""The jobs that LLVM does for us, and the loop that serves them in a child process.
+"""The jobs that LLVM does for us in a child process (see `isolation`).
 
-This file runs as a script (see `isolation`), and starts quickly because it imports nothing from polyscop.
-Only `call` brings in more; the other jobs take and return built-in types.
+That process starts quickly because this module imports nothing from polyscop. The jobs take and return
+built-in types.
 """
 
-import os
-import pickle
-import sys
-import threading
-import time
-import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from functools import cache
 
 import llvmlite.binding as llvm
 
@@ -63,21 +57,10 @@ def data_layout(machine: Machine) -> str:
     return str(_target_machine(machine).target_data)
 
 
-def call(
-    function: Callable[..., Any], arguments: Sequence[object], depth: int
-) -> tuple[Any, Exception | None]:
-    """The result and the exception, of which one is None. Unpickling `function` has imported its module."""
-    sys.setrecursionlimit(depth)
-    try:
-        return function(*arguments), None
-    except Exception as error:
-        error.add_note("".join(traceback.format_tb(error.__traceback__)))
-        return None, error
-
-
 @contextmanager
 def _parsed(source: str | bytes) -> Iterator[llvm.ModuleRef]:
     """A verified module in a context of its own, since a shared one renames struct types."""
+    _set_up()
     parse = llvm.parse_assembly if isinstance(source, str) else llvm.parse_bitcode
     with llvm.create_context() as context, parse(source, context) as module:
         module.verify()
@@ -90,44 +73,17 @@ def _printed(module: llvm.ModuleRef) -> str:
 
 
 def _target_machine(machine: Machine) -> llvm.TargetMachine:
+    _set_up()
     triple, cpu, features = machine
     target = llvm.Target.from_triple(triple)
     return target.create_target_machine(cpu, features, opt=3, reloc="pic", codemodel="default")
 
 
-def when_orphaned(action: Callable[[], object]) -> None:
-    """Do something once the parent process is gone, however it ended."""
-    parent = os.getppid()
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.5)
-        action()
-
-    threading.Thread(target=watch, daemon=True).start()
-
-
-def _serve() -> None:
-    """Answer each (job, arguments) on standard input with (result, error message), until it closes."""
-    requests, replies = os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # Whatever LLVM prints must not land among the replies.
-    when_orphaned(lambda: os._exit(1))
+@cache
+def _set_up() -> None:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     llvm.initialize_native_asmparser()
     llvm.set_option("", "-disable-auto-upgrade-debug-info")  # Or the parser aborts on invalid IR.
     # An inlined function's `restrict` holds for one call, but LLVM would rely on it across a loop of calls.
     llvm.set_option("", "-enable-noalias-to-md-conversion=false")
-    while requests.peek(1):
-        job, arguments = pickle.load(requests)
-        try:
-            reply = globals()[job](*arguments), ""
-        except (RuntimeError, UnicodeError) as error:
-            reply = None, str(error) or "LLVM gave no reason"
-        pickle.dump(reply, replies)
-        replies.flush()
-    os._exit(0)
-
-
-if __name__ == "__main__":
-    _serve()

@@ -1,1 +1,1 @@
-"""What every layer uses: diagnostics, whole-file output, and the lock around the analyses."""
+"""What every layer uses: diagnostics, whole-file output, the lock, and child processes."""

@@ -3,17 +3,11 @@
 An executor merely decides where those processes start, so any will do: threads, a pool, a Dask client's.
 """
 
-import json
 import os
-import signal
-import subprocess
-import sys
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, as_completed
-from contextlib import contextmanager, suppress
-from dataclasses import asdict
 from numbers import Real
 from pathlib import Path
 from uuid import uuid4
@@ -24,11 +18,12 @@ from polyscop.frontend import Defines, Includes
 from polyscop.frontend.clang import include_folders, macro_texts
 from polyscop.support.diagnostics import ArgumentError, PolyscopError, expect
 from polyscop.support.output import FilePath
+from polyscop.support.processes import Child, ChildFailed
+from polyscop.survey import worker
 from polyscop.survey.records import Record, Survey
 from polyscop.survey.units import Unit, find_units
 
 _LONGEST_TIMEOUT = 1_000_000
-_POLL_SECONDS = 0.2
 _abandoned: set[str] = set()  # The names of the surveys that were interrupted.
 
 
@@ -74,40 +69,25 @@ def survey(
 
 
 def _analyse_apart(unit: Unit, timeout: float, survey_name: str) -> list[Record]:
+    """The process leaves nothing behind: its compiler and its temporary files go with it."""
     deadline = time.monotonic() + timeout
-    with _worker(unit) as worker:
-        while True:
-            with suppress(subprocess.TimeoutExpired):
-                output, errors = worker.communicate(timeout=min(_POLL_SECONDS, timeout))
-                break
-            if survey_name in _abandoned or time.monotonic() >= deadline:
-                return [Record(unit.path, error=f"{unit.path}: timed out after {timeout:g} s")]
-    if worker.returncode:
-        cause = errors.decode(errors="replace").strip().rpartition("\n")[2] or f"status {worker.returncode}"
-        return [Record(unit.path, error=f"{unit.path}: the analysis crashed: {cause}")]
-    return [Record(**record) for record in json.loads(output)]
 
+    def gives_up() -> bool:
+        return survey_name in _abandoned or time.monotonic() >= deadline
 
-@contextmanager
-def _worker(unit: Unit) -> Iterator[subprocess.Popen[bytes]]:
-    """A process that leaves nothing behind: its compiler and its temporary files go with it."""
-    with tempfile.TemporaryDirectory(prefix="polyscop-", ignore_cleanup_errors=True) as folder:
-        request = Path(folder, "unit.json")
-        request.write_text(json.dumps(asdict(unit)))
-        paths = os.pathsep.join(map(os.path.abspath, sys.path))
-        with subprocess.Popen(
-            [sys.executable, "-P", "-m", "polyscop.survey.worker", request],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            env={**os.environ, "PYTHONPATH": paths, "TMPDIR": folder},
-            start_new_session=True,
-        ) as worker:
-            try:
-                yield worker
-            finally:
-                if worker.returncode is None:
-                    os.killpg(worker.pid, signal.SIGKILL)
+    with (
+        tempfile.TemporaryDirectory(prefix="polyscop-", ignore_cleanup_errors=True) as folder,
+        Child([worker.__name__], {"TMPDIR": folder}) as child,
+    ):
+        try:
+            return child.call(worker.analyse, unit, gives_up=gives_up)
+        except TimeoutError:
+            problem = f"timed out after {timeout:g} s"
+        except ChildFailed as crash:
+            problem = f"the analysis crashed: {crash}"
+        except Exception as error:
+            problem = f"the analysis crashed: {type(error).__name__}: {error}"
+    return [Record(unit.path, error=f"{unit.path}: {problem}")]
 
 
 def _result(future: Future[list[Record]], unit: Unit) -> list[Record]:

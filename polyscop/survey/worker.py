@@ -1,15 +1,10 @@
-"""Analyse one file: a Unit as JSON in the file that is named, its records as JSON on standard output."""
+"""Analyse one file. A survey calls this in a process of its own."""
 
-import json
 import os
-import signal
-import sys
-from dataclasses import asdict
-from pathlib import Path
 
+from polyscop.containment import in_this_process
 from polyscop.explain import LoopReport, explain_loops
 from polyscop.ir.debuginfo import compilation_folder
-from polyscop.native.worker import when_orphaned
 from polyscop.program import load
 from polyscop.scop import find_scops
 from polyscop.support.diagnostics import PolyscopError
@@ -17,6 +12,7 @@ from polyscop.survey.records import Record
 from polyscop.survey.units import Unit
 
 
+@in_this_process()
 def analyse(unit: Unit) -> list[Record]:
     try:
         program = load(unit.path, includes=unit.includes, defines=unit.defines)
@@ -43,9 +39,3 @@ def _record(report: LoopReport, folder: str) -> Record:
         rejection.code if rejection else "",
         rejection.message if rejection else report.dependences,
     )
-
-
-if __name__ == "__main__":
-    when_orphaned(lambda: os.killpg(0, signal.SIGKILL))  # Its process group is its own.
-    request = Unit(**json.loads(Path(sys.argv[1]).read_text()))
-    json.dump([asdict(record) for record in analyse(request)], sys.stdout)

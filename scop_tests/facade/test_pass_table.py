@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import polyscop as ps
-from polyscop import containment, pipeline
+from polyscop import pipeline
 from polyscop.cli import main
 from polyscop.ir import Builder
 from polyscop.ir.debuginfo import location
@@ -50,8 +50,7 @@ def test_the_command_line_prints_after_a_pass(tmp_path, capsys):
     assert (tmp_path / "f.ll").read_text() == written
 
 
-def test_a_users_pass_runs_between_ours_and_in_this_process(program, monkeypatch):
-    monkeypatch.setattr(containment, "SECONDS_IN_PROCESS", 0)
+def test_a_users_pass_runs_between_ours(program):
     loads = []
 
     def times_five(function):

@@ -4,7 +4,6 @@ python -m scop_tests.fuzz.differential --first 0 --count 5000 --jobs 2
 """
 
 import argparse
-import math
 import re
 import sys
 import traceback
@@ -75,7 +74,7 @@ def _varied(seed):
     Two seeds in four make no promises to LLVM. A fault that only the others show is a false promise.
     """
     with (
-        patch.object(containment, "SECONDS_IN_PROCESS", math.inf),
+        containment.in_this_process(),
         patch.object(choice, "least_size", lambda *_: None) if seed % 2 else nullcontext(),
         patch.object(promises, "ENABLED", seed % 4 < 2),
     ):

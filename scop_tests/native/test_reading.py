@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from polyscop import native
-from polyscop.native import isolation
 from polyscop.support.diagnostics import InputError
 from scop_tests.support import c_to_ir
 
@@ -83,13 +82,3 @@ def test_ctrl_c_interrupts_llvm_and_leaves_it_usable():
             native.emit_object(long_job, native.Target.host())
     signal.signal(signal.SIGINT, previous)
     assert native.read_text(IDENTITY).count("define") == 1
-
-
-def test_llvm_is_replaced_before_its_leaks_add_up(monkeypatch):
-    monkeypatch.setattr(isolation, "_JOBS_PER_CHILD", 2)
-    children = set()
-    for _ in range(5):
-        native.read_text(IDENTITY)
-        children.add(isolation._connection._child)
-    assert len(children) >= 3
-    assert sum(child.is_alive() for child in children) == 1

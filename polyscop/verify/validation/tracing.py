@@ -5,10 +5,8 @@ The copy runs in a forked process, so it changes none of the caller's memory, an
 
 import ctypes
 import mmap
-import multiprocessing
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from multiprocessing.connection import Connection
 from typing import Any
 
 import numpy as np
@@ -36,6 +34,7 @@ from polyscop.runtime import NativeFunction
 from polyscop.scop import Scop
 from polyscop.scop.model import Origin
 from polyscop.support.diagnostics import PolyscopError
+from polyscop.support.processes import ChildFailed, call_in_fork
 
 MAX_EVENTS = 4_000_000
 _RECORD = "polyscop.record"
@@ -105,7 +104,7 @@ def trace(scop: Scop, arguments: Sequence[Any]) -> Trace:
         library = native.Library(native.read_text(print_module(module), "traced code"), native.Target.host())
         convention = scop.function.module.convention
         function = convention(library) if convention else NativeFunction(library, scop.function)
-        status = _in_child(lambda: function(*map(_private, arguments)))
+        status = _status_of(lambda: function(*map(_private, arguments)))
         count = int.from_bytes(memory[:8], "little")
         if count > MAX_EVENTS:
             raise PolyscopError(f"the trace has more than {MAX_EVENTS} events; validate with smaller sizes")
@@ -129,25 +128,17 @@ def _private(argument: Any) -> Any:
     return argument
 
 
-def _in_child(call: Callable[[], object]) -> int | None:
-    def run(errors: Connection) -> None:
-        try:
-            call()
-        except Exception as error:  # Refused arguments, or what a Python kernel raises.
-            errors.send(error)
+def _status_of(call: Callable[[], object]) -> int:
+    """Make the call in a fork. Refused arguments, and what a Python kernel raises, are raised here."""
 
-    context = multiprocessing.get_context("fork")
-    receiver, sender = context.Pipe(duplex=False)
-    child = context.Process(target=run, args=(sender,), daemon=True)
-    with receiver, sender:
-        child.start()
-        try:
-            child.join()
-        finally:
-            child.kill()
-        if receiver.poll():
-            raise receiver.recv()
-    return child.exitcode
+    def without_result() -> None:
+        call()
+
+    try:
+        call_in_fork(without_result)
+    except ChildFailed as end:
+        return end.status
+    return 0
 
 
 class _Instrumenter:
