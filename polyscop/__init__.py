@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import Any
 
 from polyscop import display
-from polyscop.autoschedule.entry import auto_schedule
+from polyscop.autoschedule.entry import auto_schedule, isl_schedule
 from polyscop.explain import Explanation
 from polyscop.frontend.python import KernelError
 from polyscop.jit import Kernel, jit
@@ -47,6 +47,7 @@ __all__ = [
     "Survey",
     "auto_schedule",
     "display",
+    "isl_schedule",
     "jit",
     "load",
     "loop_ir",

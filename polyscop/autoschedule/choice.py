@@ -3,26 +3,28 @@
 from contextlib import suppress
 from dataclasses import dataclass
 
+import islpy as isl
+
 from polyscop.autoschedule import remarks
-from polyscop.autoschedule.borders import split_borders
 from polyscop.autoschedule.cost import cycles
 from polyscop.autoschedule.fusion import fuse_neighbours
 from polyscop.autoschedule.group import Group
+from polyscop.autoschedule.isl_scheduler import isl_plan
 from polyscop.autoschedule.original import as_written, source_nests
 from polyscop.autoschedule.plan import Plan, Sequence, in_sequence, works_in
-from polyscop.autoschedule.reassociation import has_only_exact_reductions
+from polyscop.autoschedule.scripting import follow_plan
 from polyscop.autoschedule.search import Search
-from polyscop.autoschedule.sizes import least_size, only_from_size
+from polyscop.autoschedule.sizes import least_size, size_guard
 from polyscop.autoschedule.threads import with_threads
-from polyscop.autoschedule.tree import interleaved_tree, schedule_tree
 from polyscop.autoschedule.work import Work, works_of
 from polyscop.native import Target
 from polyscop.polyhedra.budget import budget
-from polyscop.schedule.legality import IllegalSchedule
-from polyscop.schedule.scalars import contract_temporaries, privatize_work_arrays, remove_scalar_dependences
+from polyscop.schedule.borders import split_borders
+from polyscop.schedule.exact_reductions import has_only_exact_reductions
 from polyscop.schedule.schedule import Schedule
+from polyscop.schedule.storage import scratch_labels
 from polyscop.scop import Scop
-from polyscop.support.diagnostics import BudgetExceeded, Remark
+from polyscop.support.diagnostics import BudgetExceeded, PolyscopError, Remark
 
 SEARCH_OPERATIONS = 10_000_000
 _LEAST_GAIN = 1.15
@@ -48,20 +50,19 @@ def choose_schedule(
         return _choose(scop, target or Target.host(), threads, reassociate)
     except BudgetExceeded as error:
         return Choice(None, remarks.kept(scop, str(error)))
-    except IllegalSchedule as error:
-        return Choice(None, remarks.kept(scop, f"the best plan failed the legality check: {error}"))
+    except PolyscopError as error:
+        return Choice(None, remarks.kept(scop, f"the best plan failed as a script: {error}"))
 
 
 @dataclass(frozen=True, slots=True)
 class _Proposal:
     """The best plan for one version of the SCoP."""
 
-    scop: Scop
+    start: Schedule  # The source order, after the steps that make this version.
     plan: Plan
     cycles: float
     unchanged: tuple[Work, ...]
     least_size: int | None  # The trip count from which the plan gains.
-    reassociates: bool  # Whether the updates of a reduction may come in a new order.
 
 
 def _choose(source: Scop, target: Target, threads: int, reassociate: bool) -> Choice:
@@ -69,29 +70,35 @@ def _choose(source: Scop, target: Target, threads: int, reassociate: bool) -> Ch
     changed = [work for work in works_in(best.plan) if work not in best.unchanged]
     if not changed:
         return Choice(None, remarks.kept(source, _NO_GAIN))
+    scop = best.start.scop
     with budget(SEARCH_OPERATIONS, "building the schedule"):
-        tree, interleaved = schedule_tree(best.plan), interleaved_tree(best.plan)
-        sized = (
-            only_from_size(best.scop, best.plan, changed, best.least_size) if best.least_size else best.scop
-        )
-    schedule = Schedule(contract_temporaries(sized, interleaved), tree, reassociate=best.reassociates)
-    said = remarks.chosen(best.scop, best.plan, best.unchanged)
+        schedule = follow_plan(best.start, best.plan)
+        if any(array.copy_dimensions for array in scop.arrays):
+            schedule = schedule.contract()
+        if best.least_size and (condition := size_guard(best.plan, changed, best.least_size)):
+            schedule = schedule.guard(condition)
+    said = remarks.chosen(scop, best.plan, best.unchanged)
     places = {remark.location for remark in said}
-    said += [r for r in remarks.kept(best.scop, _NO_GAIN, best.unchanged) if r.location not in places]
-    return Choice(schedule, said)
+    said += [r for r in remarks.kept(scop, _NO_GAIN, best.unchanged) if r.location not in places]
+    return Choice(schedule.checked(), said)
 
 
 def _best_version(source: Scop, target: Target, threads: int, reassociate: bool) -> _Proposal:
     """A rewrite that adds code, memory or freedom is kept only if it unlocks a clearly better plan."""
-    scop = remove_scalar_dependences(source)
-    best = _propose(scop, target, threads)
+    original = Schedule(source)
+    expanded = original.expand()
+    if expanded.scop is source:
+        expanded = original
+    best = _propose(expanded, target, threads)
     with suppress(BudgetExceeded):
-        if (parts := split_borders(scop)) is not scop:
-            best = _better(best, _propose(parts, target, threads))
-        if (private := privatize_work_arrays(source)) is not source:
-            best = _better(best, _propose(remove_scalar_dependences(private), target, threads))
-        if reassociate or has_only_exact_reductions(scop):
-            best = _better(best, _propose(scop, target, threads, reassociate=True))
+        if split_borders(expanded.scop) is not expanded.scop:
+            best = _better(best, _propose(expanded.split_borders(), target, threads))
+        if scratch := scratch_labels(source):
+            best = _better(best, _propose(original.privatize(*scratch).expand(), target, threads))
+        if reassociate or has_only_exact_reductions(expanded.scop):
+            best = _better(
+                best, _propose(expanded.allow_reassociation(exact=not reassociate), target, threads)
+            )
     return best
 
 
@@ -99,20 +106,22 @@ def _better(plain: _Proposal, intricate: _Proposal) -> _Proposal:
     return intricate if intricate.cycles * _LEAST_GAIN < plain.cycles else plain
 
 
-def _propose(scop: Scop, target: Target, threads: int, reassociate: bool = False) -> _Proposal:
-    found = scop.dependences()
-    dependences = (found.without_reductions, found.reassociated[1]) if reassociate else (found.all,)
+def _propose(start: Schedule, target: Target, threads: int) -> _Proposal:
+    scop, found = start.scop, start.scop.dependences()
+    dependences = (found.without_reductions, found.reassociated[1]) if start.reassociate else (found.all,)
     with budget(SEARCH_OPERATIONS, "searching for a schedule"):
         whole = Group.of(works_of(scop), *dependences)
         search = Search(target)
         nests = [(nest, as_written(nest)) for nest in source_nests(whole)]
         plan = fuse_neighbours(whole, [(nest, _improved(nest, old, search)) for nest, old in nests], target)
+        if all(_stands_alone(old, plan) for _, old in nests):
+            plan = _with_isl(scop, whole, dependences[0], plan, target)
         plan = with_threads(plan, whole, target) if threads > 1 else plan
     unchanged = tuple(work for nest, old in nests if _stands_alone(old, plan) for work in nest.works)
     size = None
     if len(unchanged) < len(whole.works):
         size = least_size(plan, in_sequence([old for _, old in nests]), whole, target)
-    return _Proposal(scop, plan, cycles(plan, whole, target), unchanged, size, reassociate)
+    return _Proposal(start, plan, cycles(plan, whole, target), unchanged, size)
 
 
 def _improved(nest: Group, written: Plan, search: Search) -> Plan:
@@ -121,6 +130,15 @@ def _improved(nest: Group, written: Plan, search: Search) -> Plan:
         return written
     best = search.best(nest)
     return best if best and cycles(best, nest, search.target) * _LEAST_GAIN < before else written
+
+
+def _with_isl(scop: Scop, whole: Group, dependences: isl.UnionMap, written: Plan, target: Target) -> Plan:
+    """The last resort where the search found nothing: isl's order, if that is expected to gain."""
+    before = cycles(written, whole, target)
+    if whole.depth < 2 or before < _LEAST_CYCLES:
+        return written
+    plan = isl_plan(scop, whole, dependences)
+    return plan if plan and cycles(plan, whole, target) * _LEAST_GAIN < before else written
 
 
 def _stands_alone(nest: Plan, whole: Plan) -> bool:

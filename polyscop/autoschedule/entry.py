@@ -1,7 +1,9 @@
-"""The automatic scheduler's choice, as a Schedule to print, change or compile."""
+"""The choice of the automatic scheduler, or of isl's, as a Schedule to print, change or compile."""
 
 from polyscop.autoschedule import choose_schedule
+from polyscop.autoschedule.isl_scheduler import isl_placements
 from polyscop.native import Target
+from polyscop.schedule.placement import placement_text
 from polyscop.schedule.schedule import Schedule
 from polyscop.scop import Scop
 from polyscop.support.diagnostics import expect
@@ -17,4 +19,16 @@ def auto_schedule(
     expect(cpu, str | None, "cpu", "a name")
     target = Target.named(cpu or "native")
     chosen = choose_schedule(scop, target, threads, reassociate).schedule
-    return original if chosen is None else chosen.relative_to(scop)
+    return original if chosen is None else chosen
+
+
+@entry_point
+def isl_schedule(scop: Scop, *, reassociate: bool = False) -> Schedule:
+    """The order that isl's own scheduler finds once scalars are expanded. It has no tiles or directives."""
+    start = Schedule(scop, reassociate=reassociate).expand()
+    model, found = start.scop, start.scop.dependences()
+    placements = isl_placements(model, found.without_reductions if reassociate else found.all)
+    if not placements:
+        return start
+    schedule = start.unchecked().order(*(placement_text(model, placement) for placement in placements))
+    return schedule.contract().checked()

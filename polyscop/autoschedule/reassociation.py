@@ -1,4 +1,4 @@
-"""Which reductions may change their order: integer minima and the like always, others on request.
+"""Let LLVM reorder the floating-point reductions of SCoPs, when the user asks for that.
 
     s = fma(a, b, s)        =>        s = s + a * b,  with the sum flagged `reassoc`
 
@@ -8,27 +8,12 @@ The flag is what lets LLVM keep several partial sums in the lanes of a vector.
 from collections.abc import Iterable
 
 from polyscop.autoschedule.remarks import STAGE
-from polyscop.ir import Builder, Call, Cast, Instruction, IntType
+from polyscop.ir import Builder, Call, Instruction, IntType
 from polyscop.scop import Scop
 from polyscop.scop.dependences.reductions import Reduction
 from polyscop.support.diagnostics import BudgetExceeded, Remark
 
-_ORDER_BLIND = ("min", "max", "and", "or", "xor")  # A sum could overflow where the source's does not.
 _FLAGS = frozenset(("reassoc", "contract", "nsz"))
-
-
-def has_only_exact_reductions(scop: Scop) -> bool:
-    """Whether there are reductions, and every order gives each of them the same bits."""
-    reductions = scop.dependences().reorderable
-    instructions = [instruction for reduction in reductions for instruction in reduction.instructions]
-    is_unsigned = {reduction.is_unsigned for reduction in reductions if reduction.operator in ("min", "max")}
-    return (
-        bool(reductions)
-        and all(reduction.operator in _ORDER_BLIND for reduction in reductions)
-        and all(isinstance(a.array.element_type, IntType) for r in reductions for a in r.accesses)
-        and not any(isinstance(instruction, Cast) for instruction in instructions)
-        and len(is_unsigned) < 2  # A signed and an unsigned maximum do not commute.
-    )
 
 
 def permit_reassociation(scops: Iterable[Scop]) -> list[Remark]:

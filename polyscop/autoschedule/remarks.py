@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from polyscop.autoschedule.borders import BORDER
 from polyscop.autoschedule.group import Row
 from polyscop.autoschedule.plan import Loop, Packed, Plan, Shared, Split, StripLoop, Tiles, Wavefront, paths
 from polyscop.autoschedule.work import Work
+from polyscop.schedule.borders import BORDER
 from polyscop.scop import Scop
 from polyscop.support.diagnostics import Remark
 

@@ -14,8 +14,7 @@ from polyscop.autoschedule.group import Group
 from polyscop.autoschedule.plan import Packed, Plan, StripLoop, paths
 from polyscop.autoschedule.work import Work
 from polyscop.native import Target
-from polyscop.scop import Scop
-from polyscop.scop.model import Assumption
+from polyscop.schedule.isl_text import condition_text
 
 _SIZES = tuple(4 << power for power in range(15))
 _SURELY_WIDE_ENOUGH = 16  # From here on, even a strip that is partly empty pays.
@@ -41,18 +40,15 @@ def least_size(plan: Plan, written: Plan, group: Group, target: Target) -> int |
     return next((size for size in sizes if gain(size) > enough > 1), None)
 
 
-def only_from_size(scop: Scop, plan: Plan, changed: list[Work], size: int) -> Scop:
-    """`scop` with the assumption that one of its main statements fills rows that long."""
+def size_guard(plan: Plan, changed: list[Work], size: int) -> str | None:
+    """The condition that one of the main statements fills rows of `size`; None if it always holds."""
     most = max(work.weight for work in changed)
     main = [work for work in changed if work.weight >= _MAIN_SHARE * most]
     if not all(map(_sized_axes, main)):
-        return scop
+        return None
     above = dict(paths(plan))
     large = reduce(isl.Set.union, (_is_large(work, above[work], size) for work in main)).coalesce()
-    description = f"the loops are long enough to gain from a new schedule: about {size} iterations"
-    return replace(
-        scop, assumptions=(*scop.assumptions, Assumption("worthwhile", description, scop.location, large))
-    )
+    return None if large.plain_is_universe() else condition_text(large)
 
 
 def _sized_axes(work: Work) -> list[int]:

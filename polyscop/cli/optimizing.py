@@ -1,15 +1,19 @@
 """`polyscop opt`."""
 
 import argparse
+import json
 import sys
 from pathlib import Path
+from typing import Any
 
 from polyscop.cli.inputs import Commands, add_file_command, add_target_options, load_program, target_options
 from polyscop.frontend import language_of
 from polyscop.pipeline import PASSES
 from polyscop.program import Program, output_format
 from polyscop.schedule import Schedule
-from polyscop.schedule.jscop_reader import load_jscop
+from polyscop.schedule.jscop_reader import parse_jscop, read_schedule_file
+from polyscop.schedule.script import Script, read_script
+from polyscop.scop import Scop
 from polyscop.support.diagnostics import InputError, PolyscopError
 from polyscop.support.output import check_output
 
@@ -21,7 +25,7 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument("-o", dest="output", metavar="OUT", required=True, help="a .ll, .bc, .s or .o file")
     way = parser.add_mutually_exclusive_group()
     way.add_argument("--passes", metavar="A,B", help=f"run only these, from: {', '.join(PASSES)}")
-    way.add_argument("--schedule", metavar="S.jscop", action="append", help="use this schedule for its SCoP")
+    way.add_argument("--schedule", metavar="FILE", action="append", help="apply this script or JSCoP file")
     parser.add_argument("--function", metavar="F", help="the function that --schedule is for")
     parser.add_argument(
         "--print-after", metavar="A,B", default="", help="print the IR after these passes, or all"
@@ -54,21 +58,74 @@ def _names(listed: str) -> list[str]:
 
 
 def _schedule(program: Program, function: str | None, path: str) -> Schedule:
-    """The file's schedule, for the one SCoP that it describes at either granularity."""
-    document, mismatches = load_jscop(path), dict[object, str]()
+    """The schedule in a script or a JSCoP file, for the one SCoP that it fits."""
+    data = read_schedule_file(path)
+    text = data.decode(json.detect_encoding(data), errors="replace")
+    if text.lstrip().startswith(("{", "[")):
+        return _from_jscop(program, function, path, parse_jscop(data, path))
+    return _from_script(program, function, path, read_script(text, path))
+
+
+def _from_script(program: Program, function: str | None, path: str, script: Script) -> Schedule:
+    """A script does not say how the SCoP was cut into statements, so both ways are tried."""
+    errors: dict[object, PolyscopError] = {}
+    for granularity in (None, "bb"):
+        fitting = []
+        for scop in _subjects(program, function, script, granularity):
+            try:
+                fitting.append(Schedule.from_script(scop, script))
+            except PolyscopError as error:
+                errors.setdefault(scop.location, error)
+        if fitting and not (granularity is None and any(map(_is_refusal, errors.values()))):
+            return _only(fitting, path, 'name one in a line such as scop("f", entry="for.cond")')
+        if fitting:
+            break
+    raise _no_scop(program, path, {place: str(error) for place, error in errors.items()})
+
+
+def _is_refusal(error: PolyscopError) -> bool:
+    """Whether the steps fit the SCoP, so that it may be the one that was meant."""
+    return not isinstance(error, InputError)
+
+
+def _subjects(program: Program, function: str | None, script: Script, granularity: str | None) -> list[Scop]:
+    """The SCoPs that agree with the script's `scop` line, if it has one."""
+    if script.function is None:
+        return program.scops(function, granularity=granularity)
+    place = script.place(script.subject_line)
+    try:
+        scops = program.scops(function or script.function, granularity=granularity)
+    except PolyscopError as error:
+        raise InputError(f"{place}: {error}") from None
+    subjects = [scop for scop in scops if not script.mismatch(scop)]
+    if not subjects and granularity is None:
+        raise InputError(script.mismatch(scops[0]) if scops else f"{place}: the function has no SCoP")
+    return subjects
+
+
+def _from_jscop(program: Program, function: str | None, path: str, document: Any) -> Schedule:
+    mismatches: dict[object, str] = {}
     for granularity in (None, "bb"):
         fitting = []
         for scop in program.scops(function, granularity=granularity):
             try:
                 fitting.append(Schedule.from_jscop(scop, document))
             except InputError as error:
-                mismatches.setdefault(scop.location, str(error).removeprefix("JSCoP: "))
-        if len(fitting) > 1:
-            places = ", ".join(str(schedule.scop.location) for schedule in fitting)
-            raise InputError(f"{path} fits the SCoPs at {places}; choose with --function")
+                mismatches.setdefault(scop.location, f"{path}: {str(error).removeprefix('JSCoP: ')}")
         if fitting:
-            return fitting[0]
-    if len(set(mismatches.values())) == 1:
-        raise InputError(f"{path}: {mismatches.popitem()[1]}")
-    reasons = [f"\n{place}: {reason}" for place, reason in mismatches.items()]
-    raise InputError(f"{program.name} has no SCoP for {path}" + "".join(reasons[:_SHOWN_MISMATCHES]))
+            return _only(fitting, path, "choose with --function")
+    raise _no_scop(program, path, mismatches)
+
+
+def _only(fitting: list[Schedule], path: str, advice: str) -> Schedule:
+    if len(fitting) > 1:
+        places = ", ".join(str(schedule.scop.location) for schedule in fitting)
+        raise InputError(f"{path} fits the SCoPs at {places}; {advice}")
+    return fitting[0]
+
+
+def _no_scop(program: Program, path: str, reasons: dict[object, str]) -> InputError:
+    if len(set(reasons.values())) == 1:
+        return InputError(reasons.popitem()[1])
+    lines = [f"\n{place}: {reason}" for place, reason in reasons.items()]
+    return InputError(f"{program.name} has no SCoP for {path}" + "".join(lines[:_SHOWN_MISMATCHES]))

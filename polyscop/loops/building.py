@@ -53,8 +53,9 @@ def build_routine(schedule: Schedule, target: Target, threads: int) -> Routine:
         def instance(name: str, iteration: Sequence[Polynomial]) -> Run:
             return templates[name].substitute(dict(zip(_dimensions(len(iteration)), iteration, strict=True)))
 
-        miner = StripMiner(threads, is_tied=threads > 1 and names_thread_local(scop))
-        tree = miner.rewrite(schedule.tree, dependences)
+        tree, refusals = schedule.granted()
+        miner = StripMiner(threads, is_tied=threads > 1 and names_thread_local(scop), refusals=refusals)
+        tree = miner.rewrite(tree, dependences)
         nodes = _within_limits(Scanner(miner.notes, instance).scan(tree, context, names))
         nodes = _within_limits(lower(nodes, list(variables.values()), target, threads, miner.refusals))
         return Routine(

@@ -1,13 +1,13 @@
-"""Check a schedule tree's directives against the dependences, and strip-mine the loops that ask for it.
+"""Strip-mine the loops of a schedule tree that are to be jammed or vectorized.
 
     jam 4: band i                band floor(i / 4)
       band k             =>        band k
         S                            band i mod 4
                                        S
 
-The new tree is the order in which the code runs. A dependence that no outer loop carries survives if it
-does not point backwards in `i`, nor in what lies below. The loop within the strip can then stand at any
-depth, which `tiles` makes use of. Marks of the new tree are numbers, under which `notes` says the rest.
+The new tree is the order in which the code runs. `schedule.legality` has made sure of the directives, so
+the loop within a strip can stand at any depth, which `tiles` makes use of. The dependences serve only to tell
+which loops are independent. Marks of the new tree are numbers, under which `notes` says the rest.
 """
 
 from collections.abc import Iterator
@@ -20,7 +20,8 @@ import islpy as isl
 
 from polyscop.loops.affine import Variable
 from polyscop.loops.ir import Hints, Point
-from polyscop.polyhedra.helpers import of_one_length, sets_in
+from polyscop.polyhedra.helpers import sets_in
+from polyscop.schedule.legality import near_pairs
 from polyscop.schedule.marks import (
     Directive,
     Jam,
@@ -128,7 +129,7 @@ class StripMiner:
         else:
             width = isl.Val(point.count)
             strip = _Strip(point, time.get_union_pw_aff(0).mod_val(width))
-            below = _Path(_within(path.dependences, time, point.count), (), (*path.strips, strip))
+            below = _Path(near_pairs(path.dependences, time, point.count), (), (*path.strips, strip))
             loop_type = node.band_member_get_ast_loop_type(0)
             node = node.delete().insert_partial_schedule(time.scale_down_val(width).floor())
             node = node.band_member_set_ast_loop_type(0, loop_type)
@@ -142,13 +143,16 @@ class StripMiner:
         return node if hints == Hints() else self._noted(node, LoopNote(node.get_schedule_depth(), hints))
 
     def _grant(self, node: isl.ScheduleNode, path: _Path, is_innermost: bool) -> tuple[Hints, Point | None]:
-        """What the loop gets of its wishes, and the point of its strips if it gets any."""
-        hints, point = Hints(), None
-        if is_innermost or Parallel() in path.wishes:
+        """Apply the directives on this loop, and record those that no code can be generated for.
+
+        Return the loop's hints, and its intra-tile loop if it is to be strip-mined.
+        """
+        hints, point = Hints(independent=Parallel() in path.wishes), None
+        if is_innermost and not hints.independent:
             level = path.dependences.eq_at_multi_union_pw_aff(node.band_get_partial_schedule())
             hints = Hints(independent=path.dependences.is_subset(level))
         for wish in path.wishes:
-            if problem := _problem(wish, node, path, hints, point):
+            if problem := _obstacle(wish, path, hints, point):
                 self.refusals.append(f"`{mark_name(wish)}` was left out: {problem}")
             elif isinstance(wish, Parallel) and self.is_tied:
                 self.refusals.append(f"`{mark_name(wish)}` was left out: a variable is thread-local")
@@ -180,11 +184,10 @@ def _has_band(node: isl.ScheduleNode) -> bool:
     return node.get_type() == _Kind.band or any(map(_has_band, children))
 
 
-def _problem(wish: Directive, node: isl.ScheduleNode, path: _Path, hints: Hints, point: Point | None) -> str:
-    """Why a wish cannot be granted, or nothing."""
-    if isinstance(wish, Parallel):
-        return "" if hints.independent else "the loop carries a dependence"
-    assert not isinstance(wish, Pack)
+def _obstacle(wish: Directive, path: _Path, hints: Hints, point: Point | None) -> str:
+    """Why no code can be generated for a directive that is legal, or nothing."""
+    if isinstance(wish, Parallel | Pack):
+        return ""
     copies = (
         wish.copies * path.unrolled * prod(strip.point.count // strip.point.lanes for strip in path.strips)
     )
@@ -196,34 +199,4 @@ def _problem(wish: Directive, node: isl.ScheduleNode, path: _Path, hints: Hints,
         return "the loop already runs in strips"
     if isinstance(wish, Vectorize) and any(strip.point.lanes > 1 for strip in path.strips):
         return "a loop around it is vectorized"
-    return "" if hints.independent or _can_sink(wish, node, path) else "it would reverse a dependence"
-
-
-def _can_sink(wish: Jam | Vectorize, node: isl.ScheduleNode, path: _Path) -> bool:
-    time = node.band_get_partial_schedule()
-    near = _within(path.dependences, time, wish.width)
-    crossing = near.subtract(near.eq_at_multi_union_pw_aff(time))
-    if crossing.is_empty():
-        return True
-    if not crossing.is_subset(crossing.lex_lt_at_multi_union_pw_aff(time)):
-        return False
-    below = node.child(0).get_subtree_schedule_union_map().intersect_domain(node.get_domain())
-    times = of_one_length(below)
-    for distances in sets_in(crossing.apply_domain(times).apply_range(times).deltas()):
-        distances = distances.project_out_all_params()
-        origin = isl.Set.from_point(isl.Point.zero(distances.get_space()))
-        if not distances.lex_lt_set(origin).is_empty():
-            return False
-    if isinstance(wish, Jam):
-        return True
-    together = crossing.intersect(below.apply_range(below.reverse()))
-    for strip in path.strips:
-        together = together.eq_at_multi_union_pw_aff(isl.MultiUnionPwAff.from_union_pw_aff(strip.position))
-    return together.is_empty()
-
-
-def _within(dependences: isl.UnionMap, time: isl.MultiUnionPwAff, width: int) -> isl.UnionMap:
-    """The dependences that reach less than `width` iterations of a loop forwards."""
-    times = isl.UnionMap.from_union_pw_aff(time.get_union_pw_aff(0))
-    near = isl.UnionMap(f"{{ [source] -> [sink] : sink < source + {width} }}")
-    return dependences.intersect(times.apply_range(near).apply_range(times.reverse()))
+    return ""

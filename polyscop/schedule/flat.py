@@ -57,7 +57,7 @@ def _coordinate(times: isl.Map, position: int) -> isl.Map:
 
 def _nest(namer: Namer, maps: list[isl.Map], position: int, depth: int) -> Nest:
     if position == maps[0].dim(isl.dim_type.out):
-        return tuple(Leaf(isl.UnionSet.from_set(times.domain())) for times in maps)
+        return tuple(Leaf(times.domain()) for times in maps)
     coordinates = [_coordinate(times, position) for times in maps]
     constants = [coordinate.plain_get_val_if_fixed(isl.dim_type.out, 0) for coordinate in coordinates]
     if any(constant.is_nan() for constant in constants):

@@ -39,9 +39,22 @@ class _Entry:
     accesses: list[isl.Map]
 
 
-def read_schedule(scop: Scop, source: JscopSource) -> isl.UnionMap:
-    name = os.fspath(source) if isinstance(source, str | os.PathLike) else "JSCoP"
-    document = load_jscop(name) if isinstance(source, str | os.PathLike) else source
+def jscop_document(source: JscopSource) -> tuple[str, Any]:
+    """What to call `source` in messages, and its parsed JSON."""
+    if isinstance(source, str | os.PathLike):
+        return os.fspath(source), parse_jscop(read_schedule_file(os.fspath(source)), os.fspath(source))
+    return "JSCoP", source
+
+
+def statement_names(document: Any) -> list[str]:
+    """Empty for a malformed document, of which `read_schedule` says what is wrong."""
+    try:
+        return [_field(item, "name", str, "") for item in _field(document, "statements", list, "")]
+    except InputError:
+        return []
+
+
+def read_schedule(scop: Scop, document: Any, name: str) -> isl.UnionMap:
     try:
         with budget(READ_OPERATIONS, f"reading {name}"):
             return _schedule(scop, document)
@@ -49,15 +62,22 @@ def read_schedule(scop: Scop, source: JscopSource) -> isl.UnionMap:
         raise InputError(f"{name}: {error}") from None
 
 
-def load_jscop(path: str) -> Any:
+def read_schedule_file(path: str) -> bytes:
     try:
         with Path(path).open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
-        if len(data) > MAX_FILE_BYTES:
-            raise InputError(f"{path}: a JSCoP file can have at most {MAX_FILE_BYTES >> 20} MB")
-        return json.loads(data)
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror}") from None
+    except ValueError as error:
+        raise InputError(f"{path!r} cannot be read: {error}") from None
+    if len(data) > MAX_FILE_BYTES:
+        raise InputError(f"{path}: a schedule's file can have at most {MAX_FILE_BYTES >> 20} MB")
+    return data
+
+
+def parse_jscop(data: bytes, path: str) -> Any:
+    try:
+        return json.loads(data)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: not JSON: {error}") from None
 

@@ -7,7 +7,7 @@ import islpy as isl
 from polyscop.polyhedra.budget import budget
 from polyscop.polyhedra.helpers import operands_of
 from polyscop.schedule.marks import mark_name
-from polyscop.schedule.nest import For, Nest, Path, paths, to_tree
+from polyscop.schedule.nest import For, Nest, Path, map_loops, paths, to_tree
 from polyscop.scop import Scop
 from polyscop.scop.printing.notation import Notation, Op, Text
 from polyscop.scop.printing.statement_text import StatementText, array_names, fresh_name, parameter_names
@@ -18,7 +18,8 @@ _ITERATOR = "__loop"
 
 def listing(scop: Scop, nest: Nest, python: bool) -> str:
     with budget(LISTING_OPERATIONS, "printing a schedule"):
-        return "\n".join(_Listing(scop, nest, python).lines)
+        over_variables = map_loops(nest, lambda loop: loop.retimed(loop.time))
+        return "\n".join(_Listing(scop, over_variables, python).lines)
 
 
 class _Listing:

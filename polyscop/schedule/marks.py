@@ -9,12 +9,12 @@
                 C[i,j] += ...           store the tile
 
 A directive for a loop applies to the first member of the band below its mark; marks may be stacked.
-Directives are requests. The code generator checks each against the dependences and reports those that
-it leaves out, so none can change a result. Elements that a loop keeps updating stay in registers
+In a tree that is given by hand they are requests: one that could change a result is left out of the code,
+with a remark. Elements that a loop keeps updating stay in registers
 without any directive.
 """
 
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, fields
 from typing import ClassVar, get_args
 
 import islpy as isl
@@ -94,8 +94,10 @@ def parse_mark(name: str) -> Directive | None:
     """The directive that a mark's name spells, or None for any other mark."""
     kind, *words = name.split(" ")
     try:
-        return _KINDS[kind](*(int(word) if word.lstrip("-").isdigit() else word for word in words))
-    except (KeyError, TypeError):
+        types = (int if field.type is int else str for field in fields(_KINDS[kind]))
+        values = [convert(word) for convert, word in zip(types, words, strict=False)]
+        return _KINDS[kind](*values) if len(values) == len(words) else None
+    except (KeyError, TypeError, ValueError):
         return None
 
 

@@ -2,104 +2,92 @@
 
     Schedule(scop).interchange("j", "k").tile(i=32, k=32)
 
-Each step is checked, first against the SCoP as it is and then with its scalars forwarded, mapped onto
-arrays or expanded. So a scalar that is only a temporary never makes a step illegal.
+Each step is recorded, and checked: first against the SCoP as it is and then with its scalars forwarded,
+mapped onto arrays or expanded. So a scalar that is only a temporary never makes a step illegal. People,
+scripts and the automatic scheduler all call the same methods.
 """
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeAlias
 
 import islpy as isl
 
 from polyscop.native import Target
 from polyscop.polyhedra.budget import budget
-from polyscop.schedule import selection, steps
+from polyscop.polyhedra.helpers import union
+from polyscop.schedule import borders, selection, steps, storage
+from polyscop.schedule.draft import Draft, check_draft
+from polyscop.schedule.exact_reductions import has_only_exact_reductions
 from polyscop.schedule.flat import check_names, from_map
-from polyscop.schedule.isl_text import read_isl
-from polyscop.schedule.jscop_reader import JscopSource, read_schedule
-from polyscop.schedule.legality import CHECK_OPERATIONS, check, instances
+from polyscop.schedule.isl_text import read_isl, read_over_parameters
+from polyscop.schedule.jscop_reader import JscopSource, jscop_document, read_schedule, statement_names
+from polyscop.schedule.legality import CHECK_OPERATIONS, check, instances, without_illegal_marks
 from polyscop.schedule.listing import listing
 from polyscop.schedule.marks import Directive, Jam, Parallel, Unroll, Vectorize
-from polyscop.schedule.nest import Nest, Node, from_tree, instances_in, leaves, paths, restrict, to_tree
-from polyscop.schedule.scalars import contract_temporaries
+from polyscop.schedule.nest import Nest, Node, Path, leaves, paths, restrict, walk
+from polyscop.schedule.packs import packs_for
+from polyscop.schedule.placement import from_placements
+from polyscop.schedule.replay import replay
+from polyscop.schedule.scalars.work_arrays import FINAL_COPY
+from polyscop.schedule.script import Script, Step, read_script, write_script
 from polyscop.schedule.variants import Variants
 from polyscop.schedule.witness import IllegalSchedule
 from polyscop.scop import Scop
 from polyscop.scop.exchange.jscop import to_jscop
-from polyscop.scop.model import Origin
-from polyscop.support.diagnostics import BudgetExceeded, PolyscopError, expect
-from polyscop.support.entry import cached_result, entry_point
+from polyscop.scop.model import Assumption, Origin
+from polyscop.support.diagnostics import BudgetExceeded, InputError, PolyscopError, expect
+from polyscop.support.entry import entry_point
 
 READ_OPERATIONS = 100_000  # For each statement.
 MAX_AMOUNT = 1 << 20  # For tile sizes, shifts and skews.
 MAX_COPIES = 64  # For unrolling and vector lanes.
+MAX_DEPTH = 64  # Of the loops that steps make.
+MAX_NODES = 4096  # Loops and statements, with all their copies.
+
+Order: TypeAlias = isl.Schedule | isl.UnionMap | isl.Map | str
 
 
-@dataclass(frozen=True, eq=False, init=False, repr=False)
 class Schedule:
     """Steps name loops by their variables; `j#2` is the second `j` in `loops` and `j@7` the one on line 7."""
 
-    scop: Scop  # The SCoP that `tree` orders: the given one, or that with its scalars rewritten.
-    tree: isl.Schedule
-    reassociate: bool  # Whether a reduction's updates may change their order, and so its rounding.
-    _variants: Variants
-
     @entry_point
-    def __init__(
-        self,
-        scop: Scop,
-        tree: isl.Schedule | isl.UnionMap | isl.Map | str | None = None,
-        *,
-        reassociate: bool = False,
-    ) -> None:
+    def __init__(self, scop: Scop, tree: Order | None = None, *, reassociate: bool = False) -> None:
         """`tree` is a schedule tree, a map from instances to times, or the isl text of either."""
         if not isinstance(scop, Scop):
             raise PolyscopError(f"a Schedule is made from one Scop, not from a {type(scop).__name__}")
-        vars(self).update(scop=scop, tree=scop.schedule, reassociate=reassociate, _variants=Variants(scop))
-        if tree is None or tree is scop.schedule:
-            return
-        with budget(READ_OPERATIONS * (len(scop.statements) + 1), "reading a schedule"):
-            given = (
-                read_isl(tree, (isl.UnionMap, isl.Schedule), "the schedule")
-                if isinstance(tree, str)
-                else tree
-            )
-            if isinstance(given, isl.Schedule):
-                domain = given.get_domain()
-                check_names(scop, domain, domain.get_space())
-            elif isinstance(given, isl.Map | isl.UnionMap):
-                nest = from_map(scop, isl.UnionMap("{ }").union(given))
-                given = to_tree(nest)
-            else:
-                raise PolyscopError(f"a schedule is an isl tree or map, not a {type(given).__name__}")
-        vars(self).update(self._checked(given, directives=False))
+        self._draft = Draft(scop, Variants(scop), scop.schedule)
+        self._checks_each_step = True
+        self._result: tuple[Scop, isl.Schedule] | None = None  # Once the draft is checked.
+        start = self.allow_reassociation() if reassociate else self
+        start = start if tree is None or tree is scop.schedule else start.order(tree)
+        self._draft, self._result = start._draft, start._result
 
-    @staticmethod
-    def from_jscop(scop: Scop, source: JscopSource, *, reassociate: bool = False) -> Schedule:
-        """Read the schedule from a JSCoP file, or from its parsed JSON."""
-        expect(scop, Scop, "the subject of a Schedule", "one Scop")
-        return Schedule(scop, read_schedule(scop, source), reassociate=reassociate)
+    # What it is.
 
-    def to_jscop(self) -> dict[str, Any]:
-        """The JSCoP form, which has no place for unrolling, vectors or threads."""
-        return to_jscop(self._variants.original, self.tree)
+    @property
+    def scop(self) -> Scop:
+        """The SCoP that `tree` orders: the given one, or that with its storage rewritten and its guards."""
+        return self._checked()[0]
 
-    def relative_to(self, source: Scop) -> Schedule:
-        """The same schedule, with further steps and JSCoP based on the SCoP that `scop` was rewritten from.
+    @property
+    def tree(self) -> isl.Schedule:
+        return self._checked()[1]
 
-        If the tree needs more than a rewrite of the scalars of `source`, nothing changes.
-        """
-        try:
-            based = Schedule(source, self.tree, reassociate=self.reassociate)
-        except IllegalSchedule:
-            return self
-        vars(based).update(scop=self.scop, tree=self.tree)
-        return based
+    @property
+    def reassociate(self) -> bool:
+        """Whether a reduction's updates may change their order, and so its rounding."""
+        return self._draft.reassociate
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        """Those that led here from the source order."""
+        return self._draft.steps
 
     @property
     def loops(self) -> list[str]:
@@ -107,19 +95,51 @@ class Schedule:
         return list(selection.labels(self._nest).values())
 
     @property
+    @entry_point
     def nest(self) -> Nest:
-        """The loops as a tree, around the instances of `scop`."""
-        return restrict(self._nest, instances(self.scop))
+        """The loops as a tree, around the instances of `scop`. Before a check, around all that steps see."""
+        return restrict(self._nest, self.scop) if self._checks_each_step else self._nest
 
     @property
     def is_parallel(self) -> bool:
         """Whether any loop is to be shared among threads."""
         return any(Parallel() in path[-1].directives for path in paths(self._nest))
 
+    def granted(self) -> tuple[isl.Schedule, list[str]]:
+        """`tree` with only legal marks, for code generation, and a remark on each that was left out."""
+        if self._draft.has_unchecked_marks:
+            return without_illegal_marks(self.scop, self.tree, self.reassociate)
+        return self.tree, []
+
+    # Steps that change the order.
+
+    @entry_point
+    def order(self, order: Order, *others: str) -> Schedule:
+        """Replace all loops and their directives: by an isl tree or map, or by placements."""
+        model = self._draft.model
+        with budget(READ_OPERATIONS * (len(model.statements) + 1), "reading a schedule"):
+            if others or (isinstance(order, str) and "{" not in order and "->" in order):
+                for text in (order, *others):
+                    expect(text, str, "each placement", "a string")
+                nest = from_placements(model, (order, *others))
+                return self._after(Step("order", (order, *others)), order=nest)
+            given = (
+                read_isl(order, (isl.UnionMap, isl.Schedule), "the schedule")
+                if isinstance(order, str)
+                else order
+            )
+        if not isinstance(given, isl.Schedule | isl.UnionMap | isl.Map):
+            raise PolyscopError(f"a schedule is an isl tree or map, not a {type(given).__name__}")
+        given, text = given if isinstance(given, isl.Schedule) else union([given]), str(order)
+        named = (given.get_domain() if isinstance(given, isl.Schedule) else given.domain()).universe()
+        fitting = [r for r in self._readings(text) if named.is_subset(instances(r._draft.model).universe())]
+        return _first_legal(partial(reading._ordered, given, text) for reading in fitting or [self])
+
     def interchange(self, first: str, second: str) -> Schedule:
         """Swap two loops, one of which lies within the other."""
         targets = selection.nested(self._nest, first, second)
-        return self._step(lambda nest: steps.rewrite_bands(nest, targets, steps.interchange))
+        step = Step("interchange", (first, second))
+        return self._transformed(step, lambda nest: steps.rewrite_bands(nest, targets, steps.interchange))
 
     def tile(self, sizes: Mapping[str, int] | None = None, /, **named: int) -> Schedule:
         """`tile(i=32, j=32)` or `tile({"j#2": 32})`. The new outer loops are `i_tile` and so on."""
@@ -127,53 +147,153 @@ class Schedule:
             raise PolyscopError("give tile the size for each loop, as in tile(i=32, j=32)")
         targets = selection.nested(self._nest, *sizes)
         widths = [_amount(size, "a tile size", 1, MAX_AMOUNT) for size in sizes.values()]
-        return self._step(lambda nest: steps.rewrite_bands(nest, targets, steps.tile(widths)))
+        step = Step("tile", (dict(zip(sizes, widths, strict=True)),))
+        return self._transformed(step, lambda nest: steps.rewrite_bands(nest, targets, steps.tile(widths)))
 
     def strip_mine(self, loop: str, size: int) -> Schedule:
         """Split a loop into `loop_tile`, over strips of `size` iterations, and the loop within a strip."""
+        expect(loop, str, "a loop", "a label")
         return self.tile({loop: size})
 
     def skew(self, loop: str, by: str, factor: int = 1) -> Schedule:
         """Let `loop` run over `loop + factor * by`, each taken in the direction that it runs."""
         factor = _amount(factor, "a skew", -MAX_AMOUNT, MAX_AMOUNT)
         targets = selection.nested(self._nest, loop, by)
-        return self._step(lambda nest: steps.skew(nest, targets, factor))
+        step = Step("skew", (loop,), {"by": by, "factor": factor})
+        return self._transformed(step, lambda nest: steps.skew(nest, targets, factor))
 
     def shift(self, loop: str, iterations: int) -> Schedule:
         """Delay a loop, which matters once it is fused with another."""
         iterations = _amount(iterations, "a shift", -MAX_AMOUNT, MAX_AMOUNT)
-        return self._each(loop, lambda path, _: [steps.shifted(path[-1], iterations)])
+        return self._each(
+            Step("shift", (loop, iterations)), lambda path: [steps.shifted(path[-1], iterations)]
+        )
 
     def reverse(self, loop: str) -> Schedule:
-        return self._each(loop, lambda path, _: [steps.reversed_loop(path[-1])])
+        """Run a loop the other way."""
+        return self._each(Step("reverse", (loop,)), lambda path: [steps.reversed_loop(path[-1])])
 
     def fuse(self, loop: str, *others: str) -> Schedule:
         """Merge loops of one body into the first. `fuse("i")` takes all those called `i`."""
         around, loops = selection.siblings(self._nest, loop, *others)
-        return self._step(lambda nest: steps.fuse(nest, around, loops))
+        return self._transformed(Step("fuse", (loop, *others)), lambda nest: steps.fuse(nest, around, loops))
 
     def distribute(self, loop: str, after: str | None = None) -> Schedule:
         """Give each part of the body a loop of its own, or split once, after an inner loop or a statement."""
         place = None if after is None else self._part(after)
-        return self._each(loop, lambda path, _: steps.distributed(path[-1], place))
+        step = Step("distribute", (loop,), {} if after is None else {"after": after})
+        return self._each(step, lambda path: steps.distributed(path[-1], place))
+
+    def split(self, loop: str, at: int | str) -> Schedule:
+        """Cut a loop's range in two, the second part starting where its variable reaches `at`.
+
+        That is a number, or an affine formula in the parameters and the loops around it, such as "n - 1".
+        """
+        at = at if isinstance(at, str) else _amount(at, "the place to split at", -1 << 62, 1 << 62)
+        step = Step("split", (loop,), {"at": at})
+        return self._each(step, lambda path: steps.split(self._draft.model, path, str(at)))
+
+    # Steps that say how a loop is to run.
 
     def unroll(self, loop: str, factor: int = 4) -> Schedule:
-        return self._direct(loop, Unroll(_amount(factor, "an unrolling factor", 1, MAX_COPIES)))
+        """Repeat a loop's body `factor` times."""
+        factor = _amount(factor, "an unrolling factor", 1, MAX_COPIES)
+        return self._direct(Step("unroll", (loop, factor)), Unroll(factor))
 
     def unroll_and_jam(self, loop: str, factor: int = 4) -> Schedule:
         """Unroll an outer loop and fuse the copies of the loops within it."""
-        return self._direct(loop, Jam(_amount(factor, "an unrolling factor", 1, MAX_COPIES)))
+        factor = _amount(factor, "an unrolling factor", 1, MAX_COPIES)
+        return self._direct(Step("unroll_and_jam", (loop, factor)), Jam(factor))
 
-    def vectorize(self, loop: str, lanes: int | None = None) -> Schedule:
-        """Run iterations as the lanes of vectors: by default, as many as fit the host's registers."""
+    def vectorize(self, loop: str, lanes: int | None = None, vectors: int = 1) -> Schedule:
+        """Run iterations as the lanes of `vectors` vectors. By default, lanes fill the host's registers."""
         lanes = _amount(self._natural_lanes() if lanes is None else lanes, "a vector's length", 2, MAX_COPIES)
         if lanes.bit_count() != 1:
             raise PolyscopError(f"a vector's length must be a power of two, not {lanes}")
-        return self._direct(loop, Vectorize(lanes))
+        vectors = _amount(vectors, "the number of vectors", 1, MAX_COPIES)
+        step = Step("vectorize", (loop,), {"lanes": lanes} | ({"vectors": vectors} if vectors > 1 else {}))
+        return self._direct(step, Vectorize(lanes, vectors))
 
     def parallelize(self, loop: str) -> Schedule:
         """Share a loop's iterations among the threads that `compile` is given."""
-        return self._direct(loop, Parallel())
+        return self._direct(Step("parallelize", (loop,)), Parallel())
+
+    @entry_point
+    def pack(self, loop: str, array: str, statement: str | None = None, read: int | None = None) -> Schedule:
+        """Before `loop`, copy what it reads of `array` into a buffer, in the order of reading.
+
+        `statement` limits that to the reads in one statement, and `read` to its first, second... of `array`.
+        """
+        read = None if read is None else _amount(read, "the number of a read", 1, MAX_AMOUNT)
+        named = {key: value for key, value in (("statement", statement), ("read", read)) if value is not None}
+        packed_reads = dict(self._draft.packed_reads)
+
+        def packed(path: Path, _: list[int]) -> list[Node]:
+            for pack, access in packs_for(self._draft.model, path[-1], array, statement, read).items():
+                path = (*path[:-1], steps.directed(path, pack))
+                packed_reads.update({} if access is None else {pack: access})
+            return [path[-1]]
+
+        nest = steps.rewrite_loops(self._nest, selection.nested(self._nest, loop), packed)
+        return self._after(Step("pack", (loop, array), named), order=nest, packed_reads=packed_reads)
+
+    # Steps that rewrite the model.
+
+    @entry_point
+    def expand(self, *names: str) -> Schedule:
+        """Give these scalars or scratch arrays, or else all scalars, storage of their own in each iteration.
+
+        A scalar is recomputed if that is cheap, or moves into the array element that it ends up in, or
+        else becomes a temporary array.
+        """
+        model = storage.expanded(self._draft.model, names, onto_arrays=True)
+        return self._after(Step("expand", names), self._draft.rewritten(model))
+
+    @entry_point
+    def privatize(self, *names: str) -> Schedule:
+        """Like `expand`, but a scalar never moves into an array of the source, which might hinder a step."""
+        model = storage.expanded(self._draft.model, names, onto_arrays=False)
+        return self._after(Step("privatize", names), self._draft.rewritten(model))
+
+    def contract(self, *names: str) -> Schedule:
+        """Shrink these temporaries, or else all, to what the order needs: now, and after each later step."""
+        temporaries = [array for array in self._draft.model.arrays if array.value is None]
+        found = [array for name in names for array in storage.named(name, temporaries, "a temporary")]
+        asked = self._draft.contracted
+        contracted = asked.union(found) if names and asked is not None else None
+        return self._after(Step("contract", names), contracted=contracted)
+
+    @entry_point
+    def split_borders(self) -> Schedule:
+        """Give the borders of clamped or wrapped accesses statements of their own, beside the interior."""
+        draft = self._draft
+        if (model := borders.split_borders(draft.model)) is draft.model:
+            raise PolyscopError("no statement has a clamped or wrapped access whose borders can be split off")
+        with budget(CHECK_OPERATIONS, "transforming loops"):
+            order = model.schedule if draft.is_source_order else borders.with_borders(draft.nest, model)
+        return self._after(Step("split_borders"), variants=Variants(model), order=order)
+
+    @entry_point
+    def guard(self, condition: str) -> Schedule:
+        """Run the original loops unless the parameters meet `condition`, such as "n >= 16 and m >= 4"."""
+        expect(condition, str, "a guard", 'a condition such as "n >= 16"')
+        model, wanted = self._draft.model, "an affine condition"
+        with budget(READ_OPERATIONS, "reading a guard"):
+            holds = read_over_parameters(model, f": {condition}", isl.Set, wanted)
+        guard = Assumption(
+            "worthwhile", f"the new schedule pays at these sizes: {condition}", model.location, holds
+        )
+        return self._after(Step("guard", (condition,)), guards=(*self._draft.guards, guard))
+
+    @entry_point
+    def allow_reassociation(self, exact: bool = False) -> Schedule:
+        """Let later steps reorder the updates of reductions. With `exact`, only if no bit can change."""
+        expect(exact, bool, "exact", "True or False")
+        if exact and not has_only_exact_reductions(self._draft.model):
+            raise PolyscopError("the reductions are not all integer minima, maxima or bitwise operations")
+        return self._after(
+            Step("allow_reassociation", (), {"exact": True} if exact else {}), reassociate=True
+        )
 
     def legal_steps(self, loop: str) -> dict[str, Schedule]:
         """The steps that are legal at a loop, as the calls that take them, each with its result."""
@@ -181,13 +301,65 @@ class Schedule:
         found = {}
         for name, arguments in selection.moves(self._nest, loop):
             try:
-                result = getattr(self, name)(*arguments)
+                result = getattr(self, name)(*arguments).checked()
             except BudgetExceeded:
                 raise
             except PolyscopError:
                 continue
             found[f"{name}({', '.join(map(repr, arguments))})"] = result
         return found
+
+    # Many steps at once.
+
+    def unchecked(self) -> Schedule:
+        """The same schedule, but later steps are checked together: by `checked`, or when it is used."""
+        return self._with(self._draft, checks_each_step=False)
+
+    def checked(self) -> Schedule:
+        """The same schedule, with each later step checked. Raises `IllegalSchedule` if it is not legal."""
+        self._checked()
+        return self._with(self._draft, checks_each_step=True)
+
+    # Reading and writing.
+
+    @staticmethod
+    @entry_point
+    def from_script(scop: Scop, text: str | Script) -> Schedule:
+        """Take the steps of a script, as `to_script` writes it. An error names the line at fault."""
+        expect(text, str | Script, "a script", "its text")
+        start = Schedule(scop)
+        script = read_script(text) if isinstance(text, str) else text
+        if mismatch := script.mismatch(scop):
+            raise InputError(mismatch)
+        return replay(start, script)
+
+    @entry_point
+    def to_script(self) -> str:
+        """The steps as text, one a line, to store or to edit."""
+        return write_script(self._draft.subject, self.steps)
+
+    @staticmethod
+    @entry_point
+    def from_jscop(scop: Scop, source: JscopSource, *, reassociate: bool = False) -> Schedule:
+        """Read the schedule from a JSCoP file, or from its parsed JSON."""
+        expect(scop, Scop, "the subject of a Schedule", "one Scop")
+        name, document = jscop_document(source)
+        attempts, mismatches = [], []
+        for reading in Schedule(scop, reassociate=reassociate)._readings(" ".join(statement_names(document))):
+            try:
+                times = read_schedule(reading._draft.model, document, name)
+                attempts.append(partial(reading._ordered, times, str(times)))
+            except InputError as mismatch:
+                mismatches.append(mismatch)
+        if not attempts:
+            raise mismatches[0]
+        return _first_legal(attempts)
+
+    def to_jscop(self) -> dict[str, Any]:
+        """The JSCoP form, which has no place for unrolling, vectors or threads."""
+        subject, model = self._draft.subject, self._draft.model
+        known = {statement.name for statement in subject.statements}
+        return to_jscop(subject if all(s.name in known for s in model.statements) else model, self.tree)
 
     def to_c(self) -> str:
         """The loop nest as C for people to read."""
@@ -200,70 +372,117 @@ class Schedule:
         return self.to_c()
 
     def __repr__(self) -> str:
-        return f"<Schedule for {self.scop.location}: {', '.join(self.loops)}>"
+        return f"<Schedule for {self._draft.model.location}: {', '.join(self.loops)}>"
 
-    @cached_result
+    @property
     def _nest(self) -> Nest:
-        with budget(CHECK_OPERATIONS, "reading a schedule"):
-            return from_tree(self._variants.original, self.tree)
+        return self._draft.nest
+
+    @entry_point
+    def _checked(self) -> tuple[Scop, isl.Schedule]:
+        if self._result is None:
+            self._result = check_draft(self._draft)
+        return self._result
+
+    def _with(self, draft: Draft, checks_each_step: bool) -> Schedule:
+        schedule = Schedule(draft.subject)
+        schedule._draft, schedule._checks_each_step = draft, checks_each_step
+        schedule._result = self._result if draft is self._draft else None
+        return schedule
+
+    def _after(self, step: Step, draft: Draft | None = None, **changes: Any) -> Schedule:
+        """The schedule that `step` leads to by making these changes to the draft."""
+        draft = replace(draft or self._draft, steps=(*self.steps, step), **changes)
+        schedule = self._with(draft, self._checks_each_step)
+        if self._checks_each_step:
+            schedule._checked()
+        return schedule
+
+    def _direct(self, step: Step, directive: Directive) -> Schedule:
+        return self._each(step, lambda path: [steps.directed(path, directive)])
+
+    def _each(self, step: Step, rewrite: Callable[[Path], Sequence[Node]]) -> Schedule:
+        """Replace the loop that the step's first argument names, and its copies."""
+        targets = selection.nested(self._nest, step.arguments[0])
+        return self._transformed(
+            step, lambda nest: [steps.rewrite_loops(nest, targets, lambda p, _: rewrite(p))]
+        )
+
+    @entry_point
+    def _transformed(self, step: Step, results: Callable[[Nest], Iterable[Nest]]) -> Schedule:
+        """The first of a step's possible results that is legal; else the reason why the first is not."""
+        with budget(CHECK_OPERATIONS, "transforming loops"):
+            nests = list(results(self._nest))
+        depths = [len(around) for around, _ in walk(nests[0])]
+        if len(depths) > MAX_NODES or max(depths) > MAX_DEPTH:
+            raise PolyscopError(f"a nest can have {MAX_NODES} loops and statements, and be {MAX_DEPTH} deep")
+        if len(nests) == 1:
+            return self._after(step, order=nests[0])
+        return _first_legal(partial(self._after, step, order=nest) for nest in nests)
+
+    def _ordered(self, given: isl.Schedule | isl.UnionMap, text: str) -> Schedule:
+        """Take a tree or a map. It is checked at once, since steps rely on each instance being there."""
+        model = self._draft.model
+        with budget(READ_OPERATIONS * (len(model.statements) + 1), "reading a schedule"):
+            if isinstance(given, isl.Schedule):
+                check_names(model, given.get_domain(), given.get_domain().get_space())
+            order = given if isinstance(given, isl.Schedule) else from_map(model, given)
+        return _first_legal([partial(self._after, Step("order", (text,)), order=order)])
+
+    def _readings(self, text: str) -> Iterator[Schedule]:
+        """This schedule, and its rewrites if `text` names statements that only those have.
+
+        That is so for the tree or JSCoP of an automatic schedule, which do not say which steps made them.
+        """
+        yield self
+        if borders.BORDER not in text and FINAL_COPY not in text:
+            return
+        draft = self._draft
+        start = self._with(replace(draft, order=draft.model.schedule), checks_each_step=False)
+        rewrites = [start, start.expand()]
+        if scratch := storage.scratch_labels(draft.model):
+            rewrites += [private := start.privatize(*scratch), private.expand()]
+        for rewrite in list(rewrites):
+            if borders.split_borders(rewrite._draft.model) is not rewrite._draft.model:
+                rewrites.append(rewrite.split_borders())
+        for rewrite in rewrites[2:]:
+            yield rewrite._with(rewrite.contract()._draft, self._checks_each_step)
 
     @entry_point
     def _listing(self, python: bool) -> str:
-        scop = self.scop
-        if scop is self._variants.original:  # Prefer the form in which a source variable is one scalar.
+        scop, variants = self.scop, self._draft.variants
+        if scop.statements is variants.original.statements:  # Prefer one scalar for each source variable.
             with suppress(IllegalSchedule, BudgetExceeded):
-                check(self._variants.tidy, self.tree, reassociate=self.reassociate)
-                scop = self._variants.tidy
-        return listing(scop, restrict(self._nest, instances(scop)), python)
+                check(variants.tidy, self.tree, reassociate=self.reassociate)
+                scop = replace(variants.tidy, assumptions=scop.assumptions)
+        return listing(scop, restrict(self._nest, scop), python)
 
     def _natural_lanes(self) -> int:
-        layout, arrays = self.scop.function.module.layout, self.scop.arrays
-        widest = max((layout.size(a.element_type) for a in arrays if a.origin is Origin.EXPLICIT), default=8)
-        return max(2, Target.host().vector_bits // 8 >> (widest - 1).bit_length())
+        model = self._draft.model
+        sizes = (
+            model.function.module.layout.size(a.element_type)
+            for a in model.arrays
+            if a.origin is Origin.EXPLICIT
+        )
+        return max(2, Target.host().vector_bits // 8 >> (max(sizes, default=8) - 1).bit_length())
 
     def _part(self, label: str) -> Node:
-        for statement in self._variants.original.statements:
-            found = [
-                n for n in leaves(*self._nest) if not instances_in(n).intersect(statement.domain).is_empty()
-            ]
-            if statement.name == label and found:
-                return found[-1]
-        return selection.only(self._nest, label)
+        """The last leaf of the statement with that name, or else the loop with that label."""
+        found = [leaf for leaf in leaves(*self._nest) if leaf.name == label]
+        return found[-1] if found else selection.only(self._nest, label)
 
-    def _direct(self, loop: str, directive: Directive) -> Schedule:
-        return self._each(loop, lambda path, _: [steps.directed(path, directive)])
 
-    def _each(self, loop: str, rewrite: steps.LoopRewrite) -> Schedule:
-        targets = selection.nested(self._nest, loop)
-        return self._step(lambda nest: [steps.rewrite_loops(nest, targets, rewrite)])
-
-    @entry_point
-    def _step(self, results: Callable[[Nest], Iterable[Nest]]) -> Schedule:
-        """The first of a step's possible results that is legal; else the reason why the first is not."""
-        nest, refusals = self._nest, []
-        with budget(CHECK_OPERATIONS, "transforming loops"):
-            candidates = [(result, to_tree(result)) for result in results(nest)]
-        for result, tree in candidates:
-            try:
-                fields = self._checked(tree, directives=True)
-            except IllegalSchedule as refusal:
-                refusals.append(refusal)
-                continue
-            schedule = object.__new__(Schedule)
-            vars(schedule).update(vars(self), _nest=result, **fields)
+def _first_legal(attempts: Iterable[Callable[[], Schedule]]) -> Schedule:
+    """The result of the first attempt that is legal; else raise the refusal of the first."""
+    refusals = []
+    for attempt in attempts:
+        try:
+            schedule = attempt()
+            schedule._checked()
             return schedule
-        raise refusals[0]
-
-    def _checked(self, tree: isl.Schedule, directives: bool) -> dict[str, Any]:
-        """The SCoP for which `tree` is legal, and the part of the tree that it needs."""
-        scop = self._variants.first_legal(
-            lambda scop: check(scop, tree, reassociate=self.reassociate, directives=directives)
-        )
-        with budget(CHECK_OPERATIONS, "checking a schedule"):
-            if not tree.get_domain().is_subset(instances(scop)):
-                tree = tree.intersect_domain(instances(scop))
-        is_rewritten = scop is not self._variants.original
-        return {"scop": contract_temporaries(scop, tree) if is_rewritten else scop, "tree": tree}
+        except IllegalSchedule as refusal:
+            refusals.append(refusal)
+    raise refusals[0]
 
 
 def _amount(value: Any, what: str, low: int, high: int) -> int:

@@ -12,15 +12,17 @@ Interchange and tiling need a perfect nest. There are two ways to make one, and 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from itertools import pairwise
 
 import islpy as isl
 
-from polyscop.polyhedra.helpers import integer, maps_in
-from polyscop.schedule.marks import Directive, Jam, Vectorize
-from polyscop.schedule.nest import For, Nest, Node, Path, instances_in, paths, splice, walk
+from polyscop.polyhedra.helpers import integer, maps_in, sets_in
+from polyscop.schedule.isl_text import read_over_parameters, variable_names
+from polyscop.schedule.marks import Directive, Jam, Pack, Vectorize
+from polyscop.schedule.nest import For, Leaf, Nest, Node, Path, instances_in, map_leaves, paths, splice, walk
 from polyscop.schedule.selection import Target
+from polyscop.scop import Scop
 from polyscop.support.diagnostics import PolyscopError
 
 # From a perfect nest, and the positions in it of the loops that the user named, to the new loops.
@@ -77,7 +79,7 @@ def _embed(path: Path, top: int) -> tuple[Nest, list[For], Nest, Nest]:
         for nodes, bound in ((before, first), (after, last.add_constant_val(integer(abs(child.step))))):
             places = outer.intersect_domain(instances_in(*nodes)).as_union_pw_multi_aff()
             time = time.union_add(isl.UnionPwAff.from_aff(bound).pullback_union_pw_multi_aff(places))
-        loops.append(replace(child, time=time))
+        loops.append(child.retimed(time))
     return (), loops[top:], before + path[-1].body + after, ()
 
 
@@ -100,7 +102,11 @@ def tile(sizes: Sequence[int]) -> BandRewrite:
             name = f"{loop.name}_tile" + (str(loop.tilings + 1) if loop.tilings else "")
             band[position] = replace(loop, tilings=loop.tilings + 1)
             width = integer(size * abs(loop.step))
-            time = loop.time.scale_down_val(width).floor().scale_val(width)
+            has_strips = any(isinstance(mark, Jam | Vectorize) for mark in loop.directives)
+            if has_strips and loop.band is not None:  # Tiles should not cut through strips.
+                time = loop.band.scale_down_val(integer(size)).floor().scale_val(width)
+            else:
+                time = loop.time.scale_down_val(width).floor().scale_val(width)
             tiles.append(For(name, time, size * loop.step, (), (name, loop.origin), loop.line))
         return tiles + band
 
@@ -110,7 +116,7 @@ def tile(sizes: Sequence[int]) -> BandRewrite:
 def _skewed(loop: For, other: For, factor: int) -> For:
     time = loop.time.add(other.time.scale_val(integer(factor)))
     size = math.gcd(loop.step, factor * other.step)
-    return replace(loop, time=time, step=size if loop.step > 0 else -size)
+    return loop.retimed(time, size if loop.step > 0 else -size)
 
 
 def skew(nest: Nest, targets: Sequence[Target], factor: int) -> Iterable[Nest]:
@@ -123,24 +129,27 @@ def skew(nest: Nest, targets: Sequence[Target], factor: int) -> Iterable[Nest]:
 
 def shifted(loop: For, iterations: int) -> For:
     offset = isl.UnionPwAff.val_on_domain(loop.time.domain(), integer(iterations * abs(loop.step)))
-    return replace(loop, time=loop.time.add(offset))
+    return loop.retimed(loop.time.add(offset))
 
 
 def reversed_loop(loop: For) -> For:
-    return replace(loop, time=loop.time.neg(), step=-loop.step)
+    return loop.retimed(loop.time.neg(), -loop.step)
 
 
 def directed(path: Path, directive: Directive) -> For:
-    """The last loop of `path` with `directive` in place of any other of its kind."""
+    """The last loop of `path` with `directive` in place of any other of its kind. Packs add up."""
     loop = path[-1]
     if isinstance(directive, Vectorize):
         for other in (*path[:-1], *(inner[-1] for inner in paths(loop.body))):
             if any(isinstance(mark, Vectorize) for mark in other.directives):
                 raise PolyscopError(f"cannot vectorize {loop.name}: {other.name} in its nest is vectorized")
-    marks = {type(mark): mark for mark in (*loop.directives, directive)}
+    marks: dict[object, Directive] = {
+        mark if isinstance(mark, Pack) else type(mark): mark for mark in (*loop.directives, directive)
+    }
     vector, jam = marks.get(Vectorize), marks.get(Jam)
     if isinstance(vector, Vectorize) and isinstance(jam, Jam):  # One strip of several vectors.
-        marks[Vectorize] = replace(vector, copies=jam.copies)
+        is_stated = directive is vector and vector.copies > 1
+        marks[Vectorize] = vector if is_stated else replace(vector, copies=jam.copies)
         del marks[Jam]
     return replace(loop, directives=tuple(marks.values()))
 
@@ -161,6 +170,31 @@ def distributed(loop: For, after: Node | None = None) -> list[For]:
     return [replace(loop, body=loop.body[:cut]), replace(loop, body=loop.body[cut:])]
 
 
+def split(scop: Scop, path: Path, at: str) -> Nest:
+    """The last loop of `path` twice: for the iterations before its variable reaches `at`, and the rest.
+
+    `at` is a formula in the parameters and the variables of the loops around it.
+    """
+    loop, names = path[-1], variable_names(scop, [each.name for each in reversed(path)])[::-1]
+    test = f"[{', '.join(names)}] : {names[-1]} {'<' if loop.step > 0 else '>'} ({at})"
+    bound = read_over_parameters(scop, f"[{', '.join(names[:-1])}] -> [({at})]", isl.PwAff, "affine")
+    if bound.involves_nan():
+        raise PolyscopError(f"{at!r} is not a number")
+    values = (isl.UnionMap.from_union_pw_aff(o.time if o.step > 0 else o.time.neg()) for o in path)
+    before = read_over_parameters(scop, test, isl.Set, "affine")
+    early = reduce(isl.UnionMap.flat_range_product, values).intersect_range(before).domain()
+
+    def part(leaf: Leaf, is_early: bool) -> list[Leaf]:
+        whole = isl.Set.universe(leaf.domain.get_space())
+        own = next((own for own in sets_in(early) if own.get_tuple_name() == leaf.name), whole.complement())
+        where = own if is_early else own.complement()
+        return [Leaf(leaf.domain, where if leaf.where is None else where.intersect(leaf.where))]
+
+    return map_leaves((loop,), partial(part, is_early=True)) + map_leaves(
+        (loop,), partial(part, is_early=False)
+    )
+
+
 def fuse(nest: Nest, around: Path, loops: Sequence[For]) -> Iterator[Nest]:
     """Iterations with the same value run together. What stood in between goes before, or else after."""
     if len({loop.step > 0 for loop in loops}) > 1:
@@ -173,7 +207,7 @@ def fuse(nest: Nest, around: Path, loops: Sequence[For]) -> Iterator[Nest]:
     )
     step = math.gcd(*(loop.step for loop in loops)) * (1 if loops[0].step > 0 else -1)
     parts = tuple(node for loop in loops for node in loop.body)
-    fused = replace(loops[0], time=time, step=step, body=parts, directives=())
+    fused = replace(loops[0].retimed(time, step), body=parts, directives=())
     for directive in (directive for loop in reversed(loops) for directive in loop.directives):
         fused = directed((*around, fused), directive)
     for cut in range(len(between), -1, -1):

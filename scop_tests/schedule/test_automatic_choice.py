@@ -192,7 +192,7 @@ def test_plans_for_wider_vectors_keep_every_bit(name):
 )
 def test_threads_stay_out_of_loops_that_only_look_independent(body):
     made = chosen(program(body), threads=2, reassociate=True)
-    assert "legality" not in said(made)
+    assert "failed" not in said(made)
     if made.schedule:
         check(made.schedule.scop, made.schedule.tree, reassociate=made.schedule.reassociate, directives=True)
 

@@ -1,6 +1,5 @@
 """Manual steps: what they produce, what they refuse, and how they say so."""
 
-import dataclasses
 import pickle
 
 import islpy as isl
@@ -64,7 +63,7 @@ def test_a_schedule_never_changes():
     before = str(schedule)
     assert str(schedule.interchange("i", "k")) != before
     assert str(schedule) == before
-    with pytest.raises(dataclasses.FrozenInstanceError):
+    with pytest.raises(AttributeError):
         schedule.tree = None
 
 

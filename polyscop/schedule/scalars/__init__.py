@@ -25,7 +25,7 @@ from polyscop.schedule.scalars.expansion import expand_scalars
 from polyscop.schedule.scalars.forwarding import forward_operand_trees
 from polyscop.schedule.scalars.work_arrays import expand_work_arrays
 from polyscop.scop import Scop
-from polyscop.scop.model import Array, Statement
+from polyscop.scop.model import Array
 
 __all__ = [
     "contract_temporaries",
@@ -39,21 +39,18 @@ OPERATIONS = 2_000_000
 Rewrite = Callable[[Scop, Sequence[Array]], Scop]
 
 
-def remove_scalar_dependences(scop: Scop, only: Collection[Statement] | None = None) -> Scop:
-    """Statements keep their names and domains, but those that only copied a value are gone.
+def remove_scalar_dependences(scop: Scop, fixed: Collection[Array] = ()) -> Scop:
+    """Rewrite all scalars but the cells in `fixed`.
 
-    With `only`, scalars that any other statement uses are left as they are.
+    Statements keep their names and domains, but those that only copied a value are gone.
     """
-    others = (statement for statement in scop.statements if only is not None and statement not in only)
-    fixed = {access.array for statement in others for access in statement.accesses}
     return _rewritten(scop, (forward_operand_trees, coalesce_scalars, expand_scalars), fixed)
 
 
-def privatize_scalars(scop: Scop) -> Scop:
+def privatize_scalars(scop: Scop, fixed: Collection[Array] = ()) -> Scop:
     """Like `remove_scalar_dependences`, but with temporaries alone, which adds no dependence on an array."""
-    return _rewritten(
-        scop, (forward_operand_trees, coalesce_scalars, partial(expand_scalars, onto_arrays=False)), ()
-    )
+    to_temporaries = partial(expand_scalars, onto_arrays=False)
+    return _rewritten(scop, (forward_operand_trees, coalesce_scalars, to_temporaries), fixed)
 
 
 def tidy_scalars(scop: Scop) -> Scop:
@@ -61,10 +58,10 @@ def tidy_scalars(scop: Scop) -> Scop:
     return _rewritten(scop, (forward_operand_trees, coalesce_scalars), ())
 
 
-def privatize_work_arrays(scop: Scop) -> Scop:
-    """Treat arrays that are scratch space like scalars. `scop` itself if there are none."""
+def privatize_work_arrays(scop: Scop, among: Sequence[Array] | None = None) -> Scop:
+    """Treat the arrays that are scratch space like scalars. `scop` itself if there are none."""
     with budget(OPERATIONS, "looking for scratch arrays"):
-        return expand_work_arrays(scop)
+        return expand_work_arrays(scop, scop.arrays if among is None else among)
 
 
 def _rewritten(scop: Scop, rewrites: Iterable[Rewrite], fixed: Collection[Array]) -> Scop:

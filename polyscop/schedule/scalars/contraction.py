@@ -7,6 +7,7 @@ Only dimensions that expansion added may go. Without any of those, the original 
 the program did, so it can serve to check the new one. Without a work array's own subscripts it would not.
 """
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import islpy as isl
@@ -17,9 +18,9 @@ from polyscop.scop import Scop
 from polyscop.scop.model import Array
 
 
-def contract_temporaries(scop: Scop, tree: isl.Schedule) -> Scop:
-    """`tree` is legal for `scop`, and stays so for the result."""
-    for temporary in scop.arrays:
+def contract_temporaries(scop: Scop, tree: isl.Schedule, kept: Collection[Array] = ()) -> Scop:
+    """Shrink all temporaries but those in `kept`. `tree` is legal for `scop`, and stays so for the result."""
+    for temporary in (array for array in scop.arrays if array not in kept):
         for remaining in range(temporary.copy_dimensions, 0, -1):  # From the outside, as those are largest.
             position = temporary.copy_dimensions - remaining
             shape = temporary.shape[:position] + temporary.shape[position + 1 :]

@@ -9,6 +9,7 @@ Every read gets a value that the same iteration wrote, so it finds that value in
 look at the array afterwards, so a new statement at the end stores the last value of each element.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
 from itertools import takewhile
@@ -23,10 +24,12 @@ from polyscop.schedule.scalars.timeline import Timeline, instances_of_use
 from polyscop.scop import Scop
 from polyscop.scop.model import AccessKind, Array, MemoryAccess, Origin, Statement
 
+FINAL_COPY = "__keep_"  # In the names of the new statements.
 
-def expand_work_arrays(scop: Scop) -> Scop:
-    """`scop` itself if it has no such array."""
-    for array in scop.arrays:
+
+def expand_work_arrays(scop: Scop, arrays: Sequence[Array]) -> Scop:
+    """Expand those of `arrays` that are scratch space. `scop` itself if none is."""
+    for array in arrays:
         uses = uses_of(scop, array)
         if array.origin is Origin.EXPLICIT and array.value is not None and _may_be_scratch(array, uses):
             scop = _expand(scop, array, uses)
@@ -76,7 +79,7 @@ def _expand(scop: Scop, array: Array, uses: list[Use]) -> Scop:
     for number, (statement, write) in enumerate(uses):
         if not (domain := instances_of_use(last, number, statement)).is_empty():
             source = own(statement, write).set_tuple_name(isl.dim_type.out, place[0].name)
-            name = f"{statement.name}__keep_{array.name}_{number}"
+            name = f"{statement.name}{FINAL_COPY}{array.name}_{number}"
             expanded = _with_final_copy(
                 expanded, replace(statement, name=name, domain=domain), write, place[0], source
             )

@@ -12,6 +12,8 @@ from functools import reduce
 import islpy as isl
 
 from polyscop.polyhedra.budget import budget
+from polyscop.polyhedra.helpers import union
+from polyscop.schedule.nest import For, Leaf, Nest, map_leaves, map_loops
 from polyscop.scop import Scop
 from polyscop.scop.model import MemoryAccess, Statement
 
@@ -22,6 +24,8 @@ _MOST_PARTS = 16
 
 def split_borders(scop: Scop) -> Scop:
     """`scop` itself if no statement has a few such parts."""
+    if any(BORDER in statement.name for statement in scop.statements):
+        return scop
     with budget(OPERATIONS, "splitting off borders"):
         parts = {statement: _parts(statement, scop.assumed_context) for statement in scop.statements}
         if all(len(own) == 1 for own in parts.values()):
@@ -35,6 +39,30 @@ def split_borders(scop: Scop) -> Scop:
             reduce(isl.UnionMap.union, renamings).as_union_pw_multi_aff()
         )
     return replace(scop, statements=tuple(part for own in parts.values() for part in own), schedule=schedule)
+
+
+def with_borders(nest: Nest, scop: Scop) -> Nest:
+    """`nest`, with the parts that `split_borders` made for `scop` in the place of each statement."""
+    parts: dict[str, list[Statement]] = {}
+    renamings = []
+    for part in scop.statements:
+        name = part.name.partition(BORDER)[0]
+        parts.setdefault(name, []).append(part)
+        identity = isl.Set.universe(part.domain.get_space()).identity()
+        renamings.append(identity.set_tuple_name(isl.dim_type.out, name))
+    to_whole = union(renamings).as_union_pw_multi_aff()
+
+    def leaves_for(leaf: Leaf) -> list[Leaf]:
+        where = leaf.where
+        return [
+            Leaf(p.domain, None if where is None else where.set_tuple_name(p.name)) for p in parts[leaf.name]
+        ]
+
+    def renamed(loop: For) -> For:
+        band = None if loop.band is None else loop.band.pullback_union_pw_multi_aff(to_whole)
+        return replace(loop, time=loop.time.pullback_union_pw_multi_aff(to_whole), band=band)
+
+    return map_loops(map_leaves(nest, leaves_for), renamed)
 
 
 def _parts(statement: Statement, context: isl.Set) -> list[Statement]:
