@@ -19,7 +19,7 @@ from polyscop.analysis.alias_metadata import scopes_exclude, type_may_be_int, ty
 from polyscop.analysis.cache import analysis
 from polyscop.analysis.loops import loop_forest
 from polyscop.analysis.pointers import (
-    Address,
+    LinearAddress,
     argument_attributes,
     decompose,
     escapes,
@@ -82,11 +82,11 @@ class MemoryLocation:
 class AliasAnalysis:
     def __init__(self, function: Function) -> None:
         self.function, self.module = function, function.module
-        self._addresses: dict[Value, Address] = {}  # Each answer shortens later walks along its chain.
+        self._addresses: dict[Value, LinearAddress] = {}  # Each answer shortens later walks along its chain.
         self._objects: dict[Value, list[Value]] = {}
         self._is_private = cache(lambda value: is_local_object(value) and not escapes(value))
 
-    def address(self, pointer: Value) -> Address:
+    def address(self, pointer: Value) -> LinearAddress:
         if pointer not in self._addresses:
             self._addresses[pointer] = decompose(pointer, self.module.layout, self._addresses)
         return self._addresses[pointer]
@@ -141,7 +141,7 @@ class AliasAnalysis:
         return "write" in self.effects(instruction, location, same_iteration=same_iteration)
 
     def _compare_offsets(
-        self, one: Address, size: int, other: Address, other_size: int, same_iteration: bool
+        self, one: LinearAddress, size: int, other: LinearAddress, other_size: int, same_iteration: bool
     ) -> Alias | None:
         """None if the variable parts of the offsets leave it open."""
         scales = []

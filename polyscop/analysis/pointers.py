@@ -42,7 +42,7 @@ _NOTHING_KNOWN: Mapping[Value, Any] = {}
 
 
 @dataclass(frozen=True, slots=True)
-class Address:
+class LinearAddress:
     """`base + offset + sum(scale * term)` in bytes, modulo the size of the address space."""
 
     base: Value
@@ -126,7 +126,9 @@ def _keeps(user: Instruction, pointer: Value) -> bool:
     return user.opcode not in ("icmp", "ret")
 
 
-def decompose(pointer: Value, layout: DataLayout, known: Mapping[Value, Address] = _NOTHING_KNOWN) -> Address:
+def decompose(
+    pointer: Value, layout: DataLayout, known: Mapping[Value, LinearAddress] = _NOTHING_KNOWN
+) -> LinearAddress:
     """Look through a chain of `getelementptr`s, as far as a pointer whose address is `known`."""
     offset, bits = 0, layout.index_type(pointer.type.scalar).bits
     terms: dict[Term, int] = {}
@@ -143,7 +145,7 @@ def decompose(pointer: Value, layout: DataLayout, known: Mapping[Value, Address]
         pointer, offset = rest.base, offset + rest.offset
         terms |= {term: terms.get(term, 0) + scale for term, scale in rest.terms.items()}
     offset = ConstantInt.get(IntType(bits), offset).value
-    return Address(pointer, offset, {term: scale for term, scale in terms.items() if scale})
+    return LinearAddress(pointer, offset, {term: scale for term, scale in terms.items() if scale})
 
 
 def _steps(pointer: Value, layout: DataLayout) -> list[tuple[Value, int]] | None:

@@ -36,7 +36,7 @@ _ATTACHMENT = re.compile(r", !([-\w.$\\]+) (!\d+|!DIExpression\([^()]*\))$")
 _FLAGS = frozenset(FLAGS)
 
 
-class _Scope:
+class _LocalValues:
     """The values of a function by spelling. One that is used before its definition gets a stand-in."""
 
     def __init__(self, function: Function) -> None:
@@ -64,7 +64,7 @@ class _Scope:
 
 
 def read_body(function: Function, lines: list[str]) -> None:
-    scope = _Scope(function)
+    scope = _LocalValues(function)
     blocks = [] if _LABEL.match(lines[0]) else [scope.block(f"%{scope.unnamed}")]
     records: list[DebugRecord] = []
     for line in _logical_lines(lines):
@@ -94,7 +94,7 @@ def _logical_lines(lines: list[str]) -> Iterator[str]:
     yield " ".join(pending)
 
 
-def _read_instruction(scope: _Scope, line: str) -> Instruction:
+def _read_instruction(scope: _LocalValues, line: str) -> Instruction:
     attachments = []
     while found := _ATTACHMENT.match(line, max(line.rfind(", !"), 0)):
         attachments.append((found[1], found[2]))

@@ -17,7 +17,7 @@ _VARIABLE = re.compile(r", (!\d+), !DIExpression\((?:DW_OP_LLVM_fragment, (\d+),
 
 
 @dataclass(frozen=True, slots=True)
-class Variable:
+class SourceVariable:
     """A variable of the source program."""
 
     name: str
@@ -105,12 +105,12 @@ def describe_outlined(function: Function, home: Function) -> None:
         instruction.metadata["dbg"] = moved[chain[0]]
 
 
-def variables(function: Function) -> dict[Value, Variable]:
+def variables(function: Function) -> dict[Value, SourceVariable]:
     """The first source variable that each value stands for; inlined code and parts of structs come last."""
     if variables not in function.cache:
         module = function.module
-        own: dict[Value, Variable] = {}
-        inlined: dict[Value, Variable] = {}
+        own: dict[Value, SourceVariable] = {}
+        inlined: dict[Value, SourceVariable] = {}
         for record in (r for instruction in function.instructions() for r in instruction.debug_records):
             found = _VARIABLE.fullmatch(record.pieces[-1])
             if found and len(record.values) == 1:
@@ -124,7 +124,7 @@ def variables(function: Function) -> dict[Value, Variable]:
                         "inlinedAt" in module.node(found[3]).fields,
                     )
                     field = int(found[2]) // 8 if found[2] else None
-                    variable = Variable(name, node.fields.get("type", ""), in_memory, is_inlined, field)
+                    variable = SourceVariable(name, node.fields.get("type", ""), in_memory, is_inlined, field)
                     (own if field is None and not is_inlined else inlined).setdefault(value, variable)
         function.cache[variables] = inlined | own
     return function.cache[variables]

@@ -6,7 +6,7 @@ from functools import reduce
 import islpy as isl
 
 from polyscop.analysis.scev import Atom, Division, Extremum, Polynomial, divide, extremum
-from polyscop.analysis.scev.operations import Choice
+from polyscop.analysis.scev.operations import SignChoice
 from polyscop.loops.affine import (
     ZERO,
     all_of,
@@ -151,7 +151,7 @@ class _Space:
         operands = [self.function(operand) for operand in atom.operands]
         if isinstance(atom, Extremum):
             return reduce(isl.PwAff.min if atom.kind == "min" else isl.PwAff.max, operands)
-        if isinstance(atom, Choice):
+        if isinstance(atom, SignChoice):
             holds = operands[0].nonneg_set()
             return operands[2].intersect_domain(holds).union_add(operands[1].subtract_domain(holds))
         assert isinstance(atom, Division)

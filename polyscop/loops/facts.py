@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from polyscop.analysis.scev import Atom, Polynomial
-from polyscop.analysis.scev.operations import Choice
+from polyscop.analysis.scev.operations import SignChoice
 from polyscop.loops.affine import Tests, Variable, equal, magnitude, negation, substituted
 from polyscop.loops.conversion import can_hold
 from polyscop.loops.ir import If, Node, Nodes, Reference, Run, Tile, guarded, map_nodes, runs
@@ -55,7 +55,7 @@ def with_plain_subscripts(nodes: Nodes, known: Tests = ()) -> Nodes:
 
 def _plain(subscript: Polynomial, known: Tests) -> Polynomial:
     def piece(atom: Atom) -> Polynomial | Atom:
-        if not isinstance(atom, Choice):
+        if not isinstance(atom, SignChoice):
             return atom
         test, if_negative, otherwise = atom.operands
         if follows(test, known):
@@ -63,7 +63,9 @@ def _plain(subscript: Polynomial, known: Tests) -> Polynomial:
         return _plain(if_negative, known) if follows(negation(test), known) else atom
 
     return (
-        subscript.map_atoms(piece) if any(isinstance(atom, Choice) for atom in subscript.atoms) else subscript
+        subscript.map_atoms(piece)
+        if any(isinstance(atom, SignChoice) for atom in subscript.atoms)
+        else subscript
     )
 
 

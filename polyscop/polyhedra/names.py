@@ -9,7 +9,7 @@ _KEYWORDS = frozenset(
 _DIMENSION = re.compile(r"[ioec]\d+")  # What isl calls counters, subscripts, existentials and AST loops.
 
 
-class Names:
+class IslNames:
     def __init__(self) -> None:
         self._taken: set[str] = set()
 

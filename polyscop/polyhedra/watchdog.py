@@ -26,7 +26,7 @@ _CONTEXT_BYTES = 1024  # More than `struct isl_ctx` has.
 _PROBES = [0x5CA1AB1E, 0x7E57ED, 0]
 
 
-class _Event(ctypes.Structure):
+class _SignalEvent(ctypes.Structure):
     """`struct sigevent` on Linux."""
 
     _fields_ = (
@@ -39,7 +39,7 @@ class _Event(ctypes.Structure):
 
 
 @cache
-def _abort_event() -> tuple[ctypes.PyDLL, _Event] | None:
+def _abort_event() -> tuple[ctypes.PyDLL, _SignalEvent] | None:
     """The library with the timers, and the event that aborts islpy's context."""
     try:
         timers, library = ctypes.PyDLL("librt.so.1"), ctypes.PyDLL(isl._isl.__file__)
@@ -50,7 +50,7 @@ def _abort_event() -> tuple[ctypes.PyDLL, _Event] | None:
     word = ctypes.c_size_t.from_address(end - ctypes.sizeof(ctypes.c_size_t)).value
     if not _is_context(library, word):
         return None
-    return timers, _Event(word, 0, _SIGEV_THREAD, ctypes.cast(library.isl_ctx_abort, ctypes.c_void_p))
+    return timers, _SignalEvent(word, 0, _SIGEV_THREAD, ctypes.cast(library.isl_ctx_abort, ctypes.c_void_p))
 
 
 def _is_context(library: ctypes.PyDLL, address: int) -> bool:

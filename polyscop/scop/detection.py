@@ -46,7 +46,7 @@ def find_scops(function: Function, granularity: str | None = None, approximate: 
     """
     if granularity not in (None, "bb"):
         raise InputError(f"unknown granularity {granularity!r}: use 'bb', or leave it out")
-    return _Search(function, granularity is None, approximate).run()
+    return _ScopSearch(function, granularity is None, approximate).run()
 
 
 def _outline(region: Region, approximate: bool) -> Outline | Rejection:
@@ -80,7 +80,7 @@ def _longest(attempt: Callable[[int], object], most: int) -> int:
     return bisect_left(range(most + 1), True, good + 1, min(2 * good + 1, most + 1), key=fails) - 1
 
 
-class _Search:
+class _ScopSearch:
     def __init__(self, function: Function, split: bool, approximate: bool) -> None:
         self.function, self.split, self.approximate = function, split, approximate
         self.regions = regions(function)

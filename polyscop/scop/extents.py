@@ -28,7 +28,9 @@ def certain_extents(
 
     Arguments go by their positions.
     """
-    call = _Call(function, {function.arguments[position]: value for position, value in integers.items()})
+    call = _CallWalker(
+        function, {function.arguments[position]: value for position, value in integers.items()}
+    )
     by_entry = {scop.entry: scop for scop in scops}
     extents: dict[Argument, tuple[int, int]] = {}
     for block in call.certain_blocks():
@@ -40,7 +42,7 @@ def certain_extents(
     return {function.arguments.index(pointer): span for pointer, span in extents.items()}
 
 
-class _Call:
+class _CallWalker:
     """Walks a function as far as its integer arguments tell where control goes."""
 
     def __init__(self, function: Function, integers: Mapping[Argument, int]) -> None:
@@ -88,7 +90,7 @@ class _Call:
         return None if gap is None else (gap > 0) - (gap < 0) in _SIGNS[condition.predicate[-2:]]
 
 
-def _scop_extents(scop: Scop, call: _Call) -> Iterator[tuple[Argument, int, int]]:
+def _scop_extents(scop: Scop, call: _CallWalker) -> Iterator[tuple[Argument, int, int]]:
     values = {parameter.name: call.number(parameter.value) for parameter in scop.parameters}
     # A subscript that leaves its row still names the right address, so the shapes need not hold.
     needed = [a.holds for a in scop.assumptions if a.holds is not None and a.kind != "shape"]

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import reduce
 
 from polyscop.analysis.scev.atoms import Address, Division, Extremum, Unknown, Wrap, pointer_base
-from polyscop.analysis.scev.operations import Choice, Operation
+from polyscop.analysis.scev.operations import IntegerOperation, SignChoice
 from polyscop.analysis.scev.polynomial import Atom, Polynomial
 from polyscop.ir import DIVISIONS, I8, SHIFTS, Builder, IntType, Value, constant
 
@@ -62,9 +62,9 @@ class Expander:
             )
         if isinstance(atom, Division):
             return self._division(atom, type)
-        if isinstance(atom, Operation):
+        if isinstance(atom, IntegerOperation):
             return build.resize(self._operation(atom), type)
-        if isinstance(atom, Choice):
+        if isinstance(atom, SignChoice):
             test, if_negative, otherwise = atom.operands
             wide = _machine_type(max(max(end, ~end).bit_length() + 1 for end in test.interval))
             is_negative = build.compare("slt", self.integer(test, wide), 0)
@@ -74,7 +74,7 @@ class Expander:
             value = build.cast("ptrtoint", value, build.module.layout.index_type(value.type))
         return build.resize(value, type)
 
-    def _operation(self, atom: Operation) -> Value:
+    def _operation(self, atom: IntegerOperation) -> Value:
         """Operands for which the instruction would trap or give poison are replaced by harmless ones."""
         build, type = self.builder, IntType(atom.bits)
         left, right = (self.integer(operand, type) for operand in atom.operands)

@@ -17,7 +17,7 @@ SYMBOLS |= {"and": "&", "or": "|", "xor": "^"}
 _BITWISE = {"shl": lshift, "lshr": rshift, "ashr": rshift, "and": and_, "or": or_, "xor": xor}
 
 
-class Operation(Atom):
+class IntegerOperation(Atom):
     """One of `SYMBOLS` on two integers of `bits` bits, read as signed. Any value where that is undefined."""
 
     def __init__(self, opcode: str, operands: Sequence[Polynomial], bits: int) -> None:
@@ -28,7 +28,7 @@ class Operation(Atom):
     def with_operands(self, operands: Sequence[Polynomial]) -> Polynomial:
         left, right = (operand.constant for operand in operands)
         if left is None or right is None:
-            return Polynomial.of(Operation(self.opcode, operands, self.bits))
+            return Polynomial.of(IntegerOperation(self.opcode, operands, self.bits))
         return wrap(Polynomial.of(self._apply(left, right)), self.bits, signed=True)
 
     def _apply(self, left: int, right: int) -> int:
@@ -48,7 +48,7 @@ class Operation(Atom):
         return f"({left} {SYMBOLS[self.opcode]} {right})"
 
 
-class Choice(Atom):
+class SignChoice(Atom):
     """The second operand if the first is negative, else the third."""
 
     def __init__(self, operands: Sequence[Polynomial]) -> None:
@@ -66,4 +66,4 @@ class Choice(Atom):
 def choose(test: Polynomial, if_negative: Polynomial, otherwise: Polynomial) -> Polynomial:
     if test.interval[0] >= 0 or if_negative == otherwise:
         return otherwise
-    return if_negative if test.interval[1] < 0 else Polynomial.of(Choice((test, if_negative, otherwise)))
+    return if_negative if test.interval[1] < 0 else Polynomial.of(SignChoice((test, if_negative, otherwise)))

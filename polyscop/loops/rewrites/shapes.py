@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from polyscop.analysis.scev import Polynomial
-from polyscop.analysis.scev.operations import Choice
+from polyscop.analysis.scev.operations import SignChoice
 from polyscop.loops.affine import Tests, all_of, alternatives, any_of, conjuncts, mentions, negation, slope
 from polyscop.loops.ir import (
     COLD,
@@ -53,7 +53,7 @@ class Shape:
         variables, tests = [point.variable for point in self.run.points], []
         subscripts = (s for reference in self.run.references for s in reference.subscripts or ())
         for choice in (
-            atom for subscript in subscripts for atom in subscript.walk() if isinstance(atom, Choice)
+            atom for subscript in subscripts for atom in subscript.walk() if isinstance(atom, SignChoice)
         ):
             test, if_negative, otherwise = choice.operands
             if mentions([if_negative], variables) != mentions([otherwise], variables):

@@ -19,7 +19,7 @@ from polyscop.analysis.loops import Loop, loop_forest
 from polyscop.ir import Block, Function
 from polyscop.ir.edit import split_predecessors
 from polyscop.native import Target
-from polyscop.passes.exits.expressions import Expressions
+from polyscop.passes.exits.expressions import ExpressionPool
 from polyscop.passes.exits.plan import leaves_early, make_plan
 from polyscop.passes.exits.recurrences import Recurrences
 from polyscop.passes.exits.rounds import vectorize
@@ -45,7 +45,7 @@ def _try_loop(header: Block, location: Location, target: Target, split: bool) ->
     recurrences = Recurrences(loop)
     if not leaves_early(recurrences):
         return None
-    expressions = Expressions(header.function.module)
+    expressions = ExpressionPool(header.function.module)
     try:
         check_shape(loop)
         plan = make_plan(recurrences, expressions, target)

@@ -37,9 +37,9 @@ from polyscop.ir import (
     is_sized,
 )
 from polyscop.ir.effects import is_speculatable, is_square_root
-from polyscop.passes.exits.expressions import Expressions
+from polyscop.passes.exits.expressions import ExpressionPool
 from polyscop.passes.exits.narrowing import Narrower
-from polyscop.passes.exits.recurrences import Linear, Recurrences
+from polyscop.passes.exits.recurrences import LinearValue, Recurrences
 from polyscop.passes.exits.shape import Unsuitable, always_reaches, is_hint
 from polyscop.passes.exits.tables import as_comparisons
 from polyscop.passes.widening import has_vector_form, is_lane_type
@@ -49,7 +49,7 @@ from polyscop.passes.widening import has_vector_form, is_lane_type
 class Stream:
     """The accesses of one type to one linear address."""
 
-    address: Linear
+    address: LinearValue
     size: int
     old: Load  # Stands for what the element holds when the iteration starts.
     accesses: list[MemoryInstruction] = field(default_factory=list)  # In program order.
@@ -65,7 +65,7 @@ class Stream:
 
 
 class Body:
-    def __init__(self, recurrences: Recurrences, build: Expressions) -> None:
+    def __init__(self, recurrences: Recurrences, build: ExpressionPool) -> None:
         self.recurrences, self.loop, self.build = recurrences, recurrences.loop, build
         self.instructions = [instruction for block in self.loop.blocks for instruction in block]
         self.layout = build.module.layout
@@ -93,7 +93,7 @@ class Body:
     def writes(self) -> list[Stream]:
         return [stream for stream in self.streams if stream.new is not None]
 
-    def new_stream(self, address: Linear, model: MemoryInstruction) -> Stream:
+    def new_stream(self, address: LinearValue, model: MemoryInstruction) -> Stream:
         old = self.build.leaf(Load(model.accessed_type, Poison.get(PTR), 1))
         self.streams.append(Stream(address, self.layout.size(old.type), old))
         return self.streams[-1]

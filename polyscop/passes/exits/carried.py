@@ -36,7 +36,7 @@ from polyscop.ir import (
 from polyscop.ir.debuginfo import source_variable
 from polyscop.passes.exits.body import Body, Stream
 from polyscop.passes.exits.narrowing import hull, signedness
-from polyscop.passes.exits.recurrences import Linear
+from polyscop.passes.exits.recurrences import LinearValue
 from polyscop.passes.exits.shape import Unsuitable
 
 _ARITHMETIC = ("add", "mul", "and", "or", "xor")
@@ -50,7 +50,7 @@ class Term:
 
 
 @dataclass(frozen=True, slots=True)
-class Reduction:
+class CarriedReduction:
     """Each iteration combines `term` with the PHI. The term may be narrower; it is then to be extended."""
 
     phi: Phi
@@ -132,13 +132,13 @@ def _is_zero_or_one(value: Value) -> bool:
 
 def _one_behind(body: Body, stream: Stream) -> Stream:
     start, step = stream.address.start, stream.address.step
-    behind = body.new_stream(Linear(start - step, step), stream.old)
+    behind = body.new_stream(LinearValue(start - step, step), stream.old)
     behind.accesses = [access for access in stream.accesses if access not in stream.stores]
     behind.read_when, behind.is_always_touched, behind.lags = TRUE, True, True
     return behind
 
 
-def classify(body: Body, phi: Phi, most_terms: int) -> Sequence[Reduction | Latest]:
+def classify(body: Body, phi: Phi, most_terms: int) -> Sequence[CarriedReduction | Latest]:
     """`most_terms` is how many iterations may add to one lane before that is added to the PHI."""
     terms = _terms(body, phi) if isinstance(phi.type, IntType) else None
     if terms and len({term.operation for term in terms}) == 1:
@@ -184,7 +184,7 @@ def _combination(step: Value) -> tuple[str, list[Value]]:
     return "", []
 
 
-def _in_halves(body: Body, phi: Phi, terms: tuple[Term, ...], most_terms: int) -> list[Reduction]:
+def _in_halves(body: Body, phi: Phi, terms: tuple[Term, ...], most_terms: int) -> list[CarriedReduction]:
     """Sum 32-bit terms into 64 bits as two sums of their halves, which need no wider lanes."""
     build, narrower, [term, *others] = body.build, body.narrower, terms
     if others or term.operation != "add" or 32 not in narrower.widths_below(phi):
@@ -196,10 +196,12 @@ def _in_halves(body: Body, phi: Phi, terms: tuple[Term, ...], most_terms: int) -
     value = build.select(term.when, narrower.compact(term.value, 32), constant(I32, 0))
     upper = build.binary("ashr" if signed else "lshr", value, 16)
     lower = build.binary("and", value, 0xFFFF)
-    return [Reduction(phi, "add", half, True, "add", shift) for half, shift in ((lower, 0), (upper, 16))]
+    return [
+        CarriedReduction(phi, "add", half, True, "add", shift) for half, shift in ((lower, 0), (upper, 16))
+    ]
 
 
-def _reduction(body: Body, phi: Phi, terms: tuple[Term, ...], most_terms: int) -> Reduction:
+def _reduction(body: Body, phi: Phi, terms: tuple[Term, ...], most_terms: int) -> CarriedReduction:
     """Join the terms into one, in the narrowest type in which a lane can accumulate them."""
     build, narrower, operation = body.build, body.narrower, terms[0].operation
     assert isinstance(phi.type, IntType)
@@ -217,7 +219,7 @@ def _reduction(body: Body, phi: Phi, terms: tuple[Term, ...], most_terms: int) -
     total, *rest = (build.select(t.when, narrower.compact(t.value, type.bits), identity) for t in terms)
     for value in rest:
         total = combine(build, operation, total, value)
-    return Reduction(phi, operation, total, signed, terms[0].operation)
+    return CarriedReduction(phi, operation, total, signed, terms[0].operation)
 
 
 def combine(build: Builder, operation: str, left: Value, right: Value) -> Value:

@@ -17,14 +17,14 @@ from polyscop.ir import Load, MemoryInstruction
 from polyscop.ir.debuginfo import location
 from polyscop.ir.effects import is_square_root
 from polyscop.passes.exits.body import Body, Stream
-from polyscop.passes.exits.recurrences import ADDRESS_BITS, Linear
+from polyscop.passes.exits.recurrences import ADDRESS_BITS, LinearValue
 from polyscop.passes.exits.shape import Unsuitable
 
 
-def overlap_bounds(body: Body, reads: Sequence[Stream], window: int) -> list[Linear]:
+def overlap_bounds(body: Body, reads: Sequence[Stream], window: int) -> list[LinearValue]:
     """The bounds within which no store gets in the way, for windows of up to `window` iterations."""
     fixed = list(_fixed_reads(body))
-    bounds: list[Linear] = []
+    bounds: list[LinearValue] = []
     for number, write in enumerate(body.writes):
         for other in body.writes[:number]:
             bounds += _keep_apart(write, other, other.stores, range(1 - window, window))
@@ -57,7 +57,7 @@ def _fixed_reads(body: Body) -> Iterator[Stream]:
 
 def _keep_apart(
     write: Stream, other: Stream, accesses: Sequence[MemoryInstruction], distances: range
-) -> list[Linear]:
+) -> list[LinearValue]:
     """Bounds within which `write` does not overlap `other` any of `distances` iterations later."""
     if not any(_may_overlap(store, access) for store in write.stores for access in accesses):
         return []
@@ -71,10 +71,10 @@ def _keep_apart(
             )
         return []
     low, high = 1 - other.size - max(travels), write.size - 1 - min(travels)
-    bounds = [Linear(wrap(gap - low, ADDRESS_BITS, signed=False) - (high - low + 1), 0)]
+    bounds = [LinearValue(wrap(gap - low, ADDRESS_BITS, signed=False) - (high - low + 1), 0)]
     if drift:
         room = -gap + (low - 1) if drift > 0 else gap - (high + 1)
-        bounds.append(Linear(wrap(room, ADDRESS_BITS, signed=False), -abs(drift)))
+        bounds.append(LinearValue(wrap(room, ADDRESS_BITS, signed=False), -abs(drift)))
     return bounds
 
 

@@ -29,7 +29,7 @@ from polyscop.ir import (
 from polyscop.ir.function import AnyInstruction
 
 
-class Expressions(Builder):
+class ExpressionPool(Builder):
     """A builder whose instructions use those of a real function, so it must be discarded in the end."""
 
     def __init__(self, module: Module) -> None:

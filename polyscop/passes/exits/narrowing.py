@@ -25,7 +25,7 @@ from polyscop.ir import (
     constant,
     swapped_predicate,
 )
-from polyscop.passes.exits.expressions import Expressions
+from polyscop.passes.exits.expressions import ExpressionPool
 
 _MODULAR = ("add", "sub", "mul", "and", "or", "xor")
 _EXTREMA = {"smin": min, "smax": max, "umin": min, "umax": max}
@@ -55,7 +55,7 @@ def _operation(value: Value) -> tuple[str, list[Value]]:
 class Narrower:
     """Nothing is made narrower than `floor` bits: the narrowest data decides the number of lanes."""
 
-    def __init__(self, build: Expressions, floor: int) -> None:
+    def __init__(self, build: ExpressionPool, floor: int) -> None:
         self.build, self.floor = build, floor
         self.interval = cache(self._interval)
         self.low = cache(self._low)

@@ -7,14 +7,14 @@ from polyscop.analysis.scev import Address, Atom, Expander, Unknown
 from polyscop.ir import I8, I64, Alloca, ArrayType, Builder, IntType, Phi, PointerType, Value, constant
 from polyscop.passes.exits.body import Stream
 from polyscop.passes.exits.plan import Plan
-from polyscop.passes.exits.recurrences import Linear
+from polyscop.passes.exits.recurrences import LinearValue
 from polyscop.passes.merging import allow_poison
 from polyscop.passes.widening import Widener
 
 FAR = 1 << 62  # More iterations than any loop runs.
 
 
-class Origin:
+class OriginIteration:
     """`copies` are the values of the origin iteration. `build` stands after it, and is then moved on."""
 
     def __init__(self, plan: Plan, copies: dict[Value, Value], build: Builder) -> None:
@@ -50,12 +50,12 @@ class Origin:
         assert isinstance(leaf, Unknown | Address)
         return self.build.freeze(self.value(leaf.value))
 
-    def _limit(self, expander: Expander, bounds: Sequence[Linear]) -> Value:
+    def _limit(self, expander: Expander, bounds: Sequence[LinearValue]) -> Value:
         """The first iteration in which one of the bounds fails."""
         counts = [self._count(expander, bound) for bound in bounds] or [constant(I64, FAR)]
         return reduce(lambda a, b: self.build.intrinsic("umin", I64, a, b), counts)
 
-    def _count(self, expander: Expander, bound: Linear) -> Value:
+    def _count(self, expander: Expander, bound: LinearValue) -> Value:
         build, (low, high) = self.build, bound.start.interval
         needed = high.bit_length() if low >= 0 else max(high, ~low).bit_length() + 1
         type = IntType(64 * max(1, -(-needed // 64)))

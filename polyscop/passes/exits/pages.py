@@ -20,7 +20,7 @@ NEIGHBOURHOOD = 256  # The greatest step, and distance between neighbours, in by
 
 
 @dataclass(frozen=True, slots=True)
-class Cursor:
+class PageCursor:
     """A stream whose page limits a round, with how far its neighbours reach, from its rear byte onwards."""
 
     stream: Stream
@@ -28,7 +28,7 @@ class Cursor:
     is_guarded: bool
 
 
-def cursors(ahead: Sequence[Stream], streams: Sequence[Stream]) -> list[Cursor]:
+def cursors(ahead: Sequence[Stream], streams: Sequence[Stream]) -> list[PageCursor]:
     """What limits the streams that are read `ahead` of the scalar loop. `streams` may serve as witnesses."""
     witnesses = [stream for stream in streams if stream.is_always_touched and not stream.lags]
     reaches: dict[Stream, int] = {}
@@ -41,7 +41,7 @@ def cursors(ahead: Sequence[Stream], streams: Sequence[Stream]) -> list[Cursor]:
         else:
             reaches[stream] = stream.size
     return [
-        Cursor(stream, reach, not stream.is_always_touched)
+        PageCursor(stream, reach, not stream.is_always_touched)
         for stream, reach in reaches.items()
         if stream.address.step or not stream.is_always_touched
     ]
@@ -57,7 +57,7 @@ def _lead(stream: Stream, other: Stream) -> int | None:
     return distance if step > 0 else other.size - stream.size - distance
 
 
-def iterations_in_page(build: Builder, cursor: Cursor, address: Value) -> tuple[Value, Value]:
+def iterations_in_page(build: Builder, cursor: PageCursor, address: Value) -> tuple[Value, Value]:
     """How many iterations lie in the page before the one that is at `address`, and how many from it on."""
     step = cursor.stream.address.step
     rear = build.cast("ptrtoint", address, I64)

@@ -6,11 +6,11 @@ from polyscop.ir import I1, Branch, Compare, IntType, Phi, PointerType, Value
 from polyscop.native import Target
 from polyscop.passes.exits import cost
 from polyscop.passes.exits.body import Body, Stream
-from polyscop.passes.exits.carried import Latest, Reduction, classify, resolve_lagging, variable_name
+from polyscop.passes.exits.carried import CarriedReduction, Latest, classify, resolve_lagging, variable_name
 from polyscop.passes.exits.dependences import overlap_bounds
-from polyscop.passes.exits.expressions import Expressions
-from polyscop.passes.exits.pages import NEIGHBOURHOOD, PAGE_BYTES, Cursor, cursors
-from polyscop.passes.exits.recurrences import Linear, Recurrences
+from polyscop.passes.exits.expressions import ExpressionPool
+from polyscop.passes.exits.pages import NEIGHBOURHOOD, PAGE_BYTES, PageCursor, cursors
+from polyscop.passes.exits.recurrences import LinearValue, Recurrences
 from polyscop.passes.exits.rerolling import reroll
 from polyscop.passes.exits.shape import Unsuitable
 
@@ -20,16 +20,16 @@ class Plan:
     body: Body
     target: Target
     lagging: dict[Phi, Value]
-    reductions: list[Reduction]
+    reductions: list[CarriedReduction]
     latest: list[Latest]
     reads: list[Stream]
     ahead: list[Stream]  # The reads that may go where the scalar loop would not.
-    cursors: list[Cursor]
+    cursors: list[PageCursor]
     unknown: dict[Stream, Value]  # For each guarded stream, stands for "its page may not be mapped".
     lanes: int
     lanes_per_iteration: int
     interleaving: int
-    bounds: list[Linear]
+    bounds: list[LinearValue]
     checks_overlap: bool
 
     @property
@@ -78,7 +78,7 @@ def leaves_early(recurrences: Recurrences) -> bool:
     return False
 
 
-def make_plan(recurrences: Recurrences, build: Expressions, target: Target) -> Plan:
+def make_plan(recurrences: Recurrences, build: ExpressionPool, target: Target) -> Plan:
     body = Body(recurrences, build)
     lagging = resolve_lagging(body)
     running = [phi for phi in body.updates if phi not in recurrences.counters and phi not in lagging]
@@ -99,7 +99,7 @@ def make_plan(recurrences: Recurrences, build: Expressions, target: Target) -> P
         body,
         target,
         lagging,
-        reductions=[item for item in carried if isinstance(item, Reduction)],
+        reductions=[item for item in carried if isinstance(item, CarriedReduction)],
         latest=[item for item in carried if isinstance(item, Latest)],
         reads=reads,
         ahead=ahead,
@@ -123,11 +123,11 @@ def _check_length(recurrences: Recurrences, needed: int) -> None:
             raise Unsuitable(f"it ends within {needed} iterations, which is too soon for vector code to pay")
 
 
-def _results(body: Body, carried: list[Reduction | Latest]) -> list[Value]:
+def _results(body: Body, carried: list[CarriedReduction | Latest]) -> list[Value]:
     """What an iteration computes besides its stops."""
     results = [value for write in body.writes for value in (write.new, write.written_when) if value]
     for item in carried:
-        results += [item.term] if isinstance(item, Reduction) else [item.when, item.value]
+        results += [item.term] if isinstance(item, CarriedReduction) else [item.when, item.value]
     return results
 
 
@@ -177,7 +177,7 @@ def _choose_shape(body: Body, results: list[Value], factor: int, target: Target)
     return lanes, cost.interleaving(vector, target)
 
 
-def _useful(bounds: list[Linear], iterations: int) -> list[Linear]:
+def _useful(bounds: list[LinearValue], iterations: int) -> list[LinearValue]:
     """The bounds that can fail. None may be sure to fail within the first vector."""
     if any(bound.start.interval[1] + min(bound.step, 0) * iterations < 0 for bound in bounds):
         raise Unsuitable("it cannot run as many iterations in a row as a vector holds")

@@ -44,14 +44,14 @@ _SIGN_TESTS = {("slt", 0): False, ("sle", -1): False, ("sge", 0): True, ("sgt", 
 
 
 @dataclass(frozen=True, slots=True)
-class Linear:
+class LinearValue:
     """`start + step * k` in iteration k. As a bound, it holds while that is not negative."""
 
     start: Polynomial
     step: int
 
 
-Bounds = tuple[Linear, ...]
+Bounds = tuple[LinearValue, ...]
 
 
 class Recurrences:
@@ -85,7 +85,7 @@ class Recurrences:
     def is_invariant(self, value: Value) -> bool:
         return value not in self.loop or value in self.invariants
 
-    def address(self, pointer: Value) -> tuple[Linear, Bounds] | None:
+    def address(self, pointer: Value) -> tuple[LinearValue, Bounds] | None:
         if pointer.type != PTR or self.evolution.bits(pointer) != ADDRESS_BITS:
             return None
         found = self._linear(modular(self._read(pointer).signed, ADDRESS_BITS))
@@ -215,9 +215,9 @@ class Recurrences:
         self._add_conditions(select, bounds, self._conditions.get(chosen, ()))
         return self._read(chosen)
 
-    def _linear(self, polynomial: Polynomial) -> tuple[Linear, Bounds] | None:
+    def _linear(self, polynomial: Polynomial) -> tuple[LinearValue, Bounds] | None:
         """None unless the step is constant as long as nothing wraps."""
-        bounds: list[Linear] = []
+        bounds: list[LinearValue] = []
 
         def unwrapped(atom: Atom) -> Polynomial | Atom:
             found = isinstance(atom, Wrap) and self._linear(atom.operand)
@@ -225,7 +225,7 @@ class Recurrences:
                 return atom
             start, step = wrap(found[0].start, atom.bits, atom.signed), found[0].step
             room = -start + atom.interval[1] if step > 0 else start - atom.interval[0]
-            bounds.extend([*found[1], Linear(room, -abs(step))])
+            bounds.extend([*found[1], LinearValue(room, -abs(step))])
             return start + Polynomial.of(step) * self._iteration
 
         parts = polynomial.map_atoms(unwrapped).split(self._iteration)
@@ -234,7 +234,7 @@ class Recurrences:
         values = (getattr(leaf, "value", None) for leaf in parts[0].leaves)
         if not all(value in self.counters or (value and self.is_invariant(value)) for value in values):
             return None
-        return Linear(parts[0], parts[1].constant), tuple(bounds)
+        return LinearValue(parts[0], parts[1].constant), tuple(bounds)
 
     def _while(self, test: Value, result: bool, held_at_origin: bool) -> Bounds | None:
         """Bounds within which a comparison of linear values has that result."""
@@ -257,4 +257,4 @@ class Recurrences:
         if held_at_origin:  # Then `start` is not negative, which lets it be computed without extra bits.
             start = wrap(start, bits, signed=False)
         conditions = (self._conditions.get(side, ()) for side in test.operands)
-        return sum(conditions, (*found[1], Linear(start, step)))
+        return sum(conditions, (*found[1], LinearValue(start, step)))

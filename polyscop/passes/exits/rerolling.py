@@ -11,7 +11,7 @@ nothing but test, where all that matters is the first iteration in which any sto
 
 from polyscop.ir import Value
 from polyscop.passes.exits.body import Body
-from polyscop.passes.exits.recurrences import Linear
+from polyscop.passes.exits.recurrences import LinearValue
 
 _FACTORS = (8, 4, 2)
 
@@ -27,7 +27,7 @@ def reroll(body: Body) -> int:
         following: dict[Value, Value | None] = {}
         for stream in streams:
             start, step = stream.address.start, stream.address.step
-            found = at.get((Linear(start + step // factor, step), stream.old.type))
+            found = at.get((LinearValue(start + step // factor, step), stream.old.type))
             following[stream.old] = None if step % factor else found
         if firsts := _first_of_each_series(body, following, factor):
             body.stops = firsts

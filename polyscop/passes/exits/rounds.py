@@ -18,9 +18,9 @@ from functools import reduce
 
 from polyscop.ir import I32, I64, Alloca, Block, Builder, Instruction, IntType, Value, constant
 from polyscop.ir.edit import erase_if_dead
-from polyscop.passes.exits.carried import Reduction, combine
+from polyscop.passes.exits.carried import CarriedReduction, combine
 from polyscop.passes.exits.copies import NOT_UNROLLED, LoopCopies, add_hints
-from polyscop.passes.exits.origin import Origin
+from polyscop.passes.exits.origin import OriginIteration
 from polyscop.passes.exits.pages import iterations_in_page
 from polyscop.passes.exits.plan import Plan
 from polyscop.passes.exits.splitting import split_at
@@ -47,7 +47,7 @@ class _Rounds:
         self.setup, self.round, self.step = self._blocks("setup", "round", "step")
         copies = self._lead_in()
         build.move_to_end(self.setup)
-        self.origin = Origin(plan, copies, build)
+        self.origin = OriginIteration(plan, copies, build)
 
     def emit(self) -> None:
         build, plan = self.build, self.plan
@@ -154,7 +154,7 @@ class _Rounds:
         build, plan, loop = self.build, self.plan, self.loop
         head, done = self._blocks("wide", "wide.done")
         start = loop.get(loop.next)
-        totals: dict[Reduction, Alloca] = {}
+        totals: dict[CarriedReduction, Alloca] = {}
         for reduction in plan.reductions:
             identity = build.splat(reduction.identity, plan.lanes)
             totals[reduction] = loop.slot(identity.type, "early.total")
@@ -192,7 +192,7 @@ class _Rounds:
         stop = window.first_in(stops)
         self._hand_over(stop if plan.only_tests else start, stop, self.step if plan.unknown else loop.resume)
 
-    def _work(self, windows: list[Window]) -> dict[Reduction, Value]:
+    def _work(self, windows: list[Window]) -> dict[CarriedReduction, Value]:
         """Emit all loads, then the stores, and return the terms of each reduction."""
         build, plan, terms = self.build, self.plan, {}
         for reduction in plan.reductions:
@@ -210,7 +210,7 @@ class _Rounds:
                 window.store(stream)
         return terms
 
-    def _accumulate(self, reduction: Reduction, terms: Value, has_terms: Value | None = None) -> None:
+    def _accumulate(self, reduction: CarriedReduction, terms: Value, has_terms: Value | None = None) -> None:
         """Combine a vector of terms with the scalar variable."""
         build, slot, type = self.build, self.loop.state[reduction.phi], reduction.phi.type
         assert isinstance(type, IntType) and isinstance(terms.type.scalar, IntType)

@@ -12,14 +12,14 @@ from collections.abc import Callable
 from polyscop.analysis.pointers import decompose
 from polyscop.analysis.scev.atoms import type_range
 from polyscop.ir import Constant, ConstantInt, GlobalVariable, IntType, Load, Value
-from polyscop.passes.exits.expressions import Expressions, runs
+from polyscop.passes.exits.expressions import ExpressionPool, runs
 from polyscop.passes.value_numbering.contents import read
 
 MAX_ENTRIES = 512
 MAX_RUNS = 12  # Of neighbouring entries that are equal, and differ from the commonest.
 
 
-def as_comparisons(load: Load, build: Expressions, converted: Callable[[Value], Value]) -> Value | None:
+def as_comparisons(load: Load, build: ExpressionPool, converted: Callable[[Value], Value]) -> Value | None:
     """What the load gives, if it reads such a table."""
     found = _entries(load)
     if found is None:

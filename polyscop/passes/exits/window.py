@@ -8,7 +8,7 @@ from polyscop.passes.exits.body import Stream
 from polyscop.passes.exits.carried import Latest
 from polyscop.passes.exits.copies import NOT_UNROLLED, add_hints
 from polyscop.passes.exits.masks import is_logic, union
-from polyscop.passes.exits.origin import Origin
+from polyscop.passes.exits.origin import OriginIteration
 from polyscop.passes.widening import Widener
 
 _SLOW_MASKED_STORES = ("znver1", "znver2", "znver3")
@@ -20,7 +20,9 @@ class Window:
     If `done` is given, that many of its iterations have run already.
     """
 
-    def __init__(self, origin: Origin, start: Value, part: int = 0, done: Value | None = None) -> None:
+    def __init__(
+        self, origin: OriginIteration, start: Value, part: int = 0, done: Value | None = None
+    ) -> None:
         self.origin, self.plan, self.build = origin, origin.plan, origin.build
         self._start, self._skipped = start, part * origin.plan.iterations
         self.first = first = self.build.binary("add", start, self._skipped)

@@ -19,7 +19,7 @@ from polyscop.analysis.scev import Polynomial, ScalarEvolution
 from polyscop.ir import Function, GetElementPtr, Instruction, Type
 from polyscop.ir.edit import erase_if_dead
 from polyscop.passes.reassociation.poison import Staleness, flags_to_drop
-from polyscop.passes.reassociation.splits import Split, is_reusable, may_split, splits
+from polyscop.passes.reassociation.splits import OperandSplit, is_reusable, may_split, splits
 from polyscop.passes.tally import Tally
 from polyscop.support.diagnostics import Remark
 
@@ -95,7 +95,7 @@ class _Rewriter:
     def _rewrite(
         self,
         instruction: Instruction,
-        split: Split,
+        split: OperandSplit,
         candidate: Instruction,
         flags: frozenset[str],
         dropped: list[Instruction],

@@ -28,7 +28,7 @@ _MAX_PRODUCT_TERMS = 64
 
 
 @dataclass(frozen=True, slots=True)
-class Split(ABC):
+class OperandSplit(ABC):
     """`whole` is a value with the evolution `wanted`, combined with `rest`."""
 
     evolution: ScalarEvolution
@@ -48,7 +48,7 @@ class Split(ABC):
 
 
 @dataclass(frozen=True, slots=True)
-class _Arithmetic(Split):
+class _Arithmetic(OperandSplit):
     def build(self, found: Instruction, flags: frozenset[str]) -> Instruction:
         return Builder.before(self.whole).insert(Binary(self.whole.opcode, found, self.rest, flags))
 
@@ -59,7 +59,7 @@ class _Arithmetic(Split):
 
 
 @dataclass(frozen=True, slots=True)
-class _Extremum(Split):
+class _ExtremumSplit(OperandSplit):
     name: str
 
     def build(self, found: Instruction, flags: frozenset[str]) -> Instruction:
@@ -67,7 +67,7 @@ class _Extremum(Split):
 
 
 @dataclass(frozen=True, slots=True)
-class _Address(Split):
+class _AddressSplit(OperandSplit):
     element: Type
     is_signed: bool
 
@@ -106,14 +106,14 @@ def may_split(instruction: Instruction) -> bool:
     return next(found, None) is not None
 
 
-def splits(instruction: Instruction, evolution: ScalarEvolution) -> Iterator[Split]:
+def splits(instruction: Instruction, evolution: ScalarEvolution) -> Iterator[OperandSplit]:
     if isinstance(instruction, GetElementPtr):
         yield from _address_splits(instruction, evolution)
     for name, inner, kept, rest, outer in _triples(instruction):
         bits = evolution.bits(instruction)
         if name in EXTREMA:
             wanted = modular(_extremum(name, kept, outer, evolution), bits)
-            yield _Extremum(evolution, instruction, inner, wanted, rest, "minima and maxima", name)
+            yield _ExtremumSplit(evolution, instruction, inner, wanted, rest, "minima and maxima", name)
         elif (both := _combine(name, evolution.modular(kept), evolution.modular(outer))) is not None:
             kind = "sums" if name == "add" else "products"
             yield _Arithmetic(evolution, instruction, inner, modular(both, bits), rest, kind)
@@ -165,7 +165,7 @@ def _sums(address: GetElementPtr) -> Iterator[tuple[Type, Value, Instruction]]:
             yield type, index, total
 
 
-def _address_splits(address: GetElementPtr, evolution: ScalarEvolution) -> Iterator[Split]:
+def _address_splits(address: GetElementPtr, evolution: ScalarEvolution) -> Iterator[OperandSplit]:
     bits = evolution.bits(address)
     for element, index, total in _sums(address):
         if evolution.bits(index) != bits and index is not total:
@@ -179,4 +179,4 @@ def _address_splits(address: GetElementPtr, evolution: ScalarEvolution) -> Itera
             continue
         for rest in (right, left):
             wanted = modular(evolution.signed(address) + read(rest) * -evolution.layout.size(element), bits)
-            yield _Address(evolution, address, total, wanted, rest, "addresses", element, is_signed)
+            yield _AddressSplit(evolution, address, total, wanted, rest, "addresses", element, is_signed)

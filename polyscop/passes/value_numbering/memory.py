@@ -45,7 +45,7 @@ from polyscop.passes.value_numbering.partition import Partition
 _STEP_LIMIT = 8  # The address computations, and the clobbers, that one access looks through.
 
 
-class Place(NamedTuple):
+class NumberedAddress(NamedTuple):
     """An address as the value number of a base plus a constant number of bytes."""
 
     base: Value
@@ -57,7 +57,7 @@ class MemoryNumbering:
         self._ssa, self._aliases = memory_ssa(function), alias_analysis(function)
         self._tree, self._layout = dominators(function), function.module.layout
         self._partition = partition
-        self._first_to_store: dict[tuple[Place, Value], Store] = {}
+        self._first_to_store: dict[tuple[NumberedAddress, Value], Store] = {}
 
     def load(self, load: Load, pointer: Value) -> tuple[Value | None, Expression]:
         """The value loaded, if that is known, and the load as an expression."""
@@ -77,7 +77,7 @@ class MemoryNumbering:
     def state_seen_by(self, call: Call) -> Value:
         return self._partition.number(self._ssa.clobber_of_call(call))
 
-    def _holds_already(self, store: Store, place: Place, value: Value) -> bool:
+    def _holds_already(self, store: Store, place: NumberedAddress, value: Value) -> bool:
         is_first = self._first_to_store.setdefault((place, value), store) is store
         if is_first and not isinstance(value, Load):
             return False
@@ -122,7 +122,7 @@ class MemoryNumbering:
         steps = index_steps(source_type, indices, self._layout)
         return sum((integer(index) or 0) * scale for index, scale in steps)
 
-    def _place(self, pointer: Value) -> Place:
+    def _place(self, pointer: Value) -> NumberedAddress:
         offset = 0
         for _ in range(_STEP_LIMIT):
             step = self._partition.define(pointer)
@@ -133,9 +133,9 @@ class MemoryNumbering:
             pointer, offset = step.operands[0], offset + added
         if isinstance(pointer, ConstantExpr) and not (address := self._aliases.address(pointer)).terms:
             pointer, offset = address.base, offset + address.offset
-        return Place(pointer, ConstantInt.get(self._layout.index_type(pointer.type), offset).value)
+        return NumberedAddress(pointer, ConstantInt.get(self._layout.index_type(pointer.type), offset).value)
 
-    def _clobber(self, access: MemoryInstruction, location: MemoryLocation, place: Place) -> Value:
+    def _clobber(self, access: MemoryInstruction, location: MemoryLocation, place: NumberedAddress) -> Value:
         """MemorySSA's answer, improved by what is known of equal states and equal addresses."""
         state: Value = self._ssa.before[access]
         for _ in range(_STEP_LIMIT):
@@ -156,13 +156,13 @@ class MemoryNumbering:
     def _is_above(self, state: MemoryState, access: Instruction) -> bool:
         return self._tree.dominates(state.block, access.block)
 
-    def _is_beside(self, store: Expression, place: Place, type: Type) -> bool:
+    def _is_beside(self, store: Expression, place: NumberedAddress, type: Type) -> bool:
         base, value, _ = store.operands
         distance = store.detail[0] - place.offset
         overlaps = -self._layout.store_size(value.type) < distance < self._layout.store_size(type)
         return base is place.base and not overlaps
 
-    def _contents(self, load: Load, place: Place, state: Value) -> Value | None:
+    def _contents(self, load: Load, place: NumberedAddress, state: Value) -> Value | None:
         if found := self._read_constant_memory(place, load.type):
             return found
         if (store := self._partition.define(state)) is not None:
@@ -195,11 +195,11 @@ class MemoryNumbering:
         is_raw = isinstance(made, Alloca) or any(kind.startswith('allockind("alloc,uninit') for kind in kinds)
         return Undef.get(load.type) if is_raw else None
 
-    def _read_constant_memory(self, place: Place, type: Type) -> Constant | None:
+    def _read_constant_memory(self, place: NumberedAddress, type: Type) -> Constant | None:
         whole = place.base.constant_value if isinstance(place.base, GlobalVariable) else None
         return read(whole, place.offset, type, self._layout) if whole and is_sized(whole.type) else None
 
-    def _written_by(self, call: Call, load: Load, place: Place) -> Constant | None:
+    def _written_by(self, call: Call, load: Load, place: NumberedAddress) -> Constant | None:
         """What a load sees right after the start of a lifetime, a memset or a memcpy."""
         size = self._layout.store_size(load.type)
         if call.callee_name.startswith("llvm.lifetime.start"):
@@ -219,4 +219,4 @@ class MemoryNumbering:
         if call.intrinsic == "memset":
             return None
         origin = self._place(source)
-        return self._read_constant_memory(Place(origin.base, origin.offset + offset), load.type)
+        return self._read_constant_memory(NumberedAddress(origin.base, origin.offset + offset), load.type)

@@ -34,7 +34,7 @@ _MAX_CANDIDATES = 32
 
 
 @dataclass
-class _Translation:
+class _PhiTranslation:
     """Along the edge from `source` to `join`."""
 
     source: Block
@@ -96,7 +96,7 @@ class PhiOfOps:
     def _inputs(self, instruction: Instruction, join: Block) -> list[Value] | None:
         """The value of `instruction` along each edge. What is reused for that is weakened."""
         sources = self._sources[join]
-        entry = _Translation(sources[0], join, {})
+        entry = _PhiTranslation(sources[0], join, {})
         first = self._translate(instruction, entry, _MAX_DEPTH)
         if first is None:
             return None
@@ -104,7 +104,7 @@ class PhiOfOps:
         for twin in (None, *self._phis.get((join, first), ())[:_MAX_CANDIDATES]):
             inputs, reused = [first], list(entry.reused)
             for source in sources[1:]:
-                edge = _Translation(source, join, {instruction: twin} if twin else {}, reused)
+                edge = _PhiTranslation(source, join, {instruction: twin} if twin else {}, reused)
                 value = self._translate(instruction, edge, _MAX_DEPTH)
                 if value is None or (twin and value is not twin.value_from(source)):
                     break
@@ -115,7 +115,7 @@ class PhiOfOps:
                 return inputs
         return None
 
-    def _translate(self, instruction: Instruction, edge: _Translation, depth: int) -> Value | None:
+    def _translate(self, instruction: Instruction, edge: _PhiTranslation, depth: int) -> Value | None:
         operands = []
         for operand in instruction.operands:
             translated = self._translate_operand(operand, edge, depth)
@@ -135,7 +135,7 @@ class PhiOfOps:
                 return other
         return None
 
-    def _translate_operand(self, value: Value, edge: _Translation, depth: int) -> Value | None:
+    def _translate_operand(self, value: Value, edge: _PhiTranslation, depth: int) -> Value | None:
         if not isinstance(value, Instruction) or not self._tree.dominates(edge.join, value.block):
             return value
         if isinstance(value, Phi) and value.block is edge.join:
@@ -143,17 +143,17 @@ class PhiOfOps:
             return edge.assumed.get(incoming, incoming)
         return self._translate(value, edge, depth - 1) if depth and _is_pure(value) else None
 
-    def _is_available(self, value: Value, edge: _Translation) -> bool:
+    def _is_available(self, value: Value, edge: _PhiTranslation) -> bool:
         return self._tree.is_available(value, edge.source.terminator)
 
-    def _candidates(self, operands: list[Value], edge: _Translation) -> list[Instruction]:
+    def _candidates(self, operands: list[Value], edge: _PhiTranslation) -> list[Instruction]:
         """Instructions that may have these operands, and have run by the end of the edge."""
         variables = [operand for operand in operands if not isinstance(operand, Constant)]
         users = min((operand.uses for operand in variables), key=len, default={})
         first = (user for user in islice(users, _MAX_CANDIDATES) if not user.is_terminator)
         return [user for user in first if user not in self._replaced and self._is_available(user, edge)]
 
-    def _available_load(self, load: Load, pointer: Value, edge: _Translation) -> Value | None:
+    def _available_load(self, load: Load, pointer: Value, edge: _PhiTranslation) -> Value | None:
         # The promises of the load may not reach into the iteration before it, so its scopes are left out.
         location = replace(MemoryLocation.of(load), pointer=pointer, scopes=None, noalias=None)
         candidates = self._candidates([pointer], edge)

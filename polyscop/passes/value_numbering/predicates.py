@@ -23,11 +23,11 @@ _LIMIT = 8  # The parts of one condition, and the innermost facts about one valu
 
 
 @dataclass(slots=True)
-class _Scope:
+class _FactScope:
     first: int
     last: int
     fact: Relation  # Its left side is the value that it is about.
-    outer: _Scope | None = None
+    outer: _FactScope | None = None
 
 
 class Predicates:
@@ -35,12 +35,12 @@ class Predicates:
         order = [value for block in tree.pre_order for value in (block, *block)]
         self._position = position = {value: index for index, value in enumerate(order)}
         self.on_edge: dict[tuple[Block, Block], list[Relation]] = {}
-        scopes: dict[Value, list[_Scope]] = defaultdict(list)
+        scopes: dict[Value, list[_FactScope]] = defaultdict(list)
 
         def add(facts: list[Relation], first: int, block: Block) -> None:
             last = position[tree.pre_order[tree.leave[block]].terminator]
             for fact in facts:
-                scopes[fact.left].append(_Scope(first, last, fact))
+                scopes[fact.left].append(_FactScope(first, last, fact))
 
         for block in tree.pre_order:
             for call in block:
@@ -64,10 +64,10 @@ class Predicates:
         return facts
 
 
-def _innermost_scopes(scopes: list[_Scope]) -> tuple[list[int], list[_Scope | None]]:
+def _innermost_scopes(scopes: list[_FactScope]) -> tuple[list[int], list[_FactScope | None]]:
     """A step function: the positions at which the innermost scope changes, and that scope from each on."""
     starts: list[int] = [-1]
-    innermost: list[_Scope | None] = [None]
+    innermost: list[_FactScope | None] = [None]
 
     def close_before(position: float) -> None:
         while (open_scope := innermost[-1]) is not None and open_scope.last < position:

@@ -16,14 +16,14 @@ import islpy as isl
 
 from polyscop.analysis.scev import Address, Atom, Division, Extremum, Iteration, Polynomial, Wrap, wrap
 from polyscop.analysis.scev.atoms import fits
-from polyscop.analysis.scev.operations import Choice, Operation
+from polyscop.analysis.scev.operations import IntegerOperation, SignChoice
 from polyscop.ir import Block, Instruction, Value
 from polyscop.polyhedra.helpers import integer
 from polyscop.scop import limits
 from polyscop.scop.construct import sets
 from polyscop.scop.construct.parameters import Parameters
 from polyscop.scop.detect import rejections
-from polyscop.scop.detect.conditions import Comparison, Condition
+from polyscop.scop.detect.conditions import Condition, IntegerComparison
 from polyscop.scop.detect.outline import Outline
 from polyscop.scop.detect.rejections import Rejected
 from polyscop.scop.source_names import expression
@@ -74,7 +74,7 @@ class Affine:
         return total
 
     def condition(self, condition: Condition, place: Instruction) -> isl.Set:
-        if isinstance(condition, Comparison):
+        if isinstance(condition, IntegerComparison):
             holds = self._comparison(condition, place)
             if any(piece.dim(isl.dim_type.div) > limits.MAX_FLOORS for piece in holds.get_basic_sets()):
                 things = "divisions in one comparison"
@@ -124,7 +124,7 @@ class Affine:
         """Whether a fixed atom is better left closed than expressed in its parts."""
         if not self.values.is_fixed(atom):
             return False
-        if not atom.operands or isinstance(atom, Operation):
+        if not atom.operands or isinstance(atom, IntegerOperation):
             return True
         operand = atom.operands[0]
         addresses = sum(isinstance(leaf, Address) for leaf in operand.leaves)
@@ -147,7 +147,7 @@ class Affine:
         operands = [self.function(operand, place) for operand in atom.operands]
         if isinstance(atom, Extremum):
             return reduce(isl.PwAff.min if atom.kind == "min" else isl.PwAff.max, operands).coalesce()
-        if isinstance(atom, Choice):
+        if isinstance(atom, SignChoice):
             return operands[0].neg().pos_set().indicator_function().cond(operands[1], operands[2])
         assert isinstance(atom, Division)
         if atom.kind in ("div", "rem"):
@@ -169,7 +169,7 @@ class Affine:
         shifted = value.add_constant_val(integer(-low))
         return shifted.mod_val(integer(high - low + 1)).add_constant_val(integer(low))
 
-    def _comparison(self, comparison: Comparison, place: Instruction) -> isl.Set:
+    def _comparison(self, comparison: IntegerComparison, place: Instruction) -> isl.Set:
         compare = {"eq": isl.PwAff.eq_set, "lt": isl.PwAff.lt_set, "le": isl.PwAff.le_set}[
             comparison.relation
         ]
@@ -183,7 +183,7 @@ class Affine:
         self.obligations.append(self._no_wrap(moving, comes_round.union(too_large), place))
         return left.nonneg_set().intersect(compare(left, right))
 
-    def _is_range_check(self, comparison: Comparison, moving: Wrap) -> bool:
+    def _is_range_check(self, comparison: IntegerComparison, moving: Wrap) -> bool:
         return (
             comparison.relation != "eq"
             and not moving.signed

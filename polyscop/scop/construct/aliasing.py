@@ -8,11 +8,11 @@ from itertools import combinations
 
 from polyscop.analysis.alias import Alias, MemoryLocation, alias_analysis
 from polyscop.ir import Function
-from polyscop.scop.detect.references import Reference
+from polyscop.scop.detect.references import MemoryReference
 from polyscop.scop.model import AliasGroup, Array, Assumption
 from polyscop.support.diagnostics import Location
 
-Accessed = Sequence[tuple[Array, Reference]]
+Accessed = Sequence[tuple[Array, MemoryReference]]
 
 
 def alias_groups(function: Function, accessed: Accessed) -> list[AliasGroup]:

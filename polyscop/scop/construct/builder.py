@@ -11,14 +11,14 @@ import islpy as isl
 
 from polyscop.ir import Block, Load, Value
 from polyscop.ir.debuginfo import block_location, location
-from polyscop.polyhedra.names import Names
+from polyscop.polyhedra.names import IslNames
 from polyscop.scop.construct import sets
 from polyscop.scop.construct.aliasing import alias_groups, apart_by_type, no_overlap
 from polyscop.scop.construct.order import modelled_loop, schedule_tree
-from polyscop.scop.construct.parts import Part, Parts, Transfer
+from polyscop.scop.construct.parts import ImplicitAccess, Part, Parts
 from polyscop.scop.construct.relations import Relations, find_relations
 from polyscop.scop.detect.outline import Outline
-from polyscop.scop.detect.references import Reference
+from polyscop.scop.detect.references import MemoryReference
 from polyscop.scop.facade import Scop
 from polyscop.scop.kinds import AccessKind, Origin
 from polyscop.scop.model import Array, InvariantLoad, MemoryAccess, ModelledLoop, Statement
@@ -30,19 +30,19 @@ IslObject = TypeVar("IslObject", isl.Set, isl.Map, isl.PwAff)
 
 def build_scop(outline: Outline, split: bool) -> Scop:
     """Raises `Rejected`. With `split`, a block has one statement for each independent computation."""
-    return _Builder(find_relations(outline, Parts(outline, split))).scop()
+    return _ScopBuilder(find_relations(outline, Parts(outline, split))).scop()
 
 
-class _Builder:
+class _ScopBuilder:
     def __init__(self, relations: Relations) -> None:
         self.relations, self.outline, self.assumptions = relations, relations.outline, relations.assumptions
-        self.function, self.names = self.outline.function, Names()
+        self.function, self.names = self.outline.function, IslNames()
         used = relations.used_parameters()
         self.parameters = tuple(p for p in relations.parameters.by_value.values() if p.name in used)
         names = [parameter.name for parameter in self.parameters]
         self.space = isl.Space.create_from_names(isl.DEFAULT_CONTEXT, set=[], params=names).params()
         self.arrays: dict[tuple[Value, Origin], Array] = {}
-        self.accessed: list[tuple[Array, Reference]] = []
+        self.accessed: list[tuple[Array, MemoryReference]] = []
 
     def scop(self) -> Scop:
         outline, place = self.outline, self.outline.loops[0].location
@@ -97,7 +97,7 @@ class _Builder:
         name = self.names.fresh(f"Stmt_{label}{suffix}")
         accesses = tuple(
             self._explicit(access, name)
-            if isinstance(access, Reference)
+            if isinstance(access, MemoryReference)
             else self._implicit(access, part, name)
             for access in part.accesses
         )
@@ -119,7 +119,7 @@ class _Builder:
             self.arrays[value, origin] = array
         return self.arrays[value, origin]
 
-    def _explicit(self, reference: Reference, statement: str) -> MemoryAccess:
+    def _explicit(self, reference: MemoryReference, statement: str) -> MemoryAccess:
         array = self._array(reference.base, Origin.EXPLICIT)
         self.accessed.append((array, reference))
         footprint = self.relations.layouts[reference.base].footprints[reference]
@@ -142,7 +142,7 @@ class _Builder:
             reason=footprint.reason,
         )
 
-    def _implicit(self, transfer: Transfer, part: Part, statement: str) -> MemoryAccess:
+    def _implicit(self, transfer: ImplicitAccess, part: Part, statement: str) -> MemoryAccess:
         value, array = transfer.value, self._array(transfer.value, transfer.origin)
         relation = self._named(isl.Map.from_domain(sets.universe(len(part.loops))), statement, array)
         kind = AccessKind.MUST_WRITE if transfer.is_write else AccessKind.READ
@@ -154,7 +154,7 @@ class _Builder:
         named = self._aligned(relation).set_tuple_name(isl.dim_type.in_, statement)
         return named.set_tuple_name(isl.dim_type.out, array.name)
 
-    def _invariant_load(self, load: Value, reads: list[Reference]) -> InvariantLoad:
+    def _invariant_load(self, load: Value, reads: list[MemoryReference]) -> InvariantLoad:
         access = self._explicit(reads[0], "before")
         cell, footprints = access.relation.range(), self.relations.layouts[reads[0].base].footprints
         # A subscript is only right where its block runs, and the load serves all blocks.
@@ -175,6 +175,6 @@ class _Builder:
 
 def _location(part: Part) -> Location:
     """Where the statement's first store is, else its last computation."""
-    stores = (a.instruction for a in part.accesses if isinstance(a, Reference) and a.is_write)
+    stores = (a.instruction for a in part.accesses if isinstance(a, MemoryReference) and a.is_write)
     found = next((i for i in (*stores, *reversed(part.members)) if "dbg" in i.metadata), None)
     return block_location(part.blocks[0]) if found is None else location(found)

@@ -13,7 +13,7 @@ from polyscop.scop.construct.bounds import may_be_negative
 from polyscop.scop.construct.domains import Domains
 from polyscop.scop.construct.unwrapping import unwrapped
 from polyscop.scop.detect import rejections
-from polyscop.scop.detect.conditions import Comparison, Condition, polynomials
+from polyscop.scop.detect.conditions import Condition, IntegerComparison, polynomials
 
 
 def assume_no_errors(domains: Domains) -> None:
@@ -37,7 +37,7 @@ def _may_be(domains: Domains, condition: Condition, outcome: bool, place: Instru
     if all(affine.is_affine(side, place) for side in polynomials(condition)):
         holds = affine.condition(condition, place)
         return holds if outcome else holds.complement()
-    if isinstance(condition, Comparison):
+    if isinstance(condition, IntegerComparison):
         return _comparison_may_be(domains, condition, outcome, place)
     if condition.connective == "not":
         return _may_be(domains, condition.parts[0], not outcome, place)
@@ -47,7 +47,7 @@ def _may_be(domains: Domains, condition: Condition, outcome: bool, place: Instru
 
 
 def _comparison_may_be(
-    domains: Domains, comparison: Comparison, outcome: bool, place: Instruction
+    domains: Domains, comparison: IntegerComparison, outcome: bool, place: Instruction
 ) -> isl.Set:
     gap = unwrapped(domains, comparison.left - comparison.right, place)
     if comparison.relation == "eq":

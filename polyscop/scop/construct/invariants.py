@@ -18,16 +18,16 @@ from polyscop.scop.construct.domains import Domains
 from polyscop.scop.construct.layouts import Footprint
 from polyscop.scop.detect import rejections
 from polyscop.scop.detect.outline import Outline
-from polyscop.scop.detect.references import Reference
+from polyscop.scop.detect.references import MemoryReference
 from polyscop.scop.detect.rejections import Rejected
 from polyscop.scop.source_names import value_name
 
 _DEREFERENCEABLE = re.compile(r"dereferenceable\((\d+)\)")
 
 
-def hoisted_references(outline: Outline) -> dict[Value, list[Reference]]:
+def hoisted_references(outline: Outline) -> dict[Value, list[MemoryReference]]:
     """For each hoisted load, all that read its address. A load comes after those that it needs."""
-    found: dict[Value, list[Reference]] = {}
+    found: dict[Value, list[MemoryReference]] = {}
     for reference in outline.references:
         if isinstance(reference.instruction, Load) and (
             load := outline.values.hoisted_as(reference.instruction)
@@ -36,7 +36,9 @@ def hoisted_references(outline: Outline) -> dict[Value, list[Reference]]:
     return found
 
 
-def assume_unchanged(domains: Domains, read: Reference, footprints: dict[Reference, Footprint]) -> None:
+def assume_unchanged(
+    domains: Domains, read: MemoryReference, footprints: dict[MemoryReference, Footprint]
+) -> None:
     """Writes through the same base pointer must miss the load. Alias groups see to all others."""
     load, nest = read.instruction, domains.outline.loops_around(read.block)[:1]
     cell, text = footprints[read].relation.range(), f"{value_name(load.function, load)} does not change"
@@ -51,7 +53,7 @@ def assume_unchanged(domains: Domains, read: Reference, footprints: dict[Referen
 
 
 def hoisting_conditions(
-    assumptions: Assumptions, hoisted: dict[Value, list[Reference]]
+    assumptions: Assumptions, hoisted: dict[Value, list[MemoryReference]]
 ) -> dict[Value, isl.Set]:
     """For each load, parameter values for which it is safe, in terms of the loads before it.
 
@@ -81,7 +83,7 @@ def hoisting_conditions(
 
 
 def _check_freshness(
-    domains: Domains, hoisted: dict[Value, list[Reference]], load: Value, when: isl.Set
+    domains: Domains, hoisted: dict[Value, list[MemoryReference]], load: Value, when: isl.Set
 ) -> None:
     """Overlap is tested after all loads, so those that locate or guard this one must not be outdated.
 
@@ -104,7 +106,7 @@ def _check_freshness(
             raise Rejected(rejections.stale_load(reads[0].instruction, needed, write.instruction))
 
 
-def _may_precede(domains: Domains, write: Reference, reads: list[Reference]) -> bool:
+def _may_precede(domains: Domains, write: MemoryReference, reads: list[MemoryReference]) -> bool:
     """Whether `write` may run before the first of the reads."""
     outline, first, tree = domains.outline, reads[0], domains.outline.regions.dominators
     if any(tree.is_available(read.instruction, write.instruction) for read in reads):
@@ -117,11 +119,11 @@ def _may_precede(domains: Domains, write: Reference, reads: list[Reference]) -> 
     return not _runs(domains, reads).is_subset(at_once.params())
 
 
-def _runs(domains: Domains, reads: list[Reference]) -> isl.Set:
+def _runs(domains: Domains, reads: list[MemoryReference]) -> isl.Set:
     return sets.union((isl.Set.from_params(domains[read.block].params()) for read in reads), 0).params()
 
 
-def _before_further_checks(outline: Outline, reads: list[Reference]) -> list[Reference]:
+def _before_further_checks(outline: Outline, reads: list[MemoryReference]) -> list[MemoryReference]:
     """The reads that no check guards but those before the first: a later one may need later loads."""
     index = outline.regions.dominators.index
     checks = (index[edge.source] for edge in outline.error_edges)

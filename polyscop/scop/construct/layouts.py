@@ -28,7 +28,7 @@ from polyscop.scop.construct.strides import in_whole_elements
 from polyscop.scop.construct.subscripts import Fitting, are_exact, elements, span
 from polyscop.scop.construct.unwrapping import unwrapped, unwrapped_offset
 from polyscop.scop.detect import rejections
-from polyscop.scop.detect.references import Reference
+from polyscop.scop.detect.references import MemoryReference
 from polyscop.scop.source_names import without_wraps
 from polyscop.support.diagnostics import Rejection
 
@@ -42,19 +42,19 @@ class Footprint:
 
 
 @dataclass(frozen=True, slots=True)
-class Layout:
+class ArrayLayout:
     element_type: Type
     sizes: list[isl.PwAff]  # Of all dimensions but the outermost, as functions of the parameters.
-    footprints: dict[Reference, Footprint]
+    footprints: dict[MemoryReference, Footprint]
 
 
-def find_layout(domains: Domains, references: Sequence[Reference]) -> Layout:
+def find_layout(domains: Domains, references: Sequence[MemoryReference]) -> ArrayLayout:
     """`references` are all that have one base. What the result needs is added to the obligations."""
-    return _Search(domains, references).best()
+    return _ShapeSearch(domains, references).best()
 
 
-class _Search:
-    def __init__(self, domains: Domains, references: Sequence[Reference]) -> None:
+class _ShapeSearch:
+    def __init__(self, domains: Domains, references: Sequence[MemoryReference]) -> None:
         self.domains, self.affine, self.references = domains, domains.affine, references
         self.values, self.data = self.affine.values, domains.outline.function.module.layout
         self.base = references[0].base
@@ -80,7 +80,7 @@ class _Search:
         self.offsets = {reference: offset // self.unit for reference, offset in offsets.items()}
         self.lengths = {reference: length // self.unit for reference, length in lengths.items()}
 
-    def best(self) -> Layout:
+    def best(self) -> ArrayLayout:
         """The first shape that fits. The flat one always does, though it may not be exact."""
         for strides, sizes, may_straddle in self._guesses():
             if (self.base, tuple(sizes)) in self.affine.refuted:
@@ -89,10 +89,10 @@ class _Search:
             footprints = self._footprints(fitting, strides)
             if footprints and (strides or self._is_plausible(fitting)):
                 self.affine.obligations += fitting.obligations
-                return Layout(self.element_type, list(map(self._size, sizes)), footprints)
+                return ArrayLayout(self.element_type, list(map(self._size, sizes)), footprints)
         raise AssertionError("a flat array needs no assumption")
 
-    def _footprints(self, fitting: Fitting, strides: list[int]) -> dict[Reference, Footprint] | None:
+    def _footprints(self, fitting: Fitting, strides: list[int]) -> dict[MemoryReference, Footprint] | None:
         footprints = {}
         is_flat = not strides and not declared_strides(self.values, self.references)
         shifts = origin_shifts(
@@ -154,7 +154,7 @@ class _Search:
         yield [], [], False
 
     def _subscripts(
-        self, reference: Reference, sizes: Sequence[Polynomial], strides: list[int]
+        self, reference: MemoryReference, sizes: Sequence[Polynomial], strides: list[int]
     ) -> list[Polynomial]:
         """Indices that step over rows of a constant size are taken as written. Division finds the rest."""
         written = dict.fromkeys([*strides, self.unit], Polynomial())
@@ -170,7 +170,7 @@ class _Search:
         return split(outer, sizes[:variable]) + inner
 
     def _footprint(
-        self, fitting: Fitting, reference: Reference, subscripts: list[Polynomial]
+        self, fitting: Fitting, reference: MemoryReference, subscripts: list[Polynomial]
     ) -> Footprint | None:
         place, length = reference.instruction, self.lengths[reference]
         depth, is_single = self.affine.depth(place), length.constant == 1

@@ -12,7 +12,7 @@ from collections.abc import Container, Iterable, Sequence
 
 from polyscop.analysis.scev import Atom, Polynomial, Unknown
 from polyscop.analysis.scev.atoms import fits, type_range
-from polyscop.analysis.scev.operations import Operation
+from polyscop.analysis.scev.operations import IntegerOperation
 from polyscop.scop.construct import sets
 from polyscop.scop.construct.domains import Domains
 from polyscop.scop.construct.shapes import split
@@ -33,8 +33,8 @@ def origin_shifts(
         return [Polynomial()] * (len(sizes) + 1)
     shifts, rest = [], start
     for size in reversed(sizes):
-        shifts.append(Polynomial.of(Operation("srem", (rest, size), BITS)))
-        rest = Polynomial.of(Operation("sdiv", (rest, size), BITS))
+        shifts.append(Polynomial.of(IntegerOperation("srem", (rest, size), BITS)))
+        rest = Polynomial.of(IntegerOperation("sdiv", (rest, size), BITS))
     shifts[0] -= start
     return [rest, *reversed(shifts)]
 

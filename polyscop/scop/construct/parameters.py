@@ -6,7 +6,7 @@ import islpy as isl
 
 from polyscop.analysis.scev import Address, Iteration, Polynomial, Unknown, Wrap
 from polyscop.ir import Value
-from polyscop.polyhedra.names import Names
+from polyscop.polyhedra.names import IslNames
 from polyscop.scop import limits
 from polyscop.scop.construct.sets import between, universe
 from polyscop.scop.detect import rejections
@@ -18,7 +18,7 @@ from polyscop.scop.source_names import container_of, declared_name, expression, 
 
 class Parameters:
     def __init__(self, values: RegionValues) -> None:
-        self.values, self.names = values, Names()
+        self.values, self.names = values, IslNames()
         self.function = values.region.entry.function
         self.by_value: dict[Polynomial, Parameter] = {}
         self.context = universe(0).params()  # What their types say.

@@ -18,12 +18,12 @@ from polyscop.analysis.loops import Loop
 from polyscop.ir import Block, Constant, Instruction, Phi, Value
 from polyscop.ir.effects import is_marker
 from polyscop.scop.detect.outline import Outline
-from polyscop.scop.detect.references import Reference
+from polyscop.scop.detect.references import MemoryReference
 from polyscop.scop.kinds import Origin
 
 
 @dataclass(frozen=True, slots=True)
-class Transfer:
+class ImplicitAccess:
     """An implicit access."""
 
     is_write: bool
@@ -39,7 +39,7 @@ class Part:
     loops: tuple[Loop, ...]
     exit: Block | None
     members: list[Instruction]  # Its instructions, after the PHIs that it reads.
-    accesses: dict[Reference | Transfer, None] = field(default_factory=dict)
+    accesses: dict[MemoryReference | ImplicitAccess, None] = field(default_factory=dict)
     incoming: dict[Value, dict[Block, Value]] = field(default_factory=dict)  # For each PHI that it writes.
 
     @property
@@ -50,7 +50,7 @@ class Part:
 class Parts:
     def __init__(self, outline: Outline, split: bool) -> None:
         self.outline, self.values, self.split = outline, outline.values, split
-        self.references: dict[Instruction, list[Reference]] = {}
+        self.references: dict[Instruction, list[MemoryReference]] = {}
         for reference in outline.references:
             self.references.setdefault(reference.instruction, []).append(reference)
         self.of_block: dict[Block, list[Part]] = {}  # By first block, in order.
@@ -105,7 +105,7 @@ class Parts:
         for member in part.members:
             if isinstance(member, Phi) and member.block is part.blocks[0]:
                 self._write_phi(member, Origin.PHI)
-                part.accesses[Transfer(False, Origin.PHI, member)] = None
+                part.accesses[ImplicitAccess(False, Origin.PHI, member)] = None
                 continue
             part.accesses |= dict.fromkeys(self.references.get(member, ()))
             used = (
@@ -120,21 +120,21 @@ class Parts:
         if isinstance(value, Constant | Block) or self._owner.get(value) is part:
             return
         if self.values.recomputed(value, part.blocks, part.loops) is None:
-            part.accesses[Transfer(False, Origin.SCALAR, value)] = None
+            part.accesses[ImplicitAccess(False, Origin.SCALAR, value)] = None
             if isinstance(value, Instruction) and value in self.outline.region:
                 self._write_scalar(value)
 
     def _write_scalar(self, value: Instruction) -> None:
         if value not in self._owner:
             self._owner[value] = self._part_at_end(value.block)
-        self._owner[value].accesses[Transfer(True, Origin.SCALAR, value)] = None
+        self._owner[value].accesses[ImplicitAccess(True, Origin.SCALAR, value)] = None
 
     def _write_phi(self, phi: Phi, origin: Origin) -> None:
         for block, value in dict(phi.incoming).items():
             if block in self.outline.live:
                 part = self._phi_writer(phi, block)
                 self._read_scalar(value, part)
-                part.accesses[Transfer(True, origin, phi)] = None
+                part.accesses[ImplicitAccess(True, origin, phi)] = None
                 part.incoming.setdefault(phi, {})[block] = value
 
     def _phi_writer(self, phi: Phi, block: Block) -> Part:

@@ -15,12 +15,12 @@ from polyscop.scop.construct.affine import Affine, Guess
 from polyscop.scop.construct.assumptions import Assumptions, Refuted
 from polyscop.scop.construct.checks import assume_no_errors, assume_premises
 from polyscop.scop.construct.domains import Domains
-from polyscop.scop.construct.layouts import Layout, find_layout
+from polyscop.scop.construct.layouts import ArrayLayout, find_layout
 from polyscop.scop.construct.parameters import Parameters
 from polyscop.scop.construct.parts import Part, Parts
 from polyscop.scop.detect import rejections
 from polyscop.scop.detect.outline import Outline
-from polyscop.scop.detect.references import Reference
+from polyscop.scop.detect.references import MemoryReference
 from polyscop.scop.detect.rejections import Rejected
 
 MAX_ATTEMPTS = 5  # Each gives up further guesses.
@@ -91,23 +91,23 @@ class Relations:
         writes = any(access.is_write for access in part.accesses) or any(map(may_write, part.members))
         return (writes or has_loop) and not self.domains[part.blocks[0]].is_empty()
 
-    def _hoisted_reads(self) -> list[Reference]:
+    def _hoisted_reads(self) -> list[MemoryReference]:
         """One for each load and block, since what a subscript assumes is only assumed where it runs."""
-        found: dict[tuple[Value, Block], Reference] = {}
+        found: dict[tuple[Value, Block], MemoryReference] = {}
         for load, reads in self.hoisted.items():
             for read in reads:
                 found.setdefault((load, read.block), read)
         return list(found.values())
 
-    def _by_base(self) -> dict[Value, list[Reference]]:
-        found: dict[Value, list[Reference]] = {}
+    def _by_base(self) -> dict[Value, list[MemoryReference]]:
+        found: dict[Value, list[MemoryReference]] = {}
         accesses = [access for parts in self.parts.values() for part in parts for access in part.accesses]
         for reference in (*accesses, *self._hoisted_reads()):
-            if isinstance(reference, Reference):
+            if isinstance(reference, MemoryReference):
                 found.setdefault(reference.base, []).append(reference)
         return found
 
-    def _layout(self, references: list[Reference]) -> Layout:
+    def _layout(self, references: list[MemoryReference]) -> ArrayLayout:
         layout = find_layout(self.domains, references)
         for footprint in layout.footprints.values():
             if footprint.reason and not self.outline.approximate:

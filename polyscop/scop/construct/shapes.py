@@ -33,7 +33,7 @@ from polyscop.ir import (
     zero,
 )
 from polyscop.ir.debug_types import is_array, row_sizes
-from polyscop.scop.detect.references import Reference
+from polyscop.scop.detect.references import MemoryReference
 from polyscop.scop.detect.values import RegionValues
 from polyscop.scop.source_names import in_source_variables, pointee_type
 
@@ -65,7 +65,9 @@ def typed_indices(pointer: Value, layout: DataLayout) -> list[tuple[Value, Type]
     return found
 
 
-def constant_strides(values: RegionValues, references: Sequence[Reference], unit: int) -> list[list[int]]:
+def constant_strides(
+    values: RegionValues, references: Sequence[MemoryReference], unit: int
+) -> list[list[int]]:
     """Guesses at the bytes between rows, planes and so on, outermost first. The last guess is none."""
     function, base = values.region.entry.function, references[0].base
     layout = function.module.layout
@@ -91,7 +93,7 @@ def _row_sizes(base: Value, layout: DataLayout) -> list[int]:
     return sizes[1:]
 
 
-def _counter_strides(values: RegionValues, references: Sequence[Reference]) -> list[int]:
+def _counter_strides(values: RegionValues, references: Sequence[MemoryReference]) -> list[int]:
     """The constant steps of the counters, but for the smallest in each address."""
     found = []
     for reference in references:
@@ -100,7 +102,7 @@ def _counter_strides(values: RegionValues, references: Sequence[Reference]) -> l
     return found
 
 
-def declared_strides(values: RegionValues, references: Sequence[Reference]) -> list[Polynomial]:
+def declared_strides(values: RegionValues, references: Sequence[MemoryReference]) -> list[Polynomial]:
     """The elements in each row, plane and so on of a variable-length array, by which C scales its indices."""
     function = values.region.entry.function
     if not is_array(function.module, pointee_type(function, references[0].base)):
@@ -116,7 +118,9 @@ def declared_strides(values: RegionValues, references: Sequence[Reference]) -> l
     ]
 
 
-def written_strides(values: RegionValues, references: Sequence[Reference], unit: int) -> list[Polynomial]:
+def written_strides(
+    values: RegionValues, references: Sequence[MemoryReference], unit: int
+) -> list[Polynomial]:
     """What flat indices are scaled by in the source: 3 and 3*w for `(y*w + x)*3 + c`.
 
     A constant counts only if it scales a whole row, so `a[2*i*m + j]` and `a[i*m + j]` have the stride m.

@@ -12,15 +12,15 @@ from polyscop.analysis.scev import Atom, Iteration, Polynomial, Unknown, divide
 from polyscop.ir import Load
 from polyscop.scop.construct import sets
 from polyscop.scop.construct.affine import Affine, Obligation
-from polyscop.scop.detect.references import Reference
+from polyscop.scop.detect.references import MemoryReference
 from polyscop.scop.source_names import expression
 
 FORTRAN_DIMENSION_BYTES = 24  # A lower bound, an extent and a stride.
 
 
 def in_whole_elements(
-    affine: Affine, offsets: dict[Reference, Polynomial], size: int
-) -> dict[Reference, Polynomial]:
+    affine: Affine, offsets: dict[MemoryReference, Polynomial], size: int
+) -> dict[MemoryReference, Polynomial]:
     """Offsets that are multiples of `size`, if assuming something of their strides can make them so."""
     depths: dict[Atom, int] = {}  # Each stride, with the deepest loop that steps by it.
     for offset in offsets.values():

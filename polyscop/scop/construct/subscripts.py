@@ -28,14 +28,14 @@ MAX_KNOWN_RANGE = 1 << 16  # A wider range of an unknown value says nothing abou
 
 
 @dataclass(frozen=True, slots=True)
-class Range:
+class SubscriptRange:
     """The values that one subscript may have. Both ends are one object if it is known exactly."""
 
     low: isl.PwAff
     high: isl.PwAff
 
 
-def are_exact(ranges: Sequence[Range | None]) -> bool:
+def are_exact(ranges: Sequence[SubscriptRange | None]) -> bool:
     return all(bounds and bounds.low is bounds.high for bounds in ranges)
 
 
@@ -51,11 +51,11 @@ class Fitting:
 
     def fit(
         self, subscripts: Sequence[Polynomial], place: Instruction, is_boundary: bool = False
-    ) -> list[Range | None] | None:
+    ) -> list[SubscriptRange | None] | None:
         """None if they do not fit. A boundary lies before an element or just after a row."""
         affine = self.domains.affine
         subscripts = list(subscripts)
-        found: list[Range | None] = []
+        found: list[SubscriptRange | None] = []
         overflow: isl.PwAff | None = None  # The rows that the subscript before this one ran over by.
         for position in reversed(range(1, len(subscripts))):
             size = affine.function(self.sizes[position - 1], place)
@@ -80,15 +80,15 @@ class Fitting:
         return [self._range(subscripts[0], place, overflow), *found]
 
     def _straddle(
-        self, position: int, bounds: Range, size: isl.PwAff, place: Instruction
-    ) -> tuple[Range, isl.PwAff] | None:
+        self, position: int, bounds: SubscriptRange, size: isl.PwAff, place: Instruction
+    ) -> tuple[SubscriptRange, isl.PwAff] | None:
         """The subscript brought back into its row, and by how many rows it was out."""
         if not self.may_straddle or bounds.low is not bounds.high:
             return None
         value = bounds.low
         before, after = value.neg().pos_set().indicator_function(), value.ge_set(size).indicator_function()
         inside = before.cond(value.add(size), after.cond(value.sub(size), value))
-        result = Range(inside, inside)
+        result = SubscriptRange(inside, inside)
         return (result, after.sub(before)) if self._assume(position, _beyond(result, size), place) else None
 
     def _assume(self, position: int, violated: isl.Set, place: Instruction) -> bool:
@@ -102,7 +102,7 @@ class Fitting:
 
     def _range(
         self, subscript: Polynomial, place: Instruction, shift: isl.PwAff | None = None
-    ) -> Range | None:
+    ) -> SubscriptRange | None:
         affine = self.domains.affine
         low = high = Polynomial()
         shifts = [] if shift is None else [shift]
@@ -120,7 +120,7 @@ class Fitting:
             low, high = low + ends[coefficient < 0] * coefficient, high + ends[coefficient > 0] * coefficient
         functions = [affine.function(end, place) for end in dict.fromkeys((low, high))]
         functions = [reduce(isl.PwAff.add, shifts, function) for function in functions]
-        return Range(functions[0], functions[-1])
+        return SubscriptRange(functions[0], functions[-1])
 
     def _ends(self, atom: Atom, place: Instruction) -> tuple[Polynomial, Polynomial] | None:
         """The least and the greatest value of something that is not affine."""
@@ -136,7 +136,7 @@ class Fitting:
         return (Polynomial.of(low), Polynomial.of(high)) if high - low < MAX_KNOWN_RANGE else None
 
 
-def _beyond(bounds: Range, limit: isl.PwAff) -> isl.Set:
+def _beyond(bounds: SubscriptRange, limit: isl.PwAff) -> isl.Set:
     found = bounds.low.neg().pos_set().union(bounds.high.ge_set(limit))
     return found if bounds.low is bounds.high else found.intersect(bounds.low.le_set(bounds.high))
 
@@ -149,12 +149,12 @@ def _at_most(function: isl.PwAff) -> isl.Map:
     return isl.Map.from_pw_aff(function).apply_range(isl.Map.lex_ge(sets.universe(1).get_space()))
 
 
-def elements(ranges: Sequence[Range | None], sizes: Sequence[isl.PwAff], depth: int) -> isl.Map:
+def elements(ranges: Sequence[SubscriptRange | None], sizes: Sequence[isl.PwAff], depth: int) -> isl.Map:
     """From counters to the elements whose subscripts lie in the ranges."""
     factors = []
     for bounds, size in zip(ranges, (None, *sizes), strict=True):
         if bounds is None and size is not None:
-            bounds = Range(sets.constant(0, depth), size.add_constant_val(-1))
+            bounds = SubscriptRange(sets.constant(0, depth), size.add_constant_val(-1))
         if bounds is None:
             factors.append(isl.Map.from_domain_and_range(sets.universe(depth), sets.universe(1)))
         elif bounds.low is bounds.high:
@@ -165,7 +165,10 @@ def elements(ranges: Sequence[Range | None], sizes: Sequence[isl.PwAff], depth: 
 
 
 def span(
-    first: Sequence[Range | None], end: Sequence[Range | None], sizes: Sequence[isl.PwAff], depth: int
+    first: Sequence[SubscriptRange | None],
+    end: Sequence[SubscriptRange | None],
+    sizes: Sequence[isl.PwAff],
+    depth: int,
 ) -> isl.Map:
     """From counters to the elements from one boundary up to another."""
     space = sets.universe(len(first)).get_space()

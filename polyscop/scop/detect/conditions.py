@@ -27,7 +27,7 @@ MAX_TERMS = 64  # Of one condition. What lies beyond them is an opaque flag.
 
 
 @dataclass(frozen=True, slots=True)
-class Comparison:
+class IntegerComparison:
     relation: str  # "eq", "lt" or "le", between unbounded integers.
     left: Polynomial
     right: Polynomial
@@ -41,7 +41,7 @@ class Formula:
     parts: tuple[Condition, ...]
 
 
-Condition = Comparison | Formula
+Condition = IntegerComparison | Formula
 ALWAYS, NEVER = Formula("and", ()), Formula("or", ())
 
 
@@ -49,8 +49,8 @@ def negation(condition: Condition) -> Condition:
     return Formula("not", (condition,))
 
 
-def comparisons(condition: Condition) -> Iterator[Comparison]:
-    if isinstance(condition, Comparison):
+def comparisons(condition: Condition) -> Iterator[IntegerComparison]:
+    if isinstance(condition, IntegerComparison):
         yield condition
     else:
         for part in condition.parts:
@@ -73,7 +73,7 @@ def edge_conditions(values: RegionValues, block: Block) -> dict[Block, Condition
     tested = values.at(branch.value, block)
     ways: dict[Block, list[Condition]] = {target: [] for target in block.successors}
     for case, target in branch.cases:
-        ways[target].append(Comparison("eq", tested, Polynomial.of(case.value)))
+        ways[target].append(IntegerComparison("eq", tested, Polynomial.of(case.value)))
     others = tuple(case for target, cases in ways.items() if target is not branch.default for case in cases)
     found: dict[Block, Condition] = {target: Formula("or", tuple(cases)) for target, cases in ways.items()}
     return found | {branch.default: negation(Formula("or", others))}
@@ -94,7 +94,7 @@ class _Reader:
             return ALWAYS if test.value else NEVER
         found = self._look_into(test) if isinstance(test, Instruction) and self.terms <= MAX_TERMS else None
         return found or negation(
-            Comparison("eq", self.values.at(test, self.block), Polynomial(), is_flag=True)
+            IntegerComparison("eq", self.values.at(test, self.block), Polynomial(), is_flag=True)
         )
 
     def _look_into(self, test: Instruction) -> Condition | None:
@@ -120,7 +120,9 @@ class _Reader:
         if predicate in ("eq", "ne") and is_zero and widened is not None and widened.type == I1:
             return self.read(widened) if predicate == "ne" else negation(self.read(widened))
         left, right = self._sides(test, bits)
-        compare = partial(Comparison, written=tuple(self.values.at(x, self.block) for x in test.operands))
+        compare = partial(
+            IntegerComparison, written=tuple(self.values.at(x, self.block) for x in test.operands)
+        )
         if predicate in ("eq", "ne"):
             if any(isinstance(atom, Wrap) and atom.bits >= bits for atom in (left - right).atoms):
                 left, right = wrap(left - right, bits, signed=True), Polynomial()

@@ -25,7 +25,7 @@ from polyscop.scop.detect.conditions import (
     negation,
     polynomials,
 )
-from polyscop.scop.detect.references import Reference, is_obstacle, references
+from polyscop.scop.detect.references import MemoryReference, is_obstacle, references
 from polyscop.scop.detect.rejections import Rejected
 from polyscop.scop.detect.steps import CountedExit, Premise
 from polyscop.scop.detect.values import RegionValues, is_remainder
@@ -244,7 +244,7 @@ class Outline:
         self._hoist(condition)
         self.error_edges.append(ErrorEdge(block, condition, cause))
 
-    def _find_references(self) -> list[Reference]:
+    def _find_references(self) -> list[MemoryReference]:
         found = [r for block in self.live for i in block for r in references(self.values, i)]
         if len(found) > limits.MAX_ACCESSES:
             raise Rejected(rejections.too_large_at(self.region.entry, "memory accesses", limits.MAX_ACCESSES))

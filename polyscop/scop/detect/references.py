@@ -24,7 +24,7 @@ _MEMORY_INTRINSICS = ("llvm.memset.p", "llvm.memcpy.p", "llvm.memmove.p", "llvm.
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Reference:
+class MemoryReference:
     """The bytes from `base + offset` up to `base + offset + length`."""
 
     instruction: Instruction
@@ -60,14 +60,14 @@ def is_obstacle(instruction: Instruction) -> bool:
     return bool(call_effects(instruction) or {"noreturn", "convergent"} & set(call_attributes(instruction)))
 
 
-def references(values: RegionValues, instruction: Instruction) -> list[Reference]:
+def references(values: RegionValues, instruction: Instruction) -> list[MemoryReference]:
     block = instruction.block
 
-    def through(pointer: Value, is_write: bool, length: Polynomial, type: Type | None) -> Reference:
+    def through(pointer: Value, is_write: bool, length: Polynomial, type: Type | None) -> MemoryReference:
         address = values.at(pointer, block)
         base = pointer_base(address)
         assert base is not None
-        return Reference(instruction, pointer, is_write, base.value, address - base, length, type)
+        return MemoryReference(instruction, pointer, is_write, base.value, address - base, length, type)
 
     if isinstance(instruction, MemoryInstruction):
         type = instruction.accessed_type

@@ -9,7 +9,7 @@ from polyscop.analysis.scev.operations import SYMBOLS
 from polyscop.ir import Alloca, Block, Call, Function, Instruction, Load, Phi, Undef, Value
 from polyscop.ir.debuginfo import block_location, location
 from polyscop.ir.effects import is_errno
-from polyscop.scop.detect.references import Reference
+from polyscop.scop.detect.references import MemoryReference
 from polyscop.scop.detect.values import RegionValues
 from polyscop.scop.source_names import (
     array_name,
@@ -174,7 +174,7 @@ def variant_base(access: Instruction, base: Value) -> Rejection:
     return Rejection("variant-base", location(access), message, hint)
 
 
-def unknown_subscript(values: RegionValues, reference: Reference, culprit: Polynomial) -> Rejection:
+def unknown_subscript(values: RegionValues, reference: MemoryReference, culprit: Polynomial) -> Rejection:
     is_data, cause = _why_not_affine(values, culprit)
     message = f"the index into {value_name(reference.block.function, reference.base)} {cause}"
     hint = "move this access to a loop of its own, so that the rest can be optimized"

@@ -13,10 +13,10 @@ from dataclasses import dataclass, replace
 from polyscop.analysis.loops import Loop
 from polyscop.analysis.scev import Polynomial, Wrap
 from polyscop.analysis.scev.atoms import fits, type_range
-from polyscop.analysis.scev.operations import Operation
+from polyscop.analysis.scev.operations import IntegerOperation
 from polyscop.analysis.scev.polynomial import Interval
 from polyscop.ir import Block
-from polyscop.scop.detect.conditions import Comparison, Condition, Formula, negation
+from polyscop.scop.detect.conditions import Condition, Formula, IntegerComparison, negation
 from polyscop.scop.detect.values import RegionValues
 from polyscop.scop.source_names import expression, loop_name
 
@@ -47,7 +47,7 @@ class CountedExit:
 
         If `is_decisive`, the other outcome is sure to end the loop.
         """
-        if isinstance(condition, Comparison):
+        if isinstance(condition, IntegerComparison):
             return self._counted(condition, keeps_going, is_decisive) or condition
         is_decisive &= condition.connective != ("or" if keeps_going else "and")
         keeps_going ^= condition.connective == "not"
@@ -55,7 +55,7 @@ class CountedExit:
             condition.connective, tuple(self._rewritten(p, keeps_going, is_decisive) for p in condition.parts)
         )
 
-    def _counted(self, test: Comparison, rises: bool, is_decisive: bool) -> Condition | None:
+    def _counted(self, test: IntegerComparison, rises: bool, is_decisive: bool) -> Condition | None:
         counter, wrap = self.values.evolution.iteration(self.loop), test.left.atom
         moving = wrap.operand if isinstance(wrap, Wrap) else test.left
         parts = moving.split(counter)
@@ -70,10 +70,12 @@ class CountedExit:
         if not rises:
             step, room = -step, -room - 1
         text = f"the step of {name}, {expression(self.block.function, step)}, is positive"
-        self.premises.append(Premise(self.block, "bounded", text, Comparison("lt", Polynomial(), step)))
+        self.premises.append(
+            Premise(self.block, "bounded", text, IntegerComparison("lt", Polynomial(), step))
+        )
         for operand in (step, room + step):
             self._require_within(operand, type_range(COUNT_BITS, signed=True), f"the range of {name}")
-        count = Polynomial.of(Operation("sdiv", (room + step, step), COUNT_BITS))
+        count = Polynomial.of(IntegerOperation("sdiv", (room + step, step), COUNT_BITS))
         if isinstance(wrap, Wrap):
             for end in (start, start + parts[1] * count):
                 self._require_within(end, wrap.interval, name)
@@ -83,5 +85,5 @@ class CountedExit:
     def _require_within(self, value: Polynomial, interval: Interval, name: str) -> None:
         if not fits(value, interval):
             low, high = map(Polynomial.of, interval)
-            both = Formula("and", (Comparison("le", low, value), Comparison("le", value, high)))
+            both = Formula("and", (IntegerComparison("le", low, value), IntegerComparison("le", value, high)))
             self.premises.append(Premise(self.block, "no-wrap", f"{name} does not wrap around", both))

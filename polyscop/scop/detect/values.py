@@ -19,7 +19,7 @@ from polyscop.analysis.regions import Region
 from polyscop.analysis.scev import Address, Atom, Iteration, Polynomial, Unknown, scalar_evolution, wrap
 from polyscop.analysis.scev.atoms import as_integer
 from polyscop.analysis.scev.evolution import MAX_KEY_LENGTH, has_evolution
-from polyscop.analysis.scev.operations import SYMBOLS, Operation, choose
+from polyscop.analysis.scev.operations import SYMBOLS, IntegerOperation, choose
 from polyscop.ir import (
     Block,
     Branch,
@@ -180,7 +180,7 @@ class RegionValues:
             return wrap(operands[0], instruction.type.bits, signed=True)
         if not all(map(self.is_fixed, operands)):
             return None
-        return Polynomial.of(Operation(instruction.opcode, operands, instruction.type.bits))
+        return Polynomial.of(IntegerOperation(instruction.opcode, operands, instruction.type.bits))
 
     def _fixed_load(self, load: Load) -> Polynomial | None:
         if not load.is_simple or self.evolution.signed(load.pointer) in self._overwritten:

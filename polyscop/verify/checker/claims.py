@@ -11,7 +11,7 @@ from typing import Any
 import islpy as isl
 
 from polyscop.analysis.scev import Atom, Division, Extremum, Polynomial
-from polyscop.analysis.scev.operations import Choice
+from polyscop.analysis.scev.operations import SignChoice
 from polyscop.loops.ir import ForLoop, If, Point, Run
 from polyscop.loops.routine import Routine
 from polyscop.polyhedra.helpers import integer
@@ -121,7 +121,7 @@ class Claims:
         return reduce(isl.PwAff.add, others, isl.PwAff.from_aff(linear))
 
     def _operation(self, atom: Atom) -> isl.PwAff:
-        if isinstance(atom, Choice):
+        if isinstance(atom, SignChoice):
             test, if_negative, otherwise = atom.operands
             chosen = self.function(otherwise).intersect_params(self.holds(test))
             return chosen.union_add(self.function(if_negative).intersect_params(self.holds(-test - 1)))
