@@ -7,7 +7,7 @@ from typing import Any
 
 import islpy as isl
 
-from polyscop.polyhedra.names import Names
+from polyscop.polyhedra.names import IslNames
 from polyscop.scop import Scop
 from polyscop.support.diagnostics import InputError
 
@@ -39,7 +39,7 @@ def read_over_parameters(scop: Scop, body: str, kind: Any, wanted: str) -> Any:
 
 def variable_names(scop: Scop, wanted: Sequence[str]) -> list[str]:
     """These names, changed where need be so that isl reads them and tells them from the parameters."""
-    names = Names()
+    names = IslNames()
     for parameter in scop.parameters:
         names.fresh(parameter.name)
     return [names.fresh(name) for name in wanted]
