@@ -72,7 +72,7 @@ class MemoryLocation:
 
     @staticmethod
     def through(pointer: Value, size: int | None, access: Instruction) -> MemoryLocation:
-        """A location with the promises that `access` carries."""
+        """The `size` bytes at `pointer`, with the aliasing metadata of the instruction `access`."""
         return MemoryLocation(pointer, size, *map(access.metadata.get, ("tbaa", "alias.scope", "noalias")))
 
     def unbounded(self) -> MemoryLocation:
@@ -143,7 +143,10 @@ class AliasAnalysis:
     def _compare_offsets(
         self, one: LinearAddress, size: int, other: LinearAddress, other_size: int, same_iteration: bool
     ) -> Alias | None:
-        """None if the variable parts of the offsets leave it open."""
+        """Whether two accesses from one base overlap, judging by their offsets.
+
+        None if the variable parts leave it open.
+        """
         scales = []
         for term in one.terms | other.terms:
             left, right = one.terms.get(term, 0), other.terms.get(term, 0)
@@ -174,7 +177,10 @@ class AliasAnalysis:
 
     @cached_property
     def _loop_scopes(self) -> frozenset[str]:
-        """The scopes that start anew in each iteration of some loop, so promise nothing across two."""
+        """The `noalias` scopes that are declared inside a loop.
+
+        They say nothing about accesses in different iterations.
+        """
         return frozenset(
             scope
             for call in self.function.instructions()

@@ -19,7 +19,7 @@ def _number(element: str) -> int:
 
 
 def _tag(module: Module, reference: str | None) -> _Tag | None:
-    """None without a tag, and for the sized format, whose type nodes do not start with a name."""
+    """Parse a `!tbaa` tag. None if there is none, or if it is in the newer format with sizes."""
     elements = module.node(reference).elements
     if len(elements) < 3 or not "".join(module.node(elements[1]).elements[:1]).startswith('!"'):
         return None

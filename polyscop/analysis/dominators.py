@@ -11,7 +11,10 @@ Edges = Callable[[Block], Sequence[Block]]
 
 
 def post_order(roots: Iterable[Block], successors: Edges) -> list[Block]:
-    """Depth first, taking the last successor first, so that the reverse follows the source's order."""
+    """The blocks that `roots` reach, in post-order.
+
+    The last successor is visited first, so that the reverse follows the source's order.
+    """
     order: list[Block] = []
     seen: set[Block] = set()
     stack: list[tuple[Block | None, list[Block]]] = [(None, list(roots))]
@@ -28,7 +31,7 @@ def post_order(roots: Iterable[Block], successors: Edges) -> list[Block]:
 
 
 class DominatorTree:
-    """Covers the blocks reachable from the roots. A block with no dominator has the parent None."""
+    """The dominator tree of the blocks that the roots reach. One without a dominator has the parent None."""
 
     def __init__(self, roots: Sequence[Block], successors: Edges, predecessors: Edges) -> None:
         self.reverse_post_order = post_order(roots, successors)[::-1]
@@ -73,7 +76,7 @@ class DominatorTree:
         return block in self.index
 
     def dominates(self, above: Block, below: Block) -> bool:
-        """A block dominates itself. False if either is unreachable."""
+        """Whether `above` dominates `below`. A block dominates itself. False if either is unreachable."""
         return above in self.enter and self.enter[above] <= self.enter.get(below, -1) <= self.leave[above]
 
     def is_available(self, value: Value, at: Instruction) -> bool:
@@ -96,7 +99,7 @@ class DominatorTree:
 
     @cached_property
     def frontiers(self) -> dict[Block, list[Block]]:
-        """For each block, the blocks where its dominance just ends."""
+        """The dominance frontier of each block."""
         frontiers: dict[Block, list[Block]] = {block: [] for block in self.reverse_post_order}
         for block in self.reverse_post_order:
             for source in self._predecessors(block):
@@ -109,7 +112,7 @@ class DominatorTree:
         return frontiers
 
     def iterated_frontier(self, blocks: Iterable[Block]) -> list[Block]:
-        """Where a variable that is assigned in `blocks` may need a PHI."""
+        """The iterated dominance frontier: where a variable that is assigned in `blocks` may need a PHI."""
         found: dict[Block, None] = {}
         pending = list(blocks)
         while pending:
@@ -126,6 +129,9 @@ def dominators(function: Function) -> DominatorTree:
 
 @control_flow_analysis
 def post_dominators(function: Function) -> DominatorTree:
-    """Rooted at the blocks without successors, so it lacks those that only lead into endless loops."""
+    """The post-dominator tree, rooted at the blocks without successors.
+
+    It lacks the blocks that only lead into endless loops.
+    """
     ends = [block for block in function.blocks if not block.successors]
     return DominatorTree(ends, attrgetter("predecessors"), attrgetter("successors"))

@@ -61,7 +61,7 @@ class _Span(NamedTuple):
 
 
 class MemorySSA:
-    """Covers the reachable blocks."""
+    """The memory state before each instruction of a function's reachable blocks."""
 
     def __init__(self, function: Function) -> None:
         self._tree = dominators(function)
@@ -157,7 +157,10 @@ class MemorySSA:
         return answers[start]
 
     def _bypass(self, phi: MemoryPhi, may_modify: Callable[[MemoryDef, Block], bool], budget: int) -> int:
-        """How many states lie between `phi` and its dominator; 0 if one may write or they are too many."""
+        """Check that nothing between `phi` and its block's dominator may write the location.
+
+        Return how many states lie between them, or 0 if one may write or there are more than `budget`.
+        """
         seen = {phi, self._above(phi.block)}
         pending: list[MemoryState] = [phi]
         while pending:

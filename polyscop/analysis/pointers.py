@@ -129,7 +129,10 @@ def _keeps(user: Instruction, pointer: Value) -> bool:
 def decompose(
     pointer: Value, layout: DataLayout, known: Mapping[Value, LinearAddress] = _NOTHING_KNOWN
 ) -> LinearAddress:
-    """Look through a chain of `getelementptr`s, as far as a pointer whose address is `known`."""
+    """Split `pointer` into a base and offsets, by looking through a chain of `getelementptr`s.
+
+    Stop at a pointer whose address is `known`.
+    """
     offset, bits = 0, layout.index_type(pointer.type.scalar).bits
     terms: dict[Term, int] = {}
     seen = set()  # Unreachable code may define a pointer by itself.
@@ -173,7 +176,7 @@ def index_steps(type: Type, indices: Sequence[Value], layout: DataLayout) -> lis
 
 
 def _linear(index: Value, bits: int) -> tuple[Term | None, int, int]:
-    """`index`, brought to `bits` bits, as `factor * term + addend`."""
+    """Write `index`, extended or truncated to `bits` bits, as `factor * term + addend`."""
     assert isinstance(index.type, IntType)
     extension, factor, addend = "sext" if index.type.bits < bits else "", 1, 0
     if isinstance(index, ConstantInt):

@@ -72,7 +72,7 @@ class Regions:
         return found
 
     def predecessors(self, block: Block) -> list[Block]:
-        """Those that can be reached."""
+        """The predecessors of `block` that are reachable."""
         return [source for source in block.predecessors if source in self.dominators]
 
     def ordered(self, blocks: Iterable[Block]) -> dict[Block, None]:
@@ -117,7 +117,7 @@ class Regions:
 
 
 def _giving_up(block: Block) -> Instruction | None:
-    """The instruction that shows that a block runs only when something went wrong."""
+    """The instruction that marks `block` as an error path, if it has one."""
     for instruction in block:
         if isinstance(instruction, Call) and {"noreturn", "cold"} & set(call_attributes(instruction)):
             return instruction

@@ -121,7 +121,7 @@ def _read_instruction(scope: _LocalValues, line: str) -> Instruction:
 
 
 def _operands(cursor: Cursor) -> list[Value]:
-    """Typed values for as long as they follow each other."""
+    """Read typed values for as long as they follow each other."""
     operands = []
     while cursor.at_type():
         operands.append(cursor.typed_value())

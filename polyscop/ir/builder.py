@@ -38,7 +38,7 @@ def mangle(type: Type) -> str:
 
 
 class Builder:
-    """Inserts before `position`, or at the end of `block` if that is None."""
+    """Creates instructions and inserts them before `position`, or at the end of `block` if that is None."""
 
     def __init__(self, block: Block, position: Instruction | None = None) -> None:
         self.block, self.position = block, position
@@ -68,14 +68,14 @@ class Builder:
     def binary(
         self, opcode: str, left: Value, right: Value | int, flags: Iterable[str] = (), name: str = ""
     ) -> Value:
-        """`left` itself where `right` is the operation's identity."""
+        """Insert a binary operation. If `right` is the operation's identity, return `left` instead."""
         right = constant(left.type, right) if isinstance(right, int) else right
         if isinstance(right, ConstantInt) and right.value == _RIGHT_IDENTITY.get(opcode):
             return left
         return self.insert(Binary(opcode, left, right, flags), name)
 
     def compare(self, predicate: str, left: Value, right: Value | int, name: str = "") -> Value:
-        """icmp or fcmp, by the type of the operands."""
+        """Insert an icmp or an fcmp, by the type of the operands."""
         right = constant(left.type, right) if isinstance(right, int) else right
         opcode = "fcmp" if isinstance(left.type.scalar, FloatType) else "icmp"
         return self.insert(Compare(opcode, predicate, left, right), name)
@@ -95,7 +95,7 @@ class Builder:
         return self.cast("trunc" if target.bits < source.bits else "sext" if signed else "zext", value, type)
 
     def fence(self) -> None:
-        """LLVM reasons about no memory across this. It costs no instruction."""
+        """Insert a fence that keeps LLVM from reasoning about memory across it. It costs no instruction."""
         self.insert(Opaque("fence", VOID, ['syncscope("singlethread") seq_cst'], []))
 
     def freeze(self, value: Value) -> Value:
@@ -114,13 +114,13 @@ class Builder:
         return self.insert(Store(value, pointer, align))
 
     def alloca(self, type: Type, name: str = "", align: int | None = None) -> Alloca:
-        """A stack slot. It goes into the entry block, where LLVM can turn it into registers."""
+        """Add a stack slot to the entry block, where LLVM can turn it into registers."""
         slot = Alloca(type, align=align)
         slot.name = name
         return self.function.entry.insert(slot, self.function.entry.first)
 
     def phi(self, type: Type, incoming: Iterable[tuple[Block, Value]] = (), name: str = "") -> Phi:
-        """A PHI. It goes to the start of the block."""
+        """Insert a PHI at the start of the block."""
         phi = Phi(type, incoming)
         phi.name = name
         return self.block.insert(phi, self.block.first)

@@ -49,14 +49,14 @@ def compilation_folder(function: Function) -> str:
 
 
 def _file(function: Function, scope: MetadataNode) -> str:
-    """Absolute, or relative to the folder that the compiler ran in."""
+    """The path of the file that `scope` is in: absolute, or relative to where the compiler ran."""
     file = function.module.node(scope.fields.get("file"))
     name, folder = text_field(file, "filename"), text_field(file, "directory")
     return name if folder == compilation_folder(function) else os.path.join(folder, name)
 
 
 def resolve_location(function: Function, reference: str | None) -> Location | None:
-    """What a `!DILocation` names. Code inlined from another file is placed at its call."""
+    """The source position of a `!DILocation`. Code inlined from another file is placed at its call."""
     module = function.module
     home = _file(function, subprogram(function))
     node = module.node(reference)

@@ -35,7 +35,7 @@ class Block(Value):
         self._numbered = False
 
     def __iter__(self) -> Iterator[Instruction]:
-        """The instructions as they are now, so the block may be edited meanwhile."""
+        """Iterate over a copy of the list of instructions, so that the block may be edited meanwhile."""
         return iter(self.instructions)
 
     @property
@@ -48,7 +48,7 @@ class Block(Value):
 
     @property
     def label(self) -> str:
-        """Its name, or else its position in the function."""
+        """The block's name, or else its position in the function."""
         return self.name or str(self.function.blocks.index(self))
 
     @property
@@ -77,12 +77,12 @@ class Block(Value):
 
     @property
     def successors(self) -> list[Block]:
-        """Each once; `terminator.targets` has one entry for each edge."""
+        """The blocks that this one can jump to, each once. `terminator.targets` has one for each edge."""
         return list(dict.fromkeys(self.terminator.targets)) if self.is_terminated else []
 
     @property
     def predecessors(self) -> list[Block]:
-        """Each once."""
+        """The blocks that can jump to this one, each once."""
         return [user.parent for user in self.uses if user.parent is not None]
 
     def insert(self, instruction: AnyInstruction, before: Instruction | None = None) -> AnyInstruction:
@@ -150,7 +150,10 @@ class Function(Global):
         return self.unparsed_body is None and not self._blocks
 
     def _parse(self) -> None:
-        """All or nothing, since Ctrl-C or another thread may come in between."""
+        """Parse the body if it is still text.
+
+        It is parsed whole or not at all, since Ctrl-C or another thread may come in between.
+        """
         if self.unparsed_body is None:
             return
         with lock:
@@ -169,7 +172,7 @@ class Function(Global):
 
     @property
     def blocks(self) -> list[Block]:
-        """Read-only for callers."""
+        """The blocks, the entry first. Callers must not change the list."""
         self._parse()
         return self._blocks
 
@@ -184,7 +187,7 @@ class Function(Global):
 
     @property
     def attributes(self) -> tuple[str, ...]:
-        """For instance ("nounwind", "memory(none)", '"target-cpu"="haswell"')."""
+        """The function's attributes, such as ("nounwind", "memory(none)", '"target-cpu"="haswell"')."""
         return self.module.attributes_in(self.suffix)
 
     def instructions(self) -> list[Instruction]:

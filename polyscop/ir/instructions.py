@@ -205,7 +205,7 @@ class Select(Instruction):
 
 
 class Phi(Instruction):
-    """Its operands are the incoming values, one for each edge; `blocks` says where each comes from."""
+    """A PHI. Its operands are the incoming values, one for each edge; `blocks` says where each comes from."""
 
     def __init__(
         self, type: Type, incoming: Iterable[tuple[Block, Value]] = (), flags: Iterable[str] = ()
@@ -274,7 +274,7 @@ class MemoryInstruction(Instruction):
 
     @property
     def is_simple(self) -> bool:
-        """Neither volatile nor atomic."""
+        """Whether the access is neither volatile nor atomic."""
         return not self.flags
 
 
@@ -297,7 +297,7 @@ class Store(MemoryInstruction):
 
 
 class Alloca(Instruction):
-    """Its only operand, if it has one, is the number of elements."""
+    """A stack slot. Its only operand, if it has one, is the number of elements."""
 
     def __init__(
         self, allocated_type: Type, count: Value | None = None, align: int | None = None, type: Type = PTR
@@ -330,7 +330,7 @@ class Call(Instruction):
 
     @property
     def callee_name(self) -> str:
-        """Empty for an indirect call or inline assembly."""
+        """The name of the called function; empty for an indirect call or inline assembly."""
         return self.operands[0].name if isinstance(self.operands[0], Global) else ""
 
     @property

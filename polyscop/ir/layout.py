@@ -23,7 +23,7 @@ def is_sized(type: Type) -> bool:
 
 
 class DataLayout:
-    """All sizes are in bytes unless the name says bits. Types must satisfy `is_sized`."""
+    """The sizes and alignments of types, in bytes unless a name says bits. Types must satisfy `is_sized`."""
 
     def __init__(self, text: str = "") -> None:
         self.little_endian = "E" not in text.split("-")
@@ -64,7 +64,7 @@ class DataLayout:
         return (self.bits(type) + 7) // 8
 
     def size(self, type: Type) -> int:
-        """The distance between two array elements."""
+        """The size of `type` with its padding: the distance between two array elements."""
         return _round_up(self.store_size(type), self.alignment(type))
 
     def alignment(self, type: Type) -> int:

@@ -46,7 +46,7 @@ def print_function(function: Function) -> str:
 
 
 def _relabel_block_addresses(module: Module, text: str) -> str:
-    """Edits may have renumbered or deleted the blocks whose addresses are taken."""
+    """Update the `blockaddress` constants in `text`, as edits may have renumbered or deleted blocks."""
     printers = {f.text: FunctionPrinter(f) for f in module.functions if f.taken_blocks}
 
     def relabel(found: re.Match[str]) -> str:

@@ -17,7 +17,7 @@ _DEFINITION = re.compile(r'([%@!](?:"[^"]*"|\S+)) = (.*)')
 
 
 def read_module(text: str, name: str = "") -> Module:
-    """`name` is the file that locations name when the IR has no debug info."""
+    """Parse a module's canonical text. `name` is the file that locations name without debug info."""
     module = Module(name)
     lines = iter(text.split("\n"))
     for line in lines:

@@ -111,7 +111,7 @@ class Cursor:
             self.accept(",")
 
     def words(self, until: Callable[[], bool]) -> list[str]:
-        """Keywords and attributes, each with its arguments, up to where `until` holds."""
+        """Read keywords and attributes, each with its arguments, up to where `until` holds."""
         found = []
         while not until():
             start, word = self.position, self.take()
@@ -171,7 +171,7 @@ class Cursor:
         return StructType(body.fields, body.packed, spelling)
 
     def signature(self, result: Type) -> FunctionType:
-        """A parenthesized list of parameter types."""
+        """Read a parenthesized list of parameter types, for a function that returns `result`."""
         self.take()
         parameters = [None if self.accept("...") else self.type() for _ in self.items(")")]
         return FunctionType(result, tuple(filter(None, parameters)), None in parameters)
@@ -237,7 +237,7 @@ class Cursor:
         return ConstantExpr.get(type, self.since(start), opcode, operands, source_type)
 
     def template(self) -> tuple[list[str], list[Value]]:
-        """The rest of the line as its operands and the text around them."""
+        """Read the rest of the line as its operands and the text around them."""
         pieces, operands = [], []
         start = self.matches[self.position].start() if self.peek() else 0
         end = start

@@ -23,7 +23,7 @@ def _local_values(function: Function) -> list[Value]:
 
 
 class Twin:
-    """`twin[value]` is what a value, block or global of `source` is called in `target`."""
+    """Two copies of one function. `twin[value]` maps a value, block or global of `source` to `target`."""
 
     def __init__(self, source: Function, target: Function) -> None:
         """The functions must have the same text; they may be in different modules."""

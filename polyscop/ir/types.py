@@ -14,7 +14,7 @@ FLOAT_BITS = {
 
 
 class Type:
-    """`str` gives LLVM's spelling."""
+    """An LLVM type. `str` gives LLVM's spelling."""
 
     __slots__ = ()
 

@@ -115,7 +115,10 @@ class ConstantFloat(Constant):
 
     @staticmethod
     def from_double_bits(type: Type, bits: int) -> ConstantFloat:
-        """IR spells both types as a double's bits, which also keeps a NaN's payload."""
+        """The constant with the value of a double's `bits`.
+
+        IR spells floats and doubles alike that way, which also keeps a NaN's payload.
+        """
         assert type in (FLOAT, DOUBLE)
         (value,) = struct.unpack("<d", bits.to_bytes(8, "little"))
         return ConstantFloat._intern(type, f"0x{bits:016X}", value=value)

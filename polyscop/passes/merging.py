@@ -30,20 +30,23 @@ def value_promises(instruction: Instruction) -> tuple[frozenset[str], tuple[str 
 
 
 def weaken(survivor: Instruction, other: Instruction) -> None:
-    """Make `survivor` give poison only where `other` does, given the same operands."""
+    """Drop promises of `survivor` until it gives poison only where `other` does, given the same operands."""
     if survivor.flags != other.flags:
         survivor.flags = common_flags(survivor.flags, other.flags)
     _intersect_metadata(survivor, other, _VALUE_METADATA)
 
 
 def merge_into(survivor: Instruction, other: Instruction) -> None:
-    """Weaken `survivor`, which stays where it is, and drop what else `other` does not say too."""
+    """Prepare `survivor` to replace `other`: keep only the flags and metadata that hold for both."""
     weaken(survivor, other)
     _intersect_metadata(survivor, other, [kind for kind in survivor.metadata if kind not in _PLACE_METADATA])
 
 
 def allow_poison(instruction: Instruction) -> None:
-    """For code that will run where it did not: `noundef` would turn a poison operand there into a fault."""
+    """Drop `noundef` from an instruction that will run where it did not before.
+
+    A poison operand there would otherwise be undefined behaviour.
+    """
     if isinstance(instruction, Call):
         instruction.prefix, *rest = (
             " ".join(word for word in text.split() if word != "noundef")

@@ -60,7 +60,7 @@ class _Fold:
 
 
 def fold_phis(function: Function, *, before_model: bool = False) -> list[Remark]:
-    """Fold until nothing is left to fold.
+    """Sink operations below the PHIs of `function` until none is left to sink.
 
     `before_model` makes no pointer PHI, and leaves alone the loops that may be modelled.
     """
@@ -172,7 +172,7 @@ class _Folder:
 
 
 def _has_room(instruction: Instruction) -> bool:
-    """Whether its block may hold ordinary instructions."""
+    """Whether the block of `instruction` may hold ordinary instructions."""
     return instruction.block.terminator.opcode != "catchswitch"
 
 
@@ -209,7 +209,7 @@ def _are_alike(operations: list[Instruction]) -> bool:
 
 
 def _shape(operation: Instruction) -> tuple[object, ...] | None:
-    """All that must be the same but the operands; None for what we do not move."""
+    """A key that is equal for operations that differ only in their operands; None if this one cannot sink."""
     detail: object = None
     if isinstance(operation, Compare):
         detail = operation.predicate
@@ -235,7 +235,10 @@ def _aligned(operation: Instruction, model: Instruction) -> list[Value]:
 
 
 def _narrowed(inputs: list[Value], extension: Instruction) -> dict[Value, Value] | None:
-    """Each input before its `zext`, if the others are constants that survive truncation."""
+    """Map each of `inputs` to its value before the `zext`.
+
+    None unless the inputs without one are constants that survive truncation.
+    """
     type = extension.operands[0].type
     if extension.opcode != "zext" or not isinstance(type, IntType):
         return None
@@ -251,7 +254,10 @@ def _narrowed(inputs: list[Value], extension: Instruction) -> dict[Value, Value]
 
 
 def _should_stay_constant(operation: Instruction, position: int, values: Iterable[Value]) -> bool:
-    """The number of a field must be a constant, and division by a constant is many times faster."""
+    """Whether the operand at `position` must not become a PHI.
+
+    The number of a field must be a constant, and division by a constant is many times faster.
+    """
     if isinstance(operation, GetElementPtr) and position > 1:
         type = operation.source_type
         for index in operation.operands[2:position]:

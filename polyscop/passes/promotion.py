@@ -41,7 +41,7 @@ def _rename(block: Block, current: dict[Value, Value]) -> None:
 
 
 def _erase_unused(phis: list[Phi]) -> None:
-    """Keep those that some other instruction needs, directly or through more of them."""
+    """Erase the `phis` that no other instruction needs, directly or through more of them."""
     placed = set(phis)
     pending = [phi for phi in phis if not placed.issuperset(phi.uses)]
     unused = placed.difference(pending)

@@ -37,7 +37,10 @@ _MOST_HOISTED = 6  # Instructions that one side did not need.
 
 
 def form_selects(function: Function) -> list[Remark]:
-    """Only in loops. Inner branches go first, so that nested conditions collapse."""
+    """Turn small branches in the loops of `function` into selects.
+
+    Inner branches go first, so that nested conditions collapse.
+    """
     loops, tally = loop_forest(function), Tally("selects")
     heads = [block for block in reversed(dominators(function).index) if loops.innermost(block)]
     for head in heads:
@@ -60,7 +63,7 @@ def _arms(head: Block) -> list[Block]:
 
 
 def _computation(instruction: Instruction, repeats: dict[Value, Instruction]) -> Hashable:
-    """Equal for instructions that give the same value while memory stays as it is."""
+    """A key that is equal for instructions that give the same value while memory stays as it is."""
     if isinstance(instruction, Binary | Cast | Compare | Select) or (
         isinstance(instruction, Load) and instruction.is_simple
     ):
@@ -71,7 +74,10 @@ def _computation(instruction: Instruction, repeats: dict[Value, Instruction]) ->
 
 
 def _repeats(head: Block, arms: list[Block]) -> dict[Value, Instruction] | None:
-    """What the arms compute again, with the earlier result. None unless that includes every load."""
+    """Map each instruction in `arms` that repeats one in `head` to that one.
+
+    None if the arms have another load, or too much else to hoist.
+    """
     repeats: dict[Value, Instruction] = {}
     known: dict[Hashable, Instruction] = {}
     for instruction in head:

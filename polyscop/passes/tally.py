@@ -20,5 +20,5 @@ class Tally:
         self._counts[kind] += 1
 
     def remarks(self) -> list[Remark]:
-        """Each is placed at the first change of its kind."""
+        """One remark for each kind of change, placed at the first change of that kind."""
         return [Remark(self._stage, self._first[kind], f"{kind}: {n}") for kind, n in self._counts.items()]

@@ -83,7 +83,7 @@ def _intrinsic_name(call: Call) -> str:
 
 
 class Widener:
-    """Emits through `builder`. A value that was never defined here is uniform and goes through `outside`.
+    """Emits vector code through `builder`. A value not defined here is uniform, and mapped by `outside`.
 
     A mask is a vector of `i1`. A stride is the distance in bytes from one lane's address to the next.
     """
@@ -110,7 +110,7 @@ class Widener:
         self._scalars[value] = dict(enumerate(scalars))
 
     def define_linear(self, value: Value, first: Value, step: Value | int) -> None:
-        """Lane k holds `first + k * step`. A pointer's step is in bytes."""
+        """Define `value` to hold `first + k * step` in lane k. A pointer's step is in bytes."""
         self.define_vector(value, self.linear(first, step))
         self._scalars[value][0] = first
 
@@ -188,7 +188,10 @@ class Widener:
             self.define_lanes(instruction, [self.copy_for_lane(instruction, k) for k in range(self.lanes)])
 
     def copy_for_lane(self, instruction: Instruction, index: int) -> Instruction:
-        """The copy drops what was promised of the original loop, whose iterations it may now mix."""
+        """Emit a scalar copy of `instruction` for the lane `index`.
+
+        The copy drops the metadata about the original loop, whose iterations it may now mix.
+        """
         copy = instruction.clone(lambda operand: self.lane(operand, index))
         copy.metadata = {key: node for key, node in copy.metadata.items() if key not in _LOOP_METADATA}
         return self.builder.insert(copy)
@@ -219,7 +222,10 @@ class Widener:
         return self._copy(instruction, operands, type)
 
     def load(self, load: Load, address: Value, stride: Value | int | None, mask: Value | None = None) -> None:
-        """Read just what the lanes would. `address` is lane 0's, or a vector of all if `stride` is None."""
+        """Emit `load` for all lanes, reading only their elements.
+
+        `address` is lane 0's, or a vector of all addresses if `stride` is None.
+        """
         if stride == 0 and mask is None:
             self.define_uniform(load, self._like(load, Load(load.type, address)))
         elif direction := self._direction(load, stride):
@@ -266,7 +272,7 @@ class Widener:
     def store(
         self, store: Store, address: Value, stride: Value | int | None, mask: Value | None = None
     ) -> None:
-        """Write what the lanes would, later lanes last. `address` is as for `load`."""
+        """Emit `store` for all lanes; where they overlap, later lanes win. `address` is as for `load`."""
         if direction := self._direction(store, stride):
             start, vector = self._lowest(address, stride), self._ordered(self.vector(store.value), direction)
             if mask is None:
@@ -320,7 +326,7 @@ class Widener:
         return [address, *(self.builder.gep(I8, address, offset) for offset in offsets)]
 
     def _alignment(self, access: MemoryInstruction) -> int:
-        """One that holds for every lane's address, even that of a lane which is switched off."""
+        """An alignment that holds for every lane's address, even that of a lane which is masked off."""
         natural = self.builder.module.layout.alignment(access.accessed_type)
         return min(access.align or natural, natural)
 
@@ -330,7 +336,7 @@ class Widener:
         return self.builder.insert(access, original.name)
 
     def _plain(self, original: Load, type: Type, address: Value, flags: Sequence[str]) -> Value:
-        """A load that makes no promise about what it reads, since that may be other objects."""
+        """Emit a load without alignment or metadata, since it may read other objects than `original`."""
         return self.builder.insert(Load(type, address, 1, flags), original.name)
 
     def _masked(self, name: str, original: MemoryInstruction, arguments: Sequence[Value]) -> Value:

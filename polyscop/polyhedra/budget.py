@@ -30,7 +30,7 @@ def _start(operations: int) -> None:
 
 @contextmanager
 def budget(operations: int, task: str) -> Iterator[None]:
-    """Give the block so many isl operations. `task` completes "budget exceeded while ...".
+    """Limit the `with` block to so many isl operations. `task` completes "budget exceeded while ...".
 
     After an inner budget, the outer one starts afresh, unless time has run out.
     """

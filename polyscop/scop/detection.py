@@ -39,7 +39,7 @@ class Detection:
 
 @entry_point
 def find_scops(function: Function, granularity: str | None = None, approximate: bool = True) -> Detection:
-    """Model `function`, which is not edited.
+    """Find and model the SCoPs of `function`, which is not edited.
 
     `granularity` is "bb" for one statement per block, or None for one per independent computation.
     Without `approximate`, no SCoP has an inexact access or a loop within a statement.
@@ -115,7 +115,10 @@ class _ScopSearch:
         return found
 
     def _largest_from(self, entry: Block) -> tuple[Region | None, Scop | None]:
-        """The region that is dealt with, and its model if it has a loop that does something."""
+        """The largest region from `entry` that can be modelled, and its model.
+
+        The model is None if the region has no loop that does something.
+        """
         chain, loop = self._chain(entry), self.forest.headed_by(entry)
         if not chain:
             if loop is not None:
@@ -172,7 +175,10 @@ class _ScopSearch:
         return chain
 
     def _model(self, outline: Outline | Rejection) -> Scop | Rejection | None:
-        """None for a region that could be part of a SCoP, but has no loop or no statement."""
+        """Build the model of `outline`, or give the reason why not.
+
+        None for a region that could be part of a SCoP, but has no loop or no statement.
+        """
         if isinstance(outline, Rejection):
             return outline
         # What was too hard for a nest is mostly too hard for each loop in it, so those get less and less.

@@ -131,7 +131,7 @@ class ModelledLoop:
 
     @property
     def formula(self) -> str:
-        """The variable as text, such as `1 + 2 * i0`."""
+        """The loop's variable as text in the counters, such as `1 + 2 * i0`."""
         return function_text(self.variable)
 
     @property
@@ -200,7 +200,10 @@ class Model:
         return next(described for described in self.loops if described.loop is loop)
 
     def recomputed(self, value: Value, statement: Statement) -> Polynomial | None:
-        """`value` as `statement` sees it, if that takes only counters and what exists before the SCoP."""
+        """The polynomial from which `statement` can compute `value` by itself; None if there is none.
+
+        It takes only counters and what exists before the SCoP.
+        """
         return self.values.recomputed(value, statement.blocks, statement.loops)
 
     def __deepcopy__(self, _: object) -> Self:

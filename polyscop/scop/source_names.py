@@ -40,7 +40,7 @@ def pointee_type(function: Function, pointer: Value) -> str:
 
 
 def _declared(function: Function, value: Value, loads: int) -> tuple[str, str]:
-    """A name and a debug type."""
+    """The name and the debug type that debug info gives `value`."""
     variable = variables(function).get(value)
     if variable and not variable.is_inlined and variable.field is None:
         return variable.name, variable.type
@@ -74,7 +74,7 @@ def _field(function: Function, load: Load, loads: int) -> tuple[str, str] | None
 
 
 def value_name(function: Function, value: Value) -> str:
-    """Never empty."""
+    """A name for `value` in messages: the user's if there is one. It is never empty."""
     while isinstance(value, Cast) and value not in variables(function):
         value = value.value
     stem = _COMPILER_SUFFIX.sub("", value.name) if isinstance(value, Instruction) else value.name
@@ -92,7 +92,10 @@ def value_name(function: Function, value: Value) -> str:
 
 
 def callee_name(call: Call) -> str:
-    """Without debug info, the last identifier of a mangled C++ or Rust name."""
+    """The name of the called function, for messages.
+
+    Without debug info, it is the last identifier of a mangled C++ or Rust name.
+    """
     name = source_name(call.callee) if isinstance(call.callee, Function) else call.callee_name
     rest, identifiers = name if name.startswith(("_Z", "_R")) else "", [name]
     while found := _LENGTH_PREFIX.search(rest):
@@ -152,7 +155,7 @@ def loop_name(loop: Loop) -> str:
 
 
 def in_source_variables(polynomial: Polynomial) -> Polynomial:
-    """With the loops' variables for their counters, and no conversions between integer types."""
+    """`polynomial` with the loops' variables for their counters, and no conversions between integer types."""
     polynomial = without_wraps(polynomial)
     counter = max((atom for atom in polynomial.leaves if isinstance(atom, Iteration)), default=None)
     while counter is not None:  # Inner loops come first, since their starts may name outer counters.
@@ -164,7 +167,7 @@ def in_source_variables(polynomial: Polynomial) -> Polynomial:
 
 
 def _with_loop_variable(polynomial: Polynomial, counter: Iteration) -> Polynomial:
-    """The same polynomial where that would take a fraction."""
+    """`polynomial` with the loop's variable in place of `counter`, unless that would take a fraction."""
     evolution, phi = scalar_evolution(counter.loop.header.function), loop_variable(counter.loop)
     if phi is None or not isinstance(phi.type, IntType):
         return polynomial

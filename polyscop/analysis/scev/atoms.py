@@ -138,7 +138,10 @@ def _width(operands: Iterable[Polynomial], known: int | None) -> int:
 
 
 def extremum(kind: str, operands: Iterable[Polynomial], bits: int | None = None) -> Polynomial:
-    """The "min" or "max". `bits`, if given, is a signed width that is known to hold every operand."""
+    """The minimum or maximum of `operands`, for the `kind` "min" or "max".
+
+    `bits`, if given, is a signed width that is known to hold every operand.
+    """
     flat: set[Polynomial] = set()
     for operand in operands:
         inner = operand.atom
@@ -161,7 +164,7 @@ def _divided(kind: str, value: int, divisor: int) -> int:
 
 
 def divide(kind: str, operand: Polynomial, divisor: int, bits: int | None = None) -> Polynomial:
-    """See `Division` for the kinds. `divisor` is positive."""
+    """The quotient or remainder of `operand` by a positive `divisor`. See `Division` for the kinds."""
     is_remainder = kind in ("mod", "rem")
     if operand.constant is not None:
         return Polynomial.of(_divided(kind, operand.constant, divisor))

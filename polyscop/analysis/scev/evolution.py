@@ -23,7 +23,10 @@ def has_evolution(value: Value) -> bool:
 
 
 class ScalarEvolution:
-    """Values must be integers or pointers. Polynomials of different functions cannot be mixed."""
+    """The integer and pointer values of one function as polynomials.
+
+    Polynomials of different functions cannot be mixed.
+    """
 
     def __init__(self, function: Function, within: Loop | None = None) -> None:
         """With `within`, the PHIs outside that loop are unknown, which keeps the work local."""
@@ -39,14 +42,17 @@ class ScalarEvolution:
         self._open_phis: list[list[Value]] = []  # For each, the values that were worked out meanwhile.
 
     def signed(self, value: Value) -> Polynomial:
-        """An integer read as signed, or a pointer as its base plus an offset in bytes."""
+        """The polynomial of `value`: an integer read as signed, or a base pointer plus a byte offset."""
         return self.readings(value).signed
 
     def unsigned(self, value: Value) -> Polynomial:
         return self.readings(value).unsigned
 
     def modular(self, value: Value) -> Polynomial:
-        """A form that leaves out overflow, for matching: values with the same one have the same bits."""
+        """The polynomial of `value` without its wraps, for matching.
+
+        Values with the same one have the same bits.
+        """
         return modular(self.signed(value), self.bits(value))
 
     def bits(self, value: Value) -> int:
@@ -136,7 +142,10 @@ class ScalarEvolution:
         )
 
     def _inputs(self, value: Value) -> list[Value]:
-        """What must be known first. These never form a cycle, since back edges are left out."""
+        """The values whose evolutions that of `value` needs.
+
+        They never form a cycle, since back edges are left out.
+        """
         if isinstance(value, Instruction) and value.block not in self.dominators:
             return []
         if not isinstance(value, Phi):
@@ -166,7 +175,7 @@ class ScalarEvolution:
         return common_value(self, value, incoming)
 
     def _counter(self, phi: Phi, loop: Loop, start: Readings) -> Readings | None:
-        """Solve `phi = phi + step`."""
+        """The evolution of a header PHI that changes by a loop-invariant step; None if it does not."""
         if len(self._open_phis) >= MAX_OPEN_PHIS:
             return None
         before = self._opaque(phi)
@@ -188,7 +197,10 @@ class ScalarEvolution:
         return self._lagging(loop, start, after, bits)
 
     def _lagging(self, loop: Loop, start: Readings, after: Readings, bits: int) -> Readings | None:
-        """A PHI that holds what another counter held one iteration earlier."""
+        """The evolution of a PHI that holds what a counter held one iteration earlier; None if it does not.
+
+        `start` is its first value, and `after` the one from the back edge.
+        """
         signed, unsigned = (
             later - parts[1]
             if (parts := self.recurrence(later, loop)) and parts[0] - parts[1] == first
@@ -200,7 +212,10 @@ class ScalarEvolution:
         return readings(bits, signed, unsigned) if signed or unsigned else None
 
     def _on_back_edge(self, phi: Phi, loop: Loop, latch: Block) -> Readings:
-        """What `latch` brings. It may use the latch's own test, as Rust's `i += (i < n) as usize` does."""
+        """The evolution of the value that `phi` gets from `latch`.
+
+        That value may use the latch's own test, as Rust's `i += (i < n) as usize` does.
+        """
         branch = latch.terminator
         known: dict[Atom, Polynomial] = {}
         if isinstance(branch, Branch) and branch.condition is not None and len(latch.successors) == 2:
@@ -209,7 +224,10 @@ class ScalarEvolution:
         return Readings(*(self.at_scope(reading.substitute(known), loop) for reading in found))
 
     def _in_terms_of(self, phi: Phi, loop: Loop) -> Readings | None:
-        """What the back edges bring, with `phi` as a variable. All that depends on that is then forgotten."""
+        """The value that `phi` gets from the back edges, with `phi` itself as an unknown.
+
+        The cached results that mention this unknown are dropped afterwards.
+        """
         self._known[phi] = self._opaque(phi)
         self._open_phis.append([])
         results = {self._on_back_edge(phi, loop, latch) for latch in loop.latches}

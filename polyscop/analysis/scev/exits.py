@@ -36,7 +36,7 @@ def exit_count(evolution: ScalarEvolution, loop: Loop, exiting: Block) -> ExitCo
 
 
 def conjuncts(condition: Value, holds: bool) -> list[Value]:
-    """Two conditions that are both `holds` exactly when `condition` is; else nothing."""
+    """Split `condition` into two that both have the value `holds` exactly when it has; else give nothing."""
     if isinstance(condition, Binary) and condition.opcode == ("and" if holds else "or"):
         return condition.operands
     if isinstance(condition, Select) and holds and condition.if_false is FALSE:
@@ -47,7 +47,7 @@ def conjuncts(condition: Value, holds: bool) -> list[Value]:
 
 
 def _while(evolution: ScalarEvolution, loop: Loop, test: Value, holds: bool, depth: int) -> ExitCount | None:
-    """For how many iterations `test` is `holds`."""
+    """For how many iterations of `loop` the condition `test` keeps the value `holds`."""
     if isinstance(test, Compare) and test.opcode == "icmp":
         predicate = test.predicate if holds else inverse_predicate(test.predicate)
         if predicate == "ne":
@@ -60,7 +60,7 @@ def _while(evolution: ScalarEvolution, loop: Loop, test: Value, holds: bool, dep
 
 
 def _gap(evolution: ScalarEvolution, loop: Loop, gap: Polynomial) -> tuple[Polynomial, int] | None:
-    """The start and the constant, nonzero step of a difference."""
+    """The start and the step of the difference `gap` in `loop`, if the step is a nonzero constant."""
     parts = evolution.recurrence(gap, loop)
     return (parts[0], parts[1].constant) if parts and parts[1].constant else None
 
@@ -87,7 +87,7 @@ def _while_ordered(evolution: ScalarEvolution, loop: Loop, predicate: str, test:
 def _without_wrap(
     evolution: ScalarEvolution, loop: Loop, counter: Polynomial, step: int, bound: Polynomial, bits: int
 ) -> Polynomial:
-    """A counter that takes single steps towards a fixed bound within its range meets it before it wraps."""
+    """`counter` without its wrap, if it steps by one towards a `bound` that it must meet before it wraps."""
     atom = counter.atom
     if not isinstance(atom, Wrap) or not (atom.bits == bits or fits(bound, atom.interval)):
         return counter

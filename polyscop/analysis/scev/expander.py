@@ -19,7 +19,9 @@ def _machine_type(bits: int) -> IntType:
 
 
 class Expander:
-    """The instructions carry no flags and cannot trap, so they may run anywhere that their leaves exist.
+    """Emits the instructions that compute polynomials.
+
+    They carry no flags and cannot trap, so they may run anywhere that the polynomials' leaves exist.
 
     `leaf` gives the value of an `Unknown` or an `Iteration` (a signed integer of any width), or
     the pointer of an `Address`.
@@ -38,7 +40,7 @@ class Expander:
         return self.builder.gep(I8, pointer, self.integer(offset, index_type))
 
     def integer(self, polynomial: Polynomial, type: IntType) -> Value:
-        """The low bits of the polynomial's value."""
+        """Emit the value of `polynomial`, truncated to `type`."""
         build = self.builder
         atoms = {atom: self._atom(atom, type) for atom in polynomial.atoms}
         total: Value | None = None
@@ -75,7 +77,10 @@ class Expander:
         return build.resize(value, type)
 
     def _operation(self, atom: IntegerOperation) -> Value:
-        """Operands for which the instruction would trap or give poison are replaced by harmless ones."""
+        """Emit a division, shift or bitwise operation.
+
+        Operands for which it would trap or give poison are replaced by harmless ones.
+        """
         build, type = self.builder, IntType(atom.bits)
         left, right = (self.integer(operand, type) for operand in atom.operands)
         if atom.opcode in SHIFTS:

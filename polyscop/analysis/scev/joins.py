@@ -49,7 +49,7 @@ def common_value(
 
 
 def _solved(evolution: ScalarEvolution, sides: Sequence[Value]) -> dict[Atom, Polynomial]:
-    """An equation, solved for one of its variables."""
+    """Solve the equation between the two `sides` for a variable with the coefficient 1 or -1, if any."""
     gap = evolution.signed(sides[0]) - evolution.signed(sides[1]) if sides else Polynomial()
     for leaf in gap.leaves:
         parts = gap.split(leaf)

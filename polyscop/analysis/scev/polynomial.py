@@ -12,7 +12,7 @@ _key_of = attrgetter("key")
 
 
 class Keyed:
-    """Compared, hashed and ordered by a text that is unique within a function."""
+    """An object that is compared, hashed and ordered by `key`, a text that is unique within a function."""
 
     key: str
 
@@ -88,7 +88,7 @@ class Polynomial(Keyed):
         )
 
     def __floordiv__(self, divisor: int) -> Polynomial:
-        """`divisor` must divide every coefficient."""
+        """Divide by an integer that divides every coefficient."""
         return Polynomial((monomial, coefficient // divisor) for monomial, coefficient in self.terms.items())
 
     @property
@@ -98,7 +98,7 @@ class Polynomial(Keyed):
 
     @property
     def atom(self) -> Atom | None:
-        """The atom, if this is nothing but one."""
+        """The atom that this polynomial consists of, if it is one atom with the coefficient 1."""
         if len(self.terms) == 1:
             [(monomial, coefficient)] = self.terms.items()
             if len(monomial) == 1 and coefficient == 1:
@@ -107,7 +107,7 @@ class Polynomial(Keyed):
 
     @property
     def atoms(self) -> list[Atom]:
-        """The variables, without looking into them."""
+        """The atoms of the terms, without those inside their operands."""
         return list({atom.key: atom for monomial in self.terms for atom in monomial}.values())
 
     def walk(self) -> Iterator[Atom]:
@@ -146,7 +146,7 @@ class Polynomial(Keyed):
         return None if atom in start.walk() or atom in step.walk() else (start, step)
 
     def map_atoms(self, mapping: Callable[[Atom], Polynomial | Atom]) -> Polynomial:
-        """Replace each variable, without looking into it."""
+        """Replace each of `atoms` by what `mapping` gives for it."""
         images = {atom: mapping(atom) for atom in self.atoms}
         terms: list[tuple[Monomial, int]] = []
         for monomial, coefficient in self.terms.items():

@@ -41,7 +41,7 @@ class Readings(NamedTuple):
 
 
 def readings(bits: int, signed: Polynomial | None = None, unsigned: Polynomial | None = None) -> Readings:
-    """Derive whichever reading is missing from the other."""
+    """The signed and unsigned readings of a value of `bits` bits. One that is not given is derived."""
     if signed is None:
         assert unsigned is not None
         is_small = unsigned.interval[1] <= type_range(bits, signed=True)[1]
@@ -82,7 +82,7 @@ def _is_packed_field(value: Value) -> bool:
 
 
 def apply_rule(value: Value, operands: Sequence[Readings], layout: DataLayout) -> Readings | None:
-    """`operands` are the readings of `inputs(value)`."""
+    """The readings of `value`, given those of `inputs(value)` as `operands`; None if no rule fits."""
     assert isinstance(value, Instruction | ConstantExpr)
     flags = value.flags if isinstance(value, Instruction) else frozenset(value.text.split("(")[0].split())
     if value.opcode == "getelementptr":
@@ -181,7 +181,7 @@ def _shift(opcode: str, flags: frozenset[str], bits: int, value: Readings, facto
 
 
 def _mask(bits: int, value: Readings, mask: int) -> Readings | None:
-    """`and` with one run of set bits."""
+    """The readings of `value & mask`, if the set bits of `mask` are contiguous."""
     lowest = mask & -mask
     end = mask + lowest  # The bit above the run, or 0 if the run reaches the top.
     if end < 0 or end.bit_count() > 1:
@@ -201,7 +201,7 @@ def _intrinsic(name: str, bits: int, left: Readings, right: Readings) -> Reading
 
 
 def _select(predicate: str, bits: int, *operands: Readings) -> Readings | None:
-    """`a < b ? a : b` and its mirror images."""
+    """The readings of a select that is a minimum or maximum, such as `a < b ? a : b`; else None."""
     if predicate in ("eq", "ne"):
         return None
     left, right, if_true, if_false = (

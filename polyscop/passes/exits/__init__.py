@@ -31,7 +31,7 @@ STAGE = "vectorize-exits"
 
 
 def vectorize_exits(function: Function, target: Target, *, split: bool = False) -> list[Remark]:
-    """Return a remark on each innermost loop that has an exit which depends on data.
+    """Vectorize each innermost loop that has an exit which depends on data, and return a remark on each.
 
     With `split`, the vector code of a small function moves into a new one; see `splitting`.
     """
@@ -59,7 +59,10 @@ def _try_loop(header: Block, location: Location, target: Target, split: bool) ->
 
 
 def _with_one_entry(header: Block) -> Loop:
-    """The loop of that header. Scalar evolution finds no counter that has several starting values."""
+    """The loop of `header`, with a preheader added if it has several entries.
+
+    Scalar evolution finds no counter that has several starting values.
+    """
     loop = loop_forest(header.function).headed_by(header)
     assert loop is not None
     if len(loop.entering) > 1 and all(block.terminator.opcode in ("br", "switch") for block in loop.entering):

@@ -137,7 +137,7 @@ class Body:
         self._leave(block)
 
     def _merge(self, phi: Phi) -> Value:
-        """The value that the edges from within the loop bring."""
+        """Turn a PHI within the body into selects on the conditions of its edges."""
         *others, (_, merged) = [(b, self._value(v)) for b, v in self.recurrences.incoming(phi)]
         if not is_lane_type(phi.type) and any(value is not merged for _, value in others):
             return self._obstacle(phi, "has no vector form")
@@ -168,7 +168,7 @@ class Body:
         return stand_in
 
     def _stream(self, access: MemoryInstruction) -> Stream | str:
-        """The stream, or why there is none."""
+        """Add `access` to the stream of its address and return that, or return why it can have none."""
         found, type = self.recurrences.address(access.pointer), access.accessed_type
         if not self._is_element(type):
             return f"is of type {type}, which does not fit a lane"
@@ -197,7 +197,7 @@ class Body:
         return self.build.select(stream.written_when, stream.new or stream.old, stream.old)
 
     def _is_overwritten(self, stream: Stream, block: Block) -> bool:
-        """Whether every path to this point passes one of the stores seen so far."""
+        """Whether every path to `block` passes one of the stores to `stream` that have been seen so far."""
         tree = dominators(block.function)
         return self._always(stream.stores) or any(tree.dominates(s.block, block) for s in stream.stores)
 
@@ -212,7 +212,7 @@ class Body:
         self.stops.append(self.build.both(self._reach[block], condition))
 
     def _leave(self, block: Block) -> None:
-        """Note the stops of a terminator, and when each edge within the loop is taken."""
+        """Record the stops of the terminator of `block`, and the condition of each edge within the loop."""
         terminator, build = block.terminator, self.build
         inside = [target for target in self.recurrences.successors[block] if target in self.loop]
         outside = [target for target in block.successors if target not in self.loop]

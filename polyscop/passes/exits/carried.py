@@ -51,7 +51,7 @@ class Term:
 
 @dataclass(frozen=True, slots=True)
 class CarriedReduction:
-    """Each iteration combines `term` with the PHI. The term may be narrower; it is then to be extended."""
+    """A PHI that each iteration combines with `term`. A narrower term is extended first."""
 
     phi: Phi
     operation: str
@@ -85,7 +85,10 @@ def variable_name(phi: Phi) -> str:
 
 
 def resolve_lagging(body: Body) -> dict[Phi, Value]:
-    """Replace each lagging PHI by an expression for it, and return those."""
+    """Replace each PHI that only repeats a value of the previous iteration by an expression for that value.
+
+    Return the expressions by PHI.
+    """
     build, counters = body.build, body.recurrences.counters
     carried = {phi for phi in body.updates if phi not in counters}
     earlier: dict[Value, Value] = {
@@ -108,7 +111,7 @@ def resolve_lagging(body: Body) -> dict[Phi, Value]:
 
 
 def _flags(body: Body) -> dict[Value, Value]:
-    """The PHIs that have a known value in each iteration which goes on, as in `while (!found)`."""
+    """The PHIs whose value the exit tests fix in each iteration that goes on, as in `while (!found)`."""
     known: dict[Value, Value] = {}
     for block, _ in body.loop.exit_edges:
         if block in body.recurrences.every_iteration and isinstance(block.terminator, Branch):
@@ -139,7 +142,10 @@ def _one_behind(body: Body, stream: Stream) -> Stream:
 
 
 def classify(body: Body, phi: Phi, most_terms: int) -> Sequence[CarriedReduction | Latest]:
-    """`most_terms` is how many iterations may add to one lane before that is added to the PHI."""
+    """Describe the carried `phi` as reductions or as the latest of some values, or raise `Unsuitable`.
+
+    `most_terms` is how many iterations may add to one lane before that is added to the PHI.
+    """
     terms = _terms(body, phi) if isinstance(phi.type, IntType) else None
     if terms and len({term.operation for term in terms}) == 1:
         return _in_halves(body, phi, terms, most_terms) or [_reduction(body, phi, terms, most_terms)]
@@ -151,7 +157,7 @@ def classify(body: Body, phi: Phi, most_terms: int) -> Sequence[CarriedReduction
 
 
 def _terms(body: Body, phi: Phi) -> tuple[Term, ...] | None:
-    """What the update does to `phi`, if it is a series of steps that each use its running value once."""
+    """The terms that an iteration combines with `phi`; None unless each step uses the running value once."""
     build = body.build
     known: dict[Value, tuple[Term, ...]] = {phi: ()}
     for step in build.needed_for([body.updates[phi]]):
@@ -174,7 +180,7 @@ def _terms(body: Body, phi: Phi) -> tuple[Term, ...] | None:
 
 
 def _combination(step: Value) -> tuple[str, list[Value]]:
-    """An operation with its two operands. `a < b ? a : b` counts as a minimum."""
+    """The operation of `step` and its two operands. `a < b ? a : b` counts as a minimum."""
     if isinstance(step, Binary):
         return step.opcode, step.operands
     if isinstance(step, Call):

@@ -24,7 +24,11 @@ def add_hints(back_edge: Instruction, *hints: str) -> None:
 
 
 class LoopCopies:
-    """Cuts the way into the loop. The caller leads from `entry`, which has no terminator, to `resume`."""
+    """Makes scalar copies of a loop.
+
+    Creating it cuts the edge into the loop: the caller must lead control from `entry`, which has no
+    terminator, to `resume`.
+    """
 
     def __init__(self, loop: Loop) -> None:
         self.header, self.function = loop.header, loop.header.function

@@ -21,7 +21,7 @@ def scalar_cost(work: Sequence[Instruction], streams: Sequence[Stream]) -> int:
 def vector_cost(
     work: Sequence[Instruction], streams: Sequence[Stream], lanes: int, factor: int, target: Target
 ) -> int:
-    """For one vector. `streams` has an entry for each load and each store."""
+    """The machine instructions for one vector of `work`. `streams` has an entry for each load and store."""
     total = 0
     for step in work:
         if not isinstance(step, Load):
@@ -53,7 +53,10 @@ def is_profitable(scalar: int, vector: int, iterations: int) -> bool:
 
 
 def interleaving(vector: int, target: Target) -> int:
-    """Enough vectors to hide the cost of the branch, and few enough to stay in registers."""
+    """How many vectors of the cost `vector` to test at once.
+
+    They should hide the cost of the branch, and still fit in registers.
+    """
     return next(count for count in (4, 2, 1) if count == 1 or count * vector <= 3 * target.vector_registers)
 
 

@@ -22,7 +22,7 @@ from polyscop.passes.exits.shape import Unsuitable
 
 
 def overlap_bounds(body: Body, reads: Sequence[Stream], window: int) -> list[LinearValue]:
-    """The bounds within which no store gets in the way, for windows of up to `window` iterations."""
+    """The bounds within which up to `window` iterations may do all their loads before their stores."""
     fixed = list(_fixed_reads(body))
     bounds: list[LinearValue] = []
     for number, write in enumerate(body.writes):
@@ -79,6 +79,9 @@ def _keep_apart(
 
 
 def _may_overlap(first: MemoryInstruction, second: MemoryInstruction) -> bool:
-    """Types prove nothing, since a store may give allocated memory another one."""
+    """Whether two accesses may touch the same object.
+
+    Their types are ignored, since a store may give allocated memory another type.
+    """
     locations = (replace(MemoryLocation.of(access), size=None, tbaa=None) for access in (first, second))
     return alias_analysis(first.function).alias(*locations) is not Alias.NO

@@ -30,7 +30,10 @@ from polyscop.ir.function import AnyInstruction
 
 
 class ExpressionPool(Builder):
-    """A builder whose instructions use those of a real function, so it must be discarded in the end."""
+    """Builds expressions in a scratch block, outside any real function.
+
+    They use the values of a real function, so the pool must be discarded in the end.
+    """
 
     def __init__(self, module: Module) -> None:
         super().__init__(Function(module, "", FunctionType(VOID, ())).add_block())
@@ -43,7 +46,7 @@ class ExpressionPool(Builder):
             instruction.erase()
 
     def leaf(self, instruction: AnyInstruction) -> AnyInstruction:
-        """Add something varying that equals nothing else."""
+        """Add `instruction` as a value that varies between iterations and is never merged with another."""
         self.varying.add(self.block.insert(instruction))
         return instruction
 
@@ -90,11 +93,11 @@ class ExpressionPool(Builder):
         return _negated(condition) or self.binary("xor", condition, TRUE)
 
     def both(self, first: Value, second: Value) -> Value:
-        """`first && second`: where the first is false, the second may be poison."""
+        """The condition `first && second`. Where the first is false, the second may be poison."""
         return self.select(first, second, FALSE)
 
     def either(self, conditions: Iterable[Value]) -> Value:
-        """`a || b || ...`"""
+        """The condition that any of `conditions` holds: `a || b || ...`."""
         return reduce(lambda first, second: self.select(first, TRUE, second), [FALSE, *conditions])
 
     def is_among(self, value: Value, numbers: Iterable[int]) -> Value:
@@ -110,7 +113,7 @@ class ExpressionPool(Builder):
         return self.either(tests)
 
     def needed_for(self, roots: Iterable[Value]) -> list[Instruction]:
-        """The instructions here that `roots` are computed by, operands first."""
+        """The instructions of this pool that `roots` are computed from, operands first."""
         needed = set(roots)
         for instruction in reversed(self.block.instructions):
             if instruction in needed:

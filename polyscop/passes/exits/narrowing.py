@@ -53,7 +53,10 @@ def _operation(value: Value) -> tuple[str, list[Value]]:
 
 
 class Narrower:
-    """Nothing is made narrower than `floor` bits: the narrowest data decides the number of lanes."""
+    """Rewrites integer expressions in narrower types.
+
+    None is narrower than `floor` bits, since the narrowest data decides the number of lanes.
+    """
 
     def __init__(self, build: ExpressionPool, floor: int) -> None:
         self.build, self.floor = build, floor
@@ -77,7 +80,7 @@ class Narrower:
         return instruction
 
     def compact(self, value: Value, bits: int) -> Value:
-        """The low `bits` bits, computed in as few bits as the value needs and then extended."""
+        """The low `bits` bits of `value`, computed in as few bits as it needs and then extended."""
         for narrow in self.widths_below(value):
             signed = signedness(self.interval(value), narrow)
             if narrow < bits and signed is not None:
@@ -139,7 +142,10 @@ class Narrower:
         return self._low_of_exact(name, operands, bits) or build.resize(value, type)
 
     def _low_of_exact(self, name: str, operands: list[Value], bits: int) -> Value | None:
-        """Operations whose low bits depend on the operands' high bits, unless those say nothing new."""
+        """Compute a minimum, maximum, `abs` or shift in `bits` bits.
+
+        None if the operands' high bits may change the result.
+        """
         build, type = self.build, IntType(bits)
         if name in _EXTREMA:
             signed = signedness(hull(*map(self.interval, operands)), bits)

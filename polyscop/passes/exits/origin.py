@@ -15,7 +15,10 @@ FAR = 1 << 62  # More iterations than any loop runs.
 
 
 class OriginIteration:
-    """`copies` are the values of the origin iteration. `build` stands after it, and is then moved on."""
+    """The last scalar iteration before vector code, from which later addresses and counters are computed.
+
+    `copies` are its values. `build` stands after it, and is then moved on.
+    """
 
     def __init__(self, plan: Plan, copies: dict[Value, Value], build: Builder) -> None:
         self.plan, self.build = plan, build
@@ -35,18 +38,24 @@ class OriginIteration:
         self.unknown: dict[Stream, Value] = {}  # Whether a guarded stream's page is unknown in this round.
 
     def _dummy(self, stream: Stream) -> Value:
-        """A pointer with readable memory for all interleaved vectors, in the stream's direction."""
+        """Allocate a buffer that vector code can read in place of `stream`, and return its first address.
+
+        It holds all interleaved vectors, in the stream's direction.
+        """
         step = stream.address.step
         extent = self.plan.lanes * self.plan.interleaving * abs(step)
         self.buffers.append(self.build.alloca(ArrayType(extent + stream.size, I8), "early.dummy"))
         return self.build.gep(I8, self.buffers[-1], extent if step < 0 else 0)
 
     def value(self, value: Value) -> Value:
-        """An invariant, or a counter as it is in the origin iteration."""
+        """The loop-invariant or counter `value` as it is in the origin iteration."""
         return self._values.get(value, value)
 
     def _frozen(self, leaf: Atom) -> Value:
-        """What only some iterations use may be poison in the others, and must not decide a branch."""
+        """The value of `leaf`, frozen.
+
+        A value that only some iterations use may be poison in the others, and must not decide a branch.
+        """
         assert isinstance(leaf, Unknown | Address)
         return self.build.freeze(self.value(leaf.value))
 
@@ -74,7 +83,7 @@ class OriginIteration:
         )
 
     def readable_address(self, stream: Stream, iteration: Value) -> Value:
-        """The address, or the stream's dummy while its page is unknown."""
+        """The address of `stream` in `iteration`, or of its dummy buffer while its page is unknown."""
         if stream not in self.unknown:
             return self.address(stream, iteration)
         build, is_unknown = self.build, self.unknown[stream]
@@ -91,7 +100,7 @@ class OriginIteration:
         )
 
     def evaluate(self, expression: Value, iteration: Value) -> Value:
-        """An expression of the body for one iteration, all of whose loads must be safe."""
+        """Emit an `expression` of the body as scalar code for one `iteration`. All its loads must be safe."""
         body, scalars = self.plan.body, Widener(self.build, 1, self.value)
         inputs = body.build.inputs([expression])
         for phi in body.recurrences.counters:

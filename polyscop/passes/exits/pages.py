@@ -29,7 +29,10 @@ class PageCursor:
 
 
 def cursors(ahead: Sequence[Stream], streams: Sequence[Stream]) -> list[PageCursor]:
-    """What limits the streams that are read `ahead` of the scalar loop. `streams` may serve as witnesses."""
+    """The cursors whose pages limit how far the streams in `ahead` may be read.
+
+    Any of `streams` may serve as a witness for them.
+    """
     witnesses = [stream for stream in streams if stream.is_always_touched and not stream.lags]
     reaches: dict[Stream, int] = {}
     for stream in ahead:
@@ -58,7 +61,7 @@ def _lead(stream: Stream, other: Stream) -> int | None:
 
 
 def iterations_in_page(build: Builder, cursor: PageCursor, address: Value) -> tuple[Value, Value]:
-    """How many iterations lie in the page before the one that is at `address`, and how many from it on."""
+    """Emit how many iterations in the page of `address` precede the one there, and how many remain."""
     step = cursor.stream.address.step
     rear = build.cast("ptrtoint", address, I64)
     if step < 0:  # Mirror the address space, so that the stream rises.

@@ -34,12 +34,12 @@ class Plan:
 
     @property
     def iterations(self) -> int:
-        """In one vector."""
+        """The number of iterations in one vector."""
         return self.lanes // self.lanes_per_iteration
 
     @property
     def only_tests(self) -> bool:
-        """Whether iterations can be skipped or repeated freely."""
+        """Whether the loop stores and carries nothing, so that iterations can be skipped or repeated."""
         return not (self.body.writes or self.reductions or self.latest)
 
     @property
@@ -64,7 +64,7 @@ def leaves_early(recurrences: Recurrences) -> bool:
     loop, evolution = recurrences.loop, recurrences.evolution
 
     def is_counted(test: Value) -> bool:
-        """Also by a step that is not constant, which gives no exit count."""
+        """Whether `test` compares values that move by loop-invariant steps, constant or not."""
         if not isinstance(test, Compare) or not isinstance(test.left.type, IntType | PointerType):
             return False
         return all(evolution.recurrence(evolution.modular(side), loop) for side in test.operands)
@@ -124,7 +124,7 @@ def _check_length(recurrences: Recurrences, needed: int) -> None:
 
 
 def _results(body: Body, carried: list[CarriedReduction | Latest]) -> list[Value]:
-    """What an iteration computes besides its stops."""
+    """The values that an iteration stores or carries on, with their conditions."""
     results = [value for write in body.writes for value in (write.new, write.written_when) if value]
     for item in carried:
         results += [item.term] if isinstance(item, CarriedReduction) else [item.when, item.value]
@@ -153,7 +153,11 @@ def _check_inputs(body: Body, roots: list[Value], running: list[Phi], user: str)
 
 
 def _ahead(body: Body, reads: list[Stream]) -> list[Stream]:
-    """Those that are read before the stops are known, or in iterations that would not read them."""
+    """The streams among `reads` that vector code may read where scalar code would not.
+
+    They are read before the stops are known, or only in some iterations. Raises `Unsuitable` if none moves,
+    or one moves too far.
+    """
     tested = body.build.inputs(body.stops)
     ahead = [stream for stream in reads if stream.old in tested or not stream.is_always_touched]
     if not any(stream.address.step for stream in ahead):
@@ -165,7 +169,10 @@ def _ahead(body: Body, reads: list[Stream]) -> list[Stream]:
 
 
 def _choose_shape(body: Body, results: list[Value], factor: int, target: Target) -> tuple[int, int]:
-    """The number of lanes, which the narrowest stream fills a register with, and the interleaving."""
+    """The number of lanes, and how many vectors to interleave.
+
+    The lanes of the narrowest stream fill one register. Raises `Unsuitable` if vector code would not pay.
+    """
     needed = body.build.needed_for([*body.stops, *results])
     work = [step for step in needed if step in body.build.varying]
     streams = [stream for stream in body.streams if stream.old in work] + body.writes
@@ -178,7 +185,7 @@ def _choose_shape(body: Body, results: list[Value], factor: int, target: Target)
 
 
 def _useful(bounds: list[LinearValue], iterations: int) -> list[LinearValue]:
-    """The bounds that can fail. None may be sure to fail within the first vector."""
+    """The `bounds` that can fail. Raises `Unsuitable` if one is sure to fail within `iterations`."""
     if any(bound.start.interval[1] + min(bound.step, 0) * iterations < 0 for bound in bounds):
         raise Unsuitable("it cannot run as many iterations in a row as a vector holds")
     return [bound for bound in dict.fromkeys(bounds) if bound.step < 0 or bound.start.interval[0] < 0]

@@ -45,7 +45,7 @@ _SIGN_TESTS = {("slt", 0): False, ("sle", -1): False, ("sge", 0): True, ("sgt", 
 
 @dataclass(frozen=True, slots=True)
 class LinearValue:
-    """`start + step * k` in iteration k. As a bound, it holds while that is not negative."""
+    """The value `start + step * k` in iteration k. As a bound, it holds while it is not negative."""
 
     start: Polynomial
     step: int
@@ -92,7 +92,10 @@ class Recurrences:
         return found and (found[0], found[1] + self._conditions.get(pointer, ()))
 
     def exit_tests(self, block: Block) -> tuple[list[tuple[Value, bool]], Bounds]:
-        """What it takes to get past the exit of a branch: tests on data with their results, and bounds."""
+        """The conditions for staying in the loop at the end of `block`.
+
+        They are tests on data, each with the result that it needs, and bounds on the counters.
+        """
         branch = block.terminator
         assert isinstance(branch, Branch) and branch.condition is not None
         stays = branch.targets[0] in self.loop
@@ -200,7 +203,7 @@ class Recurrences:
         )
 
     def _by_sign(self, select: Select) -> Readings | None:
-        """The readings of a choice by the sign of a counter, on the guess that it is not negative."""
+        """The readings of a `select` on a counter's sign, under the bound that it is not negative."""
         test = select.condition
         if (
             not isinstance(test, Compare)
@@ -216,7 +219,10 @@ class Recurrences:
         return self._read(chosen)
 
     def _linear(self, polynomial: Polynomial) -> tuple[LinearValue, Bounds] | None:
-        """None unless the step is constant as long as nothing wraps."""
+        """`polynomial` as a linear value, with the bounds within which nothing in it wraps.
+
+        None if its step is not constant.
+        """
         bounds: list[LinearValue] = []
 
         def unwrapped(atom: Atom) -> Polynomial | Atom:

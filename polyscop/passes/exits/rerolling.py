@@ -36,7 +36,10 @@ def reroll(body: Body) -> int:
 
 
 def _first_of_each_series(body: Body, following: dict[Value, Value | None], length: int) -> list[Value]:
-    """Empty unless every stop is in a series."""
+    """The first stop of each series of `length` stops that test consecutive elements.
+
+    Empty unless every stop is in such a series.
+    """
     build = body.build
     shift = {old: new for old, new in following.items() if new is not None}
     firsts, covered = [], set()

@@ -75,7 +75,10 @@ class _Rounds:
         return self.build.intrinsic(kind, I64, left, right)
 
     def _lead_in(self) -> dict[Value, Value]:
-        """Run the first iterations in laps, and return the values of the last one."""
+        """Emit the scalar iterations that precede vector code, `LAP` at a time.
+
+        Return the values of the last one.
+        """
         build, loop = self.build, self.loop
         lap, lapped = self._blocks("first", "lapped")
         laps = loop.slot(I32, "early.laps")
@@ -92,7 +95,11 @@ class _Rounds:
         return copies
 
     def _start_round(self) -> tuple[Value, Value]:
-        """Return the lowest iteration that may be read, and `end`. Go on only if a vector fits between."""
+        """Emit the start of a round.
+
+        Return the lowest iteration that may be read, and `end`. The emitted code goes on only if a vector
+        fits between them.
+        """
         build, plan, origin = self.build, self.plan, self.origin
         build.move_to_end(self.round)
         following = self.loop.get(self.loop.next)
@@ -119,7 +126,10 @@ class _Rounds:
         return lowest, end
 
     def _align(self, lowest: Value, end: Value) -> None:
-        """Start the vectors at the last scalar iteration: the first of its page, so at an aligned address."""
+        """Emit the step back to the last scalar iteration, where the vectors start.
+
+        It is the first iteration in its page, so its address is aligned.
+        """
         build, loop = self.build, self.loop
         start = loop.get(loop.next)
         first = self._extremum("smax", build.binary("sub", start, 1), lowest)
@@ -134,7 +144,10 @@ class _Rounds:
             build.move_to_end(aligned)
 
     def _one_vector(self, first: Value, start: Value, stopped: Block) -> tuple[Window, Value]:
-        """Run the iterations from `start` on of the vector at `first`. Returns it and its stops."""
+        """Emit one vector that begins at iteration `first`, without its iterations before `start`.
+
+        It goes to `stopped` if a lane stops. Return its window and the mask of its stops.
+        """
         build = self.build
         window = Window(
             self.origin, first, done=None if self._may_repeat else build.binary("sub", start, first)

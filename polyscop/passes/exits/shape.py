@@ -35,7 +35,7 @@ class Unsuitable(Exception):
 
     @staticmethod
     def at(instruction: Instruction, problem: str) -> "Unsuitable":
-        """`problem` continues a sentence about the instruction."""
+        """The reason that `instruction` is unsuitable. `problem` continues a sentence about it."""
         name = instruction.opcode
         if isinstance(instruction, Call) and instruction.callee_name:
             name = f"call of {instruction.callee_name}"
@@ -43,7 +43,7 @@ class Unsuitable(Exception):
 
 
 def check_shape(loop: Loop) -> None:
-    """Refuse what can be ruled out without looking at any value."""
+    """Raise `Unsuitable` for what rules `loop` out without a look at any value."""
     function = loop.header.function
     for attribute in function.attributes:
         if attribute in ("optsize", "minsize", "optnone", "noimplicitfloat", "strictfp"):
@@ -110,7 +110,7 @@ def _check_effects(instruction: Instruction) -> None:
 
 
 def is_hint(instruction: Instruction) -> bool:
-    """Whether vector code may leave this out."""
+    """Whether `instruction` only informs the optimizer, so that vector code may leave it out."""
     return isinstance(instruction, Call) and (
         instruction.intrinsic == "prefetch"
         or (is_marker(instruction) and instruction.intrinsic not in ("lifetime", "invariant"))

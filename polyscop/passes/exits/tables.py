@@ -20,7 +20,7 @@ MAX_RUNS = 12  # Of neighbouring entries that are equal, and differ from the com
 
 
 def as_comparisons(load: Load, build: ExpressionPool, converted: Callable[[Value], Value]) -> Value | None:
-    """What the load gives, if it reads such a table."""
+    """The value of `load` as comparisons of its index, if it reads a small constant table."""
     found = _entries(load)
     if found is None:
         return None

@@ -79,14 +79,19 @@ class Window:
         return [self._wide.vector(value) for value in values]
 
     def only_fresh(self, vector: Value, otherwise: Value | None = None) -> Value:
-        """The vector with a scalar, by default zero, in the lanes that have run already."""
+        """`vector` with the scalar `otherwise`, by default zero, in the lanes that have run already."""
         if self._fresh is None:
             return vector
         filler = self._wide.splat(otherwise) if otherwise else constant(vector.type, 0)
         return self.build.select(self._fresh, vector, filler)
 
     def latest(self, latest: Latest, previous: Value) -> Value:
-        """The value after these iterations. None of their stores may have happened yet."""
+        """The value of a conditionally assigned variable after these iterations.
+
+        It is `previous` if none assigns it. None of their stores may have been emitted yet.
+
+        None of their stores may have been emitted yet.
+        """
         build, plan = self.build, self.plan
         bits = self._bits(build.freeze(self.only_fresh(*self.vectors([latest.when]))))
         later = self._count_zeros("cttz" if plan.is_mirrored else "ctlz", bits)
@@ -123,7 +128,10 @@ class Window:
         return target.vector_bits == 512 or (has_avx and stream.size >= 4)
 
     def _store_one_by_one(self, vector: Value, mask: Value, address: Value, stride: int) -> None:
-        """A loop over the set bits of the mask: its cost is that of the stores which really happen."""
+        """Emit a masked store as a loop over the set bits of `mask`.
+
+        It costs only as much as the stores that really happen.
+        """
         build = self.build
         bits, before = self._bits(mask), build.block
         loop, after = (build.function.add_block(name) for name in ("early.store", "early.stored"))

@@ -72,7 +72,10 @@ class _Rewriter:
         return changed
 
     def _available(self, at: Instruction, value: Polynomial) -> list[Instruction]:
-        """The stack of instructions with that evolution. One that does not dominate `at` never will again."""
+        """The earlier instructions with the evolution `value`, as a stack whose top dominates `at`.
+
+        An entry that does not dominate `at` will dominate nothing later, and is dropped.
+        """
         stack = self._seen[at.type, value]
         while stack and not (stack[-1].parent and self._tree.dominates(stack[-1].block, at.block)):
             stack.pop()

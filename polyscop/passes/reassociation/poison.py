@@ -34,7 +34,10 @@ _EXACT = ("sext", "zext", "and", "or", "xor", "icmp", "select", "lshr", "ashr", 
 
 
 def flags_to_drop(candidate: Instruction, user: Instruction, tree: DominatorTree) -> list[Instruction] | None:
-    """What must lose its flags for `candidate` to be poison only where `user` is; None if nothing helps."""
+    """The instructions that must lose their flags so that `candidate` is poison only where `user` is.
+
+    None if dropping flags is not enough.
+    """
     harmless = _poisoning(user)
     twins = {_spelling(value) for value in harmless if isinstance(value, Instruction) and _is_clean(value)}
     layout = user.function.module.layout
@@ -64,7 +67,7 @@ def _spelling(instruction: Instruction) -> tuple[object, ...]:
 
 
 def _is_clean(instruction: Instruction) -> bool:
-    """Whether only its flags and its operands can make it poison."""
+    """Whether `instruction` can be poison only through its flags and its operands."""
     if isinstance(instruction, Call):
         return (
             instruction.intrinsic in EXTREMA
@@ -78,14 +81,14 @@ def _is_clean(instruction: Instruction) -> bool:
 
 
 def _spreading_operands(instruction: Instruction) -> list[Value]:
-    """Those that make it poison if they are."""
+    """The operands that make `instruction` poison if they are poison."""
     if isinstance(instruction, Select):
         return [instruction.condition]
     return instruction.operands if _is_clean(instruction) else []
 
 
 def _poisoning(user: Instruction) -> set[Value]:
-    """Values that make `user` poison if they are."""
+    """The values that make `user` poison if they are poison."""
     found: list[Value] = [user]
     for value in found:
         if isinstance(value, Instruction) and len(found) < _BUDGET:
@@ -94,7 +97,10 @@ def _poisoning(user: Instruction) -> set[Value]:
 
 
 def _is_defined_at(value: Value, place: Instruction, tree: DominatorTree) -> bool:
-    """Whether `value` is no poison, or the program has already gone wrong by `place` if it is."""
+    """Whether `value` may be taken not to be poison at `place`.
+
+    That holds too if poison would already have caused undefined behaviour.
+    """
     if isinstance(value, Constant):
         return not isinstance(value, Undef)
     if isinstance(value, Argument) and "noundef" in value.attributes:
@@ -128,7 +134,7 @@ def _needs_low_bits_only(user: Instruction, operand: Value, layout: DataLayout) 
 
 
 class Staleness:
-    """Which evolutions no longer hold, now that some flags are gone. The next sweep starts afresh."""
+    """Tracks the values whose evolutions relied on flags that this sweep has dropped."""
 
     def __init__(self, layout: DataLayout) -> None:
         self._layout = layout

@@ -77,7 +77,7 @@ class _AddressSplit(OperandSplit):
         return builder.insert(GetElementPtr(self.element, found, [index], flags))
 
     def flags_with(self, found: Instruction) -> frozenset[str]:
-        """Two addresses within the bounds of one object are no further apart than its size."""
+        """Keep `inbounds` if both have it: two addresses in one object are no further apart than its size."""
         return self.whole.flags & found.flags & {"inbounds"}
 
 
@@ -101,7 +101,7 @@ def is_reusable(instruction: Instruction) -> bool:
 
 
 def may_split(instruction: Instruction) -> bool:
-    """A test that needs no scalar evolution."""
+    """Whether `instruction` has a form that can be split. This is quick, as it needs no scalar evolution."""
     found = _sums(instruction) if isinstance(instruction, GetElementPtr) else _triples(instruction)
     return next(found, None) is not None
 
@@ -120,7 +120,7 @@ def splits(instruction: Instruction, evolution: ScalarEvolution) -> Iterator[Ope
 
 
 def _triples(whole: Instruction) -> Iterator[tuple[str, Instruction, Value, Value, Value]]:
-    """`(kept op rest) op outer`, in each order, where the inner operation would die."""
+    """Each way to read `whole` as `(kept op rest) op outer`, where nothing else uses the inner operation."""
     operation = _operation(whole)
     if operation is None:
         return

@@ -85,7 +85,7 @@ def _terms(value: Value, define: Definitions) -> list[tuple[Value, int]] | None:
 
 
 def _cancel_sum(expression: Expression, define: Definitions) -> Value | None:
-    """Open up one operand or both, and see whether a constant or a single value remains."""
+    """Simplify a sum or difference whose terms cancel but for a constant or one value: `(x + y) - y`."""
     opcode, type, (left, right) = expression[:3]
     sign = 1 if opcode == "add" else -1
     whole_left, whole_right = [(left, 1)], [(right, 1)]
@@ -124,7 +124,7 @@ def _logic(expression: Expression, define: Definitions) -> Value | None:
 
 
 def _absorb(opcode: str, one: Value, other: Value, define: Definitions) -> Value | None:
-    """`one` may be `other`, or be computed from it."""
+    """Simplify a bitwise operation of which `one` is `other` or is computed from it, as in `(x | y) & x`."""
     if one is other:
         return one
     inner = define(one)
@@ -139,7 +139,7 @@ def _absorb(opcode: str, one: Value, other: Value, define: Definitions) -> Value
 
 
 def _join_tests(opcode: str, one: Value, other: Value, define: Definitions) -> Value | None:
-    """`x < 3 & x < 5` is the first test; `x < 3 & x > 5` is false; and likewise for `or`."""
+    """Simplify `and` or `or` of two comparisons: `x < 3 & x < 5` is the first; `x < 3 & x > 5` is false."""
     first, second = define(one), define(other)
     if opcode == "xor" or first is None or second is None or not first.opcode == second.opcode == "icmp":
         return None
@@ -152,7 +152,10 @@ def _join_tests(opcode: str, one: Value, other: Value, define: Definitions) -> V
 
 
 def simplify_real(expression: Expression, _: Definitions) -> Value | None:
-    """`x + 0.0` is not among these: it turns -0.0 into 0.0."""
+    """Drop a floating-point operation with its identity, such as `x * 1.0`.
+
+    That excludes `x + 0.0`, which turns -0.0 into 0.0.
+    """
     left, right = expression.operands
     number, identity = real(right), _REAL_IDENTITY[expression.opcode]
     if number is None or number != identity:

@@ -59,7 +59,7 @@ def _combined(opcode: str, a: Bits, b: Bits) -> Bits:
 
 
 def possible_numbers(value: Value, define: Definitions) -> Intervals | None:
-    """None unless `value` is a single integer."""
+    """The intervals that `value` can lie in, read as unsigned; None unless it is a scalar integer."""
     if not isinstance(value.type, IntType):
         return None
     size = 1 << value.type.bits

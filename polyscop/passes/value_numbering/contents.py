@@ -70,7 +70,7 @@ def _fills_bytes(type: Type, layout: DataLayout) -> bool:
 
 
 def _byte_at(whole: Constant, offset: int, layout: DataLayout) -> int | None:
-    """None for padding, for part of an address and for part of a NaN."""
+    """The byte at `offset` in the constant `whole`. None for padding, and within an address or a NaN."""
     while inner := _member_at(whole, offset, layout):
         whole, offset = inner[0], offset - inner[1]
     size = layout.store_size(whole.type)

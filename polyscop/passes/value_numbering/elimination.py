@@ -22,7 +22,7 @@ Reuse = Callable[[Instruction, Instruction], bool]
 
 
 def eliminate(numbering: Numbering, tally: Tally) -> None:
-    """Everything is decided before the first edit, while the analyses still hold."""
+    """Apply `numbering` to its function. All edits are decided first, while the analyses still hold."""
     function = numbering.function
     tree, replacements = _settle(numbering)
     kept = [i for block in tree.pre_order for i in block if i not in replacements]
@@ -134,12 +134,18 @@ def _known_operands(
 def _is_tested_twin(
     value: Instruction, place: Instruction, tree: DominatorTree, replacements: dict[Instruction, Value]
 ) -> bool:
-    """A leader that dominates `place` took the place of the value that was tested, so it is not poison."""
+    """Whether `value` stays in the function and dominates `place`.
+
+    It then replaces the value that a branch tested, so it is not poison there.
+    """
     return value not in replacements and tree.is_available(value, place)
 
 
 def _merge_twins(numbering: Numbering, replacements: dict[Instruction, Value]) -> list[Value]:
-    """Return the leaders of the classes for which that is not enough."""
+    """Give each surviving instruction only the flags of those that it replaces.
+
+    Return the leaders of the classes whose members have different operands, for which that is not enough.
+    """
     indirect = []
     for instruction, survivor in replacements.items():
         if not isinstance(survivor, Instruction):
@@ -192,7 +198,7 @@ def _jump_straight_to(target: Block, terminator: Instruction) -> None:
 
 
 def remove_dead_code(function: Function, tally: Tally) -> None:
-    """Keep what has an effect and all that it needs. Cycles of unused PHIs go too."""
+    """Delete all that no instruction with an effect needs, including cycles of unused PHIs."""
     instructions = function.instructions()
     pending = [i for i in instructions if has_side_effects(i) and not _assumes_nothing(i)]
     live = set(pending)

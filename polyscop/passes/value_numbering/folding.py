@@ -38,7 +38,7 @@ _EXACT_IN_DOUBLE = 1 << 53
 
 
 def _quotient(dividend: int, divisor: int) -> int:
-    """Rounded towards zero."""
+    """`dividend` divided by `divisor`, rounded towards zero."""
     return -(-dividend // divisor) if (dividend < 0) != (divisor < 0) else dividend // divisor
 
 
@@ -132,7 +132,7 @@ def _fold_scalar(expression: Expression, type: Type, operands: Sequence[Value]) 
 
 
 def _is_ordinary(value: Value) -> bool:
-    """Neither a NaN nor subnormal."""
+    """Whether `value` is neither a NaN nor subnormal."""
     return isinstance(value, ConstantFloat) and (
         value.value == 0 or abs(value.value) >= _SMALLEST_NORMAL[value.type]
     )

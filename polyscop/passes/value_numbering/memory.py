@@ -67,7 +67,7 @@ class MemoryNumbering:
         return self._contents(load, place, state), expression
 
     def store(self, store: Store, pointer: Value, value: Value) -> Value | Expression:
-        """The state after a store."""
+        """Number the memory state after `store`. It is the state before if memory holds `value` already."""
         place, before = self._place(pointer), self._partition.number(self._ssa.before[store])
         tag = store.metadata.get("tbaa")
         if self._holds_already(store, place, value):
@@ -95,7 +95,10 @@ class MemoryNumbering:
         )
 
     def in_bytes(self, address: Expression) -> Expression:
-        """One form for all ways to add a constant, but for steps back and forth, which may leave bounds."""
+        """Rewrite a `getelementptr` with constant indices as one offset in bytes.
+
+        One with several indices stays if any is negative, since it may leave its bounds on the way.
+        """
         pointer, *indices = address.operands
         offset = self._constant_offset(address.detail, address.operands[1:])
         if offset is None or (len(indices) > 1 and any((integer(index) or 0) < 0 for index in indices)):
@@ -136,7 +139,10 @@ class MemoryNumbering:
         return NumberedAddress(pointer, ConstantInt.get(self._layout.index_type(pointer.type), offset).value)
 
     def _clobber(self, access: MemoryInstruction, location: MemoryLocation, place: NumberedAddress) -> Value:
-        """MemorySSA's answer, improved by what is known of equal states and equal addresses."""
+        """The number of the last memory state before `access` that may have written `location`.
+
+        This improves on MemorySSA by what is known of equal states and equal addresses.
+        """
         state: Value = self._ssa.before[access]
         for _ in range(_STEP_LIMIT):
             assert isinstance(state, MemoryState)

@@ -66,7 +66,10 @@ class Numbering:
         self.partition.solve(self._evaluate)
 
     def _values_in(self, block: Block) -> list[Value]:
-        """A store that we can reason about stands as the state that it defines."""
+        """The values to number in `block`, in order.
+
+        A plain store appears as the memory state that it defines.
+        """
         phi = self._ssa.phis.get(block)
         values: list[Value] = [
             self._ssa.defs[i] if isinstance(i, Store) and _is_plain(i) else i for i in block
@@ -199,7 +202,10 @@ class Numbering:
         return self._equal_on_each_edge(phi, incoming, defined) if is_small else None, expression
 
     def _may_stand_for_undef(self, value: Value, inputs: list[Value], phi: Phi) -> bool:
-        """It must exist on the edges that bring undef too, and be no worse than undef, as poison is."""
+        """Whether `value` may replace `phi`, whose other `inputs` are undef or poison.
+
+        It must be available on their edges too, and must not bring poison where there was undef.
+        """
         if isinstance(value, Instruction) and (
             value.block is phi.block or not self._tree.is_available(value, phi)
         ):
@@ -209,7 +215,10 @@ class Numbering:
     def _equal_on_each_edge(
         self, phi: Phi, incoming: dict[Block, Value], inputs: list[Value]
     ) -> Value | None:
-        """`x == 0 ? 0 : x` is `x`, and `x == 0 ? x : 0` is 0."""
+        """The value that `phi` equals on every edge, given the edges' conditions.
+
+        So `x == 0 ? 0 : x` is `x`, and `x == 0 ? x : 0` is 0.
+        """
         for candidate in inputs:
             if all(
                 self.number_on_edge(value, source, phi.block)

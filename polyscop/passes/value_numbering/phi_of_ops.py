@@ -35,7 +35,7 @@ _MAX_CANDIDATES = 32
 
 @dataclass
 class _PhiTranslation:
-    """Along the edge from `source` to `join`."""
+    """The state of translating values through the PHIs of `join`, along the edge from `source`."""
 
     source: Block
     join: Block

@@ -84,7 +84,7 @@ def _innermost_scopes(scopes: list[_FactScope]) -> tuple[list[int], list[_FactSc
 
 
 def _edge_facts(terminator: Instruction) -> Iterator[tuple[Block, list[Relation]]]:
-    """For the targets that only one edge of the terminator leads to."""
+    """Each target that only one edge of `terminator` leads to, with the facts that hold on that edge."""
     if isinstance(terminator, Branch) and terminator.condition is not None:
         if_true, if_false = terminator.targets
         if if_true is not if_false:

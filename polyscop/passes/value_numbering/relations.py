@@ -80,7 +80,7 @@ def decide(question: Relation, known: Iterable[Relation], numbers: Intervals | N
 
 
 def passing(predicate: str, bound: ConstantInt) -> Intervals:
-    """The numbers `x` with `x predicate bound`."""
+    """The set of numbers `x` for which `x predicate bound` holds."""
     size = 1 << bound.type.bits
     low, at = (-size // 2, bound.value) if predicate[0] == "s" else (0, bound.unsigned)
     parts = {"<": (low, at - 1), "=": (at, at), ">": (at + 1, low + size - 1)}

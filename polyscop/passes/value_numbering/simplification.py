@@ -49,7 +49,10 @@ _SPREAD_POISON = {
 
 
 def simplify(expression: Expression, define: Definitions) -> Value | None:
-    """A symmetric operation must have any constant operand second."""
+    """The constant or existing value that `expression` equals, if a rule finds one.
+
+    A symmetric operation must have any constant operand second.
+    """
     opcode, type, operands = expression[:3]
     if isinstance(type, VectorType) and type.scalable:
         return None
@@ -125,7 +128,7 @@ def _is_integer(type: Type) -> bool:
 
 
 def _undo(expression: Expression, define: Definitions) -> Value | None:
-    """A cast or a negation that takes back the one before it."""
+    """The original value, if `expression` is a cast or negation that undoes the one before it."""
     (operand,) = expression.operands
     if expression.opcode == "bitcast" and operand.type == expression.type:
         return operand
@@ -136,7 +139,7 @@ def _undo(expression: Expression, define: Definitions) -> Value | None:
 
 
 def _widen_again(expression: Expression, define: Definitions) -> Value | None:
-    """An extension of a truncation that cut off only zeros."""
+    """The original value, if `expression` extends a truncation that cut off only zeros."""
     (narrow,) = expression.operands
     wide = operands_if("trunc", narrow, define)
     if not wide or wide[0].type != expression.type:

@@ -36,7 +36,7 @@ Guess = Wrap | tuple[Value, tuple[Polynomial, ...]]  # That it does not wrap, or
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Obligation:
-    """The model is right only if `place` never runs with counters and parameters in `violated`."""
+    """Something that the model must assume: `place` never runs with counters and parameters in `violated`."""
 
     kind: str
     description: str
@@ -46,7 +46,10 @@ class Obligation:
 
 
 class Affine:
-    """Every method takes the instruction that uses the value; its statement's loops give the space."""
+    """Translates polynomials and conditions to isl.
+
+    Every method takes the instruction that uses the value, whose statement's loops give the space.
+    """
 
     def __init__(self, outline: Outline, parameters: Parameters, refuted: Collection[Guess]) -> None:
         self.outline, self.values, self.parameters = outline, outline.values, parameters
@@ -121,7 +124,7 @@ class Affine:
         return Obligation("no-wrap", f"{text} fits {kind} {atom.bits}-bit integer", place, violated, atom)
 
     def _is_parameter(self, atom: Atom) -> bool:
-        """Whether a fixed atom is better left closed than expressed in its parts."""
+        """Whether the fixed `atom` becomes one parameter, rather than an expression in its operands."""
         if not self.values.is_fixed(atom):
             return False
         if not atom.operands or isinstance(atom, IntegerOperation):

@@ -32,7 +32,10 @@ def alias_groups(function: Function, accessed: Accessed) -> list[AliasGroup]:
 def apart_by_type(
     function: Function, accessed: Accessed, groups: list[AliasGroup]
 ) -> list[tuple[Array, Array]]:
-    """LLVM takes these to be disjoint, but C lets a store give allocated memory another type."""
+    """The pairs of arrays that only their types keep out of one alias group.
+
+    LLVM takes them to be disjoint, but C lets a store give allocated memory another type.
+    """
     group_of = {array: group for group in groups for array in group.written + group.read_only}
     pairs = _conflicts(function, accessed, trusts_types=False)
     return [(one, other) for one, other in pairs if group_of.get(one, one) is not group_of.get(other, other)]

@@ -44,7 +44,7 @@ class Assumptions:
                 self._work.append(busy)
 
     def assume_all(self, obligations: list[Obligation]) -> None:
-        """Raises `Refuted` or `Rejected` if some cannot be assumed."""
+        """Turn `obligations` into assumptions. Raises `Refuted` or `Rejected` if some cannot be assumed."""
         self._assume_that_loops_end(obligations)
         failed = [obligation for obligation in obligations if not self._assume_obligation(obligation)]
         wraps = [obligation for obligation in failed if isinstance(obligation.guess, Wrap)]
@@ -73,7 +73,10 @@ class Assumptions:
         return self.assume(obligation.kind, obligation.description, place, violations, domain.params())
 
     def assume(self, kind: str, text: str, place: Location, violations: isl.Set, matters: isl.Set) -> bool:
-        """Rule out `violations`, which lie within `matters`. False if that would leave some loop idle."""
+        """Assume that the parameters are not in `violations`, which lie within `matters`.
+
+        Return False, and assume nothing, if some loop could then never do real work.
+        """
         if violations.intersect(self.valid).is_empty():
             return True
         for relevant in (self.valid.intersect(matters).coalesce(), self.valid):
@@ -92,7 +95,7 @@ class Assumptions:
         self._unviolated = remaining.coalesce() if remaining.n_basic_set() <= MAX_EXACT_PIECES else self.valid
 
     def drop_redundant(self) -> None:
-        """Keep only those that the others do not imply."""
+        """Drop each assumption that the others imply."""
         for assumption in list(self.made):
             others = self.context
             for other in self.made:

@@ -21,7 +21,7 @@ from polyscop.scop.construct.sets import PARAM, SET
 
 
 def may_be_negative(affine: Affine, polynomial: Polynomial, domain: isl.Set, place: Instruction) -> isl.Set:
-    """Covers the points of `domain` at which the polynomial is below zero. At worst it is all of them."""
+    """A superset of the points of `domain` at which `polynomial` is negative. At worst it is all points."""
     if affine.is_affine(polynomial, place):
         return affine.function(polynomial, place).neg().pos_set()
     covers = (
@@ -41,7 +41,10 @@ def _within_piece(
     place: Instruction,
     prefer: Callable[..., Polynomial],
 ) -> isl.Set:
-    """Of a counter's several bounds, `prefer` takes one with variables (`max`) or a constant (`min`)."""
+    """Like `may_be_negative`, for one convex `piece` of the domain.
+
+    Where a counter has several bounds, `prefer` picks one with variables (`max`) or a constant (`min`).
+    """
     whole, doubts = isl.Set.from_basic_set(piece), []
     counters = [affine.values.evolution.iteration(loop) for loop in affine.outline.loops_around(place.block)]
     for position, counter in reversed(list(enumerate(counters))):

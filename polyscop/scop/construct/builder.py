@@ -29,7 +29,10 @@ IslObject = TypeVar("IslObject", isl.Set, isl.Map, isl.PwAff)
 
 
 def build_scop(outline: Outline, split: bool) -> Scop:
-    """Raises `Rejected`. With `split`, a block has one statement for each independent computation."""
+    """Build the model of an outlined region, or raise `Rejected`.
+
+    With `split`, a block has one statement for each independent computation.
+    """
     return _ScopBuilder(find_relations(outline, Parts(outline, split))).scop()
 
 
@@ -74,7 +77,7 @@ class _ScopBuilder:
         return replace(source, _source=source)
 
     def _aligned(self, item: IslObject) -> IslObject:
-        """The same, with exactly the SCoP's parameters in their order."""
+        """`item` with exactly the SCoP's parameters, in their order."""
         item, kept = item.align_params(self.space), len(self.parameters)
         remove = item.drop_dims if isinstance(item, isl.PwAff) else item.project_out
         return remove(sets.PARAM, kept, item.dim(sets.PARAM) - kept)

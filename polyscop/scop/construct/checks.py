@@ -32,7 +32,7 @@ def assume_premises(domains: Domains) -> None:
 
 
 def _may_be(domains: Domains, condition: Condition, outcome: bool, place: Instruction) -> isl.Set:
-    """Covers the points at which the condition has this outcome, exactly if it is affine."""
+    """A superset of the points at which `condition` has this `outcome`; the exact set if it is affine."""
     affine, depth = domains.affine, domains.affine.depth(place)
     if all(affine.is_affine(side, place) for side in polynomials(condition)):
         holds = affine.condition(condition, place)

@@ -45,7 +45,10 @@ class Domains:
         return found.intersect(self.affine.parameters.context).coalesce()
 
     def busy(self, block: Block) -> isl.Set:
-        """The parameter values for which `block` runs with its loops as well under way as they get."""
+        """The parameter values for which `block` runs in a late iteration of each loop around it.
+
+        That is the third iteration, or the last that the loop can have.
+        """
         domain = self[block]
         if id(domain) not in self._busy:
             points = domain.intersect_params(self.affine.parameters.context)
@@ -57,12 +60,15 @@ class Domains:
         return self._busy[id(domain)]
 
     def can_assume(self, obligation: Obligation) -> bool:
-        """Whether an obligation leaves its own statement some real work."""
+        """Whether `obligation` can be met while the loops around its statement still do real work."""
         violations = self.violations(obligation)
         return violations.is_empty() or not self.busy(obligation.place.block).is_subset(violations)
 
     def _flow(self, loop: Loop | None, start: Block, points: isl.Set) -> dict[Block, isl.Set]:
-        """Follow one iteration; return what reaches the header again, and each block outside."""
+        """Propagate `points` from `start` through one iteration of `loop`, or through the region for None.
+
+        Return the points that reach the header again, and those that reach each block outside.
+        """
         arriving = {start: [points]}
         entered: dict[Block, isl.Set] = {}
         for node in self.outline.children(loop):
@@ -74,7 +80,10 @@ class Domains:
         return {target: sets.union(ways, points.dim(SET)) for target, ways in arriving.items()}
 
     def _join(self, block: Block, ways: list[isl.Set], entered: dict[Block, isl.Set]) -> isl.Set:
-        """The union of the ways in. Where branches meet again, that is what it was before they parted."""
+        """The points that reach `block` by any of the `ways`.
+
+        Where branches meet again, this reuses the set from before they parted.
+        """
         if len(ways) == 1:
             return ways[0]
         points, parents = sets.union(ways, ways[0].dim(SET)), self.outline.regions.dominators.parent
@@ -114,7 +123,7 @@ class Domains:
         return {target: self.affine.simplified(here.intersect(way), branch) for target, way in left.items()}
 
     def _finish(self, loop: Loop | None, header: isl.Set) -> None:
-        """Put together the conditions of a loop's blocks and of the loops around them."""
+        """Compute the domains of the blocks in `loop`, given the domain of its `header`."""
         done: dict[int, isl.Set] = {}
         for node in self.outline.children(loop):
             reached = self._reached[node]

@@ -29,7 +29,10 @@ def known_on_entry(affine: Affine) -> isl.Set:
 
 
 def assume_promises(affine: Affine, assumptions: Assumptions) -> None:
-    """Test the program's own promises too: they are only known to hold where the model does."""
+    """Add the region's `llvm.assume` calls to `assumptions`.
+
+    They are tested at run time too, since they are only known to hold where the model does.
+    """
     for block in affine.outline.live:
         for call in filter(_is_promise, block) if not affine.outline.is_conditional(block) else ():
             condition = read_condition(affine.values, call.operands[1], block)

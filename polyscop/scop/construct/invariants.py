@@ -39,7 +39,10 @@ def hoisted_references(outline: Outline) -> dict[Value, list[MemoryReference]]:
 def assume_unchanged(
     domains: Domains, read: MemoryReference, footprints: dict[MemoryReference, Footprint]
 ) -> None:
-    """Writes through the same base pointer must miss the load. Alias groups see to all others."""
+    """Add the obligation that no write through the same base pointer hits the hoisted `read`.
+
+    Alias groups cover the writes through other pointers.
+    """
     load, nest = read.instruction, domains.outline.loops_around(read.block)[:1]
     cell, text = footprints[read].relation.range(), f"{value_name(load.function, load)} does not change"
     for write, footprint in footprints.items():
@@ -55,7 +58,7 @@ def assume_unchanged(
 def hoisting_conditions(
     assumptions: Assumptions, hoisted: dict[Value, list[MemoryReference]]
 ) -> dict[Value, isl.Set]:
-    """For each load, parameter values for which it is safe, in terms of the loads before it.
+    """For each hoisted load, parameter values for which it is safe, in terms of the loads before it.
 
     That the SCoP needs the load for no others is assumed.
     """
@@ -85,7 +88,9 @@ def hoisting_conditions(
 def _check_freshness(
     domains: Domains, hoisted: dict[Value, list[MemoryReference]], load: Value, when: isl.Set
 ) -> None:
-    """Overlap is tested after all loads, so those that locate or guard this one must not be outdated.
+    """Raise `Rejected` if a write may change a load that gives the address or the guard of `load`.
+
+    Overlap is tested only after all hoisted loads, which would be too late.
 
     A guard does not matter for a further field of an object that has been read already.
     """
@@ -124,7 +129,10 @@ def _runs(domains: Domains, reads: list[MemoryReference]) -> isl.Set:
 
 
 def _before_further_checks(outline: Outline, reads: list[MemoryReference]) -> list[MemoryReference]:
-    """The reads that no check guards but those before the first: a later one may need later loads."""
+    """The `reads` that come no later than the first error check after the first of them.
+
+    A later check may depend on loads that are hoisted later.
+    """
     index = outline.regions.dominators.index
     checks = (index[edge.source] for edge in outline.error_edges)
     limit = min((check for check in checks if check >= index[reads[0].block]), default=len(index))

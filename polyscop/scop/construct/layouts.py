@@ -49,7 +49,10 @@ class ArrayLayout:
 
 
 def find_layout(domains: Domains, references: Sequence[MemoryReference]) -> ArrayLayout:
-    """`references` are all that have one base. What the result needs is added to the obligations."""
+    """Choose the element type and shape of the array behind all `references` to one base pointer.
+
+    What the result needs is added to the obligations.
+    """
     return _ShapeSearch(domains, references).best()
 
 
@@ -106,7 +109,12 @@ class _ShapeSearch:
         return footprints
 
     def _is_plausible(self, fitting: Fitting) -> bool:
-        """A loop over `a[i]` may well run through all rows, unless its bound is one that rows have."""
+        """Whether `fitting` restricts accesses without a row index only as it does the others.
+
+        A loop over `a[i]` may well run through all rows, unless its bound is one that the rows have too.
+
+        Such a loop may well run through all rows, unless its bound is one that the rows have too.
+        """
         rowless = {
             reference.instruction
             for reference, offset in self.offsets.items()
@@ -119,7 +127,10 @@ class _ShapeSearch:
         return bounds[True] <= bounds[False]
 
     def _size(self, size: Polynomial) -> isl.PwAff:
-        """Without the cases in which nothing is accessed, such as Fortran's `max(n, 0)` has."""
+        """`size` as a function of the parameters, without the cases in which nothing is accessed.
+
+        Fortran's `max(n, 0)` so becomes `n`.
+        """
         function = self.affine.function(size, self.references[0].instruction).project_domain_on_params()
         if function.n_piece() > 1:
             runs = (self.domains[reference.block].params() for reference in self.references)
@@ -140,7 +151,10 @@ class _ShapeSearch:
         return sizes if is_complete and all(atoms.issuperset(size.atoms) for size in sizes) else []
 
     def _guesses(self) -> Iterator[tuple[list[int], list[Polynomial], bool]]:
-        """The constant strides in bytes, all inner sizes, and whether subscripts may leave their rows."""
+        """The shapes to try, best first.
+
+        Each has the constant strides in bytes, all inner sizes, and whether subscripts may leave their rows.
+        """
         ends = [self.offsets[r] + self.lengths[r] for r in self.references]
         declared = declared_strides(self.values, self.references)
         if stated := self._sizes_with(declared or written_strides(self.values, self.references, self.unit)):
@@ -156,7 +170,10 @@ class _ShapeSearch:
     def _subscripts(
         self, reference: MemoryReference, sizes: Sequence[Polynomial], strides: list[int]
     ) -> list[Polynomial]:
-        """Indices that step over rows of a constant size are taken as written. Division finds the rest."""
+        """The subscripts of `reference` in an array of these `sizes`.
+
+        Indices that step over rows of a constant size are taken as written, and division finds the rest.
+        """
         written = dict.fromkeys([*strides, self.unit], Polynomial())
         for index, type in typed_indices(reference.pointer, self.data) if strides else ():
             value = self.values.at(index, reference.block)

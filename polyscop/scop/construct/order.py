@@ -20,7 +20,7 @@ from polyscop.scop.source_names import loop_name, loop_variable
 def schedule_tree(
     outline: Outline, statements: Mapping[Block, Sequence[Statement]], space: isl.Space
 ) -> isl.Schedule:
-    """A band for each loop, and a sequence wherever several things follow each other."""
+    """The original order as a tree, with a band for each loop and a sequence for a body of several parts."""
 
     def subtree(loop: Loop | None) -> isl.Schedule | None:
         trees: list[isl.Schedule | None] = []
@@ -46,7 +46,10 @@ def schedule_tree(
 
 
 def modelled_loop(affine: Affine, loop: Loop, parameters: Sequence[Polynomial]) -> ModelledLoop:
-    """If the loop's variable is no linear function of counters and `parameters`, its counter stands in."""
+    """Describe `loop` by its source variable.
+
+    If that is no linear function of the counters and `parameters`, the loop's counter stands in for it.
+    """
     place, phi = loop.header.terminator, loop_variable(loop)
     value = Polynomial.of(affine.values.evolution.iteration(loop))
     if phi is not None and isinstance(phi.type, IntType):

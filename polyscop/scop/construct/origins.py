@@ -40,7 +40,7 @@ def origin_shifts(
 
 
 def _start(domains: Domains, subscripts: list[Polynomial], bounds: Container[Atom]) -> Polynomial:
-    """The part of the last subscript that is neither a column nor the loops' concern; else zero."""
+    """The part of the last subscript that says where the matrix starts in its buffer; zero if none does."""
     *outer, last = subscripts
     if not outer or any(_free_part(domains, subscript, bounds).terms for subscript in outer):
         return Polynomial()
@@ -57,7 +57,7 @@ def _loop_bounds(domains: Domains) -> set[Atom]:
 
 
 def _free_part(domains: Domains, subscript: Polynomial, bounds: Container[Atom]) -> Polynomial:
-    """The terms in variables that bound no loop."""
+    """The terms of `subscript` that consist of fixed variables which bound no loop."""
     values = domains.affine.values
     return Polynomial(
         (term, coefficient)

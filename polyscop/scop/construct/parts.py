@@ -24,7 +24,7 @@ from polyscop.scop.kinds import Origin
 
 @dataclass(frozen=True, slots=True)
 class ImplicitAccess:
-    """An implicit access."""
+    """A read or write of the cell through which a scalar or a PHI passes between statements."""
 
     is_write: bool
     origin: Origin
@@ -138,7 +138,10 @@ class Parts:
                 part.incoming.setdefault(phi, {})[block] = value
 
     def _phi_writer(self, phi: Phi, block: Block) -> Part:
-        """The statement that computes the value. Variables that pass a value along are written together."""
+        """The statement that writes the cell of `phi` for the edge from `block`.
+
+        It is the one that computes the value. PHIs that pass a value along to each other share a writer.
+        """
         chain, value = [phi], phi.value_from(block)
         while isinstance(value, Phi) and value.block is phi.block is not block and value not in chain:
             chain.append(value)

@@ -27,7 +27,7 @@ MAX_ATTEMPTS = 5  # Each gives up further guesses.
 
 
 def find_relations(outline: Outline, parts: Parts) -> Relations:
-    """Raises `Rejected`."""
+    """Work out the domains, layouts and assumptions of a region, or raise `Rejected`."""
     relations = _with_tenable_guesses(outline, parts, set())
     if wraps := relations.guesses_that_idle_a_loop():
         with suppress(Rejected):
@@ -92,7 +92,10 @@ class Relations:
         return (writes or has_loop) and not self.domains[part.blocks[0]].is_empty()
 
     def _hoisted_reads(self) -> list[MemoryReference]:
-        """One for each load and block, since what a subscript assumes is only assumed where it runs."""
+        """One reference for each hoisted load and block that reads it.
+
+        What a subscript assumes is only assumed where it runs.
+        """
         found: dict[tuple[Value, Block], MemoryReference] = {}
         for load, reads in self.hoisted.items():
             for read in reads:
@@ -115,7 +118,7 @@ class Relations:
         return layout
 
     def used_parameters(self) -> set[str]:
-        """The names of those that the model needs. Others served guesses that were given up."""
+        """The names of the parameters that the model needs. Others served guesses that were given up."""
         items = [*(assumption.holds for assumption in self.assumptions.made), *self.hoisted_when.values()]
         items += [self.domains[block] for block, parts in self.parts.items() if parts]
         for layout in self.layouts.values():

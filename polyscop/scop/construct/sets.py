@@ -34,7 +34,7 @@ def counter(position: int, depth: int) -> isl.PwAff:
 
 
 def between(value: isl.PwAff, low: int, high: int) -> isl.Set:
-    """Where `low <= value <= high`."""
+    """The set of points at which `low <= value <= high`."""
     above, below = value.add_constant_val(integer(-low)), value.neg().add_constant_val(integer(high))
     return above.nonneg_set().intersect(below.nonneg_set())
 
@@ -49,18 +49,18 @@ def union(sets: Iterable[isl.Set], depth: int) -> isl.Set:
 
 
 def deepened(points: isl.Set, depth: int) -> isl.Set:
-    """The same constraints, with further inner counters that are free."""
+    """`points` with unconstrained inner counters added, up to `depth` in all."""
     return points.add_dims(SET, depth - points.dim(SET))
 
 
 def parameters_in(item: isl.Set | isl.Map | isl.PwAff) -> list[str]:
-    """The names of those that it constrains or uses."""
+    """The names of the parameters that `item` constrains or uses."""
     used = (position for position in range(item.dim(PARAM)) if item.involves_dims(PARAM, position, 1))
     return [item.get_dim_name(PARAM, position) for position in used]
 
 
 def eliminated(points: isl.Set, names: Iterable[str]) -> isl.Set:
-    """What holds for some values of the named parameters."""
+    """`points` with the named parameters projected out."""
     for name in names:
         if (position := points.find_dim_by_name(PARAM, name)) >= 0:
             points = points.project_out(PARAM, position, 1)

@@ -94,7 +94,7 @@ def _row_sizes(base: Value, layout: DataLayout) -> list[int]:
 
 
 def _counter_strides(values: RegionValues, references: Sequence[MemoryReference]) -> list[int]:
-    """The constant steps of the counters, but for the smallest in each address."""
+    """The constant steps of the counters in the `references`, without the smallest of each address."""
     found = []
     for reference in references:
         terms = reference.offset.terms.items()
@@ -197,7 +197,11 @@ def _strides(values: RegionValues, offsets: Sequence[Polynomial]) -> list[Polyno
 
 
 def _size_guesses(strides: Sequence[Polynomial]) -> list[Polynomial]:
-    """Whole strides come first. The others serve for a[2*i][j] and for a[i][i]."""
+    """The candidates for an inner size, best first.
+
+    After the `strides` themselves come those without their common factor, for a[2*i][j], and their leading
+    terms, for a[i][i].
+    """
     whole = [stride if _leading(stride)[1] > 0 else -stride for stride in strides]
     whole.sort(key=lambda s: (len(_leading(s)[0]), len(s.terms), s.common_factor, abs(s.terms.get((), 0))))
     reduced = [stride // stride.common_factor for stride in whole]

@@ -52,7 +52,10 @@ class Fitting:
     def fit(
         self, subscripts: Sequence[Polynomial], place: Instruction, is_boundary: bool = False
     ) -> list[SubscriptRange | None] | None:
-        """None if they do not fit. A boundary lies before an element or just after a row."""
+        """The range of each subscript within this shape, or None if they do not fit it.
+
+        With `is_boundary` they name a place before an element, or just after a row.
+        """
         affine = self.domains.affine
         subscripts = list(subscripts)
         found: list[SubscriptRange | None] = []
@@ -82,7 +85,10 @@ class Fitting:
     def _straddle(
         self, position: int, bounds: SubscriptRange, size: isl.PwAff, place: Instruction
     ) -> tuple[SubscriptRange, isl.PwAff] | None:
-        """The subscript brought back into its row, and by how many rows it was out."""
+        """Bring a subscript that may be one row out back into its row.
+
+        Return its new range, and by how many rows it was out.
+        """
         if not self.may_straddle or bounds.low is not bounds.high:
             return None
         value = bounds.low
@@ -150,7 +156,10 @@ def _at_most(function: isl.PwAff) -> isl.Map:
 
 
 def elements(ranges: Sequence[SubscriptRange | None], sizes: Sequence[isl.PwAff], depth: int) -> isl.Map:
-    """From counters to the elements whose subscripts lie in the ranges."""
+    """The relation from `depth` counters to the elements whose subscripts lie in `ranges`.
+
+    A range of None stands for the whole dimension.
+    """
     factors = []
     for bounds, size in zip(ranges, (None, *sizes), strict=True):
         if bounds is None and size is not None:
@@ -170,7 +179,7 @@ def span(
     sizes: Sequence[isl.PwAff],
     depth: int,
 ) -> isl.Map:
-    """From counters to the elements from one boundary up to another."""
+    """The relation from `depth` counters to the elements from the boundary `first` up to `end`."""
     space = sets.universe(len(first)).get_space()
     later = elements(first, sizes, depth).apply_range(isl.Map.lex_le(space))
     earlier = elements(end, sizes, depth).apply_range(isl.Map.lex_gt(space))

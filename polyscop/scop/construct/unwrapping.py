@@ -24,7 +24,7 @@ ROOMY_BITS = 64
 
 
 def unwrapped_offset(domains: Domains, offset: Polynomial, bits: int, place: Instruction) -> Polynomial:
-    """`offset` is added to a pointer of `bits` bits."""
+    """Like `unwrapped`, for an `offset` that is added to a pointer of `bits` bits."""
     if not domains.affine.is_affine(offset, place) and modular(offset, bits) != offset:
         # The sum is taken modulo 2^bits anyway, so only the total has to be in range.
         whole = Polynomial.of(Wrap(modular(offset, bits), bits, signed=True))
@@ -51,7 +51,7 @@ def unwrapped(domains: Domains, polynomial: Polynomial, place: Instruction) -> P
 
 
 def _may_wrap(domains: Domains, operand: Polynomial, atom: Wrap, place: Instruction) -> isl.Set | None:
-    """None if that depends on data."""
+    """The points at which `operand` may leave the range of the wrap `atom`; None if that depends on data."""
     affine, (low, high) = domains.affine, atom.interval
     factors = [_known_value(domains, factor, place) for factor in operand.atoms]
     if any(factor is None for factor in factors):

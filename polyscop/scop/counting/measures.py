@@ -41,12 +41,18 @@ class Counts:
 
     @cached_result
     def operations(self) -> sympy.Expr:
-        """Arithmetic on data. A multiply-add is two, a math function one, a negation none."""
+        """The number of arithmetic operations on data.
+
+        A multiply-add counts as two, a math function as one, and a negation as none.
+        """
         return self._total([(s.domain, _per_instance(s, _operations)) for s in self.statements])
 
     @cached_result
     def loads(self) -> sympy.Expr:
-        """Elements read from arrays, each time. Loads that the model hoists out of the SCoP are left out."""
+        """The number of array elements read, counting repeats.
+
+        Loads that are hoisted out of the SCoP are left out.
+        """
         return self._transfers(is_write=False)
 
     @cached_result
@@ -94,7 +100,7 @@ class Counts:
         return self._total(sets)
 
     def _elements(self, array: Array) -> isl.Set:
-        """What is surely touched, provided that all that is perhaps touched lies within it."""
+        """The elements of `array` that are surely touched. All that may be touched must lie among them."""
         touched = {a: s.domain.apply(a.relation) for s, a in self._accesses if a.array is array}
         surely = isl.Set.empty(next(iter(touched.values())).get_space())
         for access, elements in touched.items():

@@ -43,7 +43,7 @@ def weighted_count(
     space = isl.Space.create_from_names(isl.DEFAULT_CONTEXT, set=[], params=list(names)).params()
 
     def flat(points: isl.Set) -> isl.Set:
-        """With the parameters as the first dimensions."""
+        """`points` with its parameters turned into its first dimensions."""
         points = points.align_params(space).flatten()
         return points.move_dims(isl.dim_type.set, 0, isl.dim_type.param, 0, len(names)).reset_space(
             isl.Space.set_alloc(isl.DEFAULT_CONTEXT, 0, len(names) + points.dim(isl.dim_type.set))

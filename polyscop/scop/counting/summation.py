@@ -41,7 +41,10 @@ class _Piece:
 
 
 class Summation:
-    """Parameters are called `p0`, `p1`...; floors of them get names that start with `f`."""
+    """Counts the points of one polyhedron.
+
+    Parameters are called `p0`, `p1`..., and floors of them get names that start with `f`.
+    """
 
     def __init__(self, polyhedron: isl.BasicSet, parameters: Sequence[sympy.Symbol]) -> None:
         """The parameters are the polyhedron's first dimensions."""

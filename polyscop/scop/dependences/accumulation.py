@@ -52,7 +52,10 @@ class Accumulation:
 def accumulation(
     starts: Sequence[Instruction], is_inside: Callable[[Instruction], bool], stores: Sequence[Store] = ()
 ) -> Accumulation | None:
-    """What the instructions inside do to the accumulator that `starts` read and `stores` write back."""
+    """Find the one operator by which an accumulator is updated; None if it is no reduction.
+
+    `starts` read the accumulator, `stores` write it back, and `is_inside` picks the instructions to follow.
+    """
     chain = dict.fromkeys(starts)
     pending = list(starts)
     while pending:
@@ -80,7 +83,7 @@ def _arm(branch: Branch, target: Block) -> tuple[Block | None, Block]:
 
 
 def _decided_by(branch: Branch) -> list[Instruction]:
-    """The effects and the PHIs of the `if` that `branch` opens."""
+    """The writes and the PHIs that depend on which way `branch` goes."""
     arms = [_arm(branch, target) for target in branch.targets]
     effects = [instruction for block, _ in arms if block for instruction in block if may_write(instruction)]
     return [*effects, *arms[0][1].phis]
@@ -176,7 +179,7 @@ class _Links:
         return sign + ("max" if keeps_larger else "min")
 
     def _choices(self, user: Instruction, own: Value) -> list[Value] | None:
-        """The accumulator's next value if the test holds, and if it does not."""
+        """The accumulator's two next values at the select or branch `user`: if the test holds, and if not."""
         if isinstance(user, Select):
             return user.operands[1:]
         if not isinstance(user, Branch) or len(decided := _decided_by(user)) != 1:

@@ -26,7 +26,7 @@ _DIRECTIONS = {(-1, -1): ">", (-1, 0): ">=", (-1, 1): "*", (0, 0): "=", (0, 1): 
 
 @dataclass(frozen=True, eq=False)
 class Dependence:
-    """Instances of `sink` that must run after instances of `source`."""
+    """A dependence between two statements: instances of `sink` that must run after instances of `source`."""
 
     kind: str  # "RAW", "WAR" or "WAW".
     source: Statement
@@ -168,7 +168,10 @@ def _reduction(
 
 
 def per_statement(dependences: list[Dependence]) -> list[Dependence]:
-    """Merge those of one kind, pair of statements and carrier. A reduction's stay apart from the rest."""
+    """Merge the `dependences` of one kind, pair of statements and carrier.
+
+    Those of a reduction stay apart from the rest.
+    """
     merged: dict[tuple[object, ...], Dependence] = {}
     for new in dependences:
         key = (new.kind, new.source, new.sink, new.carrier, new.reduction)

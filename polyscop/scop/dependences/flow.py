@@ -25,7 +25,7 @@ QUERY_OPERATIONS = 10_000_000  # For questions about dependences that are known 
 
 
 def accessed(scop: Model, wanted: Callable[[MemoryAccess], bool]) -> isl.UnionMap:
-    """From the instances that run to the elements that their `wanted` accesses touch."""
+    """The relation from the instances that run to the elements that their `wanted` accesses touch."""
     return union(
         access.relation.intersect_domain(statement.domain)
         for statement in scop.statements
@@ -35,7 +35,10 @@ def accessed(scop: Model, wanted: Callable[[MemoryAccess], bool]) -> isl.UnionMa
 
 
 def flows(scop: Model, hides: Callable[[MemoryAccess], bool]) -> dict[str, isl.UnionMap]:
-    """For each kind, `{ source -> [sink -> element] }`. `hides` picks the writes that hide earlier ones."""
+    """For each kind of dependence, the relation `{ source -> [sink -> element] }`.
+
+    `hides` picks the writes that kill earlier ones.
+    """
     written = {access.array for s in scop.statements for access in s.accesses if access.is_write}
     reads = accessed(scop, lambda access: not access.is_write and access.array in written)
     writes = accessed(scop, lambda access: access.is_write)

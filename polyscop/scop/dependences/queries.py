@@ -43,7 +43,7 @@ class LoopDependences:
 
     @property
     def private(self) -> tuple[str, ...]:
-        """The scalars that the iterations share a cell for, but no value."""
+        """The scalars that each iteration can have a copy of, since no value passes between iterations."""
         names = (d.arrays[0].source_name for d in self.carried if d.reduction is None and _only_reuses(d))
         flowing = {dependence.arrays[0].source_name for dependence in self._binding}
         return tuple(dict.fromkeys(name for name in names if name not in flowing))
@@ -72,7 +72,10 @@ class LoopDependences:
 
     @property
     def exact(self) -> bool:
-        """False if the obstacles are all approximate, so that the loop may be parallel after all."""
+        """Whether the verdict is certain.
+
+        If all obstacles are approximate, the loop may be parallel after all.
+        """
         return not self.obstacles or any(dependence.exact for dependence in self.obstacles)
 
     @property
@@ -93,7 +96,7 @@ def _only_reuses(dependence: Dependence) -> bool:
 
 
 class Dependences:
-    """Relations from the earlier instance to the later. They hold under the SCoP's assumptions.
+    """The dependences of a SCoP, from the earlier instance to the later. They hold under its assumptions.
 
     Value-based ones leave out the pairs that have a must-write of the element between them.
     Every query raises `BudgetExceeded` rather than give part of an answer.
@@ -119,26 +122,26 @@ class Dependences:
 
     @cached_result
     def per_access(self) -> tuple[Dependence, ...]:
-        """One for each kind, pair of accesses and carrying loop."""
+        """The dependences, one for each kind, pair of accesses and carrying loop."""
         reductions = self._reductions
         with budget(QUERY_OPERATIONS, self._task):
             return tuple(edges.per_access(self.scop, self.flows, reductions))
 
     @cached_result
     def per_statement(self) -> tuple[Dependence, ...]:
-        """One for each kind, pair of statements and carrying loop."""
+        """The dependences, one for each kind, pair of statements and carrying loop."""
         dependences = list(self.per_access)
         with budget(QUERY_OPERATIONS, self._task):
             return tuple(edges.per_statement(dependences))
 
     @property
     def exact(self) -> bool:
-        """False if some pairs may never happen; those are in the dependences whose `exact` is False."""
+        """Whether every pair surely happens. The others are in the dependences whose `exact` is False."""
         return all(dependence.exact for dependence in self.per_access)
 
     @cached_result
     def loops(self) -> tuple[LoopDependences, ...]:
-        """One for each loop, outer before inner."""
+        """What each loop carries, outer loops before inner ones."""
         if self.memory_based:  # Only value-based dependences tell which scalars are private.
             return dependences_of(self.scop).loops
         return tuple(
@@ -160,7 +163,10 @@ class Dependences:
 
     @cached_result
     def reductions(self) -> tuple[Reduction, ...]:
-        """A scalar that is accumulated over a whole nest is listed once, with the outermost loop."""
+        """The SCoP's reductions.
+
+        A scalar that is accumulated over a whole nest is listed once, with the outermost loop.
+        """
         return tuple(
             reduction
             for reduction in self._reductions
@@ -190,7 +196,7 @@ class Dependences:
 
     @cached_result
     def loose_flows(self) -> dict[str, isl.UnionMap]:
-        """Like `flows`, but a reduction's updates hide nothing, since any of them might come last."""
+        """Like `flows`, but a reduction's updates kill no earlier write, since any might come last."""
         return self._flows(self._updates) if self._updates else self.flows
 
     @cached_result

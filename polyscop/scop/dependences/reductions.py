@@ -37,7 +37,7 @@ class Reduction:
 
     @property
     def operation(self) -> tuple[str, bool, Type]:
-        """Updates commute with those of another reduction if this is the same for both."""
+        """The operator, its signedness and its type. Reductions with the same three commute."""
         return self.operator, self.is_unsigned, self.instructions[0].type
 
     def __str__(self) -> str:
@@ -45,7 +45,7 @@ class Reduction:
 
 
 def find_reductions(scop: Model) -> list[Reduction]:
-    """Those in memory, and one for each loop that a scalar is accumulated over."""
+    """The reductions of `scop`: those in memory, and one for each loop that accumulates a scalar."""
     found = [reduction for statement in scop.statements for reduction in _in_memory(scop, statement)]
     for loop in dict.fromkeys(loop for statement in scop.statements for loop in statement.loops):
         found += filter(None, (_through_phi(scop, loop, phi) for phi in loop.header.phis))
@@ -82,7 +82,11 @@ def _same_element(first: Placed, second: Placed) -> bool:
 
 
 def _in_memory(scop: Model, statement: Statement, once: bool = False) -> Iterator[Reduction]:
-    """The loads of `m[i] = m[i] > x ? m[i] : x` are in a subregion, and its store in the statement after."""
+    """The reductions on array elements that `statement` stores to; with `once`, the single updates instead.
+
+    The loads of `m[i] = m[i] > x ? m[i] : x` are in a subregion, and its store is in the statement after
+    that.
+    """
     choices = [s for s in scop.statements if s.exit is statement.blocks[0] and s.loops == statement.loops]
     pending = [(statement, access) for access in statement.accesses if _is_plain(access)]
     earlier = [(s, access) for s in choices for access in s.accesses if _is_plain(access)]

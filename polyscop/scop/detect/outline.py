@@ -41,7 +41,11 @@ class ErrorEdge:
 
 
 class Outline:
-    """Raises `Rejected`. With `approximate`, subregions may hold loops and subscripts may be unknown."""
+    """A region's control flow and references, sorted for modelling.
+
+    Creating it may raise `Rejected`. With `approximate`, subregions may hold loops and subscripts may be
+    unknown.
+    """
 
     def __init__(self, region: Region, approximate: bool) -> None:
         self.region, self.approximate = region, approximate
@@ -73,7 +77,7 @@ class Outline:
         return self.subregion_of[block].entry if block in self.subregion_of else block
 
     def loops_around(self, block: Block) -> tuple[Loop, ...]:
-        """The modelled ones, outermost first."""
+        """The modelled loops around `block`, outermost first."""
         innermost = self.forest.innermost(self.head(block))
         if innermost and innermost not in self._nests:
             self._nests[innermost] = tuple(loop for loop in innermost.nest if loop in self.region)
@@ -221,7 +225,11 @@ class Outline:
                 raise Rejected(rejections.too_large(loop.location, "nested loops", limits.MAX_DEPTH))
 
     def _check_returning_calls(self) -> None:
-        """A call that returns may be routine, so it is assumed away only where no loop can lose by that."""
+        """Raise `Rejected` for a call with unknown effects that is not inside every loop of the region.
+
+        A call that returns may well happen, and assuming it away would then cost the other loops their new
+        code.
+        """
         for block, call in self._failing.items():
             if not all(block in loop for loop in self.loops):
                 raise Rejected(rejections.obstacle(call))

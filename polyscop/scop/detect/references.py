@@ -25,7 +25,7 @@ _MEMORY_INTRINSICS = ("llvm.memset.p", "llvm.memcpy.p", "llvm.memmove.p", "llvm.
 
 @dataclass(frozen=True, slots=True, eq=False)
 class MemoryReference:
-    """The bytes from `base + offset` up to `base + offset + length`."""
+    """One instruction's access to the bytes from `base + offset` up to `base + offset + length`."""
 
     instruction: Instruction
     pointer: Value

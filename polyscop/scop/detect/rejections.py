@@ -33,7 +33,7 @@ class Rejected(Exception):
 
 
 def action(instruction: Instruction) -> str:
-    """An instruction as the subject of a sentence."""
+    """Name `instruction` in words that can be the subject of a sentence."""
     if not isinstance(instruction, Call):
         return f"the `{instruction.opcode}` instruction"
     if isinstance(instruction.callee, Function):
@@ -81,7 +81,10 @@ def endless(loop: Loop) -> Rejection:
 
 
 def _why_not_affine(values: RegionValues, polynomial: Polynomial) -> tuple[bool, str]:
-    """Whether the cause is data rather than arithmetic, and words that follow "the bound" or the like."""
+    """Say why `polynomial` is not affine, in words that follow "the bound" or the like.
+
+    The first result is whether the cause is data rather than arithmetic.
+    """
     function = values.region.entry.function
     for leaf in polynomial.leaves:
         if isinstance(leaf, Unknown | Address) and not values.is_fixed(leaf):

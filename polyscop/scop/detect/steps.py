@@ -25,7 +25,7 @@ COUNT_BITS = 64
 
 @dataclass(frozen=True, slots=True)
 class Premise:
-    """What must hold whenever `block` runs."""
+    """A condition that the model needs to hold whenever `block` runs."""
 
     block: Block
     kind: str  # Of the assumption.
@@ -43,7 +43,9 @@ class CountedExit:
         self.stays = self._rewritten(stays, keeps_going=True, is_decisive=always_runs)
 
     def _rewritten(self, condition: Condition, keeps_going: bool, is_decisive: bool) -> Condition:
-        """`keeps_going` is the outcome of `condition` that favours another iteration.
+        """`condition` with each comparison that has a variable step replaced by one with a trip count.
+
+        `keeps_going` is the outcome of `condition` that favours another iteration.
 
         If `is_decisive`, the other outcome is sure to end the loop.
         """

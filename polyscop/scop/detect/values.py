@@ -57,7 +57,7 @@ class RegionValues:
         self._overwritten = {self.evolution.signed(store.pointer) for store in stores}
 
     def at(self, value: Value, block: Block, signed: bool = True) -> Polynomial:
-        """An integer or a pointer as `block` sees it."""
+        """The polynomial of the integer or pointer `value`, as seen from `block`."""
         readings = self.evolution.readings(value)
         return self.seen_from(readings.signed if signed else readings.unsigned, block)
 
@@ -78,7 +78,10 @@ class RegionValues:
         return found if self._keeps_loads(found, meanings.values()) else polynomial
 
     def _keeps_loads(self, result: Polynomial, ingredients: Iterable[Polynomial]) -> bool:
-        """Whether whoever relies on `result` comes to hoist all the fixed loads that it was made from."""
+        """Whether `result` still names each fixed load of the `ingredients` that is not hoisted yet.
+
+        Only then does hoisting `result` hoist all the loads that it relies on.
+        """
         kept = self.loads_in(result)
         return all(x in kept or x in self.hoisted for part in ingredients for x in self.loads_in(part))
 
@@ -87,11 +90,11 @@ class RegionValues:
         return all(block in loop for loop in loops if loop in self.region)
 
     def is_counter(self, atom: Atom) -> bool:
-        """Whether this counts the iterations of one of the region's loops."""
+        """Whether `atom` counts the iterations of one of the region's loops."""
         return isinstance(atom, Iteration) and atom.loop in self.region
 
     def is_fixed(self, item: Polynomial | Atom) -> bool:
-        """Whether this has one value while the region runs."""
+        """Whether `item` has one value while the region runs."""
         if isinstance(item, Iteration):
             return item.loop not in self.region
         if isinstance(item, Unknown | Address):
@@ -100,11 +103,11 @@ class RegionValues:
         return all(map(self.is_fixed, Polynomial.of(item).leaves))
 
     def is_known(self, polynomial: Polynomial) -> bool:
-        """Whether this follows from the counters and from what is fixed."""
+        """Whether `polynomial` depends only on the region's counters and on fixed values."""
         return all(self.is_fixed(leaf) or self.is_counter(leaf) for leaf in polynomial.leaves)
 
     def is_affine(self, polynomial: Polynomial, loops: Sequence[Loop]) -> bool:
-        """Whether isl can express this in the counters of `loops` and in parameters."""
+        """Whether isl can express `polynomial` in the counters of `loops` and in parameters."""
         return all(
             all(map(self.is_fixed, term)) or (len(term) == 1 and self.is_affine_atom(term[0], loops))
             for term in polynomial.terms
@@ -137,7 +140,10 @@ class RegionValues:
         return atom.value if isinstance(atom, Unknown) and atom.value in self.hoisted else None
 
     def recomputed(self, value: Value, blocks: Sequence[Block], loops: Sequence[Loop]) -> Polynomial | None:
-        """`value` for a statement of these blocks and loops, if it needs nothing that the region computes."""
+        """The polynomial from which a statement of these `blocks` and `loops` can compute `value` by itself.
+
+        None if it needs a result of another statement.
+        """
         if not has_evolution(value):
             return None
         if not isinstance(value, Instruction) or value not in self.region:
@@ -152,7 +158,7 @@ class RegionValues:
         return polynomial
 
     def _meaning(self, value: Value) -> Polynomial:
-        """What an instruction that scalar evolution does not look into stands for; at worst, itself."""
+        """The polynomial of an instruction that scalar evolution leaves opaque; at worst, its unknown."""
         assert isinstance(value, Instruction)
         if value not in self._meanings:
             self._meanings[value] = Polynomial.of(self.evolution.unknown(value))
@@ -206,7 +212,10 @@ class RegionValues:
         return found
 
     def _joined_choice(self, phi: Phi) -> Polynomial | None:
-        """A `?:` in a loop's bound that is still a branch, because an arm divides."""
+        """The polynomial of a PHI that joins the arms of a `?:` in a loop's bound; else None.
+
+        Such a `?:` is still a branch if an arm divides.
+        """
         tree, loops = self.evolution.dominators, self.evolution.loops
         head = tree.parent[phi.block]
         if head is None or head not in self.region or loops.headed_by(phi.block) or phi not in self._bounds:

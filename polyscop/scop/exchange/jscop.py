@@ -28,7 +28,10 @@ def region_name(scop: Model) -> str:
 
 @entry_point
 def to_jscop(scop: Model, tree: isl.Schedule) -> dict[str, Any]:
-    """Statements that `tree` leaves out, which a rewrite of scalars has removed, are left out."""
+    """`scop` under the schedule `tree` as a JSCoP document.
+
+    It lacks the statements that `tree` lacks, which a rewrite of scalars has removed.
+    """
     times = by_statement(tree.get_map())
     accesses: dict[Array, list[MemoryAccess]] = {}
     for access in (access for statement in scop.statements for access in statement.accesses):

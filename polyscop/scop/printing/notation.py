@@ -66,7 +66,10 @@ class Notation:
         return Text(f"{array}[{inside}]" if inside else array)
 
     def block(self, header: str, body: list[str]) -> list[str]:
-        """`header` is a whole `for`, `if` or `else`, without the colon or brace."""
+        """The lines of a compound statement.
+
+        `header` is a whole `for`, `if` or `else`, without colon or brace.
+        """
         indented = [f"    {line}" for line in body]
         if self.python:
             return [f"{header}:", *(indented or ["    pass"])]
@@ -137,7 +140,7 @@ def _add(first: Terms, second: Terms) -> Terms:
 
 
 def _sum(terms: Terms) -> Text:
-    """Positive terms first, and among either kind the constant last."""
+    """The text of a sum, with positive terms first, and among either kind the constant last."""
     kept = sorted(((t, c) for t, c in terms.items() if c), key=lambda pair: (pair[1] < 0, pair[0] is None))
     if not kept:
         return Text("0")

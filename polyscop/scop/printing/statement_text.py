@@ -66,7 +66,7 @@ def parameter_names(scop: Model) -> dict[str, tuple[Text, int]]:
 
 
 def fresh_name(name: str, taken: Container[str]) -> str:
-    """An identifier like `name`."""
+    """An identifier like `name` that is not among those `taken`."""
     name = re.sub(r"\W", "_", name) + "_" * keyword.iskeyword(name)
     return next(n for n in (name if k == 1 else f"{name}{k}" for k in count(1)) if n not in taken)
 
@@ -110,7 +110,7 @@ def _in_source_terms(scop: Model, statement: Statement) -> StatementText:
 
 
 class StatementText:
-    """`spell` gives the text of an affine function of the statement's instance."""
+    """Writes one statement as source code. `spell` gives the text of an affine function of its instance."""
 
     def __init__(
         self, scop: Model, statement: Statement, notation: Notation, spell: Callable[[isl.PwAff], Text]
@@ -162,7 +162,7 @@ class StatementText:
         return self._operation(value, depth)
 
     def _induction(self, phi: Phi, evolution: Polynomial) -> Text:
-        """A loop's variable, or another that moves in step with the loops."""
+        """The text of a PHI that is a loop's variable, or moves in step with the loops."""
         loops, space = self.statement.loops, self.statement.domain.get_space()
         counts = {loop: isl.PwAff.var_on_domain(space, isl.dim_type.set, k) for k, loop in enumerate(loops)}
         for loop in (loop for loop in loops if loop_variable(loop) is phi):
