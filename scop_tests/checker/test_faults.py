@@ -67,7 +67,7 @@ def test_a_scratch_row_that_loses_its_own_subscript(refusal):
         return replace(array, copy_dimensions=len(array.shape)), elements
 
     def schedule(scop):
-        private = work_arrays.expand_work_arrays(scop)
+        private = work_arrays.expand_work_arrays(scop, scop.arrays)
         assert private is not scop
         return ps.Schedule(contract_temporaries(private, private.schedule))
 
@@ -215,3 +215,16 @@ def test_the_original_loops_stay_when_the_checker_runs_out_of_budget(monkeypatch
     generated = program.apply(TILED(*program.scops()))
     assert "polyscop.optimized" not in str(generated)
     assert "budget exceeded while checking the new loops" in generated.remarks[0].message
+
+
+def test_a_sum_that_skips_any_number_of_iterations_is_followed_by_induction():
+    program = ps.parse(
+        FOR
+        + """void f(int n, int w, int pad, float a[n][n], float b[w][w], float c[n][n]) {
+      FOR(y,0,n) FOR(x,0,n) { float s = 0;
+        FOR(u,0,w) FOR(v,0,w) { int i = y + u - pad, j = x + v - pad;
+          if (i >= 0 && i < n && j >= 0 && j < n) s += a[i][j] * b[u][v]; }
+        c[y][x] = s; } }"""
+    )
+    generated = program.apply(rewritten(remove_scalar_dependences)(*program.scops()))
+    assert not generated.remarks and "polyscop.optimized" in str(generated)

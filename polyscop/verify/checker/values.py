@@ -12,8 +12,9 @@ may touch, and, if it writes, to give each a value of a new name. So it has to k
 
 from collections import Counter
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
+from itertools import product
 
 import islpy as isl
 
@@ -24,7 +25,7 @@ from polyscop.scop import Scop
 from polyscop.scop.model import AccessKind, Array, MemoryAccess, Origin, Statement
 from polyscop.verify.checker.claims import IN, OUT, Claims, require
 
-_SHORT_CHAIN = 6  # Copies in a row. Longer chains run through a loop, and need isl's transitive closure.
+_SHORT_CHAIN = 6  # Copies in a row. Longer chains run through a loop, and need induction.
 
 
 def check_values(scop: Scop, claims: Claims) -> None:
@@ -43,10 +44,11 @@ def check_values(scop: Scop, claims: Claims) -> None:
         if array.origin is Origin.EXPLICIT and array.value is not None:
             extra = after.written[array].subtract(before.written.get(array, isl.UnionSet("{ }")))
             claims.never(extra, f"an element of {array.source_name} is written that the source leaves alone")
-    require(
-        _follow(after.equations, before.equations, claims),
-        "after the rewrite of scalars, a read would get another value than in the source",
-    )
+    given = before.equations
+    if merged := _without_dropped_copies(source, scop):
+        given = _with_shortcuts(given, _Dataflow(merged, names).equations, claims)
+    fault = "after the rewrite of scalars, a read would get another value than in the source"
+    require(_follows(after.equations, given, claims), fault)
 
 
 def is_one_element(scop: Scop, statement: Statement, access: MemoryAccess) -> bool:
@@ -249,8 +251,8 @@ def _after_zero(width: int) -> isl.Map:
     return isl.Map(f"{{ [{coordinates}] -> [0, {coordinates}] }}")
 
 
-def _follow(wanted: isl.UnionMap, given: isl.UnionMap, claims: Claims) -> bool:
-    """Whether each pair of `wanted` is joined by a chain of pairs of `given`, which may have none."""
+def _follows(wanted: isl.UnionMap, given: isl.UnionMap, claims: Claims) -> bool:
+    """Whether each pair of `wanted` is joined by a short chain of pairs of `given`, which may have none."""
     wanted = wanted.subtract(given)
     chains = wanted.domain().identity()
     for _ in range(_SHORT_CHAIN):
@@ -258,10 +260,48 @@ def _follow(wanted: isl.UnionMap, given: isl.UnionMap, claims: Claims) -> bool:
         if claims.is_empty(wanted):
             return True
         chains = chains.intersect_domain(wanted.domain()).apply_range(given).coalesce()
-    reached = wanted.domain().universe()
-    while not (further := reached.apply(given.universe())).is_subset(reached):
-        reached = reached.union(further)
-    closure, is_exact = (
-        given.intersect_domain(reached).subtract(reached.identity()).coalesce().transitive_closure()
-    )
-    return bool(is_exact) and claims.is_empty(wanted.subtract(closure))
+    return False
+
+
+def _with_shortcuts(given: isl.UnionMap, guessed: isl.UnionMap, claims: Claims) -> isl.UnionMap:
+    """`given`, and those `guessed` equations that follow from it by induction.
+
+    A guess holds if one step of `given` leads to its right side, or to a value of which the same is guessed.
+    Each step goes back in time, so that cannot go on for ever.
+    """
+    steps = given.subtract(given.domain().universe().identity())
+    guessed = guessed.subtract(guessed.domain().universe().identity())
+    for _ in range(_SHORT_CHAIN):
+        unfounded = guessed.subtract(steps).subtract(steps.apply_range(guessed))
+        if claims.is_empty(unfounded):
+            return given.union(guessed)
+        guessed = guessed.subtract(unfounded).coalesce()
+    return given
+
+
+def _without_dropped_copies(source: Scop, scop: Scop) -> Scop | None:
+    """The source's scalars, with one cell for two that `scop` no longer copies between; None if it does all.
+
+    A value can pass through such copies for any number of iterations. This model's flow guesses its origin.
+    """
+    kept = {(a.value, a.incoming) for s in scop.statements for a in s.accesses if a.is_write}
+    cells = {array: array for array in source.arrays}
+    dropped = set()
+    for statement in source.statements:
+        implicit = [access for access in statement.accesses if access.origin is not Origin.EXPLICIT]
+        for write, read in product(implicit, repeat=2):
+            is_copy = write.is_write and not read.is_write and set(write.stored_values) == {read.value}
+            if is_copy and (write.value, write.incoming) not in kept:
+                dropped.add(write)
+                one, other = sorted((cells[write.array], cells[read.array]), key=scop.arrays.__contains__)
+                cells = {array: other if cell is one else cell for array, cell in cells.items()}
+
+    def merged(statement: Statement) -> Statement:
+        own = (a for a in statement.accesses if a.origin is not Origin.EXPLICIT and a not in dropped)
+        moved = (
+            replace(a, array=cells[a.array], relation=a.relation.set_tuple_name(OUT, cells[a.array].name))
+            for a in own
+        )
+        return replace(statement, accesses=tuple(moved))
+
+    return replace(source, statements=tuple(map(merged, source.statements))) if dropped else None
