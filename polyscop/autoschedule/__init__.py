@@ -1,6 +1,6 @@
 """The automatic scheduler: a search over loop orders, tiles and register tiles, led by a cost model."""
 
-from polyscop.autoschedule.choice import Choice, choose_schedule
+from polyscop.autoschedule.choice import Decision, choose_schedule
 from polyscop.autoschedule.reassociation import permit_reassociation
 
-__all__ = ["Choice", "choose_schedule", "permit_reassociation"]
+__all__ = ["Decision", "choose_schedule", "permit_reassociation"]

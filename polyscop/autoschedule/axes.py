@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 import islpy as isl
 
-from polyscop.autoschedule.linear import Linear
+from polyscop.autoschedule.linear import LinearForm
 from polyscop.scop.model import MemoryAccess, Statement
 
 _Rank = tuple[bool, bool, int]  # Of a candidate for an axis; the least wins.
@@ -20,10 +20,10 @@ _Rank = tuple[bool, bool, int]  # Of a candidate for an axis; the least wins.
 def loop_axes(
     nests: dict[Statement, tuple[int, ...]],
     domains: dict[Statement, isl.Set],
-    subscripts: dict[MemoryAccess, list[Linear]],
-) -> dict[int, Linear]:
+    subscripts: dict[MemoryAccess, list[LinearForm]],
+) -> dict[int, LinearForm]:
     """The axis of each loop, which all statements in it share, as a function of the counters."""
-    choices: dict[int, list[tuple[_Rank, Linear]]] = {}
+    choices: dict[int, list[tuple[_Rank, LinearForm]]] = {}
     for statement, nest in nests.items():
         for index, loop in enumerate(nest):
             choices.setdefault(loop, []).extend(_candidates(statement, domains[statement], index, subscripts))
@@ -31,10 +31,10 @@ def loop_axes(
 
 
 def _candidates(
-    statement: Statement, domain: isl.Set, index: int, subscripts: dict[MemoryAccess, list[Linear]]
-) -> Iterator[tuple[_Rank, Linear]]:
-    """A result's subscript is best; then, for a loop with slanted bounds, the simplest; then the counter."""
-    counter = Linear.coordinate(index, domain)
+    statement: Statement, domain: isl.Set, index: int, subscripts: dict[MemoryAccess, list[LinearForm]]
+) -> Iterator[tuple[_Rank, LinearForm]]:
+    """Ranked axes for loop `index`: a result's subscript, the simplest subscript, the counter."""
+    counter = LinearForm.coordinate(index, domain)
     yield (True, True, 1), counter
     is_slanted = any(index in loops[1:] for loops in coupled_loops(domain))
     for access in (access for access in statement.accesses if access.array.value is not None):
@@ -46,11 +46,11 @@ def _candidates(
                 yield (False, not access.is_write, len(subscript.used)), axis
 
 
-def counters_from(axes: tuple[Linear, ...], domain: isl.Set) -> tuple[Linear, ...]:
-    """Axis k is counter k plus outer counters, so the counters follow one by one."""
-    counters: list[Linear] = []
+def counters_from(axes: tuple[LinearForm, ...], domain: isl.Set) -> tuple[LinearForm, ...]:
+    """Invert `axes`. Axis k is counter k plus outer counters, so the counters follow one by one."""
+    counters: list[LinearForm] = []
     for index, axis in enumerate(axes):
-        counter = Linear.coordinate(index, domain).plus(axis.offset(len(axes)), -1)
+        counter = LinearForm.coordinate(index, domain).plus(axis.offset(len(axes)), -1)
         for outer in axis.used[:-1]:
             counter = counter.plus(counters[outer], -axis.terms[outer])
         counters.append(counter)

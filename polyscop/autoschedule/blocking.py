@@ -6,7 +6,7 @@ import islpy as isl
 
 from polyscop.autoschedule.cost import footprint, usable_cache
 from polyscop.autoschedule.group import Group, Row
-from polyscop.autoschedule.plan import Loop, Plan, Split, Tiles, has_strips, in_sequence
+from polyscop.autoschedule.plan import LoopPlan, Plan, SplitPlan, TilePlan, has_strips, in_sequence
 from polyscop.autoschedule.planner import Planner
 from polyscop.autoschedule.rows import find_skewed_row
 
@@ -17,9 +17,9 @@ _LINE_TILE = 1024  # For a stencil along a single line.
 
 
 def cache_tiles(rows: dict[int, Row], nest: Plan | None) -> Iterator[Plan]:
-    """For loops that cannot all walk along rows, as in a transposition."""
+    """Square tiles around `nest`, for loops that cannot all walk along rows, as in a transposition."""
     if nest and len(rows) > 1 and not has_strips(nest):
-        yield Tiles(tuple((row, _CACHE_TILE) for row in rows.values()), nest)
+        yield TilePlan(tuple((row, _CACHE_TILE) for row in rows.values()), nest)
 
 
 def time_tiles(group: Group, rows: dict[int, Row], planner: Planner) -> Iterator[Plan]:
@@ -43,7 +43,7 @@ def time_tiles(group: Group, rows: dict[int, Row], planner: Planner) -> Iterator
     if not has_strips(body):
         size = _space_tile(step, skewed, planner) if len(space) > 1 else _LINE_TILE
         sizes = ((rows[time], _TIME_STEPS), *((row, size) for row in skewed))
-        yield Tiles(sizes, Loop(rows[time], body, is_parallel=False))
+        yield TilePlan(sizes, LoopPlan(rows[time], body, is_parallel=False))
 
 
 def _space_tile(step: Group, rows: list[Row], planner: Planner) -> int:
@@ -62,8 +62,8 @@ def _space_tile(step: Group, rows: list[Row], planner: Planner) -> int:
 def split_at_fixed_element(group: Group, rows: dict[int, Row], planner: Planner) -> Iterator[Plan]:
     for row in rows.values():
         if (ranges := independent_ranges(group, row)) and (body := planner.best(group.inside(row))):
-            loop = Loop(row, body, is_parallel=True)
-            yield Split(tuple((part, loop) for part in ranges), loop)
+            loop = LoopPlan(row, body, is_parallel=True)
+            yield SplitPlan(tuple((part, loop) for part in ranges), loop)
 
 
 def independent_ranges(group: Group, row: Row) -> list[isl.UnionSet]:

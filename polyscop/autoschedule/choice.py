@@ -11,7 +11,7 @@ from polyscop.autoschedule.fusion import fuse_neighbours
 from polyscop.autoschedule.group import Group
 from polyscop.autoschedule.isl_scheduler import isl_plan
 from polyscop.autoschedule.original import as_written, source_nests
-from polyscop.autoschedule.plan import Plan, Sequence, in_sequence, works_in
+from polyscop.autoschedule.plan import Plan, SequencePlan, in_sequence, works_in
 from polyscop.autoschedule.scripting import follow_plan
 from polyscop.autoschedule.search import Search
 from polyscop.autoschedule.sizes import least_size, size_guard
@@ -33,25 +33,27 @@ _NO_GAIN = "no other order is expected to be faster"
 
 
 @dataclass(frozen=True, slots=True)
-class Choice:
+class Decision:
+    """What the scheduler chose for a SCoP, and why."""
+
     schedule: Schedule | None  # None to keep the original code.
     remarks: list[Remark]
 
 
 def choose_schedule(
     scop: Scop, target: Target | None = None, threads: int = 1, reassociate: bool = False
-) -> Choice:
+) -> Decision:
     """The fastest legal schedule that the search finds, with a remark on every nest."""
     if threads == 1 and all(len(statement.loops) < 2 for statement in scop.statements):
-        return Choice(
+        return Decision(
             None, remarks.kept(scop, "a single loop has no other order, and LLVM vectorizes it if it can")
         )
     try:
         return _choose(scop, target or Target.host(), threads, reassociate)
     except BudgetExceeded as error:
-        return Choice(None, remarks.kept(scop, str(error)))
+        return Decision(None, remarks.kept(scop, str(error)))
     except PolyscopError as error:
-        return Choice(None, remarks.kept(scop, f"the best plan failed as a script: {error}"))
+        return Decision(None, remarks.kept(scop, f"the best plan failed as a script: {error}"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,11 +67,11 @@ class _Proposal:
     least_size: int | None  # The trip count from which the plan gains.
 
 
-def _choose(source: Scop, target: Target, threads: int, reassociate: bool) -> Choice:
+def _choose(source: Scop, target: Target, threads: int, reassociate: bool) -> Decision:
     best = _best_version(source, target, threads, reassociate)
     changed = [work for work in works_in(best.plan) if work not in best.unchanged]
     if not changed:
-        return Choice(None, remarks.kept(source, _NO_GAIN))
+        return Decision(None, remarks.kept(source, _NO_GAIN))
     scop = best.start.scop
     with budget(SEARCH_OPERATIONS, "building the schedule"):
         schedule = follow_plan(best.start, best.plan)
@@ -80,11 +82,14 @@ def _choose(source: Scop, target: Target, threads: int, reassociate: bool) -> Ch
     said = remarks.chosen(scop, best.plan, best.unchanged)
     places = {remark.location for remark in said}
     said += [r for r in remarks.kept(scop, _NO_GAIN, best.unchanged) if r.location not in places]
-    return Choice(schedule.checked(), said)
+    return Decision(schedule.checked(), said)
 
 
 def _best_version(source: Scop, target: Target, threads: int, reassociate: bool) -> _Proposal:
-    """A rewrite that adds code, memory or freedom is kept only if it unlocks a clearly better plan."""
+    """Search the SCoP with its scalars expanded, and its further rewrites, and return the best proposal.
+
+    Split borders, copies of scratch arrays and reassociation are taken only for a clearly better plan.
+    """
     original = Schedule(source)
     expanded = original.expand()
     if expanded.scop is source:
@@ -107,6 +112,7 @@ def _better(plain: _Proposal, intricate: _Proposal) -> _Proposal:
 
 
 def _propose(start: Schedule, target: Target, threads: int) -> _Proposal:
+    """Plan each nest of `start.scop`, fuse neighbours, and give threads their share."""
     scop, found = start.scop, start.scop.dependences()
     dependences = (found.without_reductions, found.reassociated[1]) if start.reassociate else (found.all,)
     with budget(SEARCH_OPERATIONS, "searching for a schedule"):
@@ -125,6 +131,7 @@ def _propose(start: Schedule, target: Target, threads: int) -> _Proposal:
 
 
 def _improved(nest: Group, written: Plan, search: Search) -> Plan:
+    """The search's plan for `nest` if it clearly beats the source order `written`, and else that."""
     before = cycles(written, nest, search.target)
     if nest.depth < 2 or before < _LEAST_CYCLES:
         return written
@@ -142,4 +149,5 @@ def _with_isl(scop: Scop, whole: Group, dependences: isl.UnionMap, written: Plan
 
 
 def _stands_alone(nest: Plan, whole: Plan) -> bool:
-    return nest in (whole.parts if isinstance(whole, Sequence) else (whole,))
+    """Whether the plan of one nest is still a part of `whole`, as it was."""
+    return nest in (whole.parts if isinstance(whole, SequencePlan) else (whole,))

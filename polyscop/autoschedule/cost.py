@@ -12,9 +12,19 @@ from itertools import groupby
 from math import prod
 
 from polyscop.autoschedule.group import Group, Row, Strip
-from polyscop.autoschedule.kernel import Kernel
-from polyscop.autoschedule.plan import Leaf, Loop, Packed, Plan, Sequence, StripLoop, Tiles, paths, works_in
-from polyscop.autoschedule.references import Reference
+from polyscop.autoschedule.inner_body import InnerBody
+from polyscop.autoschedule.plan import (
+    LoopPlan,
+    PackPlan,
+    Plan,
+    SequencePlan,
+    StatementPlan,
+    StripPlan,
+    TilePlan,
+    paths,
+    works_in,
+)
+from polyscop.autoschedule.references import AccessPattern
 from polyscop.autoschedule.work import Work
 from polyscop.native import Target
 from polyscop.schedule.marks import Jam
@@ -35,18 +45,18 @@ class _Cost:
 
 
 @dataclass(frozen=True, slots=True)
-class _Scope:
+class _Surroundings:
     target: Target
     whole: dict[Work, tuple[int, ...]]  # How far each statement runs along each axis.
     extents: dict[Work, tuple[int, ...]]  # The same within one iteration of the outer loops.
     strips: tuple[Strip, ...]
     shares: dict[Work, float]  # The part of the outer loops' iterations in which each statement runs.
-    packed: frozenset[Reference] = frozenset()
+    packed: frozenset[AccessPattern] = frozenset()
 
     def trips(self, row: Row, works: list[Work]) -> int:
         return max((self.extents[work][row.axes[work]] for work in works if work in row.axes), default=1)
 
-    def narrowed(self, row: Row, size: int) -> _Scope:
+    def narrowed(self, row: Row, size: int) -> _Surroundings:
         extents = {
             work: tuple(min(e, size) if axis == row.axes.get(work) else e for axis, e in enumerate(extents))
             for work, extents in self.extents.items()
@@ -67,9 +77,9 @@ def usable_cache(target: Target) -> tuple[float, ...]:
 def cycles(
     plan: Plan, group: Group, target: Target, extents: dict[Work, tuple[int, ...]] | None = None
 ) -> float:
-    """For the group's likely trip counts, unless `extents` gives others."""
+    """The cost of `plan` at the group's likely trip counts, or at those in `extents`."""
     extents = extents or group.extents()
-    cost = _cost(plan, _Scope(target, extents, extents, group.strips, dict.fromkeys(group.works, 1.0)))
+    cost = _cost(plan, _Surroundings(target, extents, extents, group.strips, dict.fromkeys(group.works, 1.0)))
     return cost.compute + sum(
         size * price for size, price in zip(cost.fetched, _CYCLES_PER_BYTE, strict=True)
     )
@@ -90,34 +100,34 @@ def footprint(extents: dict[Work, tuple[int, ...]], target: Target) -> float:
     return sum(boxes.values())
 
 
-def _cost(plan: Plan, scope: _Scope) -> _Cost:
-    """Recurses once for each level of the plan."""
+def _cost(plan: Plan, scope: _Surroundings) -> _Cost:
+    """The cycles of computation, the footprint and the cache misses of one run of `plan`."""
     works = works_in(plan)
     size = footprint({work: scope.extents[work] for work in works}, scope.target)
     share = max(scope.shares[work] for work in works)
     match plan:
-        case Leaf():
-            kernel = Kernel(works, None, True, scope.strips, scope.packed, scope.target)
-            return _Cost(share * kernel.cycles(1), size, (share * size,) * len(_USABLE))
-        case Sequence(parts):
+        case StatementPlan():
+            inner_body = InnerBody(works, None, True, scope.strips, scope.packed, scope.target)
+            return _Cost(share * inner_body.cycles(1), size, (share * size,) * len(_USABLE))
+        case SequencePlan(parts):
             costs = [_cost(part, scope) for part in parts]
             fetched = tuple(map(sum, zip(*(cost.fetched for cost in costs), strict=True)))
             compute = sum(cost.compute for cost in costs) + _fresh_pages(parts, scope)
             return _repeated(_Cost(compute, size, fetched), 1, size, scope)
-        case Loop(row, body) if (unrolled := _unrolled_loops(body)) is not None:
+        case LoopPlan(row, body) if (unrolled := _unrolled_loops(body)) is not None:
             inner = replace(scope, strips=scope.strips + unrolled)
             return _Cost(_innermost(plan, works, inner), size, (share * size,) * len(_USABLE))
-        case Loop(row, body):
+        case LoopPlan(row, body):
             return _repeated(_cost(body, scope.narrowed(row, 1)), scope.trips(row, works), size, scope)
-        case StripLoop(strip, body):
+        case StripPlan(strip, body):
             inner = replace(scope.narrowed(strip.row, strip.width), strips=(*scope.strips, strip))
             trips = scope.trips(strip.row, works)
             count = _blocks(trips, strip.width) + trips * _fringe(strip, works, scope)
             return _repeated(_cost(body, inner), count, size, scope)
-        case Tiles(((row, width), *others), body):
-            inner_cost = _cost(Tiles(tuple(others), body) if others else body, scope.narrowed(row, width))
+        case TilePlan(((row, width), *others), body):
+            inner_cost = _cost(TilePlan(tuple(others), body) if others else body, scope.narrowed(row, width))
             return _repeated(inner_cost, max(1, scope.trips(row, works) / width), size, scope)
-        case Packed(references, body):
+        case PackPlan(references, body):
             cost = _cost(body, replace(scope, packed=frozenset(reference for _, reference in references)))
             copied = sum(prod(scope.extents[work][axis] for axis in r.axes) for work, r in references)
             return replace(cost, compute=cost.compute + copied)
@@ -130,7 +140,7 @@ def _unrolled_loops(body: Plan) -> tuple[Strip, ...] | None:
     for work, above in paths(body):
         copies = 1
         for node in above:
-            if isinstance(node, Loop) and work in node.row.axes:
+            if isinstance(node, LoopPlan) and work in node.row.axes:
                 trips = work.trips[node.row.axes[work]]
                 copies *= trips
                 strips[node, work] = Strip(
@@ -138,13 +148,13 @@ def _unrolled_loops(body: Plan) -> tuple[Strip, ...] | None:
                 )
                 if copies > _UNROLLED_COPIES or node.row.axes[work] in work.slanted:
                     return None
-            elif not isinstance(node, Sequence | Loop):
+            elif not isinstance(node, SequencePlan | LoopPlan):
                 return None
     return tuple(strips.values())
 
 
-def _fresh_pages(parts: tuple[Plan, ...], scope: _Scope) -> float:
-    """What the system takes to provide large temporaries that carry values from one part to another."""
+def _fresh_pages(parts: tuple[Plan, ...], scope: _Surroundings) -> float:
+    """The cycles of page faults for large temporaries that carry values from one part to another."""
     users: dict[Array, dict[Plan, float]] = {}
     for part in parts:
         for work in works_in(part):
@@ -155,7 +165,7 @@ def _fresh_pages(parts: tuple[Plan, ...], scope: _Scope) -> float:
     return _CYCLES_PER_FRESH_BYTE * sum(size for size in sizes if size > scope.target.l2_bytes)
 
 
-def _fringe(strip: Strip, works: list[Work], scope: _Scope) -> float:
+def _fringe(strip: Strip, works: list[Work], scope: _Surroundings) -> float:
     """Half a strip along a slanted edge runs as scalar code. Its cost, in strips for each iteration."""
     slanted = [
         scope.whole[work][axis] for work in works if (axis := strip.row.axes.get(work, -1)) in work.slanted
@@ -164,11 +174,11 @@ def _fringe(strip: Strip, works: list[Work], scope: _Scope) -> float:
 
 
 def _blocks(trips: int, width: int) -> float:
-    """A last strip that is partly empty takes as long as a full one."""
+    """The strips that a loop of `trips` iterations runs. A partly empty one counts in full."""
     return max(1, trips / width + (0.5 if trips > width and trips % width else 0))
 
 
-def _repeated(once: _Cost, count: float, size: float, scope: _Scope) -> _Cost:
+def _repeated(once: _Cost, count: float, size: float, scope: _Surroundings) -> _Cost:
     fetched = tuple(
         min(size, count * cold) if once.footprint <= capacity else count * cold
         for cold, capacity in zip(once.fetched, usable_cache(scope.target), strict=True)
@@ -176,13 +186,13 @@ def _repeated(once: _Cost, count: float, size: float, scope: _Scope) -> _Cost:
     return _Cost(count * once.compute, size, fetched)
 
 
-def _innermost(loop: Loop, works: list[Work], scope: _Scope) -> float:
-    """Statements from different source loops mostly run in different iterations, so they do not overlap."""
+def _innermost(loop: LoopPlan, works: list[Work], scope: _Surroundings) -> float:
+    """The cycles of an innermost loop. Statements from different source loops are costed apart."""
     moving = [work for work in works if work in loop.row.axes]
     total = 0.0
     for _, members in groupby(moving, key=lambda work: work.nest):
         body = list(members)
-        kernel = Kernel(body, loop.row, loop.is_parallel, scope.strips, scope.packed, scope.target)
-        total += max(scope.shares[work] for work in body) * kernel.cycles(scope.trips(loop.row, body))
+        inner_body = InnerBody(body, loop.row, loop.is_parallel, scope.strips, scope.packed, scope.target)
+        total += max(scope.shares[work] for work in body) * inner_body.cycles(scope.trips(loop.row, body))
     once = [work for work in works if work not in moving]
-    return total + sum(_cost(Leaf(work), scope).compute for work in once)
+    return total + sum(_cost(StatementPlan(work), scope).compute for work in once)

@@ -11,7 +11,7 @@ from math import lcm
 
 from polyscop.autoschedule.cost import cycles
 from polyscop.autoschedule.group import Group, Row
-from polyscop.autoschedule.plan import Loop, Plan, Sequence, StripLoop, Tiles, in_sequence, paths
+from polyscop.autoschedule.plan import LoopPlan, Plan, SequencePlan, StripPlan, TilePlan, in_sequence, paths
 from polyscop.autoschedule.rows import find_row
 from polyscop.native import Target
 
@@ -53,25 +53,25 @@ def _fused(group: Group, plans: list[Plan], unfused: Plan, target: Target) -> Pl
     best, least = None, _GAIN * cycles(unfused, group, target)
     for axis in group.free_axes(group.anchor):
         if (row := find_row(group, axis)) and (size := _block_size(row, body)):
-            plan = Tiles(((row, size),), body)
+            plan = TilePlan(((row, size),), body)
             if (cost := cycles(plan, group, target)) < least:
                 best, least = plan, cost
     return best
 
 
 def _block_size(row: Row, body: Plan) -> int | None:
-    """Whole strips of every nest. None unless the row is the outermost loop of each."""
+    """The rows for one turn, in whole strips. None unless `row` is the outermost loop of each nest."""
     size = _ROWS
     for work, above in paths(body):
-        loops = [node for node in above if not isinstance(node, Sequence)]
-        while loops and isinstance(loops[0], Tiles) and len(loops[0].sizes) == 1:
+        loops = [node for node in above if not isinstance(node, SequencePlan)]
+        while loops and isinstance(loops[0], TilePlan) and len(loops[0].sizes) == 1:
             loops.pop(0)
         if not loops or work not in row.axes:
             return None
         match loops[0]:
-            case StripLoop(strip) if strip.row.values[work] == row.values[work]:
+            case StripPlan(strip) if strip.row.values[work] == row.values[work]:
                 size = lcm(size, strip.width)
-            case Loop(own) if own.axes.get(work) == row.axes[work]:
+            case LoopPlan(own) if own.axes.get(work) == row.axes[work]:
                 pass
             case _:
                 return None

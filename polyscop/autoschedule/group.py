@@ -7,7 +7,7 @@ from functools import cached_property
 
 import islpy as isl
 
-from polyscop.autoschedule.linear import Linear
+from polyscop.autoschedule.linear import LinearForm
 from polyscop.autoschedule.work import Work
 from polyscop.polyhedra.helpers import maps_in
 from polyscop.schedule.marks import Jam, Vectorize
@@ -17,7 +17,7 @@ from polyscop.schedule.marks import Jam, Vectorize
 class Row:
     """One loop of a schedule: the iteration in which each statement's instances run."""
 
-    values: dict[Work, Linear]
+    values: dict[Work, LinearForm]
     axes: dict[Work, int]  # What it steps along. A statement without an entry runs in one iteration only.
 
     def skewed(self, other: Row, factor: int) -> Row:
@@ -43,16 +43,16 @@ class Strip:
 
 
 @dataclass(frozen=True, eq=False)
-class Edge:
+class WorkDependence:
     """The dependences from one statement to another."""
 
     source: Work
     sink: Work
     pairs: isl.Set  # Wrapped: [source -> sink].
     is_binding: bool  # False for updates of a reduction that may swap, and only must not run at once.
-    _least: dict[tuple[Linear, Linear], float] = field(default_factory=dict)
+    _least: dict[tuple[LinearForm, LinearForm], float] = field(default_factory=dict)
 
-    def least_distance(self, at_source: Linear, at_sink: Linear) -> float:
+    def least_distance(self, at_source: LinearForm, at_sink: LinearForm) -> float:
         """The smallest `at_sink - at_source`, for any values of the parameters."""
         if (at_source, at_sink) not in self._least:
             least = self.pairs.min_val(self._distance(at_source, at_sink))
@@ -64,13 +64,13 @@ class Edge:
         backwards = self.least_distance(at_source.times(-1), at_sink.times(-1))
         return backwards < 0 or self.least_distance(at_source, at_sink) < 0
 
-    def within_iteration(self, row: Row) -> Edge | None:
+    def within_iteration(self, row: Row) -> WorkDependence | None:
         if not self.is_carried_by(row):
             return self
         distance = self._distance(row.values[self.source], row.values[self.sink])
         return self.restricted(self.pairs.intersect(distance.zero_basic_set()))
 
-    def within_block(self, row: Row, size: int) -> Edge | None:
+    def within_block(self, row: Row, size: int) -> WorkDependence | None:
         at_source, at_sink = row.values[self.source], row.values[self.sink]
         ends = (
             self._distance(at_source.times(-1), at_sink.times(0)),
@@ -79,20 +79,22 @@ class Edge:
         first, second = (end.scale_down_val(size).floor() for end in ends)
         return self.restricted(self.pairs.intersect(first.eq_set(second)))
 
-    def restricted(self, pairs: isl.Set) -> Edge | None:
-        return None if pairs.is_empty() else Edge(self.source, self.sink, pairs, self.is_binding)
+    def restricted(self, pairs: isl.Set) -> WorkDependence | None:
+        return None if pairs.is_empty() else WorkDependence(self.source, self.sink, pairs, self.is_binding)
 
-    def _distance(self, at_source: Linear, at_sink: Linear) -> isl.Aff:
+    def _distance(self, at_source: LinearForm, at_sink: LinearForm) -> isl.Aff:
         first, second = at_source.substituted(self.source.axes), at_sink.substituted(self.sink.axes)
         offset = second.offset(0).plus(first.offset(0), -1)
-        distance = Linear(first.times(-1).terms + second.terms, offset.parameters, offset.constant)
+        distance = LinearForm(first.times(-1).terms + second.terms, offset.parameters, offset.constant)
         return distance.to_aff(self.pairs.get_space())
 
 
 @dataclass(frozen=True, eq=False)
 class Group:
+    """Statements to be scheduled together, within the loops, strips and tiles chosen so far."""
+
     works: tuple[Work, ...]  # In the original order.
-    edges: tuple[Edge, ...]
+    edges: tuple[WorkDependence, ...]
     outer: tuple[Row, ...] = ()
     strips: tuple[Strip, ...] = ()
     blocks: tuple[tuple[Row, int], ...] = ()
@@ -111,7 +113,7 @@ class Group:
 
     @cached_property
     def anchor(self) -> Work:
-        """The statement whose needs decide: the one with most loops left, and of those the busiest."""
+        """The statement that the others are lined up with: the busiest of those with most loops left."""
         return max(self.works, key=lambda work: (len(self.free_axes(work)), work.weight))
 
     @property
@@ -143,7 +145,7 @@ class Group:
         return replace(self, edges=tuple(filter(None, edges)), outer=(*self.outer, row))
 
     def inside_strip(self, strip: Strip) -> Group:
-        """Iterations of a strip run side by side, so the loops below must still keep all dependences."""
+        """The problem within a strip. Its iterations run side by side, so all dependences remain."""
         return replace(self, strips=(*self.strips, strip))
 
     def inside_block(self, row: Row, size: int) -> Group:
@@ -167,7 +169,7 @@ class Group:
 
     @cached_property
     def components(self) -> list[Group]:
-        """The cycles of dependences, in an order that keeps the others and is close to the original one."""
+        """The strongly connected components of the dependences, in a legal order close to the source's."""
         if len(self.works) == 1:
             return [self]
         before = {work: {work} for work in self.works}
@@ -187,13 +189,15 @@ class Group:
         return components
 
 
-def _edges(works: list[Work], dependences: isl.UnionMap, is_binding: bool) -> list[Edge]:
+def _edges(works: list[Work], dependences: isl.UnionMap, is_binding: bool) -> list[WorkDependence]:
     by_name = {work.statement.name: work for work in works}
     edges = []
     for relation in maps_in(dependences):
         source, sink = (by_name[relation.get_tuple_name(end)] for end in (isl.dim_type.in_, isl.dim_type.out))
         if not relation.is_empty():
             edges.append(
-                Edge(source, sink, relation.align_params(source.domain.get_space()).wrap(), is_binding)
+                WorkDependence(
+                    source, sink, relation.align_params(source.domain.get_space()).wrap(), is_binding
+                )
             )
     return sorted(edges, key=lambda edge: (works.index(edge.source), works.index(edge.sink)))

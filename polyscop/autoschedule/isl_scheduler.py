@@ -11,8 +11,8 @@ from itertools import groupby
 import islpy as isl
 
 from polyscop.autoschedule.group import Group, Row
-from polyscop.autoschedule.linear import Linear
-from polyscop.autoschedule.plan import Leaf, Loop, Plan, in_sequence
+from polyscop.autoschedule.linear import LinearForm
+from polyscop.autoschedule.plan import LoopPlan, Plan, StatementPlan, in_sequence
 from polyscop.polyhedra.budget import budget
 from polyscop.schedule.legality import instances
 from polyscop.schedule.placement import Placement, constant_time
@@ -74,7 +74,7 @@ def isl_plan(scop: Scop, group: Group, dependences: isl.UnionMap) -> Plan | None
 
 def _plan(group: Group, placements: dict[Statement, Placement], position: int) -> Plan | None:
     if all(position >= len(placements[work.statement].times) for work in group.works):
-        return None if group.depth else in_sequence([Leaf(work) for work in group.works])
+        return None if group.depth else in_sequence([StatementPlan(work) for work in group.works])
     times = {work: placements[work.statement].time(position) for work in group.works}
     if all(time.is_cst() for time in times.values()):
         places = {work: time.get_constant_val().to_python() for work, time in times.items()}
@@ -83,7 +83,7 @@ def _plan(group: Group, placements: dict[Statement, Placement], position: int) -
         return None if None in parts else in_sequence([part for part in parts if part])
     row = Row({}, {})
     for work, time in times.items():
-        if (value := Linear.of(time.align_params(work.domain.get_space()))) is None:
+        if (value := LinearForm.of(time.align_params(work.domain.get_space()))) is None:
             return None
         row.values[work] = value = value.substituted(work.counters)
         moving = [axis for axis in value.used if axis in group.free_axes(work)]
@@ -91,4 +91,4 @@ def _plan(group: Group, placements: dict[Statement, Placement], position: int) -
             return None
         row.axes.update((work, axis) for axis in moving)
     body = _plan(group.inside(row), placements, position + 1)
-    return body and Loop(row, body, group.is_parallel(row))
+    return body and LoopPlan(row, body, group.is_parallel(row))

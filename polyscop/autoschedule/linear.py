@@ -11,7 +11,7 @@ from polyscop.polyhedra.helpers import integer
 
 
 @dataclass(frozen=True, slots=True)
-class Linear:
+class LinearForm:
     """A sum of multiples of a statement's coordinates and of the SCoP's parameters, plus a constant."""
 
     terms: tuple[int, ...]
@@ -19,7 +19,7 @@ class Linear:
     constant: int = 0
 
     @staticmethod
-    def of(aff: isl.Aff) -> Linear | None:
+    def of(aff: isl.Aff) -> LinearForm | None:
         """None if `aff` divides a coordinate. Quotients of parameters only move it, and are left out."""
         depth, divisions = aff.dim(isl.dim_type.in_), range(aff.dim(isl.dim_type.div))
         used = (
@@ -34,41 +34,41 @@ class Linear:
             tuple(aff.get_coefficient_val(kind, index).to_python() for index in range(aff.dim(kind)))
             for kind in (isl.dim_type.in_, isl.dim_type.param)
         )
-        return Linear(terms, parameters, aff.get_constant_val().to_python())
+        return LinearForm(terms, parameters, aff.get_constant_val().to_python())
 
     @staticmethod
-    def coordinate(index: int, domain: isl.Set) -> Linear:
+    def coordinate(index: int, domain: isl.Set) -> LinearForm:
         """The function whose value is one coordinate of that set."""
         terms = tuple(int(other == index) for other in range(domain.dim(isl.dim_type.set)))
-        return Linear(terms, (0,) * domain.dim(isl.dim_type.param))
+        return LinearForm(terms, (0,) * domain.dim(isl.dim_type.param))
 
     @property
     def used(self) -> list[int]:
         """The coordinates that this depends on."""
         return [index for index, factor in enumerate(self.terms) if factor]
 
-    def plus(self, other: Linear, factor: int = 1) -> Linear:
-        return Linear(
+    def plus(self, other: LinearForm, factor: int = 1) -> LinearForm:
+        return LinearForm(
             tuple(a + factor * b for a, b in zip(self.terms, other.terms, strict=True)),
             tuple(a + factor * b for a, b in zip(self.parameters, other.parameters, strict=True)),
             self.constant + factor * other.constant,
         )
 
-    def times(self, factor: int) -> Linear:
+    def times(self, factor: int) -> LinearForm:
         return self.plus(self, factor - 1)
 
-    def shifted(self, amount: int) -> Linear:
-        return Linear(self.terms, self.parameters, self.constant + amount)
+    def shifted(self, amount: int) -> LinearForm:
+        return LinearForm(self.terms, self.parameters, self.constant + amount)
 
-    def offset(self, depth: int) -> Linear:
+    def offset(self, depth: int) -> LinearForm:
         """The part that no coordinate changes, as a function of `depth` coordinates."""
-        return Linear((0,) * depth, self.parameters, self.constant)
+        return LinearForm((0,) * depth, self.parameters, self.constant)
 
-    def resized(self, depth: int) -> Linear:
+    def resized(self, depth: int) -> LinearForm:
         """The same function of a longer or shorter list of coordinates."""
-        return Linear((self.terms + (0,) * depth)[:depth], self.parameters, self.constant)
+        return LinearForm((self.terms + (0,) * depth)[:depth], self.parameters, self.constant)
 
-    def substituted(self, coordinates: Sequence[Linear]) -> Linear:
+    def substituted(self, coordinates: Sequence[LinearForm]) -> LinearForm:
         """This function after a change of coordinates."""
         result = self.offset(len(coordinates))
         for index in self.used:

@@ -8,28 +8,32 @@ from polyscop.scop.model import MemoryAccess, Origin, Statement
 
 
 @dataclass(frozen=True, slots=True)
-class Timing:
+class Price:
+    """The throughput and latency of one kind of operation."""
+
     cycles: float  # Between the starts of two independent operations.
     latency: float  # Until a dependent one can start.
 
 
-_FREE = Timing(0.0, 0.0)
-_INTEGER = Timing(0.25, 1.0)
-_PRODUCT = Timing(1.0, 3.0)
-_FLOAT = Timing(0.5, 4.5)
-_DIVISION = Timing(5.0, 14.0)
-_ROOT = Timing(8.0, 20.0)
-_CALL = Timing(25.0, 40.0)
+_FREE = Price(0.0, 0.0)
+_INTEGER = Price(0.25, 1.0)
+_PRODUCT = Price(1.0, 3.0)
+_FLOAT = Price(0.5, 4.5)
+_DIVISION = Price(5.0, 14.0)
+_ROOT = Price(8.0, 20.0)
+_CALL = Price(25.0, 40.0)
 
 
 @dataclass(frozen=True, slots=True)
-class Operation:
-    timing: Timing
+class CostedOperation:
+    """One instruction of a statement, as the cost model sees it."""
+
+    timing: Price
     has_vector_form: bool
     delays: dict[MemoryAccess, float]  # The reads that it depends on, and how long after each it is done.
 
 
-def operations_of(statement: Statement) -> list[Operation]:
+def operations_of(statement: Statement) -> list[CostedOperation]:
     """The operations that the statement's stored values and branches need, in order."""
     reads = {access.value: access for access in statement.accesses if not access.is_write}
     needed = _needed(statement)
@@ -43,7 +47,7 @@ def operations_of(statement: Statement) -> list[Operation]:
         for operand in instruction.operands:
             for read, delay in delays.get(operand, {}).items():
                 merged[read] = max(merged.get(read, 0.0), delay + timing.latency)
-        operations.append(Operation(timing, _widens(instruction), merged))
+        operations.append(CostedOperation(timing, _widens(instruction), merged))
     return operations
 
 
@@ -70,7 +74,7 @@ def _widens(instruction: Instruction) -> bool:
     return isinstance(instruction, Phi | Load) or instruction.is_terminator or has_vector_form(instruction)
 
 
-def _timing(instruction: Instruction) -> Timing:
+def _timing(instruction: Instruction) -> Price:
     if isinstance(instruction, Load) or instruction.opcode in ("fneg", "bitcast", "freeze"):
         return _FREE  # An invariant load is done once; a negation is folded into its user.
     if isinstance(instruction, Call) and not has_vector_form(instruction):

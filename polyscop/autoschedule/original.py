@@ -3,7 +3,7 @@
 from itertools import groupby
 
 from polyscop.autoschedule.group import Group
-from polyscop.autoschedule.plan import Leaf, Loop, Plan, in_sequence
+from polyscop.autoschedule.plan import LoopPlan, Plan, StatementPlan, in_sequence
 from polyscop.autoschedule.rows import original_row
 
 
@@ -14,13 +14,13 @@ def source_nests(group: Group, depth: int = 0) -> list[Group]:
 
 
 def as_written(group: Group, depth: int = 0) -> Plan:
-    """Valid inside any outer loops, since the source order keeps every dependence; not inside strips."""
+    """The source's loops from `depth` on, as a plan. It is legal inside any loops, but not strips."""
     plans: list[Plan] = []
     for nest in source_nests(group, depth):
         if depth == nest.works[0].depth:
-            plans.append(Leaf(nest.works[0]))
+            plans.append(StatementPlan(nest.works[0]))
             continue
         row = original_row(nest, depth)
         body, is_parallel = as_written(nest.inside(row), depth + 1), nest.is_parallel(row)
-        plans.append(body if is_parallel and not row.axes else Loop(row, body, is_parallel))
+        plans.append(body if is_parallel and not row.axes else LoopPlan(row, body, is_parallel))
     return in_sequence(plans)

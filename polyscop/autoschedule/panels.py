@@ -13,8 +13,8 @@ from math import lcm, prod
 import islpy as isl
 
 from polyscop.autoschedule.group import Group, Row, Strip
-from polyscop.autoschedule.plan import Packed, Plan, Split, StripLoop, Tiles
-from polyscop.autoschedule.references import Reference, Stride
+from polyscop.autoschedule.plan import PackPlan, Plan, SplitPlan, StripPlan, TilePlan
+from polyscop.autoschedule.references import AccessPattern, Stride
 from polyscop.autoschedule.work import Work
 from polyscop.native import Target
 
@@ -25,8 +25,8 @@ Block = tuple[Row, int]
 
 
 def in_panels(group: Group, rows: dict[int, Row], tile: Plan, target: Target) -> Plan | None:
-    """`tile` is a jammed loop around a vectorized one."""
-    assert isinstance(tile, StripLoop) and isinstance(tile.body, StripLoop)
+    """Block and pack `tile`, a jammed loop around a vectorized one; None if it has no such operand."""
+    assert isinstance(tile, StripPlan) and isinstance(tile.body, StripPlan)
     jam, vector, anchor = tile.strip, tile.body.strip, group.anchor
     first, *inner = group.inside_strip(jam).inside_strip(vector).free_axes(anchor)
     if first not in rows:
@@ -46,19 +46,21 @@ def in_panels(group: Group, rows: dict[int, Row], tile: Plan, target: Target) ->
     else:
         depth = max(jam.width, depth - depth % jam.width)
     sizes = ((vector.row, width), (rows[first], depth))
-    body = Packed(tuple(operands), tile) if operands else tile
+    body = PackPlan(tuple(operands), tile) if operands else tile
     crossings = _crossings(group, own, jam.row, sizes)
-    return Tiles(sizes, _around_diagonal(group, jam.row, crossings, tile, body) if crossings else body)
+    return TilePlan(sizes, _around_diagonal(group, jam.row, crossings, tile, body) if crossings else body)
 
 
-def _operands(work: Work, jam: Strip, vector: Strip, reduced: Row) -> list[Reference]:
+def _operands(work: Work, jam: Strip, vector: Strip, reduced: Row) -> list[AccessPattern]:
     """The reads that differ from lane to lane, and that all jammed rows share."""
     needed = {vector.row.axes.get(work), reduced.axes.get(work)}
     reads = [reference for reference in work.references if not reference.access.is_write]
     return [read for read in reads if read.axes >= needed and jam.row.axes.get(work) not in read.axes]
 
 
-def _crossings(group: Group, operands: list[Reference], jammed: Row, sizes: tuple[Block, ...]) -> list[Block]:
+def _crossings(
+    group: Group, operands: list[AccessPattern], jammed: Row, sizes: tuple[Block, ...]
+) -> list[Block]:
     """The blocked loop that picks which jammed row's results an operand reads, if it reads any.
 
     If the operand is those results transposed, the other blocked loop follows.
@@ -77,7 +79,7 @@ def _crossings(group: Group, operands: list[Reference], jammed: Row, sizes: tupl
 
 
 def _around_diagonal(group: Group, jammed: Row, crossings: list[Block], on: Plan, off: Plan) -> Plan:
-    """Within one panel this only cuts the jammed loop into ranges, which keeps the order."""
+    """Cut the jammed loop into the rows before, on and after the diagonal block, keeping its order."""
     before, diagonal, after = (isl.UnionSet("{ }"),) * 3
     for work in group.works:
         (first, last), *others = (_ends(work, row, size) for row, size in crossings)
@@ -89,7 +91,7 @@ def _around_diagonal(group: Group, jammed: Row, crossings: list[Block], on: Plan
         inside = near.subtract(early).subtract(late)
         before, diagonal = before.union(early), diagonal.union(inside)
         after = after.union(early.union(inside).complement().coalesce())
-    return Split(((before, off), (diagonal, on), (after, off)), off)
+    return SplitPlan(((before, off), (diagonal, on), (after, off)), off)
 
 
 def _ends(work: Work, row: Row, size: int) -> tuple[isl.Aff, isl.Aff]:

@@ -1,4 +1,4 @@
-"""A candidate schedule: a light tree that is cheap to build and to cost. Only the winner becomes isl's."""
+"""A candidate schedule: a light tree that is cheap to build and to cost. Only the winner becomes steps."""
 
 from __future__ import annotations
 
@@ -8,29 +8,35 @@ from dataclasses import dataclass
 import islpy as isl
 
 from polyscop.autoschedule.group import Row, Strip
-from polyscop.autoschedule.references import Reference
+from polyscop.autoschedule.references import AccessPattern
 from polyscop.autoschedule.work import Work
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Leaf:
+class StatementPlan:
+    """One statement, with no more loops around it."""
+
     work: Work
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Sequence:
+class SequencePlan:
+    """Parts that run one after another."""
+
     parts: tuple[Plan, ...]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Loop:
+class LoopPlan:
+    """A plain loop along `row`."""
+
     row: Row
     body: Plan
     is_parallel: bool
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class StripLoop:
+class StripPlan:
     """A jammed or vectorized loop."""
 
     strip: Strip
@@ -38,7 +44,7 @@ class StripLoop:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Tiles:
+class TilePlan:
     """Loops over blocks of iterations. The body has the loops within a block."""
 
     sizes: tuple[tuple[Row, int], ...]
@@ -46,15 +52,15 @@ class Tiles:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Packed:
-    """The body reads these from a copy that is laid out in the order of its loops."""
+class PackPlan:
+    """The body takes these reads from a copy that is laid out in the order of its loops."""
 
-    references: tuple[tuple[Work, Reference], ...]
+    references: tuple[tuple[Work, AccessPattern], ...]
     body: Plan
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Split:
+class SplitPlan:
     """Sets of instances that run one after another. `body` is the plan of most of them."""
 
     pieces: tuple[tuple[isl.UnionSet, Plan], ...]
@@ -62,25 +68,35 @@ class Split:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Shared:
+class ThreadPlan:
     """Threads share the iterations of the body's outermost loop."""
 
     body: Plan
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Wavefront:
+class WavefrontPlan:
     """Tiles that run diagonal by diagonal. Threads share those of one diagonal."""
 
-    body: Tiles
+    body: TilePlan
 
 
-Plan = Leaf | Sequence | Loop | StripLoop | Tiles | Packed | Split | Shared | Wavefront
+Plan = (
+    StatementPlan
+    | SequencePlan
+    | LoopPlan
+    | StripPlan
+    | TilePlan
+    | PackPlan
+    | SplitPlan
+    | ThreadPlan
+    | WavefrontPlan
+)
 
 
 def in_sequence(plans: list[Plan]) -> Plan:
-    parts = [part for plan in plans for part in (plan.parts if isinstance(plan, Sequence) else [plan])]
-    return parts[0] if len(parts) == 1 else Sequence(tuple(parts))
+    parts = [part for plan in plans for part in (plan.parts if isinstance(plan, SequencePlan) else [plan])]
+    return parts[0] if len(parts) == 1 else SequencePlan(tuple(parts))
 
 
 def paths(plan: Plan) -> Iterator[tuple[Work, tuple[Plan, ...]]]:
@@ -88,10 +104,10 @@ def paths(plan: Plan) -> Iterator[tuple[Work, tuple[Plan, ...]]]:
     pending: list[tuple[Plan, tuple[Plan, ...]]] = [(plan, ())]
     while pending:
         node, above = pending.pop()
-        if isinstance(node, Leaf):
+        if isinstance(node, StatementPlan):
             yield node.work, above
         else:
-            children = node.parts if isinstance(node, Sequence) else (node.body,)
+            children = node.parts if isinstance(node, SequencePlan) else (node.body,)
             pending += [(child, (*above, node)) for child in reversed(children)]
 
 
@@ -100,4 +116,4 @@ def works_in(plan: Plan) -> list[Work]:
 
 
 def has_strips(plan: Plan) -> bool:
-    return any(isinstance(node, StripLoop) for _, above in paths(plan) for node in above)
+    return any(isinstance(node, StripPlan) for _, above in paths(plan) for node in above)

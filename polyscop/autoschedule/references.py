@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import islpy as isl
 
-from polyscop.autoschedule.linear import Linear
+from polyscop.autoschedule.linear import LinearForm
 from polyscop.ir import DataLayout
 from polyscop.scop.model import MemoryAccess
 
@@ -25,11 +25,11 @@ class Stride(Enum):
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Reference:
+class AccessPattern:
     """An access, with its subscripts as functions of the axes."""
 
     access: MemoryAccess
-    subscripts: tuple[Linear, ...]
+    subscripts: tuple[LinearForm, ...]
     element_bytes: int
     pitches: tuple[int, ...]  # The elements that one step of each subscript skips; a guess if not stated.
 
@@ -62,33 +62,34 @@ class Reference:
 
 
 def reference_to(
-    access: MemoryAccess, subscripts: list[Linear], counters: tuple[Linear, ...], layout: DataLayout
-) -> Reference:
-    """`subscripts` are functions of the counters, which in turn are functions of the axes."""
+    access: MemoryAccess, subscripts: list[LinearForm], counters: tuple[LinearForm, ...], layout: DataLayout
+) -> AccessPattern:
+    """Restate `subscripts`, functions of the counters, with `counters`, functions of the axes."""
     restated = tuple(subscript.substituted(counters) for subscript in subscripts)
-    return Reference(access, restated, layout.size(access.array.element_type), _pitches(access))
+    return AccessPattern(access, restated, layout.size(access.array.element_type), _pitches(access))
 
 
-def subscripts_of(access: MemoryAccess, domain: isl.Set) -> list[Linear]:
-    """One that is not affine counts as a stride of two along every loop that it may depend on.
+def subscripts_of(access: MemoryAccess, domain: isl.Set) -> list[LinearForm]:
+    """The subscripts of `access` as functions of the counters.
 
-    One that only alternates between a few buffers, like `t % 2`, counts as fixed.
+    One that is not affine counts as a stride of two along every loop that it may depend on, unless it only
+    alternates between a few buffers, like `t % 2`, and so counts as fixed.
     """
     relation = access.relation.align_params(domain.get_space())
     rank, depth = relation.dim(isl.dim_type.out), domain.dim(isl.dim_type.set)
     no_parameters = (0,) * domain.dim(isl.dim_type.param)
     if relation.is_empty() or not relation.is_single_valued():
-        return [Linear((_FAR,) * depth, no_parameters)] * rank
+        return [LinearForm((_FAR,) * depth, no_parameters)] * rank
     function = relation.as_pw_multi_aff()
     subscripts = []
     for index in range(rank):
         pieces = [aff for _, aff in function.get_at(index).coalesce().get_pieces()]
         used = (any(aff.involves_dims(isl.dim_type.in_, d, 1) for aff in pieces) for d in range(depth))
-        forms = [Linear.of(aff) for aff in pieces]
+        forms = [LinearForm.of(aff) for aff in pieces]
         affine = forms[0] if len({form and form.terms for form in forms}) == 1 else None
         is_periodic = affine is None and _takes_few_values(relation.intersect_domain(domain).range(), index)
         subscripts.append(
-            affine or Linear(tuple(2 * (moves and not is_periodic) for moves in used), no_parameters)
+            affine or LinearForm(tuple(2 * (moves and not is_periodic) for moves in used), no_parameters)
         )
     return subscripts
 

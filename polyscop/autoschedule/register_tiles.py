@@ -12,9 +12,9 @@ from collections.abc import Iterator
 from itertools import permutations
 
 from polyscop.autoschedule.group import Group, Row, Strip
-from polyscop.autoschedule.kernel import lanes_for
+from polyscop.autoschedule.inner_body import lanes_for
 from polyscop.autoschedule.panels import in_panels
-from polyscop.autoschedule.plan import Loop, Plan, StripLoop
+from polyscop.autoschedule.plan import LoopPlan, Plan, StripPlan
 from polyscop.autoschedule.planner import Planner
 from polyscop.autoschedule.references import Stride
 from polyscop.autoschedule.rows import find_skewed_row
@@ -85,7 +85,7 @@ def _best_shape(group: Group, shapes: list[list[Strip]], planner: Planner) -> It
 
 
 def _shapes(group: Group, shapes: list[list[Strip]], planner: Planner) -> list[Plan]:
-    """Shapes of the same loops. The loops below are chosen once, for a shape of middling size."""
+    """A plan for each shape of register tile. The loops below are chosen once, for the middle one."""
     shapes = [shape for shape in shapes if _is_small_enough(group, shape)]
     if not shapes:
         return []
@@ -98,7 +98,7 @@ def _shapes(group: Group, shapes: list[list[Strip]], planner: Planner) -> list[P
 
 def _nested(strips: list[Strip], body: Plan) -> Plan:
     for strip in reversed(strips):
-        body = StripLoop(strip, body)
+        body = StripPlan(strip, body)
     return body
 
 
@@ -111,7 +111,7 @@ def _is_small_enough(group: Group, strips: list[Strip]) -> bool:
 
 
 def _skewed_rows(group: Group, rows: dict[int, Row], lanes: int, planner: Planner) -> Iterator[Plan]:
-    """Each row lags more than the dependences demand, so that it does not wait for the row before it."""
+    """Jam or vectorize the rows of a sweep, each far enough behind the last not to wait for it."""
     outer, inner = group.free_axes(group.anchor)
     if outer not in rows or any(map(group.is_parallel, rows.values())):
         return
@@ -126,5 +126,7 @@ def _skewed_rows(group: Group, rows: dict[int, Row], lanes: int, planner: Planne
         wave = found[0].skewed(rows[outer], lag)
         shapes = [strip for strip in shapes if _is_small_enough(group, [strip])]
         if shapes and (body := planner.best(group.inside_strip(shapes[0]).inside(wave))):
-            plans: list[Plan] = [StripLoop(strip, Loop(wave, body, is_parallel=False)) for strip in shapes]
+            plans: list[Plan] = [
+                StripPlan(strip, LoopPlan(wave, body, is_parallel=False)) for strip in shapes
+            ]
             yield from filter(None, [planner.cheapest(plans, group)])

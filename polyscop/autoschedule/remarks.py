@@ -3,7 +3,17 @@
 from collections.abc import Iterator
 
 from polyscop.autoschedule.group import Row
-from polyscop.autoschedule.plan import Loop, Packed, Plan, Shared, Split, StripLoop, Tiles, Wavefront, paths
+from polyscop.autoschedule.plan import (
+    LoopPlan,
+    PackPlan,
+    Plan,
+    SplitPlan,
+    StripPlan,
+    ThreadPlan,
+    TilePlan,
+    WavefrontPlan,
+    paths,
+)
 from polyscop.autoschedule.work import Work
 from polyscop.schedule.borders import BORDER
 from polyscop.scop import Scop
@@ -47,7 +57,7 @@ class _Describer:
         order = "order kept" if same else f"reordered to {', '.join(map(self._name, rows))}"
         yield f"loops {', '.join(self.names)} that compute {', '.join(arrays)}: {order}"
         yield from dict.fromkeys(word for other in placed for word in self._regrouping(other, placed))
-        rows += [row for node in above if isinstance(node, Tiles) for row, _ in node.sizes]
+        rows += [row for node in above if isinstance(node, TilePlan) for row, _ in node.sizes]
         yield from dict.fromkeys(filter(None, map(self._skew, rows)))
         for node in above:
             yield from self._step(node)
@@ -59,35 +69,39 @@ class _Describer:
         before = sum(ours == theirs for ours, theirs in zip(self.work.nest, other.nest, strict=False))
         if other.statement.name.startswith(self.work.statement.name + BORDER):
             yield "borders split off"
-        elif len(now) > before or (not before and any(isinstance(node, Tiles) for node in common)):
+        elif len(now) > before or (not before and any(isinstance(node, TilePlan) for node in common)):
             yield "fused with a neighbouring nest"
         elif len(now) < before:
             yield "distributed"
 
     def _step(self, node: Plan) -> Iterator[str]:
         match node:
-            case Tiles(sizes):
+            case TilePlan(sizes):
                 blocks = [f"{self._name(row)} by {size}" for row, size in sizes if self.work in row.axes]
                 yield f"tiled {', '.join(blocks)}"
-            case StripLoop(strip) if strip.lanes > 1:
+            case StripPlan(strip) if strip.lanes > 1:
                 yield f"{self._name(strip.row)} vectorized as {strip.directive.copies} x {strip.lanes} lanes"
-            case StripLoop(strip):
+            case StripPlan(strip):
                 yield f"{self._name(strip.row)} unrolled and jammed by {strip.width}"
-            case Packed(references):
+            case PackPlan(references):
                 arrays = [r.access.array.source_name for work, r in references if work is self.work]
                 yield from [f"{', '.join(dict.fromkeys(arrays))} packed"] if arrays else []
-            case Split():
+            case SplitPlan():
                 yield "split into ranges around the elements that it both reads and writes"
-            case Shared(Tiles(((row, _), *_)) | Loop(row)):
+            case ThreadPlan(TilePlan(((row, _), *_)) | LoopPlan(row)):
                 yield f"{self._name(row)} shared among threads"
-            case Shared(StripLoop(strip)):
+            case ThreadPlan(StripPlan(strip)):
                 yield f"{self._name(strip.row)} shared among threads"
-            case Wavefront():
+            case WavefrontPlan():
                 yield "wavefronts of tiles shared among threads"
 
     def _loops(self, node: Plan) -> list[Row]:
         return (
-            [node.row] if isinstance(node, Loop) else [node.strip.row] if isinstance(node, StripLoop) else []
+            [node.row]
+            if isinstance(node, LoopPlan)
+            else [node.strip.row]
+            if isinstance(node, StripPlan)
+            else []
         )
 
     def _name(self, row: Row) -> str:

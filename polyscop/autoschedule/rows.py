@@ -10,7 +10,7 @@ Loops that are each valid for the same group can be nested in any order, tiled a
 from collections.abc import Iterator, Sequence
 
 from polyscop.autoschedule.group import Group, Row
-from polyscop.autoschedule.linear import Linear
+from polyscop.autoschedule.linear import LinearForm
 from polyscop.autoschedule.work import Work
 
 _LARGEST_SHIFT = 16
@@ -19,7 +19,7 @@ _TRIES_PER_STATEMENT = 8
 
 
 def valid_rows(group: Group) -> dict[int, Row]:
-    """By the anchor's axis. Statements that could be apart share a loop only if they all move along it."""
+    """The loops that can come next, by the anchor's axis. Each component must move along them."""
     rows: dict[int, Row] = {}
     for axis in group.free_axes(group.anchor):
         row = find_row(group, axis, siblings=list(rows.values()))
@@ -59,18 +59,18 @@ def original_row(group: Group, depth: int) -> Row:
     return Row(values, {work: depth for work in group.works if depth in group.free_axes(work)})
 
 
-def _axes(group: Group, values: dict[Work, Linear]) -> dict[Work, int]:
+def _axes(group: Group, values: dict[Work, LinearForm]) -> dict[Work, int]:
     moving = {work: [a for a in value.used if a in group.free_axes(work)] for work, value in values.items()}
     return {work: axes[0] for work, axes in moving.items() if len(axes) == 1}
 
 
 def _line_up(
-    group: Group, at_anchor: Linear, skew: tuple[Row, int] | None, siblings: Sequence[Row]
-) -> dict[Work, Linear] | None:
-    """Backtrack over the statements' choices, for a bounded number of tries."""
+    group: Group, at_anchor: LinearForm, skew: tuple[Row, int] | None, siblings: Sequence[Row]
+) -> dict[Work, LinearForm] | None:
+    """Find each statement's time in a loop in which the anchor has `at_anchor`, by backtracking."""
     order = _by_distance_from_anchor(group)
-    values: dict[Work, Linear] = {}
-    choices: list[Iterator[Linear]] = [iter([at_anchor])]
+    values: dict[Work, LinearForm] = {}
+    choices: list[Iterator[LinearForm]] = [iter([at_anchor])]
     for _ in range(_TRIES_PER_STATEMENT * (len(order) + 1)):
         work = order[len(choices) - 1]
         values.pop(work, None)
@@ -96,10 +96,12 @@ def _by_distance_from_anchor(group: Group) -> list[Work]:
     return order + [work for work in group.works if work not in order]
 
 
-def _choices(group: Group, work: Work, placed: dict[Work, Linear], siblings: Sequence[Row]) -> list[Linear]:
-    """Likeliest first: what a shared source loop or array suggests, and only in a cycle anything else."""
+def _choices(
+    group: Group, work: Work, placed: dict[Work, LinearForm], siblings: Sequence[Row]
+) -> list[LinearForm]:
+    """The times to try for `work`: those that a shared loop or array suggests, in a cycle all."""
     siblings = [*siblings, *group.outer, *(strip.row for strip in group.strips)]
-    suggested: list[tuple[int, Linear]] = []
+    suggested: list[tuple[int, LinearForm]] = []
     for other, value in placed.items():
         if len(value.used) != 1:
             continue
@@ -116,7 +118,7 @@ def _choices(group: Group, work: Work, placed: dict[Work, Linear], siblings: Seq
     return list(dict.fromkeys([*(value for _, value in suggested), *others]))
 
 
-def _through_arrays(work: Work, other: Work, at_other: Linear) -> Iterator[tuple[int, Linear]]:
+def _through_arrays(work: Work, other: Work, at_other: LinearForm) -> Iterator[tuple[int, LinearForm]]:
     """Values that touch an element in the same iteration as `other`, each with its number of reads."""
     [axis] = at_other.used
     for theirs in other.references:
@@ -130,7 +132,7 @@ def _through_arrays(work: Work, other: Work, at_other: Linear) -> Iterator[tuple
                     yield 1 + reads, own.times(sign).plus(at_other.plus(given, -sign).offset(work.depth))
 
 
-def _shifts(group: Group, values: dict[Work, Linear]) -> dict[Work, int] | None:
+def _shifts(group: Group, values: dict[Work, LinearForm]) -> dict[Work, int] | None:
     """The least delays that make every distance between these statements non-negative, if any do."""
     needs = []
     for edge in group.edges:

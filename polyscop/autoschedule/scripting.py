@@ -8,16 +8,16 @@ import islpy as isl
 
 from polyscop.autoschedule.group import Row
 from polyscop.autoschedule.plan import (
-    Leaf,
-    Loop,
-    Packed,
+    LoopPlan,
+    PackPlan,
     Plan,
-    Sequence,
-    Shared,
-    Split,
-    StripLoop,
-    Tiles,
-    Wavefront,
+    SequencePlan,
+    SplitPlan,
+    StatementPlan,
+    StripPlan,
+    ThreadPlan,
+    TilePlan,
+    WavefrontPlan,
 )
 from polyscop.autoschedule.work import Work
 from polyscop.schedule import Schedule, nest
@@ -28,7 +28,7 @@ from polyscop.schedule.selection import labels
 from polyscop.schedule.storage import label_of
 from polyscop.scop import Scop
 
-_Wish = StripLoop | Shared | Packed
+_Wish = StripPlan | ThreadPlan | PackPlan
 _Blocks = tuple[tuple[Row, int], ...]
 
 
@@ -58,13 +58,13 @@ def follow_plan(start: Schedule, plan: Plan) -> Schedule:
     names = labels(schedule.nest)
     for loop, wish in _wishes(schedule.nest, placed):
         match wish:
-            case StripLoop(strip) if isinstance(strip.directive, Jam):
+            case StripPlan(strip) if isinstance(strip.directive, Jam):
                 schedule = schedule.unroll_and_jam(names[loop], strip.width)
-            case StripLoop(strip):
+            case StripPlan(strip):
                 schedule = schedule.vectorize(names[loop], strip.lanes, strip.directive.copies)
-            case Shared():
+            case ThreadPlan():
                 schedule = schedule.parallelize(names[loop])
-            case Packed():
+            case PackPlan():
                 for arguments in _packs(scop, loop, wish):
                     schedule = schedule.pack(names[loop], *arguments)
     return schedule
@@ -72,23 +72,23 @@ def follow_plan(start: Schedule, plan: Plan) -> Schedule:
 
 def _routes(plan: Plan, route: _Route) -> Iterator[tuple[Work, _Route]]:
     match plan:
-        case Leaf(work):
+        case StatementPlan(work):
             yield work, route
-        case Sequence(parts):
+        case SequencePlan(parts):
             for position, part in enumerate(parts):
                 yield from _routes(part, route.then(position))
-        case Split(pieces):
+        case SplitPlan(pieces):
             for position, (some, part) in enumerate(pieces):
                 yield from _routes(part, replace(route.then(position), ranges=(*route.ranges, some)))
-        case Loop(row, body):
+        case LoopPlan(row, body):
             yield from _routes(body, route.then(((row, 1),)))
-        case Tiles(sizes, body):
+        case TilePlan(sizes, body):
             yield from _routes(body, route.then(*((block,) for block in sizes)))
-        case StripLoop(strip, body):
+        case StripPlan(strip, body):
             yield from _routes(body, route.wishing(plan).then(((strip.row, 1),)))
-        case Wavefront(tiles):
-            yield from _routes(Shared(tiles), route.then(tiles.sizes[:2]))
-        case Shared(body) | Packed(_, body):
+        case WavefrontPlan(tiles):
+            yield from _routes(ThreadPlan(tiles), route.then(tiles.sizes[:2]))
+        case ThreadPlan(body) | PackPlan(_, body):
             yield from _routes(body, route.wishing(plan))
 
 
@@ -119,7 +119,7 @@ def _wishes(loops: nest.Nest, placed: list[tuple[Placement, _Route]]) -> Iterabl
     return dict.fromkeys(found)
 
 
-def _packs(scop: Scop, loop: nest.For, packed: Packed) -> Iterator[tuple[str] | tuple[str, str, int]]:
+def _packs(scop: Scop, loop: nest.For, packed: PackPlan) -> Iterator[tuple[str] | tuple[str, str, int]]:
     """The arguments of `Schedule.pack` for each read, which name the array alone if that is enough."""
     reads = reads_in(scop, loop)
     for work, reference in packed.references:

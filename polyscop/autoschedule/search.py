@@ -1,11 +1,12 @@
 """Choose the cheapest plan for a group of statements, from the outermost loop inwards.
 
-At each level the candidates are: distributing the statements over separate loops, each valid loop as the
-next one, register tiles, and cache or time tiles. Each candidate leaves smaller problems, whose answers are
-remembered, so a nest of depth d meets about 2^d of them. Every plan is legal by construction.
+At each level, every entry of `STRATEGIES` that applies proposes plans, and the cost model picks one. Each
+plan leaves smaller problems, whose answers are remembered, so a nest of depth d meets about 2^d of them.
+Every plan is legal by construction.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from itertools import groupby
 
 from polyscop.autoschedule.blocking import cache_tiles, split_at_fixed_element, time_tiles
@@ -13,7 +14,7 @@ from polyscop.autoschedule.cost import cycles
 from polyscop.autoschedule.fusion import fuse_neighbours
 from polyscop.autoschedule.group import Group, Row
 from polyscop.autoschedule.original import as_written
-from polyscop.autoschedule.plan import Leaf, Loop, Plan, in_sequence
+from polyscop.autoschedule.plan import LoopPlan, Plan, StatementPlan, in_sequence
 from polyscop.autoschedule.register_tiles import register_tiles
 from polyscop.autoschedule.rows import valid_rows
 from polyscop.autoschedule.work import Work
@@ -29,12 +30,13 @@ class Search:
         self._known: dict[tuple[object, ...], Plan | None] = {}
 
     def best(self, group: Group) -> Plan | None:
-        """None only inside strips, if no order of the remaining loops keeps the dependences."""
+        """The cheapest plan for `group`; None inside strips if no order keeps the dependences."""
         if group.key not in self._known:
             self._known[group.key] = self.cheapest(list(self._candidates(group)), group)
         return self._known[group.key]
 
     def cheapest(self, plans: list[Plan], group: Group) -> Plan | None:
+        """The one of `plans` with the fewest cycles, where earlier ones have a small advantage."""
         if len(plans) < 2:
             return next(iter(plans), None)
         best, least = None, float("inf")
@@ -52,36 +54,80 @@ class Search:
         return planned if len(planned) == len(parts) else None
 
     def _candidates(self, group: Group) -> Iterator[Plan]:
-        is_cycle = len(group.components) == 1
         if not group.depth and len(group.works) == 1:
             if _lanes_are_independent(group):
-                yield Leaf(group.anchor)
+                yield StatementPlan(group.anchor)
             return
-        rows = valid_rows(group)
-        thorough = len(self._known) < _THOROUGH_PROBLEMS
-        nests = [
-            Loop(row, body, group.is_parallel(row))
-            for row in _worth_nesting(group, rows, thorough)
+        rows, is_thorough = valid_rows(group), len(self._known) < _THOROUGH_PROBLEMS
+        nests: list[Plan] = [
+            LoopPlan(row, body, group.is_parallel(row))
+            for row in _worth_nesting(group, rows, is_thorough)
             if (body := self.best(group.inside(row)))
         ]
-        yield from nests
-        if not is_cycle and (parts := self.distributed(group)):
-            yield (
-                in_sequence([plan for _, plan in parts])
-                if group.strips
-                else fuse_neighbours(group, parts, self.target)
-            )
-        if group.strips:
-            return
-        if is_cycle and not nests:
-            yield as_written(group)
-        if is_cycle and group.depth == 1:
-            yield from split_at_fixed_element(group, rows, self)
-        if thorough and group.depth > 1:
-            yield from register_tiles(group, rows, self)
-        if thorough and group.depth > 1 and is_cycle:
-            yield from time_tiles(group, rows, self)
-            yield from cache_tiles(rows, self.cheapest(list(nests), group))
+        problem = _Problem(group, rows, nests, is_thorough, self)
+        for strategy in STRATEGIES:
+            if strategy.applies(problem) and (strategy.within_strips or not group.strips):
+                yield from strategy.plans(problem)
+
+
+@dataclass(frozen=True, slots=True)
+class _Problem:
+    """What every strategy is told about the group that it is to plan."""
+
+    group: Group
+    rows: dict[int, Row]  # The valid loops, by the anchor's axis.
+    nests: list[Plan]  # The best plan that starts with each of those.
+    is_thorough: bool
+    search: Search
+
+    @property
+    def is_cycle(self) -> bool:
+        """Whether the statements depend on each other, so that they have to share the next loop."""
+        return len(self.group.components) == 1
+
+    @property
+    def can_tile(self) -> bool:
+        return self.is_thorough and self.group.depth > 1
+
+
+@dataclass(frozen=True, slots=True)
+class Strategy:
+    """One way to come up with plans."""
+
+    name: str
+    applies: Callable[[_Problem], bool]
+    plans: Callable[[_Problem], Iterable[Plan]]
+    within_strips: bool = False  # Whether it also works inside a jammed or vectorized loop.
+
+
+def _distribution(problem: _Problem) -> Iterator[Plan]:
+    group = problem.group
+    if (parts := problem.search.distributed(group)) and group.strips:
+        yield in_sequence([plan for _, plan in parts])
+    elif parts:
+        yield fuse_neighbours(group, parts, problem.search.target)
+
+
+# From the plainest to the most intricate, since a later plan must beat an earlier one by a margin.
+STRATEGIES = (
+    Strategy("each valid loop next", lambda _: True, lambda p: p.nests, within_strips=True),
+    Strategy("distribution", lambda p: not p.is_cycle, _distribution, within_strips=True),
+    Strategy("source order", lambda p: p.is_cycle and not p.nests, lambda p: [as_written(p.group)]),
+    Strategy(
+        "ranges around one element",
+        lambda p: p.is_cycle and p.group.depth == 1,
+        lambda p: split_at_fixed_element(p.group, p.rows, p.search),
+    ),
+    Strategy("register tiles", lambda p: p.can_tile, lambda p: register_tiles(p.group, p.rows, p.search)),
+    Strategy(
+        "time tiles", lambda p: p.can_tile and p.is_cycle, lambda p: time_tiles(p.group, p.rows, p.search)
+    ),
+    Strategy(
+        "cache tiles",
+        lambda p: p.can_tile and p.is_cycle,
+        lambda p: cache_tiles(p.rows, p.search.cheapest(p.nests, p.group)),
+    ),
+)
 
 
 def _next_source_loop(group: Group) -> object:
@@ -90,7 +136,7 @@ def _next_source_loop(group: Group) -> object:
 
 
 def _worth_nesting(group: Group, rows: dict[int, Row], thorough: bool) -> list[Row]:
-    """Any valid loop may come next, but in a deep nest there is little to gain from an outer reduction."""
+    """The valid loops to try as the next one. In a deep nest, reduction loops are not moved outwards."""
     if not rows:
         return []
     first, *others = rows.values()

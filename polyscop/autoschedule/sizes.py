@@ -11,7 +11,7 @@ import islpy as isl
 
 from polyscop.autoschedule.cost import cycles
 from polyscop.autoschedule.group import Group
-from polyscop.autoschedule.plan import Packed, Plan, StripLoop, paths
+from polyscop.autoschedule.plan import PackPlan, Plan, StripPlan, paths
 from polyscop.autoschedule.work import Work
 from polyscop.native import Target
 from polyscop.schedule.isl_text import condition_text
@@ -34,7 +34,7 @@ def least_size(plan: Plan, written: Plan, group: Group, target: Target) -> int |
         }
         return cycles(written, group, target, extents) / cycles(plan, group, target, extents)
 
-    widths = [node.strip.width for _, above in paths(plan) for node in above if isinstance(node, StripLoop)]
+    widths = [node.strip.width for _, above in paths(plan) for node in above if isinstance(node, StripPlan)]
     sizes = [size for size in _SIZES if size >= min(max(widths, default=0), _SURELY_WIDE_ENOUGH)]
     enough = min(_LEAST_GAIN, (1 + gain(sizes[-1])) / 2)
     return next((size for size in sizes if gain(size) > enough > 1), None)
@@ -52,20 +52,23 @@ def size_guard(plan: Plan, changed: list[Work], size: int) -> str | None:
 
 
 def _sized_axes(work: Work) -> list[int]:
-    """Those that run over data and whose length only the run knows."""
+    """The axes of `work` that index an array and whose length is known only at run time."""
     return [axis for axis in work.guessed if any(axis in reference.axes for reference in work.references)]
 
 
 def _is_large(work: Work, above: tuple[Plan, ...], size: int) -> isl.Set:
-    """A packed operand must also serve a few jammed rows, or the copy costs more than it saves."""
+    """The parameter values for which the main loop of `work` has `size` iterations.
+
+    A packed operand must also serve a few jammed rows, or the copy costs more than it saves.
+    """
 
     def is_result(axis: int) -> bool:
         return any(axis in write.axes for write in work.writes)
 
     main = max(_sized_axes(work), key=lambda axis: (work.trips[axis], is_result(axis), axis))
     large = _is_long(work, main, size)
-    if any(isinstance(node, Packed) for node in above):
-        jammed = next(node for node in above if isinstance(node, StripLoop)).strip.row.axes.get(work)
+    if any(isinstance(node, PackPlan) for node in above):
+        jammed = next(node for node in above if isinstance(node, StripPlan)).strip.row.axes.get(work)
         large = large.intersect(_is_long(work, jammed, _LEAST_REUSE)) if jammed in work.guessed else large
     return large
 

@@ -8,16 +8,16 @@ from polyscop.autoschedule.blocking import independent_ranges
 from polyscop.autoschedule.cost import cycles
 from polyscop.autoschedule.group import Group, Row, Strip
 from polyscop.autoschedule.plan import (
-    Leaf,
-    Loop,
-    Packed,
+    LoopPlan,
+    PackPlan,
     Plan,
-    Sequence,
-    Shared,
-    Split,
-    StripLoop,
-    Tiles,
-    Wavefront,
+    SequencePlan,
+    SplitPlan,
+    StatementPlan,
+    StripPlan,
+    ThreadPlan,
+    TilePlan,
+    WavefrontPlan,
     has_strips,
     paths,
     works_in,
@@ -34,8 +34,8 @@ _ROWS, _COLUMNS = 4 * _STRIP_MULTIPLE, 8 * _STRIP_MULTIPLE
 
 
 def with_threads(plan: Plan, group: Group, target: Target) -> Plan:
-    """Recurses once for each level of the plan."""
-    if isinstance(plan, Leaf) or cycles(plan, group, target) < _LEAST_CYCLES:
+    """`plan` with the loops marked that threads should share; itself if there is too little work."""
+    if isinstance(plan, StatementPlan) or cycles(plan, group, target) < _LEAST_CYCLES:
         return plan
     shared = _shared(plan, group, target)
     return shared if _is_shared(shared) else plan
@@ -43,28 +43,34 @@ def with_threads(plan: Plan, group: Group, target: Target) -> Plan:
 
 def _shared(plan: Plan, group: Group, target: Target) -> Plan:
     match plan:
-        case Sequence(parts):
-            return Sequence(tuple(with_threads(part, group.only(works_in(part)), target) for part in parts))
-        case Split(pieces, body):
+        case SequencePlan(parts):
+            return SequencePlan(
+                tuple(with_threads(part, group.only(works_in(part)), target) for part in parts)
+            )
+        case SplitPlan(pieces, body):
             shared = tuple((some, with_threads(part, group.among(some), target)) for some, part in pieces)
             mains = [new for (_, old), (_, new) in zip(pieces, shared, strict=True) if old is body]
-            return Split(shared, max(mains, key=_is_shared))
-        case Packed(_, body):
+            return SplitPlan(shared, max(mains, key=_is_shared))
+        case PackPlan(_, body):
             return replace(plan, body=with_threads(body, group, target))
-        case Loop(row) | StripLoop(Strip(row)) if group.is_parallel(row):
-            step = plan.strip.width if isinstance(plan, StripLoop) else 1
-            return Shared(plan) if _trips(row, group) >= _LEAST_ITERATIONS * step else _otherwise(plan, group)
-        case Loop(row) if ranges := independent_ranges(group, row):
-            return Split(tuple((part, Shared(plan)) for part in ranges), Shared(plan))
-        case Loop(row, body):
+        case LoopPlan(row) | StripPlan(Strip(row)) if group.is_parallel(row):
+            step = plan.strip.width if isinstance(plan, StripPlan) else 1
+            return (
+                ThreadPlan(plan)
+                if _trips(row, group) >= _LEAST_ITERATIONS * step
+                else _otherwise(plan, group)
+            )
+        case LoopPlan(row) if ranges := independent_ranges(group, row):
+            return SplitPlan(tuple((part, ThreadPlan(plan)) for part in ranges), ThreadPlan(plan))
+        case LoopPlan(row, body):
             inside = group.inside(row)
             inner = with_threads(body, inside, target)
             if _handover_cycles(inner, inside) > cycles(body, inside, target):
                 return plan
-            if isinstance(inner, Wavefront) and _is_shared(outer := _otherwise(plan, group)):
+            if isinstance(inner, WavefrontPlan) and _is_shared(outer := _otherwise(plan, group)):
                 return outer  # The same parallelism with far fewer barriers.
             return _otherwise(replace(plan, body=inner), group)
-        case Tiles():
+        case TilePlan():
             return _share_tiles(plan, group, target)
     return _otherwise(plan, group)
 
@@ -75,7 +81,7 @@ def _handover_cycles(plan: Plan, group: Group) -> int:
     written: dict[Array, int] = defaultdict(int)
     extents = group.extents()
     for work, above in paths(plan):
-        rows = [_outermost_row(node.body) for node in above if isinstance(node, Shared)]
+        rows = [_outermost_row(node.body) for node in above if isinstance(node, ThreadPlan)]
         axis = rows[0].axes.get(work) if rows and rows[0] else None
         for reference in work.references:
             array = reference.access.array
@@ -89,17 +95,17 @@ def _handover_cycles(plan: Plan, group: Group) -> int:
 
 def _outermost_row(plan: Plan) -> Row | None:
     match plan:
-        case Loop(row) | StripLoop(Strip(row)) | Tiles(((row, _), *_)):
+        case LoopPlan(row) | StripPlan(Strip(row)) | TilePlan(((row, _), *_)):
             return row
     return None
 
 
-def _share_tiles(tiles: Tiles, group: Group, target: Target) -> Plan:
-    """Around a register tile there may be few blocks, so there the threads share the rows of each block."""
-    is_panel = isinstance(tiles.body, Packed | Split | StripLoop)
-    has_diagonal = isinstance(tiles.body, Split)  # Whose rows depend on each other.
+def _share_tiles(tiles: TilePlan, group: Group, target: Target) -> Plan:
+    """Let threads share whole tiles, or, around a register tile, the rows within each of the few."""
+    is_panel = isinstance(tiles.body, PackPlan | SplitPlan | StripPlan)
+    has_diagonal = isinstance(tiles.body, SplitPlan)  # Whose rows depend on each other.
     if (has_diagonal or not is_panel) and group.is_parallel(tiles.sizes[0][0]):
-        return Shared(tiles)
+        return ThreadPlan(tiles)
     if not is_panel and len(tiles.sizes) > 1:
         return _wavefront(tiles, group) or tiles
     inside = group
@@ -118,7 +124,7 @@ def _otherwise(plan: Plan, group: Group) -> Plan:
         return plan
     for row in valid_rows(group).values():
         if group.is_parallel(row) and _trips(row, group) > _LEAST_ITERATIONS * _COLUMNS:
-            return Shared(Tiles(((row, _COLUMNS),), plan))
+            return ThreadPlan(TilePlan(((row, _COLUMNS),), plan))
     return _in_wavefronts(plan, group) if len(group.components) == 1 and has_strips(plan) else plan
 
 
@@ -132,16 +138,16 @@ def _in_wavefronts(plan: Plan, group: Group) -> Plan:
     row, skew = second
     if deeper and not any(outer in write.axes for write in group.anchor.writes):
         aligned = row.skewed(first, -skew % _STRIP_MULTIPLE)
-        return _wavefront(Tiles(((first, 1), (aligned, _ROWS)), plan), group) or plan
-    return _wavefront(Tiles(((first, _ROWS), (row, _ROWS if deeper else _COLUMNS)), plan), group) or plan
+        return _wavefront(TilePlan(((first, 1), (aligned, _ROWS)), plan), group) or plan
+    return _wavefront(TilePlan(((first, _ROWS), (row, _ROWS if deeper else _COLUMNS)), plan), group) or plan
 
 
-def _wavefront(tiles: Tiles, group: Group) -> Wavefront | None:
-    """None if tiles on one diagonal might update the same reduction, which may be reordered but not race."""
+def _wavefront(tiles: TilePlan, group: Group) -> WavefrontPlan | None:
+    """Run `tiles` by diagonals; None if two tiles on one diagonal might update the same reduction."""
     unordered = [edge for edge in group.edges if not edge.is_binding]
     races = any(edge.is_carried_by(row) for edge in unordered for row, _ in tiles.sizes[:2])
-    return None if races else Wavefront(tiles)
+    return None if races else WavefrontPlan(tiles)
 
 
 def _is_shared(plan: Plan) -> bool:
-    return any(isinstance(node, Shared | Wavefront) for _, above in paths(plan) for node in above)
+    return any(isinstance(node, ThreadPlan | WavefrontPlan) for _, above in paths(plan) for node in above)

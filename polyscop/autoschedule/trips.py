@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import islpy as isl
 
-from polyscop.autoschedule.references import Reference
+from polyscop.autoschedule.references import AccessPattern
 from polyscop.scop.model import Statement
 
 # Guesses for sizes that only the run knows, by the rank of the widest array that the loop indexes. They
@@ -15,9 +15,9 @@ _LARGEST_STATED_SIZE = 1 << 24  # A bound above this comes from a type's range, 
 
 
 def likely_trips(
-    nests: dict[Statement, tuple[int, ...]], references: dict[Statement, tuple[Reference, ...]]
+    nests: dict[Statement, tuple[int, ...]], references: dict[Statement, tuple[AccessPattern, ...]]
 ) -> dict[int, int]:
-    """For each loop of `nests`."""
+    """A guess at the trip count of each loop in `nests`, from the arrays that it indexes."""
     ranks: dict[int, int] = {}
     windows, written = set(), set()
     for statement, nest in nests.items():

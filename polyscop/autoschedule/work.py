@@ -8,9 +8,9 @@ from math import prod
 import islpy as isl
 
 from polyscop.autoschedule.axes import counters_from, coupled_loops, divided_loops, loop_axes
-from polyscop.autoschedule.linear import Linear
-from polyscop.autoschedule.operations import Operation, operations_of
-from polyscop.autoschedule.references import Reference, reference_to, subscripts_of
+from polyscop.autoschedule.linear import LinearForm
+from polyscop.autoschedule.operations import CostedOperation, operations_of
+from polyscop.autoschedule.references import AccessPattern, reference_to, subscripts_of
 from polyscop.autoschedule.trips import likely_trips, stated_trips
 from polyscop.polyhedra.helpers import sets_in
 from polyscop.scop import Scop
@@ -22,21 +22,21 @@ class Work:
     statement: Statement
     domain: isl.Set  # With all of the SCoP's parameters.
     nest: tuple[int, ...]  # Numbers that tell the original loops around it apart.
-    axes: tuple[Linear, ...]  # As functions of the counters.
-    counters: tuple[Linear, ...]  # As functions of the axes.
+    axes: tuple[LinearForm, ...]  # As functions of the counters.
+    counters: tuple[LinearForm, ...]  # As functions of the axes.
     trips: tuple[int, ...]
     guessed: tuple[int, ...]  # The axes whose trip counts the program does not state.
     slanted: frozenset[int]  # The axes whose bounds move with another loop, as in a triangle.
     irregular: frozenset[int]  # The axes that a bound or a subscript divides.
-    references: tuple[Reference, ...]
-    operations: tuple[Operation, ...]
+    references: tuple[AccessPattern, ...]
+    operations: tuple[CostedOperation, ...]
 
     @property
     def depth(self) -> int:
         return len(self.axes)
 
     @property
-    def writes(self) -> list[Reference]:
+    def writes(self) -> list[AccessPattern]:
         return [reference for reference in self.references if reference.access.is_write]
 
     @property
@@ -44,15 +44,15 @@ class Work:
         """Roughly the cycles that all its instances take."""
         return prod(self.trips) * (len(self.references) + sum(op.timing.cycles for op in self.operations))
 
-    def varying(self, operation: Operation) -> set[int]:
+    def varying(self, operation: CostedOperation) -> set[int]:
         """The axes along which the operation's result differs."""
         return {axis for r in self.references if r.access in operation.delays for axis in r.axes}
 
-    def axis(self, index: int) -> Linear:
+    def axis(self, index: int) -> LinearForm:
         """The function whose value is that axis."""
-        return Linear.coordinate(index, self.domain)
+        return LinearForm.coordinate(index, self.domain)
 
-    def to_aff(self, function: Linear) -> isl.Aff:
+    def to_aff(self, function: LinearForm) -> isl.Aff:
         return function.substituted(self.axes).to_aff(self.domain.get_space())
 
 

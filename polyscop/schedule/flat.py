@@ -33,7 +33,7 @@ def check_names(scop: Scop, spaces: isl.UnionSet, used: isl.Space) -> None:
 
 
 def from_map(scop: Scop, times: isl.UnionMap) -> Nest:
-    """Shorter vectors are padded with zeros. Statements that the map leaves out are left out."""
+    """The loops that `times` describes. Shorter vectors are padded with zeros."""
     times = times.drop_unused_params()
     check_names(scop, times.domain(), times.get_space())
     if max((m.dim(isl.dim_type.out) for m in maps_in(times)), default=0) > MAX_TIME_DIMENSIONS:
@@ -50,7 +50,7 @@ def from_map(scop: Scop, times: isl.UnionMap) -> Nest:
 
 
 def _coordinate(times: isl.Map, position: int) -> isl.Map:
-    """isl finds the formula for one coordinate far more easily than for all at once."""
+    """One coordinate of `times`, whose formula isl finds far more easily than all at once."""
     later = times.dim(isl.dim_type.out) - position - 1
     return times.project_out(isl.dim_type.out, position + 1, later).project_out(isl.dim_type.out, 0, position)
 

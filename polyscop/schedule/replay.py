@@ -1,12 +1,10 @@
 """Take the steps of a script. Legality is checked once, at the end; only a failure needs more checks."""
 
-from __future__ import annotations
-
 import inspect
 from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import Protocol, Self, TypeVar
 
 import islpy as isl
 
@@ -14,13 +12,21 @@ from polyscop.schedule.script import Script, Step
 from polyscop.schedule.witness import IllegalSchedule
 from polyscop.support.diagnostics import BudgetExceeded, InputError, PolyscopError
 
-if TYPE_CHECKING:
-    from polyscop.schedule.schedule import Schedule
+
+class _Checkable(Protocol):
+    """What a replay needs of a `Schedule`, besides a method for each step."""
+
+    def unchecked(self) -> Self: ...
+
+    def checked(self) -> Self: ...
 
 
-def replay(start: Schedule, script: Script) -> Schedule:
+AnySchedule = TypeVar("AnySchedule", bound=_Checkable)
+
+
+def replay(start: AnySchedule, script: Script) -> AnySchedule:
     """`start` after the script's steps. The message of any error begins with the line at fault."""
-    schedule, results = start.unchecked(), dict[int, "Schedule"]()
+    schedule, results = start.unchecked(), dict[int, AnySchedule]()
     for line, step in script.steps.items():
         try:
             with _blaming(script.place(line)):
@@ -32,17 +38,17 @@ def replay(start: Schedule, script: Script) -> Schedule:
     return schedule.checked()
 
 
-def _take(schedule: Schedule, step: Step) -> Schedule:
+def _take(schedule: AnySchedule, step: Step) -> AnySchedule:
     method = getattr(schedule, step.name)
     try:
         inspect.signature(method).bind(*step.arguments, **step.named)
     except TypeError as error:
         raise InputError(f"{step.name}: {error}") from None
-    result: Schedule = method(*step.arguments, **step.named)
+    result: AnySchedule = method(*step.arguments, **step.named)
     return result
 
 
-def _check_last(script: Script, results: dict[int, Schedule]) -> None:
+def _check_last(script: Script, results: dict[int, AnySchedule]) -> None:
     """If the last of `results` is illegal, blame a line that turned a legal schedule into an illegal one."""
 
     def check(line: int) -> None:

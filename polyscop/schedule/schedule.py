@@ -21,7 +21,7 @@ import islpy as isl
 from polyscop.native import Target
 from polyscop.polyhedra.budget import budget
 from polyscop.polyhedra.helpers import union
-from polyscop.schedule import borders, selection, steps, storage
+from polyscop.schedule import borders, selection, storage, transforms
 from polyscop.schedule.draft import Draft, check_draft
 from polyscop.schedule.exact_reductions import has_only_exact_reductions
 from polyscop.schedule.flat import check_names, from_map
@@ -139,7 +139,9 @@ class Schedule:
         """Swap two loops, one of which lies within the other."""
         targets = selection.nested(self._nest, first, second)
         step = Step("interchange", (first, second))
-        return self._transformed(step, lambda nest: steps.rewrite_bands(nest, targets, steps.interchange))
+        return self._transformed(
+            step, lambda nest: transforms.rewrite_bands(nest, targets, transforms.interchange)
+        )
 
     def tile(self, sizes: Mapping[str, int] | None = None, /, **named: int) -> Schedule:
         """`tile(i=32, j=32)` or `tile({"j#2": 32})`. The new outer loops are `i_tile` and so on."""
@@ -148,7 +150,9 @@ class Schedule:
         targets = selection.nested(self._nest, *sizes)
         widths = [_amount(size, "a tile size", 1, MAX_AMOUNT) for size in sizes.values()]
         step = Step("tile", (dict(zip(sizes, widths, strict=True)),))
-        return self._transformed(step, lambda nest: steps.rewrite_bands(nest, targets, steps.tile(widths)))
+        return self._transformed(
+            step, lambda nest: transforms.rewrite_bands(nest, targets, transforms.tile(widths))
+        )
 
     def strip_mine(self, loop: str, size: int) -> Schedule:
         """Split a loop into `loop_tile`, over strips of `size` iterations, and the loop within a strip."""
@@ -160,29 +164,31 @@ class Schedule:
         factor = _amount(factor, "a skew", -MAX_AMOUNT, MAX_AMOUNT)
         targets = selection.nested(self._nest, loop, by)
         step = Step("skew", (loop,), {"by": by, "factor": factor})
-        return self._transformed(step, lambda nest: steps.skew(nest, targets, factor))
+        return self._transformed(step, lambda nest: transforms.skew(nest, targets, factor))
 
     def shift(self, loop: str, iterations: int) -> Schedule:
         """Delay a loop, which matters once it is fused with another."""
         iterations = _amount(iterations, "a shift", -MAX_AMOUNT, MAX_AMOUNT)
         return self._each(
-            Step("shift", (loop, iterations)), lambda path: [steps.shifted(path[-1], iterations)]
+            Step("shift", (loop, iterations)), lambda path: [transforms.shifted(path[-1], iterations)]
         )
 
     def reverse(self, loop: str) -> Schedule:
         """Run a loop the other way."""
-        return self._each(Step("reverse", (loop,)), lambda path: [steps.reversed_loop(path[-1])])
+        return self._each(Step("reverse", (loop,)), lambda path: [transforms.reversed_loop(path[-1])])
 
     def fuse(self, loop: str, *others: str) -> Schedule:
         """Merge loops of one body into the first. `fuse("i")` takes all those called `i`."""
         around, loops = selection.siblings(self._nest, loop, *others)
-        return self._transformed(Step("fuse", (loop, *others)), lambda nest: steps.fuse(nest, around, loops))
+        return self._transformed(
+            Step("fuse", (loop, *others)), lambda nest: transforms.fuse(nest, around, loops)
+        )
 
     def distribute(self, loop: str, after: str | None = None) -> Schedule:
         """Give each part of the body a loop of its own, or split once, after an inner loop or a statement."""
         place = None if after is None else self._part(after)
         step = Step("distribute", (loop,), {} if after is None else {"after": after})
-        return self._each(step, lambda path: steps.distributed(path[-1], place))
+        return self._each(step, lambda path: transforms.distributed(path[-1], place))
 
     def split(self, loop: str, at: int | str) -> Schedule:
         """Cut a loop's range in two, the second part starting where its variable reaches `at`.
@@ -191,7 +197,7 @@ class Schedule:
         """
         at = at if isinstance(at, str) else _amount(at, "the place to split at", -1 << 62, 1 << 62)
         step = Step("split", (loop,), {"at": at})
-        return self._each(step, lambda path: steps.split(self._draft.model, path, str(at)))
+        return self._each(step, lambda path: transforms.split(self._draft.model, path, str(at)))
 
     # Steps that say how a loop is to run.
 
@@ -230,11 +236,11 @@ class Schedule:
 
         def packed(path: Path, _: list[int]) -> list[Node]:
             for pack, access in packs_for(self._draft.model, path[-1], array, statement, read).items():
-                path = (*path[:-1], steps.directed(path, pack))
+                path = (*path[:-1], transforms.directed(path, pack))
                 packed_reads.update({} if access is None else {pack: access})
             return [path[-1]]
 
-        nest = steps.rewrite_loops(self._nest, selection.nested(self._nest, loop), packed)
+        nest = transforms.rewrite_loops(self._nest, selection.nested(self._nest, loop), packed)
         return self._after(Step("pack", (loop, array), named), order=nest, packed_reads=packed_reads)
 
     # Steps that rewrite the model.
@@ -399,13 +405,13 @@ class Schedule:
         return schedule
 
     def _direct(self, step: Step, directive: Directive) -> Schedule:
-        return self._each(step, lambda path: [steps.directed(path, directive)])
+        return self._each(step, lambda path: [transforms.directed(path, directive)])
 
     def _each(self, step: Step, rewrite: Callable[[Path], Sequence[Node]]) -> Schedule:
         """Replace the loop that the step's first argument names, and its copies."""
         targets = selection.nested(self._nest, step.arguments[0])
         return self._transformed(
-            step, lambda nest: [steps.rewrite_loops(nest, targets, lambda p, _: rewrite(p))]
+            step, lambda nest: [transforms.rewrite_loops(nest, targets, lambda p, _: rewrite(p))]
         )
 
     @entry_point

@@ -16,8 +16,8 @@ from polyscop.support.diagnostics import PolyscopError
 
 
 @dataclass(frozen=True, slots=True)
-class Target:
-    """Nested loops, told in a way that outlasts the rewriting of other targets."""
+class NamedLoops:
+    """Nested loops that a step names, found by a leaf in them so that other rewrites do not lose them."""
 
     leaf: Leaf
     origins: tuple[Hashable, ...]
@@ -77,7 +77,7 @@ def moves(nest: Nest, label: str) -> Iterator[tuple[str, tuple[object, ...]]]:
         yield "unroll_and_jam", (label,)
 
 
-def nested(nest: Nest, *wanted: str) -> list[Target]:
+def nested(nest: Nest, *wanted: str) -> list[NamedLoops]:
     """The different loops with these labels that lie within each other."""
     candidates = [[path[-1] for path in matches(nest, label)] for label in wanted]
     chains = [
@@ -91,7 +91,8 @@ def nested(nest: Nest, *wanted: str) -> list[Target]:
     if len({tuple(loop.origin for loop in loops) for loops in chains}) > 1:
         raise _ambiguous(nest, chains)
     return [
-        Target(min(map(leaves, loops), key=len)[0], tuple(loop.origin for loop in loops)) for loops in chains
+        NamedLoops(min(map(leaves, loops), key=len)[0], tuple(loop.origin for loop in loops))
+        for loops in chains
     ]
 
 

@@ -41,6 +41,8 @@ def random_step(rng, schedule):
             lambda: schedule.unroll_and_jam(one, 2),
             lambda: schedule.vectorize(one, 4),
             lambda: schedule.parallelize(one),
+            lambda: schedule.split(one, rng.choice([3, "n - 2", "floor(n/2)"])),
+            lambda: schedule.privatize().contract(),
         ]
     )()
 
@@ -90,3 +92,5 @@ def test_random_steps(seed):
         except ps.PolyscopError as error:
             assert not isinstance(error, ps.BudgetExceeded)
     assert_same_results(body, schedule)
+    again = ps.Schedule.from_script(load(body)[1], schedule.to_script())
+    assert str(again) == str(schedule)

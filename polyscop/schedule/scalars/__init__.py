@@ -54,7 +54,7 @@ def privatize_scalars(scop: Scop, fixed: Collection[Array] = ()) -> Scop:
 
 
 def tidy_scalars(scop: Scop) -> Scop:
-    """Only undo what SSA did to the source's variables, so that each is one scalar again."""
+    """Undo only what SSA did to the source's variables, so that each is one scalar again."""
     return _rewritten(scop, (forward_operand_trees, coalesce_scalars), ())
 
 

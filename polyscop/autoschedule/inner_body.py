@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from math import prod
 
 from polyscop.autoschedule.group import Row, Strip
-from polyscop.autoschedule.operations import Operation
-from polyscop.autoschedule.references import Reference, Stride
+from polyscop.autoschedule.operations import CostedOperation
+from polyscop.autoschedule.references import AccessPattern, Stride
 from polyscop.autoschedule.work import Work
 from polyscop.ir import IntType
 from polyscop.native import Target
@@ -32,12 +32,14 @@ _SPILL = 0.25  # The slowdown for each value that finds no register.
 
 
 @dataclass(frozen=True, slots=True)
-class Kernel:
+class InnerBody:
+    """The statements of one innermost loop, with the strips around them."""
+
     works: list[Work]
     row: Row | None  # The innermost loop; None for statements between loops.
     is_parallel: bool
     strips: tuple[Strip, ...]
-    packed: frozenset[Reference]
+    packed: frozenset[AccessPattern]
     target: Target
 
     def cycles(self, iterations: float) -> float:
@@ -95,20 +97,20 @@ class Kernel:
         busiest = max(arithmetic, loads, stores, _ISSUE * (arithmetic + loads + stores), chain)
         return (1 + spills) * busiest + _EXPOSED * (loads + stores)
 
-    def _lines(self, work: Work, reference: Reference) -> float:
+    def _lines(self, work: Work, reference: AccessPattern) -> float:
         """The cache lines that one iteration touches, at the least."""
         elements = prod(strip.width for strip in self.strips if strip.row.axes.get(work) in reference.axes)
         return max(1, elements * reference.element_bytes / self.target.cache_line)
 
-    def _references(self) -> list[tuple[Work, Reference]]:
+    def _references(self) -> list[tuple[Work, AccessPattern]]:
         """Repeated loads of one element count once."""
         distinct = {(r.element, r.access.is_write): (work, r) for work in self.works for r in work.references}
         return list(distinct.values())
 
-    def _moved(self) -> list[tuple[Work, Reference]]:
+    def _moved(self) -> list[tuple[Work, AccessPattern]]:
         """What each iteration loads and stores. A gathered vector is handed on to the next in a register."""
         moved = []
-        gathers: dict[object, list[tuple[Work, Reference]]] = {}
+        gathers: dict[object, list[tuple[Work, AccessPattern]]] = {}
         for work, reference in self._references():
             if self._stays(work, reference):
                 continue
@@ -127,11 +129,11 @@ class Kernel:
     def _is_skewed(self, work: Work) -> bool:
         return self.row is not None and self.row.values[work] not in work.counters
 
-    def _stays(self, work: Work, reference: Reference) -> bool:
+    def _stays(self, work: Work, reference: AccessPattern) -> bool:
         """Whether the element stays in a register for the whole loop."""
         return self.row is not None and self.row.axes.get(work) not in reference.axes
 
-    def _is_hoisted(self, work: Work, operation: Operation) -> bool:
+    def _is_hoisted(self, work: Work, operation: CostedOperation) -> bool:
         """Whether it is done before the loop, or once for all tiles as a panel is packed."""
         varying = work.varying(operation)
         if self.packed and any(strip.row.axes.get(work) not in varying for strip in self.strips):
@@ -139,19 +141,19 @@ class Kernel:
         updates = any(write.access.array is read.array for write in work.writes for read in operation.delays)
         return self.row is not None and self.row.axes.get(work) not in varying and not updates
 
-    def _lane_strides(self, work: Work, reference: Reference) -> list[Stride]:
+    def _lane_strides(self, work: Work, reference: AccessPattern) -> list[Stride]:
         axes = (strip.row.axes[work] for strip in self.strips if strip.lanes > 1 and work in strip.row.axes)
         return [] if reference in self.packed else list(map(reference.stride, axes))
 
-    def _is_scattered(self, work: Work, reference: Reference) -> bool:
+    def _is_scattered(self, work: Work, reference: AccessPattern) -> bool:
         return Stride.WIDE in self._lane_strides(work, reference)
 
-    def _is_shuffled(self, work: Work, reference: Reference) -> bool:
+    def _is_shuffled(self, work: Work, reference: AccessPattern) -> bool:
         if self.row is not None and all(strip.lanes == 1 for strip in self.strips):
             return reference.stride(self.row.axes[work]) is Stride.SHORT
         return Stride.SHORT in self._lane_strides(work, reference)
 
-    def _walks_a_column(self, work: Work, reference: Reference) -> bool:
+    def _walks_a_column(self, work: Work, reference: AccessPattern) -> bool:
         is_wide = self.row is not None and reference.stride(self.row.axes[work]) is Stride.WIDE
         return is_wide and reference not in self.packed
 
@@ -173,11 +175,11 @@ class Kernel:
             for write in work.writes
         )
 
-    def _carried(self, work: Work) -> list[Reference]:
+    def _carried(self, work: Work) -> list[AccessPattern]:
         """The reads of what an earlier iteration of the innermost loop wrote."""
         return [] if self.is_parallel or self.row is None else self._recurring(work, self.row)
 
-    def _recurring(self, work: Work, row: Row) -> list[Reference]:
+    def _recurring(self, work: Work, row: Row) -> list[AccessPattern]:
         if (axis := row.axes.get(work)) is None:
             return []
         return [
@@ -247,7 +249,7 @@ class Kernel:
         return sum(self._copies(work, work.varying(op)) == every_copy for op in work.operations) > 1
 
 
-def _follows(read: Reference, write: Reference, axis: int) -> bool:
+def _follows(read: AccessPattern, write: AccessPattern, axis: int) -> bool:
     """Whether the two walk the same line of elements along `axis`, the read perhaps some steps apart."""
     along = [index for index, subscript in enumerate(read.subscripts) if subscript.terms[axis]]
     apart = [

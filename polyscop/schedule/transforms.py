@@ -21,7 +21,7 @@ from polyscop.polyhedra.helpers import integer, maps_in, sets_in
 from polyscop.schedule.isl_text import read_over_parameters, variable_names
 from polyscop.schedule.marks import Directive, Jam, Pack, Vectorize
 from polyscop.schedule.nest import For, Leaf, Nest, Node, Path, instances_in, map_leaves, paths, splice, walk
-from polyscop.schedule.selection import Target
+from polyscop.schedule.selection import NamedLoops
 from polyscop.scop import Scop
 from polyscop.support.diagnostics import PolyscopError
 
@@ -31,15 +31,15 @@ BandRewrite = Callable[[list[For], list[int]], list[For]]
 LoopRewrite = Callable[[Path, list[int]], Sequence[Node]]
 
 
-def rewrite_bands(nest: Nest, targets: Sequence[Target], rewrite: BandRewrite) -> Iterator[Nest]:
-    """The results by distribution and, where that differs, by embedding."""
+def rewrite_bands(nest: Nest, targets: Sequence[NamedLoops], rewrite: BandRewrite) -> Iterator[Nest]:
+    """Rewrite each target as a perfect nest, made by distribution and, if that differs, by embedding."""
     yield reduce(lambda result, target: _rewrite_band(result, target, rewrite, embed=False), targets, nest)
     path, positions = targets[0].locate(nest)
     if len(targets) == 1 and any(len(loop.body) > 1 for loop in path[min(positions) : -1]):
         yield _rewrite_band(nest, targets[0], rewrite, embed=True)
 
 
-def _rewrite_band(nest: Nest, target: Target, rewrite: BandRewrite, embed: bool) -> Nest:
+def _rewrite_band(nest: Nest, target: NamedLoops, rewrite: BandRewrite, embed: bool) -> Nest:
     path, positions = target.locate(nest)
     top = min(positions)
     before, band, body, after = _embed(path, top) if embed else _distribute_around(path[top:])
@@ -119,7 +119,7 @@ def _skewed(loop: For, other: For, factor: int) -> For:
     return loop.retimed(time, size if loop.step > 0 else -size)
 
 
-def skew(nest: Nest, targets: Sequence[Target], factor: int) -> Iterable[Nest]:
+def skew(nest: Nest, targets: Sequence[NamedLoops], factor: int) -> Iterable[Nest]:
     """Skew the first loop of each target by the second. Skewing by an inner loop needs a perfect nest."""
     _, (loop, by) = targets[0].locate(nest)
     if loop < by:
@@ -196,7 +196,7 @@ def split(scop: Scop, path: Path, at: str) -> Nest:
 
 
 def fuse(nest: Nest, around: Path, loops: Sequence[For]) -> Iterator[Nest]:
-    """Iterations with the same value run together. What stood in between goes before, or else after."""
+    """Merge sibling `loops`. Yield a result for each way to put what stood between before or after."""
     if len({loop.step > 0 for loop in loops}) > 1:
         raise PolyscopError("loops that run in opposite directions cannot be fused; reverse one first")
     siblings = around[-1].body if around else nest
@@ -215,7 +215,7 @@ def fuse(nest: Nest, around: Path, loops: Sequence[For]) -> Iterator[Nest]:
         yield splice(nest, around, [replace(around[-1], body=body)]) if around else body
 
 
-def rewrite_loops(nest: Nest, targets: Sequence[Target], rewrite: LoopRewrite) -> Nest:
+def rewrite_loops(nest: Nest, targets: Sequence[NamedLoops], rewrite: LoopRewrite) -> Nest:
     """Replace the innermost loop of each target."""
     for target in targets:
         path, positions = target.locate(nest)
