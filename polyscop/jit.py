@@ -11,7 +11,7 @@ import inspect
 import weakref
 from collections.abc import Callable, Hashable
 from types import MethodType, SimpleNamespace
-from typing import Any, NoReturn, overload
+from typing import Any, NoReturn, cast, overload
 
 from polyscop.containment import start_children
 from polyscop.frontend.python import (
@@ -176,8 +176,9 @@ class CompiledKernel:
         self, program: KernelProgram, module: NativeModule | Library, falls_back: bool = True
     ) -> None:
         self._program, self._falls_back = program, falls_back
-        self.entry = EntryPoint(module.address(ENTRY))
-        vars(self.entry)["module"] = module  # The code lives only as long as this does.
+        entry = cast(Any, EntryPoint(module.address(ENTRY)))
+        entry.module = module  # Keeps the machine code alive as long as the entry point.
+        self.entry = entry
 
     def __call__(self, /, *arguments: Any, **named: Any) -> Any:
         program, lowered = self._program, self._program.lowered

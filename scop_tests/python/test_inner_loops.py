@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import polyscop as ps
-from polyscop.frontend.python import inner_loops
+from polyscop.frontend.python.arrays import inner_loops
 from scop_tests.python.support import assert_agrees, define, numbers
 
 FUNCTIONS = "cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh".split()

@@ -102,6 +102,6 @@ def test_unrolled_loops_without_instructions_count_towards_the_limit(monkeypatch
             for _b in (1, 2, 3, 4, 5, 6, 7, 8):
                 pass
 
-    monkeypatch.setattr("polyscop.frontend.python.statements._MAX_INSTRUCTIONS", 50)
+    monkeypatch.setattr("polyscop.frontend.python.syntax.statements._MAX_INSTRUCTIONS", 50)
     with pytest.raises(ps.KernelError, match="more than 50 instructions"):
         ps.jit(idle)()

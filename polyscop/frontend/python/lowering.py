@@ -7,17 +7,19 @@ define void @polyscop.enter(ptr %words, ptr %frame)    unpacks the words and cat
 from collections.abc import Hashable, Sequence
 
 from polyscop import ir, native
-from polyscop.frontend.python import arguments, results
-from polyscop.frontend.python.calling import ENTRY, Lowered
-from polyscop.frontend.python.emitter import CONTEXT_WORD, Emitter, Findings
-from polyscop.frontend.python.expressions import NewGlobalArray
-from polyscop.frontend.python.floats import SQUARE
-from polyscop.frontend.python.foresight import Foresight, foresee, needed_by
+from polyscop.frontend.python.calls import arguments, results
+from polyscop.frontend.python.calls.calling import ENTRY, Lowered
+from polyscop.frontend.python.core.emitter import Emitter
+from polyscop.frontend.python.core.frame import CONTEXT_WORD
+from polyscop.frontend.python.core.notes import Findings
+from polyscop.frontend.python.core.prover import Prover
+from polyscop.frontend.python.core.source import Source
+from polyscop.frontend.python.core.values import Unsupported
+from polyscop.frontend.python.flow.foresight import Foresight, foresee, needed_by
 from polyscop.frontend.python.overflow import settling
-from polyscop.frontend.python.prover import Prover
-from polyscop.frontend.python.source import Source
-from polyscop.frontend.python.statements import Statements
-from polyscop.frontend.python.values import Unsupported
+from polyscop.frontend.python.primitives.floats import SQUARE
+from polyscop.frontend.python.syntax.expressions import NewGlobalArray
+from polyscop.frontend.python.syntax.statements import Statements
 from polyscop.ir.edit import remove_unreachable_blocks
 from polyscop.ir.effects import has_side_effects
 
@@ -27,7 +29,10 @@ _DATA_FIELD = object.__basicsize__  # In NumPy's ABI, an array's data pointer fo
 
 
 def lower(source: Source, signature: dict[str, Hashable], refuted: frozenset[str] | None) -> Lowered:
-    """`signature` has a type from `classify` for each parameter. No guard in `refuted` is relied on."""
+    """Lower a function for a signature, which has an entry from `classify` for each parameter.
+
+    No guard in `refuted` is relied on, and none at all if it is None.
+    """
     findings = Findings()
     for _ in range(_MAX_ATTEMPTS):
         code = Emitter(source, Prover(refuted), findings)
@@ -64,9 +69,9 @@ def _attempt(
 
 def _finish(code: Emitter, source: Source) -> str:
     kernel, module = code.function, code.module
-    code.frame.attributes.append("noalias")
-    kernel.arguments.extend([*code.foreign_pointers.values(), code.frame])
-    code.word_kinds += ["pointer"] * len(code.foreign_pointers)
+    code.frame.pointer.attributes.append("noalias")
+    kernel.arguments.extend([*code.interface.foreign_pointers.values(), code.frame.pointer])
+    code.interface.word_kinds += ["pointer"] * len(code.interface.foreign_pointers)
     kernel.signature = ir.FunctionType(ir.VOID, tuple(argument.type for argument in kernel.arguments))
     kernel.suffix = f"!dbg {code.debug.subprogram(source)}"
     module.set_attributes(kernel, ["noinline", "nounwind"])
@@ -79,13 +84,13 @@ def _finish(code: Emitter, source: Source) -> str:
     settling.turn_probes_into_tests(code, [foresight.checked] if foresight else [])
     for function in module.functions:
         _keep_stores_before_raising(function)
-    _keep_only(module, _add_entry(module, kernel, code.word_kinds, foresight))
+    _keep_only(module, _add_entry(module, kernel, code.interface.word_kinds, foresight))
     text = native.canonicalize(native.read_text(ir.print_module(module), f"the IR for {kernel.name}"))
     return _with_squares_inlined_late(text) if SQUARE in text else text
 
 
 def _with_squares_inlined_late(text: str) -> str:
-    """A square is one call in the model, and LLVM's O3 inlines it."""
+    """Mark the helpers for `x ** 2` for inlining. Each stays one call in the model, until LLVM's O3."""
     module = ir.read_module(text)
     for helper in (function for function in module.functions if function.name.startswith(SQUARE)):
         module.set_attributes(helper, ["alwaysinline" if x == "noinline" else x for x in helper.attributes])
@@ -93,14 +98,14 @@ def _with_squares_inlined_late(text: str) -> str:
 
 
 def _keep_stores_before_raising(function: ir.Function) -> None:
-    """LLVM drops a store that only a path to `unreachable` would see."""
+    """Put a fence before each raise, since LLVM drops a store that only a path to `unreachable` sees."""
     for call in function.instructions():
         if isinstance(call, ir.Call) and call.callee_name == "polyscop.raise":
             ir.Builder.before(call).fence()
 
 
 def _remove_dead_values(function: ir.Function) -> None:
-    """Unlike LLVM's quick passes, this also finds PHIs that only keep each other alive."""
+    """Remove unused values, including PHIs that only use each other, which LLVM's quick passes keep."""
     live = needed_by(filter(has_side_effects, function.instructions()))
     for instruction in function.instructions():
         if instruction not in live:

@@ -3,10 +3,10 @@
 import operator
 from collections.abc import Callable
 
-from polyscop.frontend.python import integers
-from polyscop.frontend.python.emitter import Emitter
-from polyscop.frontend.python.overflow.probes import probe
-from polyscop.frontend.python.values import Scalar, constant, limits, within
+from polyscop.frontend.python.core.emitter import Emitter
+from polyscop.frontend.python.core.values import Number, constant, limits, within
+from polyscop.frontend.python.primitives import integers
+from polyscop.frontend.python.primitives.probes import probe
 
 Warn = Callable[[], None] | None
 _RING = {
@@ -17,7 +17,7 @@ _RING = {
 OPERATIONS = (*_RING, operator.neg, operator.abs, operator.floordiv)
 
 
-def apply(code: Emitter, operation: Callable, *operands: Scalar, warn: Warn = None) -> Scalar:
+def apply(code: Emitter, operation: Callable, *operands: Number, warn: Warn = None) -> Number:
     """One of `OPERATIONS` on integers of one type."""
     a, b = operands[0], operands[-1]
     zero = constant(a.type(0))

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 
 from polyscop import ir
 from polyscop.analysis.pointers import underlying_objects
-from polyscop.frontend.python.emitter import Emitter
-from polyscop.frontend.python.overflow.probes import is_marker
+from polyscop.frontend.python.core.emitter import Emitter
+from polyscop.frontend.python.primitives.probes import is_marker
 from polyscop.ir.effects import may_write
 
 _RESERVE = "polyscop.reserve"
@@ -20,17 +20,22 @@ class Contents:
 
 
 def known_contents(code: Emitter) -> dict[ir.Value, Contents]:
-    """By the pointer of each array. None overlaps a written array, and no call may write to one."""
-    numbers = {array.pointer: number for number, array in enumerate(code.arrays)}
+    """The integer arrays whose stores can all be listed, by pointer.
+
+    None of them overlaps a written array, and no call may write to one.
+    """
+    numbers = {array.pointer: number for number, array in enumerate(code.interface.arrays)}
     found: dict[ir.Value, Contents] = {}
-    unknown: set[ir.Value] = {code.frame}
+    unknown: set[ir.Value] = {code.frame.pointer}
     handed_out: set[ir.Value] = set()
     has_calls = False
     for user in code.function.instructions():
         if isinstance(user, ir.MemoryInstruction):
             type = user.accessed_type
             for pointer in underlying_objects(user.pointer):
-                is_integer = pointer not in numbers or code.arrays[numbers[pointer]].dtype.kind in "iu"
+                is_integer = (
+                    pointer not in numbers or code.interface.arrays[numbers[pointer]].dtype.kind in "iu"
+                )
                 if isinstance(type, ir.IntType) and is_integer and _stands_alone(pointer):
                     found.setdefault(pointer, Contents(type, numbers.get(pointer)))
                 if pointer not in found or found[pointer].type != type:
@@ -46,7 +51,7 @@ def known_contents(code: Emitter) -> dict[ir.Value, Contents]:
             has_calls = True
             unknown.update(x for operand in user.operands for x in underlying_objects(operand))
     unknown |= handed_out if has_calls else set()
-    read_only = {pointer for pointer, number in numbers.items() if number not in code.written}
+    read_only = {pointer for pointer, number in numbers.items() if number not in code.interface.written}
     return {
         pointer: contents
         for pointer, contents in found.items()

@@ -3,8 +3,8 @@
 from polyscop import ir
 from polyscop.analysis.loops import loop_forest
 from polyscop.analysis.scev.atoms import type_range
-from polyscop.frontend.python.foresight import needed_by
-from polyscop.frontend.python.overflow.probes import Marker
+from polyscop.frontend.python.flow.foresight import needed_by
+from polyscop.frontend.python.primitives.probes import Marker
 
 POWER_OVERFLOWS = "polyscop.power_overflows"
 

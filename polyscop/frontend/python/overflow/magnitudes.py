@@ -25,11 +25,11 @@ from polyscop.analysis.dominators import dominators
 from polyscop.analysis.loops import Loop, loop_forest
 from polyscop.analysis.pointers import underlying_objects
 from polyscop.analysis.scev.polynomial import Polynomial
-from polyscop.frontend.python.emitter import Emitter
-from polyscop.frontend.python.integers import POWER
+from polyscop.frontend.python.core.emitter import Emitter
+from polyscop.frontend.python.core.prover import formula
 from polyscop.frontend.python.overflow.contents import known_contents
 from polyscop.frontend.python.overflow.signs import limit_in, natural_if
-from polyscop.frontend.python.prover import formula
+from polyscop.frontend.python.primitives.integers import POWER
 
 Node = tuple[
     ir.Value, bool
@@ -41,7 +41,7 @@ _TINY = 1 << 16  # A range this small is not worth refining.
 
 @dataclass(frozen=True, slots=True)
 class _Bound:
-    """At most the larger of `seed` and `gain * factor * X + step`."""
+    """The bound `max(seed, gain * factor * X + step)`, where X bounds the states of the present cycle."""
 
     seed: Polynomial
     gain: Fraction = Fraction(0)
@@ -54,7 +54,7 @@ class _Bound:
 
 
 def _upper(a: Polynomial, b: Polynomial) -> Polynomial:
-    """No variable or coefficient is negative, so the larger of each coefficient covers both."""
+    """A polynomial no less than `a` or `b`, given that no variable or coefficient is negative."""
     return Polynomial((m, max(a.terms.get(m, 0), b.terms.get(m, 0))) for m in a.terms | b.terms)
 
 
@@ -112,7 +112,7 @@ class Magnitudes:
 
     def trips(self, loop: Loop) -> Polynomial | None:
         """How often the body runs at most, each time that the loop is entered."""
-        known = self._code.trips.get(loop.header)
+        known = self._code.ranges.trips.get(loop.header)
         if isinstance(known, tuple):
             return self.of(known[0], True) + self.of(known[1], True) + 1
         if known is None or known.constant is not None:
@@ -159,7 +159,7 @@ class Magnitudes:
         if not self._is_state(node[0]):
             return self._rule(node)[0]
         updates = self._updates(node)
-        spans = [self._code.trips.get(loop.header) for _, at in updates for loop in self._nest(at)]
+        spans = [self._code.ranges.trips.get(loop.header) for _, at in updates for loop in self._nest(at)]
         ends = [(end, True) for span in spans if isinstance(span, tuple) for end in span]
         return [source for sources, _ in updates for source in sources] + ends
 
@@ -196,7 +196,7 @@ class Magnitudes:
         """The product of the trip counts, unless one of them depends on what is being bounded."""
         product = _ONE
         for loop in loops:
-            span = self._code.trips.get(loop.header)
+            span = self._code.ranges.trips.get(loop.header)
             is_circular = isinstance(span, tuple) and any((end, True) in component for end in span)
             if is_circular or (trips := self.trips(loop)) is None:
                 return None
@@ -211,11 +211,11 @@ class Magnitudes:
         return Polynomial.of(most) if is_fixed else self._variable(text, most)
 
     def _before_call(self, array: Node) -> Polynomial:
-        """The bound on an array's elements. What a local one holds at first is zero or meaningless."""
+        """A bound on an array's elements at the start. Those of a local array are zero or unspecified."""
         number = self._contents[array[0]].number
         if number is None:
             return _ZERO
-        dtype = self._code.arrays[number].dtype
+        dtype = self._code.interface.arrays[number].dtype
         if not self._may_scan or (dtype.kind == "i" and not array[1]):
             return Polynomial.of(self._most(array))
         name = f"largest(a[{number}])"
@@ -232,7 +232,7 @@ class Magnitudes:
 
     def _repeating(self, store: ir.Store, loops: list[Loop]) -> list[Loop]:
         """The loops in which the store may write one element again."""
-        return [loop for loop in loops if loop.header not in self._code.spreads.get(store, ())]
+        return [loop for loop in loops if loop.header not in self._code.ranges.spreads.get(store, ())]
 
     def _most(self, node: Node) -> int:
         value, is_signed = node
@@ -243,7 +243,7 @@ class Magnitudes:
 
     def _known(self, node: Node) -> int:
         """The bound that lowering found."""
-        number = self._code.numbers.get(node[0])
+        number = self._code.ranges.numbers.get(node[0])
         if number is None or (number.bounds[0] < 0 and not node[1]):
             return self._most(node)
         return min(self._most(node), max(map(abs, number.bounds)))
@@ -269,14 +269,14 @@ class Magnitudes:
             return [], lambda: _Bound(Polynomial.of(abs(value.value) if is_signed else value.unsigned))
         if value in self._contents:
             return [], lambda: _Bound(self._before_call(node))
-        number = self._code.numbers.get(value)
+        number = self._code.ranges.numbers.get(value)
         early = formula(number.polynomial) if number and (is_signed or number.bounds[0] >= 0) else ""
         if early:
             return [], lambda: _Bound(self._variable(f"abs{early}", known))
         if not isinstance(value, ir.Instruction) or known < min(_TINY, self._most(node)):
             return [], lambda: None
-        if value in self._code.ceilings and (is_signed or (number and number.bounds[0] >= 0)):
-            return [self._code.ceilings[value]], lambda bound: bound
+        if value in self._code.ranges.ceilings and (is_signed or (number and number.bounds[0] >= 0)):
+            return [self._code.ranges.ceilings[value]], lambda bound: bound
         return self._instruction_rule(value, is_signed)
 
     def _instruction_rule(

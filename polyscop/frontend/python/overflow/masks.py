@@ -9,10 +9,10 @@ value.
 """
 
 from polyscop import ir
-from polyscop.frontend.python.emitter import Emitter
-from polyscop.frontend.python.foresight import needed_by
-from polyscop.frontend.python.integers import POWER
-from polyscop.frontend.python.overflow.probes import Marker, is_marker
+from polyscop.frontend.python.core.emitter import Emitter
+from polyscop.frontend.python.flow.foresight import needed_by
+from polyscop.frontend.python.primitives.integers import POWER
+from polyscop.frontend.python.primitives.probes import Marker, is_marker
 from polyscop.ir.effects import has_side_effects
 
 
@@ -22,7 +22,7 @@ def harmless(code: Emitter, markers: list[Marker]) -> list[Marker]:
     wrapping = _wrapping(code, [marker.result for marker in pending])
     roots = [x for x in code.function.instructions() if has_side_effects(x) and not is_marker(x)]
     roots += [marker.call for marker in markers if marker.probe.warn]
-    whole = list(code.whole)
+    whole = list(code.overflow.whole)
     while True:  # A test that stays needs true operands, and a true condition.
         live = needed_by([*roots, *(x for x in whole if isinstance(x, ir.Instruction))])
         used = [x for user in live for x in user.operands if x not in _low_bits_of(user)]
@@ -61,7 +61,7 @@ def _wrapping(code: Emitter, results: list[ir.Value]) -> set[ir.Value]:
 
 def _masks(code: Emitter, user: ir.Instruction) -> list[ir.Value]:
     constants = [x for x in user.operands if isinstance(x, ir.ConstantInt) and x.value >= 0]
-    return [*constants, *code.masks.get(user, ())] if user.opcode == "and" else []
+    return [*constants, *code.overflow.masks.get(user, ())] if user.opcode == "and" else []
 
 
 def _needed(wrapping: set[ir.Value], values: list[ir.Value]) -> set[ir.Value]:

@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from polyscop.frontend.python.conversions import for_computing
-from polyscop.frontend.python.emitter import Emitter
+from polyscop.frontend.python.core.emitter import Emitter
+from polyscop.frontend.python.core.values import Number, limits
 from polyscop.frontend.python.overflow import arithmetic
-from polyscop.frontend.python.values import Scalar, limits
+from polyscop.frontend.python.primitives.conversions import for_computing
 
 _CALL = compile("operation(*operands)", "", "eval")
 
@@ -58,7 +58,7 @@ def _example(operation: Callable, *kinds: type) -> tuple[type, tuple[Any, ...]] 
     return None
 
 
-def apply(code: Emitter, operation: Callable, *operands: Scalar) -> Scalar | None:
+def apply(code: Emitter, operation: Callable, *operands: Number) -> Number | None:
     """The result, if this is an operation on integers of which NumPy would report an overflow."""
     if operation not in arithmetic.OPERATIONS or any(operand.is_float for operand in operands):
         return None

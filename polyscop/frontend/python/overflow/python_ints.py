@@ -12,17 +12,17 @@ from dataclasses import replace
 import numpy as np
 
 from polyscop import ir
-from polyscop.frontend.python import integers
-from polyscop.frontend.python.conversions import cast
-from polyscop.frontend.python.emitter import Emitter
-from polyscop.frontend.python.merging import choose
+from polyscop.frontend.python.core.emitter import Emitter
+from polyscop.frontend.python.core.prover import formula
+from polyscop.frontend.python.core.values import Number, Object, UnsignedInt, constant, limits, within
+from polyscop.frontend.python.flow.merging import choose
 from polyscop.frontend.python.overflow import arithmetic
-from polyscop.frontend.python.overflow.probes import probe
-from polyscop.frontend.python.prover import formula
-from polyscop.frontend.python.values import Object, Scalar, UnsignedInt, constant, limits, within
+from polyscop.frontend.python.primitives import integers
+from polyscop.frontend.python.primitives.conversions import cast
+from polyscop.frontend.python.primitives.probes import probe
 
 _SIGNED = limits(np.dtype(int))
-_WITHOUT_OVERFLOW: dict[Callable, Callable[..., Scalar]] = {
+_WITHOUT_OVERFLOW: dict[Callable, Callable[..., Number]] = {
     operator.pos: lambda code, a: a,
     operator.invert: integers.invert,
     operator.rshift: integers.shift_right,
@@ -35,7 +35,7 @@ _NEVER_GROWING = (operator.rshift, operator.floordiv, operator.mod, operator.or_
 _NEED_ALL_BITS = (operator.abs, operator.rshift, operator.floordiv, operator.mod)
 
 
-def apply(code: Emitter, operation: Callable, *operands: Scalar) -> Object:
+def apply(code: Emitter, operation: Callable, *operands: Number) -> Object:
     """Any operator that gives an int. Divisors are not zero, and exponents and shift counts not negative."""
     a, b = operands[0], operands[-1]
     if operation is operator.mod and 0 < (b.constant or 0) <= 1 << 64 and b.constant.bit_count() == 1:
@@ -43,7 +43,7 @@ def apply(code: Emitter, operation: Callable, *operands: Scalar) -> Object:
             return _masked(code, a, constant(b.constant - 1))
         return integers.divide(code, a, b)[1]
     if operation in _NEED_ALL_BITS:
-        code.whole.update(operand.value for operand in operands)
+        code.overflow.whole.update(operand.value for operand in operands)
     if any(operand.type is UnsignedInt for operand in operands):
         if operation in (operator.pos, operator.abs):
             return a
@@ -54,7 +54,7 @@ def apply(code: Emitter, operation: Callable, *operands: Scalar) -> Object:
     return _on_signed(code, operation, *operands)
 
 
-def signed(code: Emitter, number: Scalar) -> Scalar:
+def signed(code: Emitter, number: Number) -> Number:
     """The int as a signed 64-bit one, with a probe unless it fits."""
     if within(number.bounds, _SIGNED):
         return cast(code, number, int)
@@ -64,13 +64,13 @@ def signed(code: Emitter, number: Scalar) -> Scalar:
     return result
 
 
-def _on_signed(code: Emitter, operation: Callable, *operands: Scalar) -> Scalar:
+def _on_signed(code: Emitter, operation: Callable, *operands: Number) -> Number:
     operands = tuple(signed(code, operand) for operand in operands)
     a, b = operands[0], operands[-1]
     if operation in arithmetic.OPERATIONS:
         return arithmetic.apply(code, operation, *operands)
     if operation in (operator.pow, operator.lshift):
-        code.whole.add(b.value)
+        code.overflow.whole.add(b.value)
         emit = integers.power if operation is operator.pow else integers.shift_left
         result = emit(code, a, b, _multiply)
         is_unrolled = integers.is_unrolled if operation is operator.pow else integers.is_short_shift
@@ -79,21 +79,21 @@ def _on_signed(code: Emitter, operation: Callable, *operands: Scalar) -> Scalar:
         return result
     result = _WITHOUT_OVERFLOW[operation](code, *operands)
     if operation is operator.and_:
-        code.masks[result.value] = [x.value for x, y in ((a, b), (b, a)) if _is_mask(code, x, y)]
+        code.overflow.masks[result.value] = [x.value for x, y in ((a, b), (b, a)) if _is_mask(code, x, y)]
     return result
 
 
-def _is_mask(code: Emitter, number: Scalar, other: Scalar) -> bool:
-    """Whether the number is not negative. That is worth a guard if the other one may have wrapped."""
+def _is_mask(code: Emitter, number: Number, other: Number) -> bool:
+    """Whether `number` is not negative. A guard is added for that only if `other` may have wrapped."""
     is_worth_a_guard = formula(number.polynomial) and not formula(other.polynomial)
     return (code.assume if is_worth_a_guard else code.proves)(number.polynomial)
 
 
-def _multiply(code: Emitter, a: Scalar, b: Scalar) -> Scalar:
+def _multiply(code: Emitter, a: Number, b: Number) -> Number:
     return arithmetic.apply(code, operator.mul, a, b)
 
 
-def _as_bits(code: Emitter, number: Scalar) -> Scalar:
+def _as_bits(code: Emitter, number: Number) -> Number:
     """The low 64 bits as an unsigned number."""
     if number.constant is not None:
         return constant(np.uint64(number.constant % (1 << 64)))
@@ -102,20 +102,20 @@ def _as_bits(code: Emitter, number: Scalar) -> Scalar:
     return integers.unknown(code, np.uint64, number.value)
 
 
-def from_unsigned(number: Scalar) -> Scalar:
+def from_unsigned(number: Number) -> Number:
     """The Python int with the value of a uint64."""
     return replace(number, type=int if within(number.bounds, _SIGNED) else UnsignedInt, casts={})
 
 
-def _masked(code: Emitter, a: Scalar, b: Scalar) -> Scalar:
+def _masked(code: Emitter, a: Number, b: Number) -> Number:
     """`a & b`, where one of them is between 0 and 2**64 - 1."""
     result = integers.bitwise(code, "and", _as_bits(code, a), _as_bits(code, b))
     natural = [x for x in (a, b) if x.bounds[1] < 1 << 64 and (x.bounds[0] >= 0 or code.proves(x.polynomial))]
-    code.masks[result.value] = [x.value for x in natural]
+    code.overflow.masks[result.value] = [x.value for x in natural]
     return from_unsigned(result)
 
 
-def _by_sign(code: Emitter, operation: Callable, a: Scalar, b: Scalar) -> Object:
+def _by_sign(code: Emitter, operation: Callable, a: Number, b: Number) -> Object:
     """An operation on an UnsignedInt and another int, which is unsigned as well unless it is negative."""
     other = b if a.type is UnsignedInt else a
     bits = _as_bits(code, a), _as_bits(code, b)

@@ -14,11 +14,11 @@ from functools import partial, reduce
 from polyscop import ir
 from polyscop.analysis.loops import Loop, loop_forest
 from polyscop.analysis.scev.atoms import type_range
-from polyscop.frontend.python.emitter import Emitter
-from polyscop.frontend.python.foresight import is_repeatable, needed_by
+from polyscop.frontend.python.core.emitter import Emitter
+from polyscop.frontend.python.flow.foresight import is_repeatable, needed_by
 from polyscop.frontend.python.overflow.evidence import evidence
-from polyscop.frontend.python.overflow.probes import Marker, is_marker, markers
 from polyscop.frontend.python.overflow.reports import accumulate, read, report_all, variable
+from polyscop.frontend.python.primitives.probes import Marker, is_marker, markers
 from polyscop.ir.edit import split_predecessors
 from polyscop.ir.effects import has_side_effects, may_write
 
@@ -39,7 +39,9 @@ def can_replay(code: Emitter, loop: Loop) -> bool:
     deciding = _needed_within(loop, [x for x in body if x.is_terminator or is_marker(x)])
     if not any(map(may_write, effects)):
         return True
-    unchanging = [array.pointer for k, array in enumerate(code.arrays) if k not in code.written]
+    unchanging = [
+        array.pointer for k, array in enumerate(code.interface.arrays) if k not in code.interface.written
+    ]
     return all(is_marker(x) or is_repeatable(x, unchanging) for x in deciding)
 
 
@@ -107,7 +109,7 @@ def _only_adds(link: ir.Instruction, chain: set[ir.Instruction]) -> bool:
 
 
 class _Estimates:
-    """Makes a loop collect enough about its operands to rule out an overflow afterwards, as a rule."""
+    """Adds code to a loop that bounds its terms, so that most overflows can be ruled out after it."""
 
     def __init__(self, loop: Loop, probed: list[Marker]) -> None:
         self._loop, self._function = loop, loop.header.function
@@ -184,7 +186,7 @@ def _second_run(code: Emitter, loop: Loop) -> tuple[ir.Function, list[ir.Value]]
     kept = [instruction for instruction in body if instruction in deciding]
     operands = dict.fromkeys(x for user in kept for x in user.operands)
     outside = [x for x in operands if isinstance(x, ir.Argument | ir.Instruction) and x not in loop]
-    inputs: list[ir.Value] = [*(x for x in outside if x is not code.frame), code.frame]
+    inputs: list[ir.Value] = [*(x for x in outside if x is not code.frame.pointer), code.frame.pointer]
     signature = ir.FunctionType(ir.VOID, tuple(value.type for value in inputs))
     function = code.module.add_function("polyscop.again", signature, ["noinline", "nounwind", "cold"])
     entry, done = function.add_block("entry"), function.add_block("done")

@@ -8,10 +8,11 @@ from collections.abc import Callable
 from polyscop import ir
 from polyscop.analysis.dominators import dominators
 from polyscop.analysis.loops import Loop, loop_forest
-from polyscop.frontend.python.emitter import Emitter, Failure
-from polyscop.frontend.python.foresight import needed_by
+from polyscop.frontend.python.core.emitter import Emitter
+from polyscop.frontend.python.core.frame import Failure
+from polyscop.frontend.python.flow.foresight import needed_by
 from polyscop.frontend.python.overflow.evidence import evidence
-from polyscop.frontend.python.overflow.probes import Marker, markers
+from polyscop.frontend.python.primitives.probes import Marker, markers
 from polyscop.ir.effects import FLAG
 
 Warn = Callable[[], None]
@@ -52,14 +53,18 @@ class _Flags:
     def set(self, build: ir.Builder, warn: Warn, proof: ir.Value) -> None:
         code, setter = self._code, self._code.module.function(FLAG)
         assert setter
-        if warn not in code.warnings:
-            code.warnings[warn] = code.reserve_words(1)
+        if warn not in code.frame.warnings:
+            code.frame.warnings[warn] = code.frame.reserve_words(1)
         entry = ir.Builder.before(self._function.entry.terminator)
-        word = entry.gep(ir.I64, self._function.arguments[-1], code.warnings[warn], name="overflow")
+        word = entry.gep(ir.I64, self._function.arguments[-1], code.frame.warnings[warn], name="overflow")
         build.call(setter, word, proof if proof.type == ir.I1 else build.compare("slt", proof, 0))
 
     def add(self, marker: Marker, warn: Warn, proof: ir.Value) -> None:
-        """A call would keep a branch from becoming a select, and a loop with exits from being vectorized."""
+        """Set the flag for `warn` if `proof` shows an overflow.
+
+        In a branch or in a loop with early exits, the proofs are gathered first and the flag is set later.
+        A call there would keep the branch from becoming a select, or the loop from being vectorized.
+        """
         build, block = ir.Builder.before(marker.call), marker.call.block
         loop = loop_forest(self._function).innermost(block)
         is_counted = loop is not None and len(loop.exit_edges) == 1 and not leaves_early(self._code, loop)
@@ -121,8 +126,10 @@ def _leave_if(build: ir.Builder, marker: Marker, proof: ir.Value) -> ir.Builder:
 
 
 def _raise(code: Emitter, build: ir.Builder, marker: Marker) -> None:
-    code.failures.append(Failure(_too_large, marker.probe.place.in_user_code()[0].location))
+    code.frame.failures.append(Failure(_too_large, marker.probe.place.in_user_code()[0].location))
     helper, zero = code.module.function(_RAISE), ir.zero(ir.I64)
     assert helper
-    build.call(helper, build.function.arguments[-1], ir.constant(ir.I64, len(code.failures)), zero, zero)
+    build.call(
+        helper, build.function.arguments[-1], ir.constant(ir.I64, len(code.frame.failures)), zero, zero
+    )
     build.unreachable()

@@ -4,15 +4,15 @@ from polyscop import ir
 from polyscop.analysis.loops import Loop, loop_forest
 from polyscop.analysis.scev.atoms import type_range
 from polyscop.analysis.scev.polynomial import Polynomial
-from polyscop.frontend.python.emitter import Emitter
-from polyscop.frontend.python.foresight import needed_by
+from polyscop.frontend.python.core.emitter import Emitter
+from polyscop.frontend.python.core.prover import formula
+from polyscop.frontend.python.core.values import Unsupported
+from polyscop.frontend.python.flow.foresight import needed_by
 from polyscop.frontend.python.overflow import masks
 from polyscop.frontend.python.overflow.magnitudes import Magnitudes
-from polyscop.frontend.python.overflow.probes import Marker, markers
 from polyscop.frontend.python.overflow.replay import can_replay, replay
 from polyscop.frontend.python.overflow.reports import leaves_early, report_all
-from polyscop.frontend.python.prover import formula
-from polyscop.frontend.python.values import Unsupported
+from polyscop.frontend.python.primitives.probes import Marker, markers
 
 _SMALL_SIZE = 16  # A guard on sizes that fails even for this one is not worth a variant.
 _DEEPEST_STREAM = 2  # A deeper nest reuses its data, so that a scan costs it less than a replay's estimates.
@@ -21,7 +21,7 @@ _SCANNED_PER_ITERATION, _ALWAYS_SCANNED = 16, 1 << 14  # Elements.
 
 def drop_needless_probes(code: Emitter) -> None:
     """Drop the probes that masks, or guards on sizes, make needless."""
-    if not code.probes:
+    if not code.overflow.probes:
         return
     for marker in masks.harmless(code, _remaining(code)):
         marker.call.erase()
@@ -29,13 +29,13 @@ def drop_needless_probes(code: Emitter) -> None:
     for marker in (marker for marker in remaining if marker.probe.operation == "constant"):
         hint = "mask the result with `& (2**64 - 1)`, or work in np.uint64 or in floats"
         raise marker.probe.place.error(Unsupported("this constant does not fit in 64 bits with a sign", hint))
-    code.true_ints = {x.result for x in remaining if x.probe.warn is None and x.enabled is ir.TRUE}
+    code.overflow.true_ints = {x.result for x in remaining if x.probe.warn is None and x.enabled is ir.TRUE}
     _drop_bounded(code, remaining, Magnitudes(code, may_scan=False))
 
 
 def drop_probes_by_scanning(code: Emitter) -> None:
     """Drop the probes in loops that guards on the elements of arrays make needless, where that pays."""
-    if not code.probes or not code.prover.may_guard:
+    if not code.overflow.probes or not code.prover.may_guard:
         return
     forest, chosen = loop_forest(code.function), []
     for top in forest.top_level:
@@ -49,7 +49,7 @@ def drop_probes_by_scanning(code: Emitter) -> None:
 
 def turn_probes_into_tests(code: Emitter, copies: list[ir.Function]) -> None:
     """Replace the probes that are left, in the kernel and in its copies, by tests."""
-    if not code.probes:
+    if not code.overflow.probes:
         return
     for header in [top.header for top in loop_forest(code.function).top_level if can_replay(code, top)]:
         replay(code, header)
@@ -110,7 +110,7 @@ def _guard(code: Emitter, marker: Marker, size: Polynomial, most: int, magnitude
         return " and ".join([text, *magnitudes.conditions])
     loop, work = loop_forest(marker.call.function).innermost(marker.call.block), Polynomial.of(1)
     assert loop
-    is_reused = all(len(code.arrays[number].axes) < loop.depth for number in scanned)
+    is_reused = all(len(code.interface.arrays[number].axes) < loop.depth for number in scanned)
     if marker.probe.warn and not is_reused and not _is_summed(marker, loop):
         return False  # A flag costs less than another pass over the data.
     for around in loop.nest:

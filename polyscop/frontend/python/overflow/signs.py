@@ -7,13 +7,13 @@ if through < d[i, j]:                       But if no element is negative, then 
 
 from polyscop import ir
 from polyscop.analysis.pointers import underlying_objects
-from polyscop.frontend.python.emitter import Emitter
+from polyscop.frontend.python.core.emitter import Emitter
+from polyscop.frontend.python.core.prover import formula
 from polyscop.frontend.python.overflow.contents import Contents
-from polyscop.frontend.python.prover import formula
 
 
 def limit_in(block: ir.Block, value: ir.Value) -> ir.Value | None:
-    """What the branch that leads to the block has found to be at least `value`."""
+    """A value that the branch into `block` has shown to be at least `value`, or None."""
     branch = block.predecessors[0].terminator if len(block.predecessors) == 1 else None
     test = branch.condition if isinstance(branch, ir.Branch) else None
     if not branch or not isinstance(test, ir.Compare) or test.predicate not in ("slt", "sle", "sgt", "sge"):
@@ -27,7 +27,7 @@ def natural_if(code: Emitter, contents: dict[ir.Value, Contents], value: ir.Valu
     """The conditions on a call under which a signed integer is never negative, if there are any."""
     conditions, values = [], [value]
     for value in values:
-        number, sources = code.numbers.get(value), []
+        number, sources = code.ranges.numbers.get(value), []
         if isinstance(value, ir.ConstantInt) and value.value >= 0:
             continue
         if number and number.dtype.kind == "i" and number.bounds[0] >= 0:
@@ -36,7 +36,7 @@ def natural_if(code: Emitter, contents: dict[ir.Value, Contents], value: ir.Valu
             conditions.append(f"{formula(number.polynomial)} >= 0")
         elif value in contents:
             array = contents[value].number
-            if array is not None and code.arrays[array].dtype.kind != "i":
+            if array is not None and code.interface.arrays[array].dtype.kind != "i":
                 return None
             conditions += [] if array is None else [f"least(a[{array}]) >= 0"]
             sources = [store.value for store in contents[value].stores]
@@ -49,7 +49,7 @@ def natural_if(code: Emitter, contents: dict[ir.Value, Contents], value: ir.Valu
 
 
 def _sources(code: Emitter, value: ir.Value) -> list[ir.Value] | None:
-    """Values and arrays such that this one is not negative if they are not."""
+    """The values and arrays such that `value` is not negative if none of them is, or None."""
     if isinstance(value, ir.Load):
         return underlying_objects(value.pointer)
     if isinstance(value, ir.Call):
@@ -57,7 +57,7 @@ def _sources(code: Emitter, value: ir.Value) -> list[ir.Value] | None:
     if not isinstance(value, ir.Instruction):
         return None
     if value.opcode in ("add", "mul"):
-        return value.operands if "nsw" in value.flags or value in code.true_ints else None
+        return value.operands if "nsw" in value.flags or value in code.overflow.true_ints else None
     return {"phi": value.operands, "sext": value.operands, "select": value.operands[1:], "zext": []}.get(
         value.opcode
     )

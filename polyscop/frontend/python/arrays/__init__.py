@@ -1,0 +1,1 @@
+"""Arrays: their memory and layout, subscripts, and loops over their elements."""

@@ -1,0 +1,1 @@
+"""The boundary with the interpreter: arguments, results, callbacks, and running compiled code."""

@@ -1,0 +1,1 @@
+"""Control flow: joining paths, building loops, and moving checks out of loops."""
