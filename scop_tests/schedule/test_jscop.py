@@ -167,6 +167,8 @@ def parameters_of(text):
         ("long", "for (T i = 0; i < r; i++) A[i + p + 2 * q] = 0;", "r q p"),
         ("long", "for (T i = 0; i < r; i++) B[i + p][q] = 0;", "r q p"),
         ("int", "for (T i = 0; i < r; i++) A[i + p - q] = 0;", "r q p check_order_of_r_q_p"),
+        ("long", "for (T i = 0; i < r; i++) A[i + q < p ? i + q : p] = 0;", "r p q check_order_of_r_p_q"),
+        ("long", "for (T i = 0; i < 9; i++) if (B && i < p) A[i] = 0;", "B p"),
     ],
 )
 def test_the_export_has_parameters_in_the_order_of_polly(type, loop, expected):

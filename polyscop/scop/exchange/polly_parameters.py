@@ -16,6 +16,7 @@ from fractions import Fraction
 import islpy as isl
 
 from polyscop.analysis.scev import Address, Atom, Iteration, Polynomial, Unknown
+from polyscop.analysis.scev.atoms import as_integer
 from polyscop.ir import Argument, Branch, Switch
 from polyscop.scop.detect.conditions import comparisons, edge_conditions
 from polyscop.scop.model import Array, MemoryAccess, Model
@@ -32,21 +33,21 @@ def parameters_in_polly_order(scop: Model, flat: Collection[Array]) -> tuple[lis
     """
     sums = [(side, max(map(_bits, side.leaves), default=0)) for side in _tested(scop)]
     accesses = (access for statement in scop.statements for access in statement.accesses)
-    sums += [(part, _ADDRESS_BITS) for a in accesses for part in _indexed(scop, a, a.array in flat)]
+    sums += [found for access in accesses for found in _indexed(scop, access, access.array in flat)]
     names: list[str] = []
     is_certain = True
     for total, width in sums:
         new = [name for name in dict.fromkeys(_parameters_of(scop, total)) if name not in names]
-        is_certain &= len(new) < 2 or all(_is_plain(leaf, width) for leaf in total.leaves)
+        is_certain &= len(new) < 2 or all(_is_plain(atom, width) for atom in total.atoms)
         names += new
     rest = [parameter.name for parameter in scop.parameters if parameter.name not in names]
-    return names + rest, is_certain and len(rest) < 2
+    return names + rest, is_certain and (not rest or len(scop.parameters) == 1)
 
 
-def _is_plain(leaf: Atom, width: int) -> bool:
-    """Whether `leaf` is a counter or an argument that enters a sum of `width` bits without a cast."""
-    is_argument = isinstance(leaf, Unknown | Address) and isinstance(leaf.value, Argument)
-    return (is_argument or isinstance(leaf, Iteration)) and _bits(leaf) == width
+def _is_plain(atom: Atom, width: int) -> bool:
+    """Whether `atom` is a counter or an argument that enters a sum of `width` bits without a cast."""
+    is_argument = isinstance(atom, Unknown | Address) and isinstance(atom.value, Argument)
+    return (is_argument or isinstance(atom, Iteration)) and _bits(atom) == width
 
 
 def _tested(scop: Model) -> Iterator[Polynomial]:
@@ -56,23 +57,26 @@ def _tested(scop: Model) -> Iterator[Polynomial]:
         if block not in hidden and isinstance(block.terminator, Branch | Switch):
             for condition in edge_conditions(scop.values, block).values():
                 for test in comparisons(condition):
-                    yield from test.written or (test.left, test.right)
+                    yield from map(as_integer, test.written or (test.left, test.right))
 
 
-def _indexed(scop: Model, access: MemoryAccess, is_flat: bool) -> Iterator[Polynomial]:
-    """The parameters' share of each size and subscript. A flat address starts with its smallest stride."""
+def _indexed(scop: Model, access: MemoryAccess, is_flat: bool) -> Iterator[tuple[Polynomial, int]]:
+    """The parameters' share of each size and subscript, with its width; that is 0 if it is no plain sum.
+
+    A flat address starts with its smallest stride.
+    """
     sizes = [size for size in access.array.shape if size is not None]
     element = access.relation.lexmin_pw_multi_aff() if access.exact else None
     subscripts = [element.get_at(k) for k in range(len(access.array.shape))] if element else []
     for part in (*sizes, *(subscripts[::-1] if is_flat else subscripts)):
-        for _, piece in part.get_pieces():
-            total = Polynomial()
-            for parameter in scop.parameters:
-                position = piece.get_space().find_dim_by_name(isl.dim_type.param, parameter.name)
-                if position >= 0 and piece.involves_dims(isl.dim_type.param, position, 1):
-                    factor = Fraction(str(piece.get_coefficient_val(isl.dim_type.param, position)))
-                    total += parameter.value * (factor.numerator or 1)  # It is 0 within a floor.
-            yield total
+        pieces, total = [piece for _, piece in part.get_pieces()], Polynomial()
+        is_sum = len(pieces) == 1 and not pieces[0].dim(isl.dim_type.div)
+        for parameter in scop.parameters:
+            position = part.get_space().find_dim_by_name(isl.dim_type.param, parameter.name)
+            if position >= 0 and part.involves_dims(isl.dim_type.param, position, 1):
+                factor = pieces[0].get_coefficient_val(isl.dim_type.param, position) if is_sum else 1
+                total += parameter.value * Fraction(str(factor)).numerator
+        yield total, _ADDRESS_BITS if is_sum else 0
 
 
 def _parameters_of(scop: Model, polynomial: Polynomial) -> Iterator[str]:
