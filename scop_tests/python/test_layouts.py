@@ -105,3 +105,24 @@ def test_ordinary_operands_give_a_fixed_layout_without_guards(view):
     a = view(numbers(4, 6, 23))
     plain, mixed = ps.jit(lambda a: a.copy("K")).program(a), ps.jit(lambda a: a * 2 + a).program(a)
     assert mixed.guards == plain.guards and "select" not in str(mixed)
+
+
+def test_a_temporary_is_reshaped_whatever_layout_its_size_gives_it():
+    kernel = ps.jit(lambda a, b: ((2 * a.T + b).reshape(-1), (2 * a.T + b).reshape(len(a), 2, -1).sum()))
+    for n in (0, 4, 200):
+        assert_agrees(kernel, numbers(n, n), numbers(n, n, seed=1))
+
+
+def test_reshape_gives_a_view_just_where_numpy_does():
+    @ps.jit
+    def kernel(a, rows):
+        b = a.reshape(rows, -1)
+        for _ in range(2):
+            b[::-1] += b
+            b = b.T.reshape(b.shape)
+        return b, b.sum()
+
+    block = numbers(4, 12)
+    for a in (block.T, block[:, ::2], block[:, :6], block[::-1, ::-1], block[:1, :4], block[:0, ::2]):
+        for rows in (2, 4, 5):
+            assert_agrees(kernel, a, rows)

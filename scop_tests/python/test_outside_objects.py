@@ -68,6 +68,20 @@ def through_cycle(table):
     return holder.look
 
 
+def through_namespace_cycle(table):
+    holder = SimpleNamespace(inner=SimpleNamespace(table=table))
+    holder.look = lambda i: holder.inner.table[i]
+    return holder.look
+
+
+def through_tuple_cycle(table):
+    def look(i):
+        return parts[0][0][i]
+
+    parts = ((table, 1), look)
+    return look
+
+
 def through_globals(table):
     return define("def kernel(i): return table[i]", table=table)
 
@@ -78,7 +92,16 @@ def through_kernel(table):
 
 @pytest.mark.parametrize(
     "make",
-    [through_closure, through_default, through_keyword, through_cycle, through_globals, through_kernel],
+    [
+        through_closure,
+        through_default,
+        through_keyword,
+        through_cycle,
+        through_namespace_cycle,
+        through_tuple_cycle,
+        through_globals,
+        through_kernel,
+    ],
 )
 def test_a_dropped_function_takes_its_arrays_and_its_code_along(make):
     kernel, table = ps.jit(lambda functions, i: (functions[0](i), functions[0])), np.arange(5.0)
@@ -89,8 +112,7 @@ def test_a_dropped_function_takes_its_arrays_and_its_code_along(make):
     [program] = kernel.programs
     assert kernel((look,), 2) == (2, look) and kernel.programs == [program]
     del look, program
-    gc.collect()  # Frees the function...
-    gc.collect()  # ...and then the program, which holds any tuple of defaults.
+    gc.collect()
     assert alive() is None and kernel.programs == []
 
 
@@ -104,6 +126,16 @@ def test_a_global_array_goes_when_it_is_rebound():
     settings.table = None
     gc.collect()
     assert alive() is None and kernel() == -1
+
+
+def test_a_holder_is_not_mistaken_for_an_earlier_one_at_its_address():
+    table = np.arange(4.0)
+    settings = SimpleNamespace(inner=None, parts=None)
+    kernel = ps.jit(lambda: (settings.inner.scale, len(settings.parts), settings.parts[0][1]))
+    for scale, parts in [(2, [table]), (3, [table]), (3, [table + 1]), (3, [table, 1]), (3, [table])]:
+        settings.inner = settings.parts = None  # The allocator now tends to give out the same addresses.
+        settings.inner, settings.parts = SimpleNamespace(scale=scale), tuple(parts)
+        assert kernel() == kernel.py_func()
 
 
 def test_a_changed_keyword_default_is_noticed():

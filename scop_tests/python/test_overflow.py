@@ -1,6 +1,7 @@
 """Python ints are true or raise OverflowError, NumPy's scalars warn, and loops stay optimized."""
 
 import itertools
+import math
 import warnings
 
 import numpy as np
@@ -333,3 +334,10 @@ def test_a_product_that_may_overflow_keeps_its_register_tiles():
     c[76, 76] = 2**28
     with pytest.warns(RuntimeWarning, match="scalar add"):
         product(c, a, a)
+
+
+def test_int_of_an_int_may_wrap_on_its_way_to_a_mask():
+    assert ps.jit(lambda h: int(h * h + 1) & 0xFFFF)(3**30) == (3**60 + 1) & 0xFFFF
+    for unmasked in (lambda h: int(h * h), lambda h: round(h * h) > 0, lambda h: math.floor(h * h) / 2):
+        with pytest.raises(OverflowError):
+            ps.jit(unmasked)(3**30)

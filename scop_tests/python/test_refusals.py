@@ -12,7 +12,7 @@ REFUSED = {
     "print(n)": "print is not supported",
     "x = np.linalg.inv(a)": "np.linalg.inv is not supported",
     "x = a.sum(axis=2)": "out of bounds",
-    "x = a.T.reshape(-1)": "C-contiguous",
+    "x = a.reshape(())": "without dimensions",
     "x = a[a > 0]": "indexing with a 2-dimensional bool array",
     "x = a[0, 0, 0]": "too many indices",
     "x = a[0.5]": "an integer is needed here, not a Python float",

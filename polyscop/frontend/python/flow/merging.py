@@ -51,6 +51,7 @@ from polyscop.frontend.python.primitives.probes import unite
 Form = dict[Any, Any]  # For each kind of value: a NumberForm, an ArrayForm, a tuple of Forms, or None.
 Extract = Callable[[Object], Any]  # Gives None for a value that lacks the part in question.
 Field = Callable[[ir.Type, Extract], ir.Value]
+_EITHER = "either.value"  # A variable that no user can name.
 
 
 @dataclass(frozen=True, slots=True)
@@ -303,6 +304,23 @@ def merge(code: Emitter, paths: Iterable[Path | None], name: str) -> Path | None
         code.enter(path)
         code.jump(merged.block)
     return merged
+
+
+def either(
+    code: Emitter, condition: Number, if_true: Callable[[], Object], if_false: Callable[[], Object]
+) -> Object:
+    """`if_true() if condition else if_false()`, with a branch. Neither may end its path."""
+    ends = []
+    for path, compute in zip(
+        code.fork(condition, ("cond.true", "cond.false")), (if_true, if_false), strict=True
+    ):
+        if path:
+            code.enter(path)
+            value = compute()
+            code.path.variables[_EITHER] = value
+            ends.append(code.leave())
+    code.enter(merge(code, ends, "cond.end"))
+    return code.path.variables.pop(_EITHER)
 
 
 def _merge_variable(code: Emitter, paths: list[Path], merged: Path, variable: str) -> Object:

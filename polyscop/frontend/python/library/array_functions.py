@@ -11,6 +11,7 @@ from polyscop import ir
 from polyscop.frontend.python.arrays import elementwise, indexing, layouts
 from polyscop.frontend.python.arrays.allocation import allocate
 from polyscop.frontend.python.arrays.elementwise import in_memory
+from polyscop.frontend.python.calls import callbacks
 from polyscop.frontend.python.core.emitter import Emitter
 from polyscop.frontend.python.core.values import (
     NONE,
@@ -33,7 +34,7 @@ from polyscop.frontend.python.core.values import (
     numbers_in,
     static,
 )
-from polyscop.frontend.python.flow.merging import for_each_type
+from polyscop.frontend.python.flow.merging import either, for_each_type
 from polyscop.frontend.python.library import iteration, ufuncs
 from polyscop.frontend.python.primitives import geometry, integers
 from polyscop.frontend.python.primitives.conversions import cast, for_computing
@@ -296,11 +297,8 @@ def happens_to_be_contiguous(code: Emitter, array: ArrayView) -> Number:
 
 def reshape(code: Emitter, a: Object, shape: Object, *more: Object) -> ArrayView:
     source, extents = array_of(code, a), _shape(code, (shape, *more) if more else shape)
-    if not is_c_contiguous(source) or not extents:
-        raise Unsupported(
-            "only an array that is known to be C-contiguous can be reshaped",
-            "use .flatten() or reshape a .copy()",
-        )
+    if not extents:
+        raise Unsupported("arrays without dimensions are not supported", "use a number")
     size = geometry.product(code, source.shape)
     free = next((k for k, extent in enumerate(extents) if extent.constant == -1), None)
     given = [extent for k, extent in enumerate(extents) if k != free]
@@ -312,7 +310,35 @@ def reshape(code: Emitter, a: Object, shape: Object, *more: Object) -> ArrayView
         and code.assume_equal(size.polynomial, reduce(lambda a, b: a * b.polynomial, extents, ONE.polynomial))
     ):
         _check_size(code, size, extents, wanted if free is not None else ONE)
-    return geometry.reshaped(code, source, extents)
+    if is_c_contiguous(source):
+        return geometry.reshaped(code, source, extents)
+    return either(
+        code,
+        happens_to_be_contiguous(code, source),
+        lambda: geometry.reshaped(code, source, extents),
+        lambda: _view_or_copy(code, source, extents),
+    )
+
+
+def _strides_of_view(array: np.ndarray, shape: tuple[int, ...]) -> list[int]:
+    """The strides, in elements, of NumPy's view with this shape and then 1; all 0 if NumPy would copy."""
+    try:
+        return [*(stride // array.itemsize for stride in array.reshape(shape, copy=False).strides), 1]
+    except ValueError:
+        return [0] * (len(shape) + 1)
+
+
+def _view_or_copy(code: Emitter, source: ArrayView, shape: Sequence[Number]) -> ArrayView:
+    """Reshape an array that is not C-contiguous. NumPy is asked whether strides can express the result."""
+    answer = allocate(code, ZERO.dtype, [constant(len(shape) + 1)], [0])
+    callbacks.compute(code, _strides_of_view, answer, [source, tuple(shape)])
+    *strides, is_view = (geometry.load(code, answer, [constant(k)]) for k in range(len(shape) + 1))
+    return either(
+        code,
+        cast(code, is_view, bool),
+        lambda: replace(geometry.reshaped(code, source, shape), strides=tuple(strides), is_regular=False),
+        lambda: geometry.reshaped(code, copy(code, source, C_ORDER), shape),
+    )
 
 
 def _check_size(code: Emitter, size: Number, extents: Sequence[Number], divisor: Number) -> None:

@@ -107,6 +107,8 @@ def _pow(code: Emitter, x: Number, y: Number, /) -> Number:
 
 def _whole(code: Emitter, x: Number) -> Number:
     """`int(x)`."""
+    if x.python_type is int:
+        return x  # It may still wrap on its way to a mask.
     return from_unsigned(x) if x.dtype == np.uint64 else convert(code, x, int)
 
 
