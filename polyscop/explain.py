@@ -120,9 +120,12 @@ def _own_instructions(loop: Loop) -> Iterator[Instruction]:
 def _outcome(twin: Twin, state: PassState, remarks: Mapping[Block, list[Remark]]) -> Iterator[LoopReport]:
     """A report for each loop of `twin.source`, from the model that the passes used for `twin.target`."""
     detection = find_scops(twin.source)
-    modelled = next((loop.header.function for loop in state.headers), None)
-    seen = _reports(modelled, state.scops, state.rejections) if modelled else {}
-    by_header = {state.headers[loop]: report for loop, report in seen.items()}
+    by_header: dict[Block, LoopReport] = {}
+    for findings in state.findings:  # A normalized copy of a loop counts if it has a better model.
+        modelled = next(iter(findings.headers)).header.function
+        for loop, report in _reports(modelled, findings.scops, findings.rejections).items():
+            if header := findings.headers.get(loop):
+                by_header[header] = max(by_header.get(header, report), report, key=_quality)
     was_skipped = "optnone" in twin.source.attributes
     as_written = _reports(twin.source, detection.scops if was_skipped else (), detection.rejections)
     for loop, written in as_written.items():
@@ -135,6 +138,10 @@ def _outcome(twin: Twin, state: PassState, remarks: Mapping[Block, list[Remark]]
             message = f"only the optimizer models it, not `scops` or `deps`: {written.rejection.message}"
             said = (Remark("model", written.location, message, applied=False), *said)
         yield replace(report, name=written.name, location=written.location, depth=written.depth, remarks=said)
+
+
+def _quality(report: LoopReport) -> tuple[bool, ...]:
+    return report.modelled, report.parallel is not None, not report.approximations
 
 
 def _reports(

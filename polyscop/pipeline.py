@@ -10,22 +10,20 @@ import os
 import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache
 from numbers import Integral
 from typing import Any
 
-import islpy as isl
-
-from polyscop.analysis.loops import Loop, loop_forest
-from polyscop.autoschedule import choose_schedule, permit_reassociation
-from polyscop.codegen import Generator, generate
-from polyscop.ir import Block, Function, Module, Twin, print_module, read_module
+from polyscop.analysis.loops import loop_forest
+from polyscop.autoschedule import permit_reassociation
+from polyscop.codegen import generate
+from polyscop.ir import Function, Module, Twin, print_module, read_module
 from polyscop.ir.effects import FLAG
 from polyscop.native import Target, read_text
 from polyscop.passes import fold_phis, form_selects, gather_flags, gvn, nary_reassociate, vectorize_exits
+from polyscop.polyhedral import Findings, Goal, optimize_loops
 from polyscop.schedule import Schedule
-from polyscop.scop import Scop, find_scops
-from polyscop.support.diagnostics import InputError, PolyscopError, Rejection, Remark, expect
+from polyscop.scop import find_scops
+from polyscop.support.diagnostics import InputError, PolyscopError, Remark, expect
 from polyscop.support.entry import entry_point
 
 MAX_THREADS = 1024  # OpenMP runtimes abort when they cannot start as many as they are asked for.
@@ -60,10 +58,7 @@ class PassState:
     options: Options
     remarks: list[Remark] = field(default_factory=list)
     has_new_loops: bool = False
-    # The polyhedral pass models a copy of the function. These are in terms of that copy.
-    scops: list[Scop] = field(default_factory=list)  # Outer before inner, where they are nested.
-    rejections: dict[Loop, Rejection] = field(default_factory=dict)
-    headers: dict[Loop, Block] = field(default_factory=dict)  # Each loop's header in `function`.
+    findings: list[Findings] = field(default_factory=list)  # The polyhedral pass's models.
 
 
 @dataclass(frozen=True)
@@ -76,51 +71,12 @@ class Pass:
 UserPass = Callable[[Function], object]
 
 
-def polyhedral(state: PassState) -> list[Remark]:
-    """Give each SCoP the best schedule that the search finds, and generate code for it.
-
-    A SCoP that stays as it is may be approximate, and hide exact ones that can be improved.
-    """
-    if not loop_forest(state.function).loops:
-        return []
-    twin, options = Twin.snapshot(state.function), state.options
-    generator, remarks = Generator(twin, options.target, options.threads), []
-    detection = find_scops(twin.source)
-    state.scops, state.rejections = list(detection.scops), detection.rejections
-    state.headers = {loop: twin[loop.header] for loop in loop_forest(twin.source).loops}
-    exact_scops = cache(lambda: find_scops(twin.source, approximate=False).scops)
-    for scop in detection.scops:
-        is_improved, said = _improve(scop, generator, options)
-        state.has_new_loops |= is_improved
-        if not is_improved and _is_approximate(scop):
-            for inner in (inner for inner in exact_scops() if set(inner.blocks) < set(scop.blocks)):
-                is_improved, news = _improve(inner, generator, options)
-                if is_improved:
-                    said += news
-                    state.scops.append(inner)
-                    state.has_new_loops = True
-        remarks += said
-    generator.emit()
-    return remarks
-
-
-def _improve(scop: Scop, generator: Generator, options: Options) -> tuple[bool, list[Remark]]:
-    """Nothing is emitted yet, so when isl gives up on a SCoP the rest of the file loses nothing."""
-    try:
-        choice = choose_schedule(scop, options.target, options.threads, options.reassociate)
-        if choice.schedule is None:
-            return False, list(choice.remarks)
-        is_generated, refusals = generator.add(choice.schedule, options.reassociate)
-    except isl.Error as error:
-        return False, [Remark("polyhedral", scop.location, f"kept as written: isl failed: {error}", False)]
-    return is_generated, choice.remarks + refusals if is_generated else refusals
-
-
-def _is_approximate(scop: Scop) -> bool:
-    """Whether an access is inexact, or a loop is hidden in a statement."""
-    headers = (block for statement in scop.statements for block in statement.blocks[1:])
-    is_exact = all(access.exact for statement in scop.statements for access in statement.accesses)
-    return not is_exact or any(map(loop_forest(scop.function).headed_by, headers))
+def _polyhedral(state: PassState) -> list[Remark]:
+    options = state.options
+    result = optimize_loops(state.function, Goal(options.target, options.threads, options.reassociate))
+    state.findings = result.findings
+    state.has_new_loops |= result.has_new_loops
+    return result.remarks
 
 
 def _permit_reassociation(state: PassState) -> list[Remark]:
@@ -149,7 +105,7 @@ AFTER = (
     Pass("late-nary-reassociate", _late_nary_reassociate),
     Pass("late-gvn", _late_gvn),
 )
-DEFAULT = (*BEFORE, Pass("polyhedral", polyhedral), *AFTER)
+DEFAULT = (*BEFORE, Pass("polyhedral", _polyhedral), *AFTER)
 _UNRESTRICTED = (
     Pass("fold-phis", lambda state: fold_phis(state.function)),
     Pass("gvn", lambda state: gvn(state.function)),

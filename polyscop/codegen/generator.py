@@ -20,10 +20,10 @@ from polyscop.verify.checker import Unproven, check
 
 
 class Generator:
-    """Collects schedules for disjoint SCoPs of `twin.source`, then emits them all into `twin.target`."""
+    """Collects schedules for disjoint SCoPs of one function, then emits them all."""
 
-    def __init__(self, twin: Twin, target: Target, threads: int = 1) -> None:
-        self.twin, self.target, self.threads = twin, target, threads
+    def __init__(self, target: Target, threads: int = 1) -> None:
+        self.target, self.threads = target, threads
         self._escaping: dict[Routine, list[Instruction]] = {}
 
     def add(self, schedule: Schedule, reassociate: bool) -> tuple[bool, list[Remark]]:
@@ -42,8 +42,9 @@ class Generator:
             return False, [_refusal(schedule.scop, f"the loops stay as they were: {reason}")]
         return True, [_refusal(routine.scop, refusal) for refusal in dict.fromkeys(routine.refusals)]
 
-    def emit(self) -> None:
-        twin, routines = self.twin, list(self._escaping)
+    def emit(self, twin: Twin) -> None:
+        """The SCoPs are those of `twin.source`. The code goes into `twin.target`."""
+        routines = list(self._escaping)
         sites = make_room([routine.scop for routine in routines], twin)
         leaves = dict.fromkeys(leaf for routine in routines for leaf in all_leaves(routine))
         counters: dict[Atom, Value] = {
@@ -64,11 +65,11 @@ def generate(schedules: Sequence[Schedule], twin: Twin, target: Target, threads:
     The schedules are for disjoint SCoPs of `twin.source`, which is not edited. The remarks name the
     SCoPs that stay as they were and the directives that were left out.
     """
-    generator = Generator(twin, target, threads)
+    generator = Generator(target, threads)
     remarks = [
         remark for schedule in schedules for remark in generator.add(schedule, schedule.reassociate)[1]
     ]
-    generator.emit()
+    generator.emit(twin)
     return remarks
 
 

@@ -66,6 +66,29 @@ def remove_unreachable_blocks(function: Function) -> int:
     return len(dead)
 
 
+def merge_blocks(function: Function) -> None:
+    """Join each block that only jumps on to its successor, if nothing else leads there."""
+    merged = set()
+    for block in function.blocks[1:]:  # The entry keeps its own block, since no SCoP can hold it.
+        while block not in merged and block.terminator.opcode == "br" and len(block.terminator.operands) == 1:
+            [following] = block.successors
+            if following is block or following.predecessors != [block]:
+                break
+            block.terminator.erase()
+            for phi in following.phis:
+                phi.replace_and_erase(phi.operands[0])
+            for phi in (phi for successor in following.successors for phi in successor.phis):
+                phi.replace_block(following, block)
+            records = {instruction: instruction.debug_records for instruction in following}
+            for instruction in records:
+                block.insert(instruction)
+            for instruction, own in records.items():
+                instruction.debug_records = own
+            merged.add(following)
+    if merged:
+        function.blocks = [block for block in function.blocks if block not in merged]
+
+
 def erase_if_dead(values: Iterable[Value]) -> int:
     """Delete those of `values` that nothing needs, then their operands likewise; return the count."""
     pending, count = list(values), 0

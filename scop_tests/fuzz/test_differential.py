@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from polyscop import pipeline
+from polyscop import polyhedral
 from polyscop.codegen import generator
 from polyscop.scop import Detection, find_scops
 from polyscop.scop.dependences import queries as dependences
@@ -42,7 +42,7 @@ def test_the_fuzzer_notices_a_missing_overlap_check(monkeypatch):
         found = find_scops(*arguments, **options)
         return Detection(tuple(replace(scop, alias_groups=()) for scop in found.scops), found.rejections)
 
-    monkeypatch.setattr(pipeline, "find_scops", without_alias_groups)
+    monkeypatch.setattr(polyhedral, "find_scops", without_alias_groups)
     assert first_difference(monkeypatch).endswith("overlapping arrays")
 
 

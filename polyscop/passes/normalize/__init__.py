@@ -1,0 +1,113 @@
+"""Rewrites that turn a nest as people write it into one that the model can describe exactly.
+
+    rotations    a loop that swaps its buffers is unrolled until each pointer is fixed
+    windows      short inner loops of constant length are unrolled, and small local arrays become scalars
+    versions     the nest is copied for each value of a fixed flag, and for the usual values of a stride
+
+Each keeps the operations and their order, so none needs a proof. But each makes the code larger, and gains
+nothing by itself. So the polyhedral pass tries them on a copy of the function, and keeps them only for the
+nests that then get a better schedule.
+"""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from polyscop.analysis.loops import Loop, loop_forest
+from polyscop.ir import Block, Call, Function, Instruction
+from polyscop.ir.edit import merge_blocks, remove_unreachable_blocks
+from polyscop.ir.effects import call_attributes
+from polyscop.passes.normalize.copying import Outcome
+from polyscop.passes.normalize.local_arrays import split_local_arrays
+from polyscop.passes.normalize.rotations import rotating_loop, unroll_rotations
+from polyscop.passes.normalize.versions import flags, split_at_flag, split_at_strides, strides
+from polyscop.passes.normalize.windows import short_loops, unroll_windows
+from polyscop.passes.selects import form_selects
+from polyscop.passes.value_numbering import gvn
+
+__all__ = ["REWRITES", "Outcome", "Rewrite", "candidates", "normalize"]
+
+MAX_INSTRUCTIONS = 600  # In a nest before it is rewritten.
+MAX_VERSIONS = 8
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    """`apply` edits a nest for which `applies` holds."""
+
+    applies: Callable[[Loop], object]
+    apply: Callable[[Loop], Outcome]
+    most_copies: int = 1  # Of the nest, afterwards.
+    repeats: bool = False  # Whether it is tried again on what it has made.
+    simplifies_statements: bool = False  # So that it helps even a nest that has new loops already.
+    helps_exact_models: bool = True
+
+    def is_worth_trying(self, is_exact: bool, is_served: bool) -> bool:
+        """For a nest that has an exact model as written, and new loops throughout on that model."""
+        return self.simplifies_statements or not (is_served or (is_exact and not self.helps_exact_models))
+
+
+REWRITES = (  # In the order in which they run.
+    Rewrite(rotating_loop, unroll_rotations),
+    Rewrite(strides, split_at_strides, most_copies=3, helps_exact_models=False),
+    Rewrite(flags, split_at_flag, most_copies=2, repeats=True, simplifies_statements=True),
+    Rewrite(short_loops, unroll_windows),
+)
+
+
+def candidates(function: Function, is_obstacle: Callable[[Instruction], bool]) -> list[Loop]:
+    """The outermost nests that can be copied, and that hold no obstacle to the model."""
+    found: list[Loop] = []
+    for loop in loop_forest(function).loops:
+        is_new = loop.children and not any(loop in nest for nest in found)
+        if is_new and not any(is_obstacle(i) for b in loop.blocks for i in b) and _can_be_copied(loop):
+            found.append(loop)
+    return found
+
+
+def _can_be_copied(nest: Loop) -> bool:
+    """Whether `nest` is small, in the form that canonical IR has, and free of what must exist only once."""
+    instructions = [instruction for block in nest.blocks for instruction in block]
+    calls = (instruction for instruction in instructions if isinstance(instruction, Call))
+    loops = (loop for loop in loop_forest(nest.header.function).loops if loop in nest)
+    return (
+        len(instructions) <= MAX_INSTRUCTIONS
+        and all(len(loop.latches) == len(loop.entering) == 1 for loop in loops)
+        and len(nest.entering[0].successors) == 1
+        and not nest.header.function.taken_blocks
+        and all(block.terminator.opcode in ("br", "switch") for block in nest.blocks)
+        and not any(_is_unique(call) for call in calls)
+    )
+
+
+def _is_unique(call: Call) -> bool:
+    is_assembly = getattr(call.callee, "text", "").startswith("asm ")
+    is_scope = call.intrinsic == "experimental"  # A copy would need alias scopes of its own.
+    return is_assembly or is_scope or bool({"noduplicate", "convergent"} & set(call_attributes(call)))
+
+
+def normalize(header: Block, rewrites: Sequence[Rewrite]) -> Outcome:
+    """Apply `rewrites` to the nest with this header, and to the versions that they make of it."""
+    function, nests, said = header.function, [header], []
+    for rewrite in rewrites:
+        pending, nests = deque(nests), []
+        while pending:
+            if (nest := loop_forest(function).headed_by(pending.popleft())) is None:
+                continue  # A version that value numbering has shown never to run.
+            if len(nests) + len(pending) + rewrite.most_copies > MAX_VERSIONS or not rewrite.applies(nest):
+                nests.append(nest.header)
+                continue
+            outcome = rewrite.apply(nest)
+            (pending if rewrite.repeats else nests).extend(outcome.headers)
+            said.append(outcome.words)
+            _simplify(function)
+    return Outcome(nests, "; ".join(dict.fromkeys(said)))
+
+
+def _simplify(function: Function) -> None:
+    remove_unreachable_blocks(function)
+    gvn(function, before_model=True)
+    merge_blocks(function)
+    if split_local_arrays(function):
+        gvn(function, before_model=True)
+    form_selects(function)
