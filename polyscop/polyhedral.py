@@ -13,12 +13,12 @@ import islpy as isl
 from polyscop.analysis.loops import Loop, loop_forest
 from polyscop.autoschedule import choose_schedule
 from polyscop.codegen import Generator
-from polyscop.support.diagnostics import Rejection, Remark
 from polyscop.ir import Block, Function, Twin
 from polyscop.native import Target
 from polyscop.passes.normalize import REWRITES, Outcome, Rewrite, candidates, normalize
 from polyscop.scop import Scop, find_scops
 from polyscop.scop.detect.references import is_obstacle
+from polyscop.support.diagnostics import Rejection, Remark
 
 STAGE = "polyhedral"
 MAX_INSTRUCTIONS = 5000  # In a function that is normalized. Each rewrite numbers all its values again.
@@ -137,7 +137,8 @@ def optimize_loops(function: Function, goal: Goal) -> PolyhedralResult:
             break
         wishes = gains
     draft.generator.emit(twin)
-    result.remarks += dict.fromkeys(draft.remarks) if len(result.findings) > 1 else draft.remarks
+    normalized = {remark.location for remark in result.remarks}  # Their general versions are not news.
+    result.remarks += dict.fromkeys(r for r in draft.remarks if r.applied or r.location not in normalized)
     result.has_new_loops = bool(draft.improved)
     return result
 

@@ -10,7 +10,7 @@ from polyscop.analysis.scev import Polynomial
 from polyscop.analysis.scev.atoms import as_integer
 from polyscop.ir import PTR, DataLayout, MemoryInstruction
 from polyscop.loops.affine import ZERO, ParameterVariable, Variable, magnitude
-from polyscop.loops.checks import assumption_tests, disjoint_pairs
+from polyscop.loops.checks import assumption_tests, disjoint_pairs, row_check
 from polyscop.loops.conversion import Names, from_function, from_set
 from polyscop.loops.heap import plan_heap
 from polyscop.loops.ir import Home, Nodes, Reference, Run, Storage, descendants
@@ -58,15 +58,19 @@ def build_routine(schedule: Schedule, target: Target, threads: int) -> Routine:
         tree = miner.rewrite(tree, dependences)
         nodes = _within_limits(Scanner(miner.notes, instance).scan(tree, context, names))
         nodes = _within_limits(lower(nodes, list(variables.values()), target, threads, miner.refusals))
+        rows = row_check(scop, storages, names)
         return Routine(
             givens,
             {variables[name]: value for name, value in values.items()},
             tuple((load, from_set(load.when, names)) for load in scop.invariant_loads),
             assumption_tests(scop, names),
             disjoint_pairs(scop, storages, names),
+            rows,
             storages,
             nodes,
-            plan_heap(scop, with_used(storages.values(), nodes), threads),
+            plan_heap(
+                scop, with_used([*storages.values(), *([rows.buffer] if rows else [])], nodes), threads
+            ),
             schedule.reassociate,
             miner.refusals,
         )
@@ -98,13 +102,18 @@ def _dependences(schedule: Schedule) -> isl.UnionMap:
 def _arrays(scop: Scop) -> list[Array]:
     accessed = (access.array for statement in scop.statements for access in statement.accesses)
     grouped = (array for group in scop.alias_groups for array in group.written + group.read_only)
-    return list(dict.fromkeys([*accessed, *grouped, *chain(*scop.apart_by_type)]))
+    in_source = (array for array in scop.source.arrays if array.origin is Origin.EXPLICIT)
+    swept = in_source if any(array.starts for array in scop.source.arrays) else ()
+    return list(dict.fromkeys([*accessed, *grouped, *chain(*scop.apart_by_type), *swept]))
 
 
 def _storage(array: Array, names: Names) -> Storage:
     shape = tuple(ZERO if size is None else from_function(size, names) for size in array.shape)
     if array.origin is Origin.EXPLICIT and array.value is not None:
-        return Storage(array.name, Home.PROGRAM, array.element_type, shape, array.value, array.alignment)
+        base = array.starts.origin if array.starts else array.value
+        return Storage(
+            array.name, Home.PROGRAM, array.element_type, shape, base, array.alignment, array.starts
+        )
     return Storage(array.name, Home.SHARED, array.element_type, shape)
 
 

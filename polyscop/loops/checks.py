@@ -6,13 +6,15 @@ from itertools import combinations, product
 
 import islpy as isl
 
-from polyscop.analysis.scev import Polynomial
+from polyscop.analysis.scev import Polynomial, extremum
+from polyscop.ir import I64
+from polyscop.loops.affine import ZERO, Variable, magnitude
 from polyscop.loops.conversion import Names, from_function, from_set
-from polyscop.loops.ir import Storage
+from polyscop.loops.ir import Home, Storage
 from polyscop.loops.recipes import CannotGenerate
-from polyscop.loops.routine import Extent
+from polyscop.loops.routine import Extent, RowCheck
 from polyscop.scop import Scop
-from polyscop.scop.model import Array
+from polyscop.scop.model import Array, Origin
 
 
 def assumption_tests(scop: Scop, names: Names) -> list[Polynomial]:
@@ -24,7 +26,9 @@ def disjoint_pairs(scop: Scop, storages: dict[Array, Storage], names: Names) -> 
     """The pairs of extents that a run-time test must find apart."""
     pairs: list[tuple[Extent, Extent]] = []
     context = scop.assumed_context
-    extent = cache(lambda array: _extent(scop, array, storages[array], names, context))
+    extent = cache(
+        lambda array: None if array.starts else _extent(scop, array, storages[array], names, context)
+    )
     for group in scop.alias_groups:
         written, read = (
             list(filter(None, map(extent, arrays))) for arrays in (group.written, group.read_only)
@@ -35,6 +39,21 @@ def disjoint_pairs(scop: Scop, storages: dict[Array, Storage], names: Names) -> 
             if (first := extent(one)) and (second := extent(other)):
                 pairs.append((first, second))
     return pairs
+
+
+def row_check(scop: Scop, storages: dict[Array, Storage], names: Names) -> RowCheck | None:
+    """The test for a SCoP that has arrays with row starts, which `disjoint_pairs` leaves out."""
+    arrays = [array for array in scop.source.arrays if array.origin is Origin.EXPLICIT]
+    written = {a.array for s in scop.source.statements for a in s.accesses if a.is_write}.intersection(arrays)
+    if not written or not any(array.starts for array in arrays):
+        return None
+    found = ((_extent(scop, a, storages[a], names, scop.assumed_context), a in written) for a in arrays)
+    extents = tuple((extent, is_written) for extent, is_written in found if extent)
+    intervals = ZERO
+    for extent, _ in extents:
+        counts = (extremum("max", [high - low + 1, ZERO]) for _, low, high in extent.rows)
+        intervals += reduce(Polynomial.__mul__, counts, Polynomial.of(1 + len(extent.rows)))
+    return RowCheck(extents, Storage("intervals", Home.SHARED, I64, (intervals, Polynomial.of(4))))
 
 
 def _extent(scop: Scop, array: Array, storage: Storage, names: Names, context: isl.Set) -> Extent | None:
@@ -56,18 +75,47 @@ def _extent(scop: Scop, array: Array, storage: Storage, names: Names, context: i
         raise CannotGenerate(
             f"the part of {array.source_name} that it touches is unknown, so overlap cannot be tested"
         )
+    rows = []
+    if array.starts:
+        _check_rows_exist(scop, array, touched, context)
+    for position in range(storage.row_subscripts):
+        low, high = (
+            from_function(end(position).gist_params(context), names)
+            for end in (touched.dim_min, touched.dim_max)
+        )
+        rows.append((Variable(f"row.{position}", magnitude(low, high)), low, high))
+    row = [Polynomial.of(variable) for variable, _, _ in rows]
+    in_row = isl.Map.from_range(touched).move_dims(isl.dim_type.in_, 0, isl.dim_type.out, 0, len(rows))
     ends = []
-    for end in (touched.lexmin_pw_multi_aff(), touched.lexmax_pw_multi_aff()):
+    for end in (in_row.lexmin_pw_multi_aff(), in_row.lexmax_pw_multi_aff()):
         end = end.gist_params(context).coalesce()
-        ends.append(tuple(from_function(end.get_pw_aff(k), names) for k in range(len(storage.shape))))
-    return Extent(storage, from_set(touched.params().gist_params(context).coalesce(), names), *ends)
+        ends.append(
+            (*row, *(from_function(end.get_pw_aff(k), names, row) for k in range(end.dim(isl.dim_type.out))))
+        )
+    is_touched = from_set(in_row.domain().gist_params(context).coalesce(), names, row)
+    return Extent(storage, is_touched, ends[0], ends[1], tuple(rows))
+
+
+def _check_rows_exist(scop: Scop, array: Array, touched: isl.Set, context: isl.Set) -> None:
+    """New code reads a table's entry for each row of `touched`, so the source must be sure to read it too."""
+    assert array.starts is not None
+    count = len(array.starts.steps)
+
+    def rows(elements: isl.Set) -> isl.Set:
+        return elements.project_out(isl.dim_type.set, count, len(array.shape) - count)
+
+    accesses = ((a, s.domain) for s in scop.source.statements for a in s.accesses if a.array is array)
+    certain = (rows(domain.apply(access.relation)) for access, domain in accesses if not access.conditional)
+    if array.starts.steps[0].is_loaded and not reduce(isl.Set.subtract, certain, rows(touched)).is_empty():
+        raise CannotGenerate(f"some rows of {array.source_name} may go unused, and then need not exist")
 
 
 def _within_rows(elements: isl.Set, array: Array) -> isl.Set:
     """Those `elements` whose inner subscripts are in range, so that their order is that of addresses."""
     space = elements.get_space()
-    for position, size in enumerate(array.shape[1:], 1):
-        assert size is not None
+    for position, size in enumerate(array.shape):
+        if size is None:
+            continue
         subscript = isl.PwAff.var_on_domain(isl.LocalSpace.from_space(space), isl.dim_type.set, position)
         inside = subscript.nonneg_set().intersect(subscript.lt_set(size.insert_domain(space)))
         elements = elements.intersect(inside).remove_divs()

@@ -27,6 +27,7 @@ from polyscop.loops.affine import (
 )
 from polyscop.loops.recipes import Recipe
 from polyscop.schedule.marks import Pack
+from polyscop.scop.detect.row_starts import RowStarts
 from polyscop.scop.model import MemoryAccess
 
 
@@ -49,6 +50,12 @@ class Storage:
     shape: tuple[Polynomial, ...]  # Row-major. The outermost size of the program's arrays is not known.
     base: Value | None = None  # The program's pointer.
     alignment: int | None = None  # That the program promises for every element; None is the type's own.
+    starts: RowStarts | None = None  # How the first subscripts lead from `base` to a row.
+
+    @property
+    def row_subscripts(self) -> int:
+        """How many subscripts pick a row. Their sizes are 0, so `linear_index` counts within the row."""
+        return len(self.starts.steps) if self.starts else 0
 
 
 @dataclass(frozen=True, slots=True)

@@ -24,6 +24,8 @@ def routine_text(routine: Routine) -> str:
     lines += [
         f"require {one.storage.name} apart from {other.storage.name}" for one, other in routine.disjoint
     ]
+    if routine.rows:
+        lines.append(f"require rows apart in {', '.join(e.storage.name for e, _ in routine.rows.extents)}")
     for storage in routine.all_storages:
         if storage.home is not Home.PROGRAM:
             sizes = f"[{_listed(storage.shape)}]" if storage.shape else ""

@@ -99,7 +99,7 @@ def _scop_extents(scop: Scop, call: _CallWalker) -> Iterator[tuple[Argument, int
     for statement in scop.statements:
         for access in statement.accesses:
             pointer = access.array.value
-            if isinstance(pointer, Argument) and _is_certain(statement, access):
+            if isinstance(pointer, Argument) and not access.array.starts and _is_certain(statement, access):
                 elements = access.relation.intersect_domain(statement.domain).range()
                 if span := _span(elements, access.array.shape, values):
                     size = scop.function.module.layout.size(access.array.element_type)

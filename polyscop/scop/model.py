@@ -15,6 +15,7 @@ from polyscop.analysis.loops import Loop
 from polyscop.analysis.scev import Polynomial
 from polyscop.ir import Block, Function, Instruction, Load, Type, Value
 from polyscop.polyhedra.helpers import function_text
+from polyscop.scop.detect.row_starts import RowStarts
 from polyscop.scop.detect.values import RegionValues
 from polyscop.scop.kinds import AccessKind, Origin
 from polyscop.support.diagnostics import Location, PolyscopError, Rejection
@@ -41,6 +42,7 @@ class Array:
     element_type: Type
     shape: tuple[isl.PwAff | None, ...] = ()  # Row-major. Only a temporary's outermost size is known.
     alignment: int | None = None  # The least that its loads and stores promise; None for the type's own.
+    starts: RowStarts | None = None  # For a table of rows or a triangle. The rows' own size is not known.
     copy_dimensions: int = 0  # How many outer ones a rewrite added, to give each iteration its own copy.
 
 

@@ -40,7 +40,7 @@ def calls(dtype, n, m, layout, rng):
     """Yields a buffer and arguments whose arrays are views of it, again and again with the same contents."""
     rows = extent(n, m)
     pitch = max(1, m // 2) if layout == "overlapping rows" else rows + 1
-    lengths = [rows * pitch + rows] * 3 + [rows] * 2
+    lengths = [rows * (rows + 2)] * 3 + [rows] * 2
     starts = np.cumsum([8, *(length + 8 for length in lengths)])
     sample = rng.uniform(-1, 1, 4999) if np.issubdtype(dtype, np.floating) else rng.integers(0, 200, 4999)
     before = np.resize(sample.astype(dtype), starts[-1])

@@ -6,6 +6,7 @@ is unsigned, and floating-point data is never converted to an integer.
 
 import random
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -45,6 +46,9 @@ class _Writer:
         self.is_flat = rng.random() < 0.5
         self.index = rng.choices(["int", "long", "unsigned long", "unsigned"], [5, 3, 2, 1])[0]
         self.oddness = rng.choice([0.05, 0.15, 0.35])  # How often a choice leaves the textbook form.
+        self.storage = rng.choices(["plain", "table", "triangle"], [16, 3, 1])[0]
+        self.is_flat |= self.storage != "plain"
+        self.has_flags = rng.random() < 0.1
 
     def odd(self):
         return self.rng.random() < self.oddness
@@ -54,7 +58,7 @@ class _Writer:
         shapes = (
             [self.free_nest] * 4
             + [self.contraction] * 3
-            + [self.stencil, self.solver, self.search, self.scratch, self.shuffle]
+            + [self.stencil, self.solver, self.search, self.scratch, self.shuffle, self.window]
         )
         body = " ".join(rng.choice(shapes)() for _ in range(rng.choice([1, 1, 1, 2])))
         arrays = [f"{element} *{name}" if self.is_flat else f"{element} {name}[][p]" for name in MATRICES]
@@ -63,8 +67,19 @@ class _Writer:
         result = rng.choice(["s", "s + t", "0", "0"])
         return (
             f"{element} f({sizes}, {', '.join(arrays)}, const int *index) {{\n"
-            f"{element} s = 1, t = x[1];\n{body}\nreturn {result};\n}}\n"
+            f"{element} s = 1, t = x[1];\n{self.tables()}{body}\nreturn {result};\n}}\n"
         )
+
+    def tables(self):
+        """For some sizes the rows are in reverse order, or two of them are one."""
+        if self.storage != "table":
+            return ""
+        rows = "long rows = 2 * ((long)n + m) + 4;\n"
+        for name in MATRICES:
+            row = self.rng.choice(["r", "r", "rows - 1 - r", "n == 33 && r == 5 ? 4 : r"])
+            rows += f"{self.element} *{name}_rows[600];\n"
+            rows += f"for (long r = 0; r < rows; r++) {name}_rows[r] = {name} + ({row}) * p;\n"
+        return rows
 
     def loop(self, counter, outer, body):
         rng = self.rng
@@ -100,6 +115,10 @@ class _Writer:
         return self.rng.choice([*forms, f"n + m - {counter}", f"{counter} / 2", f"index[{counter}]", other])
 
     def at(self, array, row, column):
+        if self.storage == "table":
+            return f"{array}_rows[{row}][{column}]"
+        if self.storage == "triangle" and array == "A":
+            return f"A[(long)({row}) * ((long)({row}) + 1) / 2 + {column}]"
         return f"{array}[({row}) * p + {column}]" if self.is_flat else f"{array}[{row}][{column}]"
 
     def cell(self, counters):
@@ -124,11 +143,16 @@ class _Writer:
                 return rng.choice([*SCALARS, "2", f"({self.element}){rng.choice(counters)}"])
             return self.cell(counters)
         left, right = self.value(counters, depth - 1), self.value(counters, depth - 1)
+        if self.has_flags and rng.random() < 0.3:
+            return f"({self.flag()} ? {left} : {right})"
         if self.odd():
             return self.special(left, right, rng.choice(counters))
         if rng.random() < 0.4:
             return f"({self.product(left, right)})"
         return f"({self.unit} * {left} {rng.choice('+-')} {right})"
+
+    def flag(self):
+        return self.rng.choice(["(n & 1)", "(m & 2)", "m == 17", "m == 64", "x != y"])
 
     def special(self, left, right, counter):
         forms = [f"({left} < {right} ? {left} : {right})", f"({self.element})(signed char)index[{counter}]"]
@@ -154,6 +178,8 @@ class _Writer:
         rng = self.rng
         target = rng.choice(SCALARS) if rng.random() < 0.25 else self.cell(counters)
         text = f"{target} {rng.choice(['=', '=', '+=', '-='])} {self.value(counters)};\n"
+        if self.has_flags and rng.random() < 0.2:
+            return f"switch (m & 3) {{ case 0: {text} case 1: t += 1; break; default: {text} }}\n"
         if self.odd() and self.odd():
             array = rng.choice(MATRICES)
             even, uneven = (self.at(array, counters[0], f"2 * {counters[-1]} + {k}") for k in "01")
@@ -198,7 +224,10 @@ class _Writer:
         counters = [*outer, "k"]
 
         def operand(array, counter):
-            return self.at(array, *(self.subscript(c, counters) for c in rng.sample([counter, "k"], 2)))
+            row, column = (self.subscript(c, counters) for c in rng.sample([counter, "k"], 2))
+            if self.has_flags:
+                return f"({self.flag()} ? {self.at(array, row, column)} : {self.at(array, column, row)})"
+            return self.at(array, row, column)
 
         result = self.at("C", "i", "j") if "j" in outer else "y[i]"
         arrays = rng.choices(MATRICES, k=2) if self.odd() else ("A", "B")
@@ -275,14 +304,32 @@ class _Writer:
     def stencil(self):
         rng = self.rng
         pairs = rng.choice([[("A", "A")], [("A", "B"), ("B", "A")], [("A", "B"), ("B", "C")]])
-        sweeps = ""
+        rotated = rng.choice(["", "", "AB", "ABC"]) if self.storage == "plain" else ""
+        pairs, sweeps = [("B", "A")] if rotated else pairs, ""
         for written, read in pairs:
             points = [self.at(read, f"i + {rng.randrange(3)}", f"j + {rng.randrange(3)}") for _ in range(3)]
             total = " + ".join(f"{self.unit} * {point}" for point in points)
             sweeps += self.nest(
                 "ij", f"{self.at(written, 'i + 1', 'j + 1')} = {total};\n{self.extra(['i', 'j'])}"
             )
+        if rotated:
+            sweeps += f"void *old = A; {'; '.join(f'{a} = {b}' for a, b in pairwise([*rotated, 'old']))};\n"
         return self.loop("k", [], sweeps) if rng.random() < 0.8 else sweeps
+
+    def window(self):
+        """Short inner loops, with a local array or a stride that is 0, 1 or 2 at run time."""
+        rng = self.rng
+        row, column = rng.choice(
+            [("i + u", "j + v"), ("i * q + u", "j * q + v"), ("(i + u) % n", "(j + v) % m")]
+        )
+        term = self.product(self.at("A", row, column), rng.choice(["x[u + v]", self.at("B", "u", "v")]))
+        total = rng.choice(["sum[0]", "sum[v]"])
+        update = f"{rng.choice(['', '', 'if (u != v) ', 'if (i + u < m) '])}{total} += {term};"
+        body = f"{self.element} sum[3] = {{0}};\n"
+        body += f"for (int u = 0; u < 3; u++) for (int v = 0; v < {rng.choice('23')}; v++) {update}\n"
+        body += f"{self.at('C', 'i', 'j')} = sum[0] - sum[1];\n{self.extra(['i', 'j'])}"
+        nest = self.nest(rng.choice(["ij", "ji"]), body)
+        return f"if (n > 0 && m > 0) {{ {self.index} q = index[0] % 3; {nest} }}\n"
 
     def solver(self):
         rng = self.rng

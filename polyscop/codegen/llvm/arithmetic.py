@@ -1,6 +1,6 @@
 """Emit polynomials and tests, in integers that are wide enough for any value of their variables."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import reduce
 
@@ -8,6 +8,7 @@ from polyscop.analysis.scev import Atom, Expander, Extremum, Polynomial, pointer
 from polyscop.ir import (
     FALSE,
     I64,
+    PTR,
     TRUE,
     Block,
     Builder,
@@ -82,6 +83,16 @@ class Code(Builder):
 
     def frozen(self, value: Value) -> Value:
         return self._once(value, lambda: self.freeze(value))
+
+    def table_entry(self, address: Value, metadata: Mapping[str, str]) -> Value:
+        """Load a pointer that does not change while the new code runs."""
+
+        def load() -> Value:
+            entry = self.load(PTR, address, 1, "row")
+            entry.metadata |= metadata
+            return entry
+
+        return self._once(("entry", address), load)
 
     def element(self, type: Type, base: Value, index: Value | int) -> Value:
         """The address `base + index`, which need not lie within the array."""

@@ -209,14 +209,24 @@ class BlockGenerator:
     ) -> tuple[Value, Value | int | None]:
         storage, memory = reference.storage, self.shop.memory
         steps = [self._step(subscript) for subscript in subscripts]
-        if None in steps:
+        mask = self.mask if storage.starts else None
+        if None in steps or any(steps[: storage.row_subscripts]):
             pointer = Value(memory.base(storage).type)
-            lanes = (substituted(subscripts, self._lane(k)) for k in range(self.lanes))
-            self.values.define_lanes(pointer, [memory.address(storage, lane) for lane in lanes])
+            addresses = [
+                memory.address(
+                    storage,
+                    substituted(subscripts, self._lane(k)),
+                    mask and self.code.extract_element(mask, k),
+                )
+                for k in range(self.lanes)
+            ]
+            self.values.define_lanes(pointer, addresses)
             return self.values.vector(pointer), None
         stride = linear_index(storage, [Polynomial.of(step or 0) for step in steps])
         stride *= self.code.module.layout.size(storage.element_type)
-        address = memory.address(storage, substituted(subscripts, self.first))
+        address = memory.address(
+            storage, substituted(subscripts, self.first), mask and self.values.any_lane(mask)
+        )
         return address, self.code.integer(stride) if stride.constant is None else stride.constant
 
     def _step(self, polynomial: Polynomial) -> int | None:

@@ -12,6 +12,7 @@ from polyscop.codegen.llvm.failures import Failures
 from polyscop.codegen.llvm.lifetimes import mark_lifetimes
 from polyscop.codegen.llvm.memory import Memory
 from polyscop.codegen.llvm.promises import Promises
+from polyscop.codegen.llvm.rows import rows_are_apart
 from polyscop.codegen.llvm.versioning import Site
 from polyscop.ir import I64, TRUE, Alloca, Builder, Instruction, IntType, Phi, Poison, Twin, Value, zero
 from polyscop.loops.affine import Variable, magnitude
@@ -47,6 +48,11 @@ class Version:
         self._require(code.all_of([holds, fits, *(self._apart(*pair) for pair in self.routine.disjoint)]))
         if memory.heap_bytes.constant != 0:
             self._require(memory.allocate())
+        if self.routine.rows:
+            are_apart = rows_are_apart(code, memory, self.routine.rows)
+            with code.only_if(code.binary("xor", are_apart, -1), "overlap"):
+                memory.release()
+            self._require(are_apart)
         on_heap = {
             storage.base: memory.bases[storage] for storage in self.routine.heap.offsets if storage.base
         }
@@ -59,7 +65,7 @@ class Version:
         for storage in storages:
             if storage.home is Home.SHARED:
                 memory.base(storage)
-        self.promises.declare_disjoint(
+        memory.table_metadata = self.promises.declare_disjoint(
             [s for s in storages if s.home is Home.PROGRAM or s in self.routine.heap.offsets]
         )
         self._enter_phis()
@@ -70,7 +76,7 @@ class Version:
         for value, slot in slots.items():
             code.store(self._fetch(source_of(self.routine, value), value), slot)
         self._leave_phis()
-        self.promises.limit_lifetimes(memory.stack_buffers, start)
+        self.promises.limit_lifetimes(memory.stack_buffers(storages), start)
         memory.release()
         mark_lifetimes(self.scop, self.twin, Builder(start, start.first), code, on_heap)
         code.jump(self.site.merge)

@@ -16,6 +16,7 @@ from polyscop.ir import (
 )
 from polyscop.loops.heap import BUFFER_ALIGNMENT, Heap, is_buffer, size_in_bytes
 from polyscop.loops.ir import Home, Storage, linear_index
+from polyscop.scop.detect.row_starts import ROW
 
 
 class Memory:
@@ -25,6 +26,7 @@ class Memory:
         self.code, self._offsets, self.heap_bytes = code, heap.offsets, heap.bytes
         self.bases: dict[Storage, Value] = {}
         self.slots: list[Alloca] = []  # In the order of their creation.
+        self.table_metadata: dict[str, str] = {}  # For each load of a row's pointer.
         self._heap: Value | None = None
 
     def allocate(self) -> Value:
@@ -39,13 +41,8 @@ class Memory:
             self.bases[storage] = code.gep(I8, start, code.integer(offset), name=storage.name)
         return code.compare("ne", address, 0)
 
-    @property
-    def stack_buffers(self) -> list[Value]:
-        return [
-            slot
-            for storage, slot in self.bases.items()
-            if is_buffer(storage) and storage not in self._offsets
-        ]
+    def stack_buffers(self, among: Sequence[Storage]) -> list[Value]:
+        return [self.bases[s] for s in among if s in self.bases and is_buffer(s) and s not in self._offsets]
 
     def release(self) -> None:
         if self._heap is not None:
@@ -74,11 +71,31 @@ class Memory:
             self.bases[storage] = self.slots[-1]
         return self.bases[storage]
 
-    def address(self, storage: Storage, subscripts: Sequence[Polynomial]) -> Value:
+    def row(
+        self, storage: Storage, subscripts: Sequence[Polynomial], active: Value | None = None
+    ) -> list[Value]:
+        """The addresses of the table entries on the way to a row, and then the row's start.
+
+        Where `active` is false the row need not exist. No table is read then, and the result is of no use.
+        """
+        code, pointer, entries = self.code, self.base(storage), []
+        for step, subscript in zip(storage.starts.steps if storage.starts else (), subscripts, strict=False):
+            pointer = code.element(I8, pointer, code.integer(step.offset.substitute({ROW: subscript})))
+            if step.is_loaded:
+                entries.append(pointer)
+                if active is not None:
+                    self.slots.append(code.alloca(PTR, "unused"))
+                    pointer = code.select(active, pointer, self.slots[-1])
+                pointer = code.table_entry(pointer, self.table_metadata)
+        return [*entries, pointer]
+
+    def address(
+        self, storage: Storage, subscripts: Sequence[Polynomial], active: Value | None = None
+    ) -> Value:
         """The element's address. Its constant part is added last, so that neighbours share all the rest."""
         code, index = self.code, linear_index(storage, subscripts)
         offset = index.terms.get((), 0)
-        address = self.base(storage)
+        address = self.row(storage, subscripts, active)[-1]
         if index.constant is None:
             address = code.element(storage.element_type, address, code.integer(index - offset))
         return code.element(storage.element_type, address, offset)

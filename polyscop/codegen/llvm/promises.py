@@ -37,11 +37,14 @@ class Promises:
         self._scopes: dict[Storage, dict[str, str]] = {}
         self._access_group = ""  # Of the innermost loop, if its iterations are independent.
 
-    def declare_disjoint(self, arrays: Sequence[Storage]) -> None:
-        """From here on, nothing that is written through one of the storages is reached through another."""
+    def declare_disjoint(self, arrays: Sequence[Storage]) -> dict[str, str]:
+        """From here on, nothing that is written through one of the storages is reached through another.
+
+        Returns the metadata for a load from a table of rows, which none of them overwrites either.
+        """
         module, arrays = self.code.module, arrays[:_MOST_SCOPES]
-        if len(arrays) < 2 or not ENABLED:
-            return
+        if not ENABLED or (len(arrays) < 2 and not any(array.starts for array in arrays)):
+            return {}
         self.code.fence()  # Or LLVM applies the scopes across two runs, between which buffers may be swapped.
         domain = module.add_metadata('distinct !{!self, !"polyscop"}')
         scopes = [module.add_metadata(f"distinct !{{!self, {domain}}}") for _ in arrays]
@@ -51,6 +54,8 @@ class Promises:
             self._scopes[storage] = {"alias.scope": own, "noalias": others}
             marker = Constant.spelled(METADATA, own)
             self.code.intrinsic("experimental.noalias.scope.decl", VOID, marker, overloads=[], attributes=[])
+        has_tables = any(array.starts for array in arrays)
+        return {"noalias": module.add_metadata(f"!{{{', '.join(scopes)}}}")} if has_tables else {}
 
     def enter_loop(self, loop: ForLoop) -> list[str]:
         """The properties for the loop's metadata. They cover the accesses up to `leave_loop`."""
@@ -106,7 +111,10 @@ def _invites_interleaving(loop: ForLoop) -> bool:
         stride = (
             linear_index(reference.storage, [Polynomial.of(step or 0) for step in steps]) if steps else ZERO
         )
-        return reference.subscripts is None or None in steps or stride.constant not in (-1, 0, 1)
+        changes_row = any(steps[: reference.storage.row_subscripts])
+        return (
+            reference.subscripts is None or None in steps or changes_row or stride.constant not in (-1, 0, 1)
+        )
 
     found = [(run, reference) for run, _ in runs(loop.body) for reference in run.references]
     counts = Counter(reference.storage for run, reference in found for _ in range(run.copies))

@@ -44,7 +44,7 @@ def values_in_slots(loop: Loop) -> Iterator[None]:
 
 
 def copy_loop(loop: Loop, exits: list[tuple[Block, Block]]) -> Copies:
-    """The copy of each block and instruction. It leaves by `exits` as the loop does; nothing enters it yet."""
+    """The copy of each block and instruction. It leaves by the loop's `exits`; nothing enters it yet."""
     copies = clone_blocks(loop.blocks, "")
     for original, copy in copies.items():
         if isinstance(original, Instruction) and isinstance(copy, Instruction):
@@ -76,7 +76,7 @@ def unroll(loop: Loop, count: int) -> Block:
             last.terminator.metadata.pop("llvm.loop", None)
             for phi, value in values.items():
                 cast(Phi, copies[phi]).replace_and_erase(value)
-            copies |= values
+            copies.update(values.items())
             values = {phi: copies.get(value, value) for phi, value in following.items()}
             last, target = cast(Block, copies[latch]), start
         last.terminator.replace_operand(target, header)

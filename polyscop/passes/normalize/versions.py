@@ -3,10 +3,10 @@
     for i, k:                                          if (transposed) for i, k: s += a[k*n + i]
         s += transposed ? a[k*n + i] : a[i*n + k]  =>  else            for i, k: s += a[i*n + k]
 
-A *flag* is a condition on values from before the nest, such as a mode or a null test. The nest is split at one
-flag at a time, and value numbering drops the tests that this decides. A *stride* is such a value that a bare counter is multiplied by, as in
-`y*stride + ky`. There is a version in which all strides are 1, and one in which those of the loops over
-results are 2. For other values the nest stays as it was.
+A *flag* is a condition on values from before the nest, such as a mode or a null test. The nest is split at
+one flag at a time, and value numbering drops the tests that this decides. A *stride* is such a value that a
+bare counter is multiplied by, as in `y*stride + ky`. There is a version in which all strides are 1, and one
+in which those of the loops over results are 2. For other values the nest stays as it was.
 
 The tests move before the nest, where the source might not have reached them. So they consist only of
 instructions that cannot trap, and their results are frozen.
@@ -48,7 +48,7 @@ _DEEPEST_TEST = 6  # Instructions within each other.
 
 
 def flags(nest: Loop) -> list[tuple[Instruction, Value]]:
-    """The fixed conditions in innermost loops, and the values that a `switch` there picks by, with their users."""
+    """The fixed conditions of branches, selects and switches in innermost loops, each after its user."""
     forest = loop_forest(nest.header.function)
     loops = (loop for loop in forest.loops if loop in nest and loop is not nest and not loop.children)
     users = (user for loop in loops for block in loop.blocks for user in block if _picks_work(user, loop))
@@ -100,7 +100,7 @@ def _is_fixed(value: Value, nest: Loop, depth: int = _DEEPEST_TEST) -> bool:
 
 
 def _is_defined(value: Value) -> bool:
-    """Whether the value is plainly no poison. A branch on it then tells value numbering more than a frozen one."""
+    """Whether the value is plainly no poison. Unfrozen, a branch on it tells value numbering more."""
     if isinstance(value, Compare):
         return not value.flags and all(map(_is_defined, value.operands))
     return isinstance(value, ConstantInt) or (isinstance(value, Argument) and "noundef" in value.attributes)
@@ -172,7 +172,7 @@ def _dispatch(nest: Loop) -> Builder:
 
 
 def _split(nest: Loop, builder: Builder, test: Value, known: dict[Value, Value]) -> Block:
-    """Where `test` holds, run a copy of the nest in which the `known` values are constants. Returns its header."""
+    """Where `test` holds, run a copy of the nest with the `known` values as constants. Returns its header."""
     dispatch, header = builder.block, nest.header
     with values_in_slots(nest):
         copies = copy_loop(nest, list(nest.exit_edges))

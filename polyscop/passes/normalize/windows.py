@@ -1,4 +1,4 @@
-"""Unroll the short inner loops of constant length in a nest, such as those over a window or a pixel's channels.
+"""Unroll a nest's short inner loops of constant length, such as those over a window or a pixel's channels.
 
     for y, x:                                     for y, x:
         for d in -1..1: s += a[y][x + d]    =>        s += a[y][x - 1];  s += a[y][x];  s += a[y][x + 1]

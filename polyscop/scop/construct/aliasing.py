@@ -69,3 +69,15 @@ def no_overlap(group: AliasGroup, place: Location) -> Assumption:
     return Assumption(
         "no-overlap", f"{written} do not overlap each other{read and ' or '}{read}", place, None
     )
+
+
+def rows_apart(accessed: Accessed, place: Location) -> list[Assumption]:
+    """What the model assumes of each array whose rows may start anywhere."""
+    written = {array for array, reference in accessed if reference.is_write}
+    claims = []
+    for array in dict.fromkeys(array for array, _ in accessed if array.starts):
+        if array in written:
+            claims.append(f"the rows of {array.source_name} do not overlap each other")
+        if written and array.starts and array.starts.steps[0].is_loaded:
+            claims.append(f"the pointers to the rows of {array.source_name} do not change")
+    return [Assumption("no-overlap", claim, place, None) for claim in claims]

@@ -13,7 +13,7 @@ from polyscop.ir import Block, Load, Value
 from polyscop.ir.debuginfo import block_location, location
 from polyscop.polyhedra.names import IslNames
 from polyscop.scop.construct import sets
-from polyscop.scop.construct.aliasing import alias_groups, apart_by_type, no_overlap
+from polyscop.scop.construct.aliasing import alias_groups, apart_by_type, no_overlap, rows_apart
 from polyscop.scop.construct.order import modelled_loop, schedule_tree
 from polyscop.scop.construct.parts import ImplicitAccess, Part, Parts
 from polyscop.scop.construct.relations import Relations, find_relations
@@ -64,7 +64,11 @@ class _ScopBuilder:
             statements=statements,
             schedule=schedule_tree(outline, by_block, self.space),
             context=self._aligned(self.assumptions.context),
-            assumptions=(*(no_overlap(group, place) for group in groups), *assumed),
+            assumptions=(
+                *(no_overlap(group, place) for group in groups),
+                *rows_apart(self.accessed, place),
+                *assumed,
+            ),
             alias_groups=tuple(groups),
             apart_by_type=tuple(apart_by_type(self.function, self.accessed, groups)),
             invariant_loads=loads,
@@ -109,16 +113,23 @@ class _ScopBuilder:
 
     def _array(self, value: Value, origin: Origin) -> Array:
         if (value, origin) not in self.arrays:
-            stem = value.name or declared_name(self.function, value).lstrip("*")
+            layout = self.relations.layouts[value] if origin is Origin.EXPLICIT else None
+            starts = next(iter(layout.footprints)).starts if layout else None
+            named = starts.origin if starts else value
+            stem = named.name or declared_name(self.function, named).lstrip("*")
             name = f"MemRef_{stem}" if stem else f"MemRef{len(self.arrays)}"
             name = self.names.fresh(f"{name}__phi" if origin is Origin.PHI else name)
-            array = Array(name, value_name(self.function, value), origin, value, value.type)
-            if origin is Origin.EXPLICIT:
-                layout = self.relations.layouts[value]
-                shape = (None, *map(self._aligned, layout.sizes))
+            array = Array(name, value_name(self.function, named), origin, value, value.type)
+            if layout:
+                shape = (
+                    *[None] * (1 + len(starts.steps if starts else ())),
+                    *map(self._aligned, layout.sizes),
+                )
                 promised = (getattr(reference.instruction, "align", None) for reference in layout.footprints)
                 alignment = min(filter(None, promised), default=1)
-                array = replace(array, element_type=layout.element_type, shape=shape, alignment=alignment)
+                array = replace(
+                    array, element_type=layout.element_type, shape=shape, alignment=alignment, starts=starts
+                )
             self.arrays[value, origin] = array
         return self.arrays[value, origin]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import islice, pairwise
 
@@ -29,6 +29,7 @@ from polyscop.scop.construct.subscripts import Fitting, are_exact, elements, spa
 from polyscop.scop.construct.unwrapping import unwrapped, unwrapped_offset
 from polyscop.scop.detect import rejections
 from polyscop.scop.detect.references import MemoryReference
+from polyscop.scop.detect.rejections import Rejected
 from polyscop.scop.source_names import without_wraps
 from polyscop.support.diagnostics import Rejection
 
@@ -53,7 +54,24 @@ def find_layout(domains: Domains, references: Sequence[MemoryReference]) -> Arra
 
     What the result needs is added to the obligations.
     """
-    return _ShapeSearch(domains, references).best()
+    layout = _ShapeSearch(domains, references).best()
+    if references[0].starts is None:
+        return layout
+    footprints = {r: _in_its_row(domains, r, footprint) for r, footprint in layout.footprints.items()}
+    return replace(layout, footprints=footprints)
+
+
+def _in_its_row(domains: Domains, reference: MemoryReference, footprint: Footprint) -> Footprint:
+    """`footprint`, with the subscripts of the row in front. Raises `Rejected` unless all are exact."""
+    place, relation = reference.instruction, footprint.relation
+    if footprint.reason:
+        raise Rejected(footprint.reason)
+    for row in reversed(reference.rows):
+        ranges = Fitting(domains, reference.base, []).fit([unwrapped(domains, row, place)], place)
+        if not ranges or not are_exact(ranges):
+            raise Rejected(rejections.unknown_subscript(domains.affine.values, reference, row))
+        relation = elements(ranges, [], domains.affine.depth(place)).flat_range_product(relation)
+    return Footprint(relation, None)
 
 
 class _ShapeSearch:

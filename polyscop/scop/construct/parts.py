@@ -76,6 +76,7 @@ class Parts:
             for instruction in block
             if (subregion or not instruction.is_terminator)
             and not is_marker(instruction)
+            and instruction not in self.outline.row_finders
             and self.values.recomputed(instruction, blocks, loops) is None
         ]
         groups = self._independent_groups(first, members) if self.split and not subregion else [members]
@@ -119,7 +120,10 @@ class Parts:
     def _read_scalar(self, value: Value, part: Part) -> None:
         if isinstance(value, Constant | Block) or self._owner.get(value) is part:
             return
-        if self.values.recomputed(value, part.blocks, part.loops) is None:
+        if (
+            value not in self.outline.row_finders
+            and self.values.recomputed(value, part.blocks, part.loops) is None
+        ):
             part.accesses[ImplicitAccess(False, Origin.SCALAR, value)] = None
             if isinstance(value, Instruction) and value in self.outline.region:
                 self._write_scalar(value)

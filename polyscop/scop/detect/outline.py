@@ -28,6 +28,8 @@ from polyscop.scop.detect.conditions import (
 from polyscop.scop.detect.references import MemoryReference, is_obstacle, references
 from polyscop.scop.detect.rejections import Rejected
 from polyscop.scop.detect.steps import CountedExit, Premise
+from polyscop.scop.detect.tables import with_tables
+from polyscop.scop.detect.triangles import with_triangles
 from polyscop.scop.detect.values import RegionValues, is_remainder
 from polyscop.scop.source_names import without_wraps
 from polyscop.support.diagnostics import Rejection
@@ -67,6 +69,7 @@ class Outline:
         self._check_loops()
         self._check_returning_calls()
         self._find_error_edges()
+        self.row_finders: set[Instruction] = set()  # These only find rows in tables. No statement has them.
         self.references = self._find_references()
         self.blocks = self._with_private_dead_ends()
         self.exit_edges = sum(b.terminator.targets.count(region.exit) for b in self.blocks)
@@ -256,11 +259,14 @@ class Outline:
         found = [r for block in self.live for i in block for r in references(self.values, i)]
         if len(found) > limits.MAX_ACCESSES:
             raise Rejected(rejections.too_large_at(self.region.entry, "memory accesses", limits.MAX_ACCESSES))
+        found, self.row_finders = with_tables(self.values, found)
+        found = with_triangles(self.values, found)
         for reference in found:
-            base = Polynomial.of(self.values.evolution.unknown(reference.base))
+            origin = reference.starts.origin if reference.starts else reference.base
+            base = Polynomial.of(self.values.evolution.unknown(origin))
             if not self.values.is_fixed(base):
                 raise Rejected(rejections.variant_base(reference.instruction, reference.base))
-            for part in (base, reference.offset, reference.length):
+            for part in (base, *reference.rows, reference.offset, reference.length):
                 self.values.hoist(part)
                 if not (self.approximate or all(map(self._may_be_exact, part.leaves))):
                     raise Rejected(rejections.unknown_subscript(self.values, reference, part))

@@ -18,6 +18,7 @@ from polyscop.ir import (
     is_sized,
 )
 from polyscop.ir.effects import call_attributes, call_effects, is_errno, is_libm_call, is_marker, sets_flag
+from polyscop.scop.detect.row_starts import RowStarts
 from polyscop.scop.detect.values import RegionValues
 
 _MEMORY_INTRINSICS = ("llvm.memset.p", "llvm.memcpy.p", "llvm.memmove.p", "llvm.memset.in", "llvm.memcpy.in")
@@ -34,6 +35,8 @@ class MemoryReference:
     offset: Polynomial
     length: Polynomial
     type: Type | None  # None for a memory intrinsic.
+    starts: RowStarts | None = None  # If there is one, `offset` counts from the start of the row `rows`.
+    rows: tuple[Polynomial, ...] = ()
 
     @property
     def block(self) -> Block:

@@ -72,9 +72,15 @@ class _View:
         if array.value is not None and not array.value.name:
             name = f"MemRef{number}{'__phi' if array.origin is Origin.PHI else ''}"
         found = [
-            isl.Set.from_pw_aff(size).plain_get_val_if_fixed(isl.dim_type.set, 0) for size in array.shape[1:]
+            isl.Set.from_pw_aff(size).plain_get_val_if_fixed(isl.dim_type.set, 0)
+            for size in array.shape[1:]
+            if size
         ]
-        sizes = None if any(size.is_nan() for size in found) else [size.to_python() for size in found]
+        sizes = (
+            None
+            if array.starts or any(size.is_nan() for size in found)
+            else [size.to_python() for size in found]
+        )
         return _View(array, name, sizes, bool(sizes) and any(_indexed_sizes(a) != sizes for a in accesses))
 
     def listing(self) -> dict[str, Any] | None:

@@ -5,9 +5,10 @@ from itertools import combinations, product
 
 import islpy as isl
 
+from polyscop.analysis.scev import Polynomial
 from polyscop.loops.routine import Extent, Routine
 from polyscop.scop import Scop
-from polyscop.scop.model import Array
+from polyscop.scop.model import Array, Origin
 from polyscop.verify.checker.claims import Claims, require
 
 
@@ -20,10 +21,19 @@ def check_guards(routine: Routine, claims: Claims) -> None:
     require(claims.valid.is_subset(source.assumed_context), "an assumption of the source's model was dropped")
     arrays = {storage: array for array, storage in routine.storages.items()}
     touched = cache(lambda array: _touched(source, array))
-    for extent in dict.fromkeys(extent for pair in routine.disjoint for extent in pair):
+    swept = (
+        {arrays[extent.storage]: (extent, is_written) for extent, is_written in routine.rows.extents}
+        if routine.rows
+        else {}
+    )
+    paired = (extent for pair in routine.disjoint for extent in pair)
+    for extent in dict.fromkeys([*paired, *(extent for extent, _ in swept.values())]):
         array = arrays[extent.storage]
         for elements in touched(array):
             _check_extent(extent, array, elements, claims)
+    if any(array.starts for array in source.arrays):
+        _check_sweep(source, swept, claims)
+        return
     apart = {frozenset(arrays[extent.storage] for extent in pair) for pair in routine.disjoint}
     pairs = [pair for pair in source.apart_by_type if all(e.is_bounded() for a in pair for e in touched(a))]
     for group in source.alias_groups:
@@ -36,6 +46,40 @@ def check_guards(routine: Routine, claims: Claims) -> None:
         )
 
 
+def _check_sweep(source: Scop, swept: dict[Array, tuple[Extent, bool]], claims: Claims) -> None:
+    """With row starts, one test has all arrays. It may read only the table entries that the source does."""
+    accesses = [(a, s.domain) for s in source.statements for a in s.accesses if a.origin is Origin.EXPLICIT]
+    written = {access.array for access, _ in accesses if access.is_write}
+    for array in (array for array in source.arrays if array.origin is Origin.EXPLICIT and written):
+        if array not in swept:
+            require(
+                all(map(claims.is_empty, _touched(source, array))),
+                f"nothing tests the rows of {array.source_name}",
+            )
+            continue
+        extent, is_written = swept[array]
+        require(is_written or array not in written, f"the test takes {array.source_name} to be only read")
+        if array.starts and array.starts.steps[0].is_loaded:
+            tested = claims.holds(extent.is_touched).intersect(_within_bounds(extent, claims))
+            for access, domain in accesses:
+                if access.array is array and not access.conditional:
+                    tested = tested.subtract(_in_row(domain.apply(access.relation), extent, claims).params())
+            claims.never(
+                tested, f"the test reads more pointers to rows of {array.source_name} than the source"
+            )
+
+
+def _within_bounds(extent: Extent, claims: Claims) -> isl.Set:
+    return claims.all_hold(test for row, low, high in extent.rows for test in (-low + row, high - row))
+
+
+def _in_row(elements: isl.Set, extent: Extent, claims: Claims) -> isl.Set:
+    """Those of `elements` that lie in the row which the extent's variables name."""
+    row = claims.point("row", tuple(Polynomial.of(variable) for variable, _, _ in extent.rows))
+    row = row.add_dims(isl.dim_type.set, len(extent.first) - len(extent.rows))
+    return elements.intersect(row.set_tuple_name(extent.storage.name))
+
+
 def _touched(scop: Scop, array: Array) -> list[isl.Set]:
     parts = [s.domain.apply(a.relation) for s in scop.statements for a in s.accesses if a.array is array]
     hoisted = (load for load in scop.invariant_loads if load.access.array is array)
@@ -46,6 +90,8 @@ def _touched(scop: Scop, array: Array) -> list[isl.Set]:
 def _check_extent(extent: Extent, array: Array, elements: isl.Set, claims: Claims) -> None:
     fault = f"the test for overlap misses a part of {array.source_name}"
     first, last = (claims.point(array.name, end) for end in (extent.first, extent.last))
+    elements = _in_row(elements, extent, claims)
+    claims.never(elements.subtract(elements.intersect_params(_within_bounds(extent, claims))), fault)
     claims.never(elements.intersect_params(claims.holds(-extent.is_touched - 1)), fault)
     claims.never(elements.lex_lt_set(first), fault)
     claims.never(elements.lex_gt_set(last), fault)

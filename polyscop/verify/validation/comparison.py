@@ -9,7 +9,7 @@ import islpy as isl
 import numpy as np
 
 from polyscop.analysis.scev import Address, Atom, Iteration, Polynomial, Unknown
-from polyscop.ir import Argument, Instruction, Phi
+from polyscop.ir import Argument, Instruction, MemoryInstruction, Phi
 from polyscop.ir.debuginfo import location
 from polyscop.polyhedra.budget import budget
 from polyscop.polyhedra.helpers import bounds, integer, union
@@ -17,6 +17,7 @@ from polyscop.runtime.arguments import check_extent
 from polyscop.scop import Scop
 from polyscop.scop.dependences.edges import is_certain
 from polyscop.scop.dependences.flow import KINDS
+from polyscop.scop.detect.row_starts import ROW
 from polyscop.scop.model import Array, MemoryAccess, Origin, Statement
 from polyscop.support.diagnostics import PolyscopError
 from polyscop.verify.validation.points import Points, apply, as_points, contains, fixed, point_outside
@@ -78,7 +79,16 @@ def _unread_operands(scop: Scop) -> Iterator[str]:
     """Values from other statements that a statement can neither read nor recompute."""
     hoisted = {load for invariant in scop.invariant_loads for load in invariant.loads}
     for statement in scop.statements:
-        known = {*hoisted, *statement.instructions, *(a.value for a in statement.accesses if not a.is_write)}
+        in_rows = (
+            a.value for a in statement.accesses if a.array.starts
+        )  # New code finds these addresses itself.
+        pointers = [access.pointer for access in in_rows if isinstance(access, MemoryInstruction)]
+        known = {
+            *hoisted,
+            *pointers,
+            *statement.instructions,
+            *(a.value for a in statement.accesses if not a.is_write),
+        }
         for user in (
             instruction for instruction in statement.instructions if not isinstance(instruction, Phi)
         ):
@@ -95,7 +105,7 @@ def _unread_operands(scop: Scop) -> Iterator[str]:
 def _check_sizes(scop: Scop, run: Execution, arguments: Sequence[Any]) -> None:
     for access, touched in run.touched.items():
         array, addresses = access.array, [address for _, address in touched]
-        if isinstance(array.value, Argument):
+        if isinstance(array.value, Argument) and not array.starts:
             base, size = run.values[array.value], scop.function.module.layout.size(array.element_type)
             argument = arguments[scop.function.arguments.index(array.value)]
             check_extent(array.source_name, argument, min(addresses) - base, max(addresses) + size - base)
@@ -148,6 +158,8 @@ class _Comparison:
         for assumption in self.scop.assumptions:
             if assumption.holds is not None and self._at(assumption.holds).is_empty():
                 return f"{assumption.description}, which does not hold"
+        if any(array.starts for array in self.scop.arrays):
+            return self._overlapping_rows()
         addresses: dict[Array, list[int]] = defaultdict(list)
         for access, touched in self.run.touched.items():
             addresses[access.array] += (address for _, address in touched)
@@ -160,6 +172,41 @@ class _Comparison:
                     if spans[written][0] <= spans[other][1] and spans[other][0] <= spans[written][1]:
                         return f"{written.source_name} and {other.source_name} do not overlap, but they do"
         return None
+
+    def _overlapping_rows(self) -> str | None:
+        """A written address must belong to one element of one array, and to no table."""
+        owners: dict[int, set[tuple[object, ...]]] = defaultdict(set)
+        written = set()
+        for statement in self.scop.statements:
+            for access in (access for access in statement.accesses if access in self.run.touched):
+                addresses = [address for _, address in self.run.touched[access]]
+                written |= set(addresses) if access.is_write else set()
+                for address, row in zip(addresses, self._rows(statement, access).tolist(), strict=True):
+                    owners[address].add((access.array, *row))
+        if any(len(owners[address]) > 1 or address in self.run.pointers for address in written):
+            return "rows lie apart from each other and from their tables, but they do not"
+        return None
+
+    def _rows(self, statement: Statement, access: MemoryAccess) -> Points:
+        """For each time that the access ran, the subscripts of the row that the model says it is in."""
+        numbers = [number for number, _ in self.run.touched.get(access, [])]
+        count = len(access.array.starts.steps) if access.array.starts else 0
+        if not count or not numbers:
+            return np.zeros((len(numbers), count), np.int64)
+        rows = access.relation.project_out(isl.dim_type.out, count, len(access.array.shape) - count)
+        return apply(self._at(rows), self._points(statement, numbers))
+
+    def _row_start(self, array: Array, row: Sequence[int]) -> int:
+        """By the model's formula and the pointers that the run loaded; 0 if it never loaded one of them."""
+        assert array.value is not None
+        start = self.run.values[array.starts.origin if array.starts else array.value]
+        for step, subscript in zip(array.starts.steps if array.starts else (), row, strict=True):
+            values = {leaf: subscript if leaf is ROW else self._leaf(leaf) for leaf in step.offset.leaves}
+            start += (
+                step.offset.substitute({k: Polynomial.of(v or 0) for k, v in values.items()}).constant or 0
+            )
+            start = self.run.pointers.get(start, 0) if step.is_loaded else start
+        return start
 
     def faults(self) -> Iterator[str]:
         """Each kind of check relies on those before it, so only the first fault may be asked for."""
@@ -199,7 +246,7 @@ class _Comparison:
 
     def _access(self, statement: Statement, access: MemoryAccess) -> Iterator[str]:
         touched, depth = as_points(self.run.touched.get(access, []), 2), len(statement.loops)
-        elements = self._subscripts(access.array, touched[:, 1])
+        elements = self._subscripts(access.array, touched[:, 1], self._rows(statement, access))
         happened = np.hstack([self._points(statement, touched[:, 0].tolist()), elements])
         modelled = self._at(access.relation.intersect_domain(statement.domain)).wrap()
 
@@ -213,15 +260,16 @@ class _Comparison:
         if is_certain(access) and (extra := point_outside(modelled, happened)) is not None:
             yield f"{describe(extra, f'did not {verb}')}, which is in {access.relation}"
 
-    def _subscripts(self, array: Array, addresses: np.ndarray) -> Points:
+    def _subscripts(self, array: Array, addresses: np.ndarray, rows: Points) -> Points:
         if array.value is None or not len(addresses):
             return np.zeros((len(addresses), len(array.shape)), np.int64)
         size = self.scop.function.module.layout.size(array.element_type)
-        columns = [(addresses - self.run.values[array.value]) // size]
-        for extent in reversed(array.shape[1:]):
+        starts = {row: self._row_start(array, row) for row in set(map(tuple, rows.tolist()))}
+        columns = [(addresses - np.array([starts[tuple(row)] for row in rows.tolist()])) // size]
+        for extent in reversed(array.shape[rows.shape[1] + 1 :]):
             length = bounds(self._at(isl.Set.from_pw_aff(extent)))[1].to_python()
             columns[:1] = divmod(columns[0], max(length, 1))
-        return np.stack(columns, axis=1)
+        return np.hstack([rows, np.stack(columns, axis=1)])
 
     def _dependences(self, kind: str) -> Iterator[str]:
         model = self.scop.dependences()

@@ -10,7 +10,7 @@ from polyscop.ir import Block, Instruction, Value
 from polyscop.ir.debuginfo import location
 from polyscop.scop import Scop
 from polyscop.scop.model import MemoryAccess, Origin, Statement
-from polyscop.verify.validation.tracing import Observe, Touch, Trace, Visit
+from polyscop.verify.validation.tracing import Observe, PointerLoad, Touch, Trace, Visit
 
 
 @dataclass
@@ -22,6 +22,7 @@ class Execution:
     touched: dict[MemoryAccess, list[tuple[int, int]]] = field(default_factory=lambda: defaultdict(list))
     # For each address or scalar: the instances that touch it, in order, and whether they write.
     cells: dict[Hashable, list[tuple[int, bool]]] = field(default_factory=lambda: defaultdict(list))
+    pointers: dict[int, int] = field(default_factory=dict)  # The first that was loaded from each address.
     faults: dict[str, None] = field(default_factory=dict)  # Disagreements that need no arithmetic to see.
 
     def dependences(self) -> dict[str, set[tuple[int, int]]]:
@@ -72,6 +73,8 @@ class _Replay:
                 previous = event.block
             elif isinstance(event, Observe):
                 self.run.values.setdefault(event.subject, first)
+            elif isinstance(event, PointerLoad):
+                self.run.pointers.setdefault(first, second)
             else:
                 self._touch(event, range(first, first + second))
         self._check_hoisted()

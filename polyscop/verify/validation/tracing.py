@@ -84,7 +84,12 @@ class Observe:
     subject: Value | Loop
 
 
-Event = Visit | Touch | Observe
+@dataclass(frozen=True, slots=True)
+class PointerLoad:
+    """A pointer is loaded, perhaps from a table of rows. The numbers are its address and its value."""
+
+
+Event = Visit | Touch | Observe | PointerLoad
 Trace = list[tuple[Event, int, int]]
 
 
@@ -145,6 +150,7 @@ class _Instrumenter:
     def __init__(self, scop: Scop, twin: Twin, record: Any) -> None:
         self.twin, self.record = twin, record
         self.events: list[Event] = []
+        self.has_rows = any(array.starts for array in scop.arrays)
         subjects = _subjects(scop)
         inside = [s for s in subjects if isinstance(s, Instruction) and s.block in scop.blocks]
         for block in scop.blocks:
@@ -197,6 +203,8 @@ class _Instrumenter:
         if isinstance(copy, MemoryInstruction):
             size = builder.module.layout.store_size(copy.accessed_type)
             self._emit(builder, Touch(instruction, isinstance(copy, Store)), copy.pointer, size)
+            if self.has_rows and isinstance(copy.type, PointerType) and copy.next is not None:
+                self._emit(Builder.before(copy.next), PointerLoad(), copy.pointer, copy)
         elif isinstance(copy, Call) and copy.intrinsic in ("memset", "memcpy", "memmove"):
             target, source, length = copy.arguments[:3]
             if copy.intrinsic != "memset":
@@ -207,7 +215,13 @@ class _Instrumenter:
 def _subjects(scop: Scop) -> list[Value | Loop]:
     """What the parameters are made of, and the base pointers."""
     leaves = [leaf for parameter in scop.parameters for leaf in parameter.value.leaves]
+    steps = (step for array in scop.arrays if array.starts for step in array.starts.steps)
+    leaves += [leaf for step in steps for leaf in step.offset.leaves]
     found: list[Value | Loop] = [leaf.loop for leaf in leaves if isinstance(leaf, Iteration)]
     found += [leaf.value for leaf in leaves if isinstance(leaf, Unknown | Address)]
-    found += [array.value for array in scop.arrays if array.origin is Origin.EXPLICIT and array.value]
+    found += [
+        a.starts.origin if a.starts else a.value
+        for a in scop.arrays
+        if a.origin is Origin.EXPLICIT and a.value
+    ]
     return list(dict.fromkeys(found))

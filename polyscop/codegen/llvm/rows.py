@@ -1,0 +1,156 @@
+"""Emit the test that rows lie apart: list their intervals of addresses, sort those, and sweep over them.
+
+An interval is two words: its start, and twice its end plus 1 if it is written. The sort merges runs, which is
+quick for rows that were allocated in turn.
+"""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from polyscop.analysis.scev import Polynomial
+from polyscop.codegen.llvm.arithmetic import Code
+from polyscop.codegen.llvm.memory import Memory
+from polyscop.ir import I8, I64, PTR, Function, Module, Value
+from polyscop.ir.reader import read_function
+from polyscop.loops.affine import Variable
+from polyscop.loops.routine import Extent, RowCheck
+
+_NAME = "polyscop.rows.apart"
+_INTERVAL_BYTES = 16
+_SWEEP = f"""define internal i1 @{_NAME}(ptr %first, ptr %last) {{
+entry:
+  %from = ptrtoint ptr %first to i64
+  %to = ptrtoint ptr %last to i64
+  %size = sub i64 %to, %from
+  br label %pass
+pass:
+  %width = phi i64 [ 16, %entry ], [ %twice, %pair ]
+  %source = phi ptr [ %first, %entry ], [ %target, %pair ]
+  %target = phi ptr [ %last, %entry ], [ %source, %pair ]
+  %twice = shl i64 %width, 1
+  %unsorted = icmp ult i64 %width, %size
+  br i1 %unsorted, label %pair, label %sweep
+pair:
+  %begin = phi i64 [ 0, %pass ], [ %end, %merge ]
+  %half = add i64 %begin, %width
+  %whole = add i64 %begin, %twice
+  %has.half = icmp ult i64 %half, %size
+  %middle = select i1 %has.half, i64 %half, i64 %size
+  %has.whole = icmp ult i64 %whole, %size
+  %end = select i1 %has.whole, i64 %whole, i64 %size
+  %has.pair = icmp ult i64 %begin, %size
+  br i1 %has.pair, label %merge, label %pass
+merge:
+  %out = phi i64 [ %begin, %pair ], [ %out.next, %move ]
+  %left = phi i64 [ %begin, %pair ], [ %left.next, %move ]
+  %right = phi i64 [ %middle, %pair ], [ %right.next, %move ]
+  %left.at = getelementptr i8, ptr %source, i64 %left
+  %right.at = getelementptr i8, ptr %source, i64 %right
+  %has.more = icmp ult i64 %out, %end
+  br i1 %has.more, label %pick, label %pair
+pick:
+  %has.left = icmp ult i64 %left, %middle
+  %has.right = icmp ult i64 %right, %end
+  %has.both = and i1 %has.left, %has.right
+  br i1 %has.both, label %compare, label %move
+compare:
+  %left.start = load i64, ptr %left.at, align 8
+  %right.start = load i64, ptr %right.at, align 8
+  %in.order = icmp ule i64 %left.start, %right.start
+  br label %move
+move:
+  %take.left = phi i1 [ %has.left, %pick ], [ %in.order, %compare ]
+  %taken.at = select i1 %take.left, ptr %left.at, ptr %right.at
+  %taken = load <2 x i64>, ptr %taken.at, align 8
+  %out.at = getelementptr i8, ptr %target, i64 %out
+  store <2 x i64> %taken, ptr %out.at, align 8
+  %left.step = select i1 %take.left, i64 16, i64 0
+  %right.step = sub i64 16, %left.step
+  %left.next = add i64 %left, %left.step
+  %right.next = add i64 %right, %right.step
+  %out.next = add i64 %out, 16
+  br label %merge
+sweep:
+  %at = phi i64 [ 0, %pass ], [ %at.next, %visit ]
+  %touched = phi i64 [ 0, %pass ], [ %touched.next, %visit ]
+  %written = phi i64 [ 0, %pass ], [ %written.next, %visit ]
+  %is.done = icmp eq i64 %at, %size
+  br i1 %is.done, label %exit, label %visit
+visit:
+  %start.at = getelementptr i8, ptr %source, i64 %at
+  %start = load i64, ptr %start.at, align 8
+  %word.at = getelementptr i8, ptr %start.at, i64 8
+  %word = load i64, ptr %word.at, align 8
+  %stop = lshr i64 %word, 1
+  %writes = trunc i64 %word to i1
+  %forbidden = select i1 %writes, i64 %touched, i64 %written
+  %reaches.further = icmp ugt i64 %stop, %touched
+  %touched.next = select i1 %reaches.further, i64 %stop, i64 %touched
+  %written.next = select i1 %writes, i64 %stop, i64 %written
+  %at.next = add i64 %at, 16
+  %is.after = icmp uge i64 %start, %forbidden
+  %is.sound = icmp ult i64 %start, %stop
+  %is.apart = and i1 %is.after, %is.sound
+  br i1 %is.apart, label %sweep, label %exit
+exit:
+  ret i1 %is.done
+}}"""
+
+
+def rows_are_apart(code: Code, memory: Memory, check: RowCheck) -> Value:
+    first, cursor = memory.base(check.buffer), code.alloca(PTR, "intervals.end")
+    code.store(first, cursor)
+
+    def add(start: Value, last: Value, size: int, is_written: bool) -> None:
+        """An address with its top bit set gives an interval that ends too soon, which fails the test."""
+        place = code.load(PTR, cursor)
+        end = code.binary("add", code.cast("ptrtoint", last, I64), size)
+        code.store(code.freeze(code.cast("ptrtoint", start, I64)), place)
+        code.store(
+            code.freeze(code.binary("or", code.binary("shl", end, 1), int(is_written))),
+            code.gep(I64, place, 1),
+        )
+        code.store(code.gep(I8, place, _INTERVAL_BYTES), cursor)
+
+    layout = code.module.layout
+    for extent, is_written in check.extents:
+        with _each_row(code, extent):
+            for entry in memory.row(extent.storage, extent.first)[:-1]:
+                add(entry, entry, layout.size(PTR), False)
+            start, last = (memory.address(extent.storage, end) for end in (extent.first, extent.last))
+            add(start, last, layout.size(extent.storage.element_type), is_written)
+    return code.call(_sweep(code.module), first, code.load(PTR, cursor))
+
+
+@contextmanager
+def _each_row(code: Code, extent: Extent) -> Iterator[None]:
+    """What is emitted meanwhile runs for each row that is touched, or once for an ordinary array that is."""
+    with ExitStack() as scopes:
+        for variable, low, high in extent.rows:
+            scopes.enter_context(_counting(code, variable, low, high))
+        scopes.enter_context(code.only_if(code.test([extent.is_touched]), "row"))
+        yield
+
+
+@contextmanager
+def _counting(code: Code, variable: Variable, low: Polynomial, high: Polynomial) -> Iterator[None]:
+    header, body, after = map(code.new_block, ("rows", "rows.body", "rows.done"))
+    first, last, before = code.integer(low), code.integer(high), code.block
+    code.continue_in(header)
+    counter = code.phi(I64, [(before, first)], variable.name)
+    code.branch(code.compare("sle", counter, last), body, after)
+    code.move_to_end(body)
+    with code.scope():
+        code.variables[variable] = counter
+        yield
+        counter.add_incoming(code.block, code.binary("add", counter, 1))
+    code.jump(header)
+    code.move_to_end(after)
+
+
+def _sweep(module: Module) -> Function:
+    if (function := module.function(_NAME)) is None:
+        header, *lines = _SWEEP.split("\n")
+        function = module.globals[f"@{_NAME}"] = read_function(module, header, iter(lines))
+        module.set_attributes(function, ["noinline", "nounwind"])
+    return function
