@@ -1,6 +1,7 @@
 """Generate code for a function, run it beside the original, and see which version ran."""
 
 import ctypes
+import re
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -81,7 +82,7 @@ OPTIMIZED, FALLBACK = (1, 0), (0, 1)
 
 def generated(source, schedule=Schedule, *, threads=1, target=None, optimize=False, granularity=None):
     """`source` is C or IR with a function `f`. `schedule` makes the Schedule of each of its SCoPs."""
-    original = native.read_text(source, "test") if "define " in source else c_to_ir(source)
+    original = native.read_text(source, "test") if re.search(r"(?<!#)define ", source) else c_to_ir(source)
     old, new = read_module(original), read_module(original)
     twin = Twin(old.function("f"), new.function("f"))
     scops = find_scops(twin.source, granularity).scops

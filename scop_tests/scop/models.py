@@ -1,5 +1,7 @@
 """Look at models in the user's terms: arrays by their source names, statements without theirs."""
 
+import re
+
 import islpy as isl
 import numpy as np
 
@@ -10,7 +12,11 @@ from polyscop.scop.kinds import Origin
 
 
 def program(source, language="c"):
-    return ps.parse(source, "ll", canonicalize=False) if "define " in source else ps.parse(source, language)
+    return (
+        ps.parse(source, "ll", canonicalize=False)
+        if re.search(r"(?<!#)define ", source)
+        else ps.parse(source, language)
+    )
 
 
 def model(source, language="c", granularity=None):

@@ -1,0 +1,147 @@
+"""Nests that need a rewrite before they can be scheduled. Each runs before and after, at sizes from 0 up."""
+
+import ctypes
+
+import numpy as np
+import pytest
+
+import polyscop as ps
+from polyscop import native, pipeline
+from polyscop.passes import normalize
+from scop_tests.cpus import AVX2
+from scop_tests.generating import call_fenced, random
+from scop_tests.support import raw_function
+
+FOR = "#define FOR(i, from, to) for (int i = from; i < to; i++)\n"
+
+
+class Optimized:
+    def __init__(self, source):
+        self.program = ps.parse(FOR + source)
+        self.text, remarks = pipeline.run(self.program.text, "test", None, pipeline.Options(AVX2))
+        self.said = "\n".join(r.message for r in remarks if r.stage == "polyhedral" and r.applied)
+        self.versions = self.text.count("\npolyscop.optimized")
+        texts = self.program.text, native.read_text(self.text, "optimized")
+        self.functions = [raw_function(text, "f", ctypes.c_int64) for text in texts]
+
+    def agrees(self, *arguments):
+        before, after = (call_fenced(function, arguments) for function in self.functions)
+        np.testing.assert_equal(after, before)
+
+
+def test_each_combination_of_flags_gets_a_version():
+    code = Optimized("""long f(int ta, int n, double *a, double *b, double *c, double *gain) {
+      long count = 0;
+      FOR(i,0,n) FOR(j,0,n) {
+        FOR(k,0,n) c[i*n+j] += (ta ? a[k*n+i] : a[i*n+k]) * (gain ? gain[k] : b[k*n+j]);
+        count = j; }
+      return count; }""")
+    assert "a version for each value" in code.said and "vectorized" in code.said and code.versions == 4
+    for n in (0, 1, 41):
+        for ta in (0, 1):
+            for gain in (0, random(n + 1)):
+                code.agrees(ta, n, random(n * n + 1), random(n * n + 2), random(n * n + 3), gain)
+
+
+def test_tests_of_one_mode_make_no_impossible_versions():
+    code = Optimized("""long f(int mode, int n, double a[n][n], double b[n][n]) {
+      FOR(j,0,n) FOR(i,0,n) {
+        switch (mode) {
+          case 1: a[i][j] += b[i][j]; break; case 2: a[i][j] *= b[i][j]; break; default: a[i][j] = 1; }
+        if (mode == 1) b[i][j] = 0; }
+      return 0; }""")
+    assert code.versions == 3
+    for mode in range(4):
+        code.agrees(mode, 300, random(300, 300), random(301, 300))
+
+
+def test_the_number_of_versions_is_bounded(monkeypatch):
+    monkeypatch.setattr(normalize, "MAX_VERSIONS", 3)
+    tests = "".join(f"if (mask & {1 << bit}) a[i][j] += a[i][j] / {bit + 2};" for bit in range(5))
+    code = Optimized(
+        f"long f(int mask, int n, double a[n][n]) {{ FOR(j,0,n) FOR(i,0,n) {{ {tests} }} return 0; }}"
+    )
+    assert "a version" in code.said and 1 <= code.versions <= 3
+    for mask in (0, 5, 31):
+        code.agrees(mask, 300, random(300, 300))
+
+
+def test_a_test_that_could_trap_stays_in_its_loop():
+    code = Optimized("""long f(int n, int d, double a[n][n]) {
+      FOR(j,0,n) FOR(i,0,n) if (n / d > 2) a[i][j] += 1;
+      return 0; }""")
+    assert "a version" not in code.said
+    code.agrees(0, 0, random(1))
+
+
+def test_usual_strides_get_versions_and_others_the_nest_as_written():
+    code = Optimized("""long f(long n, long width, long taps, long step, double *in, double *w, double *out) {
+      for (long r = 0; r < n; r++) for (long c = 0; c < n; c++)
+        for (long u = 0; u < taps; u++) for (long v = 0; v < taps; v++)
+          out[r * n + c] += w[u * taps + v] * in[(r * step + u) * width + c * step + v];
+      return 0; }""")
+    assert "strides of 1 and 2" in code.said and code.versions == 2
+    for n in (0, 37):
+        for step in (0, 1, 2, 3):
+            width = n * step + 5
+            code.agrees(n, width, 5, step, random(width, width), random(5, 5), random(n * n + 1))
+
+
+@pytest.mark.parametrize(("rotation", "period"), [("a = b; b = old;", 2), ("a = b; b = c; c = old;", 3)])
+def test_buffers_that_rotate_are_tiled_over_time(rotation, period):
+    code = Optimized(f"""long f(int steps, int n, double *a, double *b, double *c) {{
+      double *first = a;
+      FOR(t,0,steps) {{
+        FOR(i,1,n-1) FOR(j,1,n-1) b[i*n+j] = (a[(i-1)*n+j] + a[(i+1)*n+j] + a[i*n+j+1]) / 3;
+        double *old = a; {rotation} }}
+      return a == first; }}""")
+    assert f"unrolled by {period}" in code.said and "tiled t" in code.said
+    for steps, n in ((0, 9), (1, 300), (2, 300), (3, 3), (4, 0), (5, 600), (70, 300)):
+        code.agrees(steps, n, random(n * n + 1), random(n * n + 2), random(n * n + 3))
+    same = random(600, 600)
+    code.agrees(3, 600, same, same, random(600, 600))
+
+
+def test_short_loops_and_small_arrays_make_way_for_vectors():
+    code = Optimized("""long f(int n, double p[n][3], double force[n][3]) {
+      FOR(i,0,n) { double sum[3] = {0};
+        FOR(j,0,n) { double gap[3], square = 1;
+          FOR(d,0,3) { gap[d] = p[j][d] - p[i][d]; square += gap[d] * gap[d]; }
+          FOR(d,0,3) sum[d] += gap[d] / square; }
+        FOR(d,0,3) force[i][d] = sum[d]; }
+      return 0; }""")
+    assert "short inner loops unrolled" in code.said and "i vectorized" in code.said
+    for n in (0, 1, 131):
+        code.agrees(n, random(n + 1, 3), random(n + 2, 3))
+
+
+def test_a_window_on_a_torus_gets_an_affine_interior():
+    code = Optimized("""long f(int n, int *a, int *b) {
+      FOR(y,0,n) FOR(x,0,n) { int s = 0;
+        FOR(u,-1,2) FOR(v,-1,2) if (u || v) s += a[(y + u + n) % n * n + (x + v + n) % n];
+        b[y * n + x] = s; }
+      return 0; }""")
+    assert "short inner loops unrolled" in code.said and "borders split off" in code.said
+    for n in (0, 1, 2, 90):
+        code.agrees(n, random(n * n + 1, dtype=np.int32), random(n * n + 2, dtype=np.int32))
+
+
+def test_a_rewrite_that_gains_nothing_is_not_kept():
+    source = """long f(int up, int n, double a[n][n], double b[n][n]) {
+      FOR(i,0,n) FOR(j,0,n) if (up) a[i][j] += 1; else a[i][j] -= 2;
+      return 0; }"""
+    code = Optimized(source)
+    assert not code.said and "fence" not in code.text and code.text.count("fadd double") == 1
+
+
+def test_explain_reports_the_normalized_model():
+    program = ps.parse(
+        FOR
+        + """void f(int steps, int n, double *a, double *b) {
+      FOR(t,0,steps) {
+        FOR(i,1,n-1) FOR(j,1,n-1) b[i*n+j] = (a[(i-1)*n+j] + a[(i+1)*n+j]) / 3;
+        double *old = a; a = b; b = old; } }"""
+    )
+    time, rows, _ = program.explain(cpu="haswell" if native.Target.host().is_x86 else None)
+    assert time.modelled and time.parallel is False and rows.parallel
+    assert any("unrolled by 2" in remark.message for remark in time.remarks)
