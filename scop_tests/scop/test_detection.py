@@ -17,7 +17,7 @@ REJECTED = [  # The culprit is on line 3.
     ("data-dependent-exit", "depends on x", "\nfor (float x = 1; x < n; x *= 2) a[0]++;"),
     ("non-affine-bound", "i*i", "\nfor (int i = 0; i * i < n; i++) a[i] = 0;"),
     ("data-dependent-call", "the call to abort", f"{LOOP} {{ if (a[i]++ < 0)\n abort(); }}"),
-    ("variant-base", "read from rows", f"{LOOP}\n rows[a[i]][0] = 0;"),
+    ("variant-base", "read from rows", f"{LOOP}\n {{ int *row = rows[i]; row[0] = 0; rows[i + 1] = row; }}"),
     ("unbounded-loop", "never end", "\nfor (unsigned char i = 0; i != 3; i += 2) a[0]++;"),
     ("unbounded-loop", "never end", "\nfor (;;) a[0]++;"),
     ("no-effect", "computes nothing", f"\n{LOOP};"),

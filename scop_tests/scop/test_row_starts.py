@@ -50,7 +50,7 @@ def test_tables_of_tables_and_rows_that_are_picked_once():
     "body",
     [
         "FOR(i,1,n) { FOR(j,0,n) a[i][j] += 1; a[i - 1] = a[0]; }",
-        "FOR(i,0,n) { FOR(j,0,n) a[i][j] += 1; last[0] = a[i]; }",
+        "FOR(i,0,n) { double *row = a[i]; FOR(j,0,n) row[j] += 1; last[0] = row; }",
         "FOR(i,0,n) FOR(j,0,n) a[pick[i]][j] += 1;",
         "FOR(i,0,n) FOR(j,0,n) a[i][pick[j]] += 1;",
     ],
