@@ -4,6 +4,7 @@ python -m scop_tests.fuzz.differential --first 0 --count 5000 --jobs 2
 """
 
 import argparse
+import random
 import re
 import sys
 import traceback
@@ -22,9 +23,10 @@ from polyscop.codegen.llvm import promises
 from polyscop.native import Target
 from polyscop.runtime import NativeModule
 from scop_tests.fuzz.generator import extent, random_kernel
+from scop_tests.fuzz.kinds import KINDS
 
 SIZES = [(0, 0), (0, 5), (1, 1), (2, 7), (8, 4), (16, 17), (33, 31), (48, 64), (97, 70), (129, 150)]
-LAYOUTS = ("apart", "overlapping arrays", "overlapping rows")
+LAYOUTS = ("apart", "overlapping arrays", "overlapping rows", "rare values")
 
 
 @dataclass
@@ -43,6 +45,10 @@ def calls(dtype, n, m, layout, rng):
     lengths = [rows * (rows + 2)] * 3 + [rows] * 2
     starts = np.cumsum([8, *(length + 8 for length in lengths)])
     sample = rng.uniform(-1, 1, 4999) if np.issubdtype(dtype, np.floating) else rng.integers(0, 200, 4999)
+    if layout == "rare values":
+        rare = [0, 0, -0.0, np.nan, np.inf, -np.inf] if np.issubdtype(dtype, np.floating) else [0]
+        sample[rng.choice(4999, rng.choice([10, 500]))] = rng.choice(rare)
+        sample[rng.choice(4999, len(rare))] = rare
     before = np.resize(sample.astype(dtype), starts[-1])
     if layout == "overlapping arrays":
         starts[:5] = rng.choice([8, 9, 11, 8 + pitch, 8 + n], 5)
@@ -94,8 +100,8 @@ def _validate(program, dtype, outcome):
             continue
 
 
-def check(seed, validate=True, **options):
-    kernel = random_kernel(seed)
+def check(seed, validate=True, kind=None, **options):
+    kernel = random_kernel(seed, kind)
     program = ps.parse(kernel.source)
     with _varied(seed):
         optimized = program.optimize(**options)
@@ -118,9 +124,14 @@ def check(seed, validate=True, **options):
     return outcome
 
 
-def _reported(seed, options):
+def _kind(seed):
+    """Half of all seeds get one of the further kinds."""
+    return random.Random(f"kind {seed}").choice([*KINDS, *[None] * (len(KINDS) or 1)])
+
+
+def _reported(seed, kind, threads):
     try:
-        return check(seed, **options)
+        return check(seed, kind=kind, threads=threads)
     except Exception:
         return Outcome(seed, failure=traceback.format_exc(limit=-3))
 
@@ -129,11 +140,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     for name, default in (("first", 0), ("count", 100), ("jobs", 1), ("threads", 1)):
         parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument("--kind", choices=KINDS, help="only this kind of nest")
     arguments = parser.parse_args()
     seeds = range(arguments.first, arguments.first + arguments.count)
+    kinds = {seed: arguments.kind or _kind(seed) for seed in seeds}
     changed, failures, refused, validated = Counter(), 0, 0, 0
     with ProcessPoolExecutor(arguments.jobs) as pool:
-        for outcome in pool.map(_reported, seeds, [{"threads": arguments.threads}] * len(seeds)):
+        for outcome in pool.map(_reported, seeds, kinds.values(), [arguments.threads] * len(seeds)):
             changed.update(outcome.stages)
             validated += outcome.validated
             refused += bool(outcome.refusals)
@@ -141,10 +154,8 @@ def main():
                 print(f"seed {outcome.seed}: {refusal}", flush=True)
             if outcome.failure:
                 failures += 1
-                print(
-                    f"seed {outcome.seed}: {outcome.failure}\n{random_kernel(outcome.seed).source}",
-                    flush=True,
-                )
+                source = random_kernel(outcome.seed, kinds[outcome.seed]).source
+                print(f"seed {outcome.seed}: {outcome.failure}\n{source}", flush=True)
     shares = ", ".join(f"{stage} {count / len(seeds):.0%}" for stage, count in changed.most_common())
     print(f"{len(seeds)} kernels, {failures} failures, {refused} refused by the checker; changed by {shares}")
     print(f"{validated} models agreed with a run")

@@ -10,6 +10,8 @@ from itertools import pairwise
 
 import numpy as np
 
+from scop_tests.fuzz.kinds import KINDS
+
 ELEMENTS = {
     "double": np.float64,
     "float": np.float32,
@@ -33,12 +35,13 @@ class Kernel:
     dtype: type
 
 
-def random_kernel(seed):
-    writer = _Writer(random.Random(seed))
-    return Kernel(writer.function(), ELEMENTS[writer.element])
+def random_kernel(seed, kind=None):
+    """`kind` is a key of `KINDS`. Without one the nests are the writer's own."""
+    writer = Writer(random.Random(seed))
+    return Kernel(writer.function(kind), ELEMENTS[writer.element])
 
 
-class _Writer:
+class Writer:
     def __init__(self, rng):
         self.rng = rng
         self.element = rng.choices(list(ELEMENTS), [6, 3, 3, 1, 1, 1])[0]
@@ -53,13 +56,14 @@ class _Writer:
     def odd(self):
         return self.rng.random() < self.oddness
 
-    def function(self):
+    def function(self, kind):
         rng, element = self.rng, self.element
         shapes = (
             [self.free_nest] * 4
             + [self.contraction] * 3
             + [self.stencil, self.solver, self.search, self.scratch, self.shuffle, self.window]
         )
+        shapes = [lambda: KINDS[kind](self)] if kind else shapes
         body = " ".join(rng.choice(shapes)() for _ in range(rng.choice([1, 1, 1, 2])))
         arrays = [f"{element} *{name}" if self.is_flat else f"{element} {name}[][p]" for name in MATRICES]
         arrays += [f"{element} *{name}" for name in VECTORS]

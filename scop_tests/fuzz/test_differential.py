@@ -12,6 +12,7 @@ from polyscop.codegen import generator
 from polyscop.scop import Detection, find_scops
 from polyscop.scop.dependences import queries as dependences
 from scop_tests.fuzz.differential import check
+from scop_tests.fuzz.kinds import KINDS
 
 BATCH = 30
 
@@ -72,3 +73,10 @@ for seed in range(8):
         for seed in ("1", "2")
     )
     assert first == second
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_further_kind_keeps_its_bits(kind):
+    outcomes = [check(seed, kind=kind) for seed in range(6)]
+    assert not [(o.seed, o.failure, o.refusals) for o in outcomes if o.failure or o.refusals]
+    assert any(outcome.stages for outcome in outcomes)
