@@ -18,7 +18,7 @@ from polyscop.scop.source_names import loop_name
 from polyscop.support.diagnostics import BudgetExceeded, Location, Rejection, Remark
 from polyscop.support.entry import entry_point
 
-LOOP_STAGES = ("polyhedral", "vectorize-exits")
+LOOP_STAGES = ("polyhedral", "vectorize-exits", "lockstep")
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,12 +96,12 @@ def explain_pipeline(text: str, file: str, names: Collection[str], options: Opti
     remarks: dict[Block, list[Remark]] = defaultdict(list)  # By the header of their loop.
     for each in pipeline.DEFAULT:
         places = [_headers_by_place(state.function) for state in states]
+        starts = [len(state.remarks) for state in states]
         pipeline.run_pass(each, states)
-        for state, headers in zip(states, places, strict=True):
-            for remark in dict.fromkeys(state.remarks):
+        for state, headers, start in zip(states, places, starts, strict=True):
+            for remark in dict.fromkeys(state.remarks[start:]):
                 if remark.stage in LOOP_STAGES and remark.location in headers:
                     remarks[headers[remark.location]].append(remark)
-            state.remarks.clear()
     return [report for pair in zip(twins, states, strict=True) for report in _outcome(*pair, remarks)]
 
 

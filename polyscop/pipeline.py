@@ -2,7 +2,7 @@
 
 source -> LLVM IR -> canonicalize -> fold-phis, gvn, selects         before
        -> detect -> model -> dependences -> schedule -> generate     polyhedral
-       -> vectorize-exits, nary-reassociate, gvn                     after
+       -> vectorize-exits, nary-reassociate, gvn, lockstep           after
        -> LLVM O3 -> object file or JIT
 """
 
@@ -20,6 +20,7 @@ from polyscop.ir import Function, Module, Twin, print_module, read_module
 from polyscop.ir.effects import FLAG
 from polyscop.native import Target, read_text
 from polyscop.passes import fold_phis, form_selects, gather_flags, gvn, nary_reassociate, vectorize_exits
+from polyscop.passes.lockstep import lockstep
 from polyscop.polyhedral import Findings, Goal, optimize_loops
 from polyscop.schedule import Schedule
 from polyscop.scop import find_scops
@@ -92,6 +93,14 @@ def _late_gvn(state: PassState) -> list[Remark]:
     return [] if state.has_new_loops else gvn(state.function, new_recurrences=False)
 
 
+def _lockstep(state: PassState) -> list[Remark]:
+    """A nest that has new loops remains only as their fallback, which is not worth more code."""
+    replaced = {
+        remark.location for remark in state.remarks if remark.applied and remark.stage == "polyhedral"
+    }
+    return lockstep(state.function, state.options.target, replaced if state.has_new_loops else ())
+
+
 # These make the model simpler or larger, and leave out each rewrite that would hide a loop's structure.
 BEFORE = (
     Pass("early-fold-phis", lambda state: fold_phis(state.function, before_model=True)),
@@ -104,6 +113,7 @@ AFTER = (
     Pass("late-vectorize-exits", lambda s: vectorize_exits(s.function, s.options.target, split=True)),
     Pass("late-nary-reassociate", _late_nary_reassociate),
     Pass("late-gvn", _late_gvn),
+    Pass("lockstep", _lockstep),
 )
 DEFAULT = (*BEFORE, Pass("polyhedral", _polyhedral), *AFTER)
 _UNRESTRICTED = (

@@ -97,6 +97,15 @@ class Widener:
         self._scalars: dict[Value, dict[int, Value]] = {}
         self._splats: dict[Value, Value] = {}
 
+    def copy(self) -> "Widener":
+        """What is known so far, to go on with where later code does not dominate."""
+        other = Widener(self.builder, self.lanes, self._outside)
+        other._uniform, other._vectors, other._splats = map(
+            dict, (self._uniform, self._vectors, self._splats)
+        )
+        other._scalars = {value: dict(scalars) for value, scalars in self._scalars.items()}
+        return other
+
     def define_uniform(self, value: Value, scalar: Value) -> None:
         self._forget(value)
         self._uniform[value] = scalar

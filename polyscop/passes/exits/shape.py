@@ -42,8 +42,8 @@ class Unsuitable(Exception):
         return Unsuitable(f"the {name} at {location(instruction)} {problem}")
 
 
-def check_shape(loop: Loop) -> None:
-    """Raise `Unsuitable` for what rules `loop` out without a look at any value."""
+def check_permission(loop: Loop) -> None:
+    """Raise `Unsuitable` if the function, the target or a pragma rules out vector code for `loop`."""
     function = loop.header.function
     for attribute in function.attributes:
         if attribute in ("optsize", "minsize", "optnone", "noimplicitfloat", "strictfp"):
@@ -58,6 +58,11 @@ def check_shape(loop: Loop) -> None:
         for hint in loop_hints(function.module, latch.terminator):
             if reason := _FORBIDDING_HINTS.get(function.module.metadata.get(hint, "")):
                 raise Unsuitable(reason)
+
+
+def check_shape(loop: Loop) -> None:
+    """Raise `Unsuitable` for what rules `loop` out without a look at any value."""
+    check_permission(loop)
     if sum(len(instruction.operands) for block in loop.blocks for instruction in block) > MAX_OPERANDS:
         raise Unsuitable("its body is too large")
     if _finishes_vector_loop(loop):

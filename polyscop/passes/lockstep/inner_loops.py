@@ -1,0 +1,166 @@
+"""Run the inner loops of several iterations side by side, ahead of the rest of those iterations.
+
+    for (i = 0; i < n; i++) {          for (first = 0; first < n; first += 64) {
+        x = a[i];                          x = a[first : first + 64];
+        while (x > 1) x = f(x);   =>       while (any(x > 1)) x = f(x) where x > 1;
+        total += g(x);                     for (k = 0; k < 64; k++) total += g(x[k]);
+    }                                  }
+
+The vector code only fills tables. A scalar copy of the outer loop then replays the iterations in order, with
+a look-up in place of each inner loop. So whatever follows those loops may sum, call and scatter as it likes.
+"""
+
+from dataclasses import dataclass
+from itertools import takewhile
+from typing import cast
+
+from polyscop.analysis.loops import Loop
+from polyscop.analysis.scev.evolution import has_evolution
+from polyscop.ir import (
+    I64,
+    Binary,
+    Block,
+    FloatType,
+    Instruction,
+    Phi,
+    Select,
+    Store,
+    constant,
+)
+from polyscop.ir.effects import has_side_effects, is_marker, is_speculatable, is_square_root
+from polyscop.native import Target
+from polyscop.passes.exits.carried import variable_name
+from polyscop.passes.exits.shape import Unsuitable
+from polyscop.passes.lockstep.body import VectorBody
+from polyscop.passes.lockstep.cost import gains, round_shape
+from polyscop.passes.lockstep.counted import CountedLoop, values_in
+from polyscop.passes.lockstep.frame import Frame
+from polyscop.passes.lockstep.lanes import Round, RoundShape
+from polyscop.passes.lockstep.masking import MaskedRun
+from polyscop.passes.lockstep.overlap import Overlaps
+from polyscop.passes.lockstep.replay import Replay
+
+_UNROLLED = 16  # LLVM unrolls loops up to this length, and can then vectorize the one around them.
+
+
+@dataclass(frozen=True, slots=True)
+class LockstepPlan:
+    overlaps: Overlaps
+    shape: RoundShape
+    loops: list[Loop]  # The children of the outer loop that run in vectors.
+
+    @property
+    def least(self) -> int:
+        """The iterations for which a round is worth its idle lanes."""
+        return max(4, self.shape.width // 4)
+
+    def describe(self) -> str:
+        body = self.overlaps.body
+        return f"its inner loops run in lockstep{' under masks' * bool(body.divergent)}, in {self.shape}"
+
+
+def plan_lockstep(counted: CountedLoop, target: Target) -> LockstepPlan | None:
+    """None if no inner loop has control that depends on data. Raises `Unsuitable` if one has, in vain."""
+    loops = _leading_loops(counted)
+    if not any(_follows_data(counted, inner) for inner in counted.forest.loops if _is_in(inner, loops)):
+        return None
+    blocks = _blocks_before(counted.loop, [block for loop in loops for block in loop.blocks])
+    inside = [(i, loop) for loop in loops for block in loop.blocks for i in block]
+    results = [i for i, loop in inside if _is_effect(i) or any(user not in loop for user in i.users)]
+    last = max(counted.instructions.index(instruction) for instruction, _ in inside)
+    results += [i for i in counted.instructions[:last] if isinstance(i, Store) and i.block in blocks]
+    body = VectorBody(counted, blocks, results)
+    for phi in counted.loop.header.phis:
+        if phi in body.needed and phi not in counted.counters and not _steps_evenly(counted, phi):
+            raise Unsuitable(
+                f"its inner loops depend on {variable_name(phi)}, which earlier iterations compute"
+            )
+    shape = round_shape(body, target)
+    plan = LockstepPlan(Overlaps(body, shape.width), shape, loops)
+    if not gains(body, shape) or (counted.count.constant or shape.width) < shape.width // 2:
+        raise Unsuitable("vectors are not expected to be faster")
+    return plan
+
+
+def _is_effect(instruction: Instruction) -> bool:
+    return isinstance(instruction, Store) or is_square_root(instruction)
+
+
+def _is_in(inner: Loop, loops: list[Loop]) -> bool:
+    return any(inner in loop for loop in loops)
+
+
+def _leading_loops(counted: CountedLoop) -> list[Loop]:
+    """The inner loops up to the first that has an effect which a table cannot hold."""
+
+    def fits(instruction: Instruction) -> bool:
+        if isinstance(instruction, Store):
+            return counted.stream(instruction.pointer) is not None
+        is_harmless = instruction.is_terminator or is_marker(instruction) or is_square_root(instruction)
+        return is_harmless or not has_side_effects(instruction)
+
+    children = counted.loop.children
+    return list(takewhile(lambda loop: all(fits(i) for block in loop.blocks for i in block), children))
+
+
+def _follows_data(counted: CountedLoop, loop: Loop) -> bool:
+    """Whether data decides how long `loop` runs or what it carries on, in a way that LLVM leaves scalar."""
+    count = counted.evolution.backedge_count(loop)
+    if count is None:
+        return True
+    if counted.iteration in count.leaves or (count.constant is not None and count.constant <= _UNROLLED):
+        return False
+    carried = [phi for phi in loop.header.phis if not _is_counter(counted, phi, loop)]
+    updates = [phi.value_from(loop.latches[0]) for phi in carried]
+    is_serial = len(carried) > 1 or any(isinstance(phi.type, FloatType) for phi in carried)
+    is_ragged = any(value in counted.loop and value not in counted.fixed for value in values_in(count))
+    return is_serial and (is_ragged or any(isinstance(update, Select | Phi) for update in updates))
+
+
+def _is_counter(counted: CountedLoop, phi: Phi, loop: Loop) -> bool:
+    return has_evolution(phi) and counted.evolution.recurrence(counted.polynomial(phi), loop) is not None
+
+
+def _blocks_before(loop: Loop, ends: list[Block]) -> set[Block]:
+    """The blocks from which an iteration of `loop` can get to one of `ends`, and those."""
+    found, pending = set(ends), list(ends)
+    while pending:
+        if (block := pending.pop()) is not loop.header:
+            pending += [source for source in block.predecessors if source not in found]
+            found.update(block.predecessors)
+    return found
+
+
+def _steps_evenly(counted: CountedLoop, phi: Phi) -> bool:
+    """Whether `phi` is like `x += dx` in floating point, whose values can be listed one by one."""
+    update = phi.value_from(counted.latch)
+    return (
+        isinstance(update, Binary)
+        and is_speculatable(update)
+        and all(operand is phi or operand not in counted.loop for operand in update.operands)
+    )
+
+
+def run_in_lockstep(plan: LockstepPlan) -> None:
+    counted, width = plan.overlaps.counted, plan.shape.width
+    frame = Frame(counted, plan.least)
+    build, start = frame.build, frame.enter("round")
+    size = build.intrinsic("smin", I64, frame.remaining(), constant(I64, width))
+    round = Round(frame, plan.shape, size)
+    round.define_counters()
+    for phi in counted.loop.header.phis:
+        if phi in plan.overlaps.body.needed and phi not in counted.counters:
+            _list_steps(round, phi)
+    Replay(MaskedRun(round, plan.overlaps), plan.loops).emit(size)
+    build.store(build.binary("add", round.first, size), frame.first)
+    frame.repeat_if(build.compare("sge", frame.remaining(), plan.least), start)
+    frame.finish()
+
+
+def _list_steps(round: Round, phi: Phi) -> None:
+    update = cast(Instruction, phi.value_from(round.frame.counted.latch))
+    values = [round.frame.get(round.frame.state[phi])]
+    while len(values) < round.shape.width:
+        values.append(round.build.insert(update.clone(lambda v: values[-1] if v is phi else v)))
+    for number, part in enumerate(round.parts):
+        part.define_lanes(phi, values[number * part.lanes : (number + 1) * part.lanes])
