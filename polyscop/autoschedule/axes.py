@@ -37,7 +37,7 @@ def _candidates(
     counter = LinearForm.coordinate(index, domain)
     yield (True, True, 1), counter
     is_slanted = any(index in loops[1:] for loops in coupled_loops(domain))
-    for access in (access for access in statement.accesses if access.array.value is not None):
+    for access in (a for a in statement.accesses if a.array.value is not None or a.array.replaces):
         for subscript in subscripts[access]:
             is_unit = subscript.used[-1:] == [index] and abs(subscript.terms[index]) == 1
             overlaps = access.is_write and all(abs(factor) < 2 for factor in subscript.terms)

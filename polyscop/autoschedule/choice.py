@@ -1,16 +1,17 @@
 """Plan each nest of a SCoP, keep those for which no plan clearly wins, and check the result."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import islpy as isl
 
 from polyscop.autoschedule import remarks
-from polyscop.autoschedule.cost import cycles
+from polyscop.autoschedule.cost import cycles, footprint, ring_savings
 from polyscop.autoschedule.fusion import fuse_neighbours
 from polyscop.autoschedule.group import Group
 from polyscop.autoschedule.isl_scheduler import isl_plan
 from polyscop.autoschedule.original import as_written, source_nests
+from polyscop.autoschedule.pipelines import Pipelines
 from polyscop.autoschedule.plan import Plan, SequencePlan, in_sequence, works_in
 from polyscop.autoschedule.scripting import follow_plan
 from polyscop.autoschedule.search import Search
@@ -21,14 +22,17 @@ from polyscop.native import Target
 from polyscop.polyhedra.budget import budget
 from polyscop.schedule.borders import split_borders
 from polyscop.schedule.exact_reductions import has_only_exact_reductions
+from polyscop.schedule.localizing import dying_arrays
 from polyscop.schedule.schedule import Schedule
-from polyscop.schedule.storage import scratch_labels
+from polyscop.schedule.storage import label_of, scratch_labels
 from polyscop.scop import Scop
+from polyscop.scop.model import Array
 from polyscop.support.diagnostics import BudgetExceeded, PolyscopError, Remark
 
 SEARCH_OPERATIONS = 10_000_000
 _LEAST_GAIN = 1.15
 _LEAST_CYCLES = 2000  # Below this, the run-time checks would eat the gain.
+_LEAST_RING_SIZE = 64  # The trip count from which rings are used. Smaller arrays stay in the cache anyway.
 _NO_GAIN = "no other order is expected to be faster"
 
 
@@ -65,6 +69,7 @@ class _Proposal:
     cycles: float
     unchanged: tuple[Work, ...]
     least_size: int | None  # The trip count from which the plan gains.
+    scripted: Schedule | None = None  # `start` after the plan's steps, if they had to be taken to judge it.
 
 
 def _choose(source: Scop, target: Target, threads: int, reassociate: bool) -> Decision:
@@ -74,15 +79,20 @@ def _choose(source: Scop, target: Target, threads: int, reassociate: bool) -> De
         return Decision(None, remarks.kept(source, _NO_GAIN))
     scop = best.start.scop
     with budget(SEARCH_OPERATIONS, "building the schedule"):
-        schedule = follow_plan(best.start, best.plan)
-        if any(array.copy_dimensions for array in scop.arrays):
-            schedule = schedule.contract()
+        schedule = best.scripted or _scripted(best.start, best.plan)
         if best.least_size and (condition := size_guard(best.plan, changed, best.least_size)):
             schedule = schedule.guard(condition)
     said = remarks.chosen(scop, best.plan, best.unchanged)
     places = {remark.location for remark in said}
     said += [r for r in remarks.kept(scop, _NO_GAIN, best.unchanged) if r.location not in places]
-    return Decision(schedule.checked(), said)
+    schedule = schedule.checked()
+    return Decision(schedule, said + remarks.rings(schedule.scop))
+
+
+def _scripted(start: Schedule, plan: Plan) -> Schedule:
+    schedule = follow_plan(start, plan)
+    can_shrink = any(array.copy_dimensions or array.replaces for array in start.scop.arrays)
+    return schedule.contract() if can_shrink else schedule
 
 
 def _best_version(source: Scop, target: Target, threads: int, reassociate: bool) -> _Proposal:
@@ -104,7 +114,48 @@ def _best_version(source: Scop, target: Target, threads: int, reassociate: bool)
             best = _better(
                 best, _propose(expanded.allow_reassociation(exact=not reassociate), target, threads)
             )
+    with suppress(BudgetExceeded):
+        fused = _pipeline(original, _large_dying_arrays(source, target), target)
+        if fused and fused.cycles * _LEAST_GAIN * threads < best.cycles:  # Threads cannot share a ring.
+            best = replace(fused, least_size=min(_LEAST_RING_SIZE, best.least_size or _LEAST_RING_SIZE))
     return best
+
+
+def _large_dying_arrays(source: Scop, target: Target) -> list[Array]:
+    """The arrays that die with the SCoP, and are likely to crowd the first cache."""
+    dying = dying_arrays(source)
+    works = works_of(source) if dying else []
+
+    def size(array: Array) -> float:
+        own = (
+            replace(w, references=tuple(r for r in w.references if r.access.array is array)) for w in works
+        )
+        return max(footprint({work: work.trips}, target) for work in own)
+
+    return [array for array in dying if size(array) > 2 * target.l1_bytes]
+
+
+def _pipeline(original: Schedule, arrays: list[Array], target: Target) -> _Proposal | None:
+    """A plan that fuses stages, and keeps as many of `arrays` in rings as it can. None if that is none."""
+    labels = {array: label_of(array, original.scop.arrays) for array in arrays}
+    start = original.unchecked()
+    for array in arrays:
+        with suppress(PolyscopError):
+            start = start.localize(labels[array])
+    if not any(array.replaces and len(array.shape) > array.refills + 1 for array in start.scop.arrays):
+        return None
+    start = start.expand()
+    start = start if split_borders(start.scop) is start.scop else start.split_borders()
+    with budget(SEARCH_OPERATIONS, "searching for a schedule"):
+        whole, search = Group.of(works_of(start.scop), start.scop.dependences().all), Search(target)
+        plan = Pipelines(search, lambda nest: _improved(nest, as_written(nest), search)).plan(whole)
+        scripted = _scripted(start, plan)
+    temporaries = [array for array in scripted.scop.arrays if array.replaces]
+    rings = [t.replaces for t in temporaries if any(t.periods[t.refills :])]
+    if useless := {temporary.replaces for temporary in temporaries}.difference(rings):
+        return _pipeline(original, [array for array in arrays if array not in useless], target)
+    saved = ring_savings(whole.works)
+    return _Proposal(start, plan, cycles(plan, whole, target) - saved, (), None, scripted)
 
 
 def _better(plain: _Proposal, intricate: _Proposal) -> _Proposal:

@@ -7,6 +7,7 @@ cold. The figures only have to rank plans for the same statements.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from math import prod
@@ -83,6 +84,20 @@ def cycles(
     return cost.compute + sum(
         size * price for size, price in zip(cost.fetched, _CYCLES_PER_BYTE, strict=True)
     )
+
+
+def ring_savings(works: Sequence[Work]) -> float:
+    """The cycles by which rings beat the arrays that they replace: no page faults, and no cache misses."""
+    fresh: dict[Array, float] = {}  # In bytes, by the array of the source.
+    moved: dict[Array, float] = {}  # By the temporary.
+    for work in works:
+        for write in work.writes:
+            if original := (array := write.access.array).replaces:
+                own = {axis for subscript in write.subscripts[array.refills :] for axis in subscript.used}
+                for sizes, key, axes in ((fresh, original, own), (moved, array, write.axes)):
+                    size = write.element_bytes * prod(work.trips[axis] for axis in axes)
+                    sizes[key] = max(sizes.get(key, 0), size)
+    return _CYCLES_PER_FRESH_BYTE * sum(fresh.values()) + sum(_CYCLES_PER_BYTE[1:]) * sum(moved.values())
 
 
 def footprint(extents: dict[Work, tuple[int, ...]], target: Target) -> float:

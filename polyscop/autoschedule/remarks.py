@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from polyscop.autoschedule.group import Row
+from polyscop.autoschedule.pipelines import is_fill
 from polyscop.autoschedule.plan import (
     LoopPlan,
     PackPlan,
@@ -16,6 +17,7 @@ from polyscop.autoschedule.plan import (
 )
 from polyscop.autoschedule.work import Work
 from polyscop.schedule.borders import BORDER
+from polyscop.schedule.localizing import FILL
 from polyscop.scop import Scop
 from polyscop.support.diagnostics import Remark
 
@@ -32,7 +34,7 @@ def kept(scop: Scop, reason: str, works: tuple[Work, ...] | None = None) -> list
 def chosen(scop: Scop, plan: Plan, unchanged: tuple[Work, ...]) -> list[Remark]:
     """One remark for the busiest statement of each innermost source loop, at the outermost loop around it."""
     names = {modelled.loop: modelled.name for modelled in scop.loops}
-    placed = {work: above for work, above in paths(plan) if work not in unchanged}
+    placed = {work: above for work, above in paths(plan) if work not in unchanged and not is_fill(work)}
     busiest: list[Work] = []
     for work in sorted(placed, key=lambda work: -work.weight):
         if work.depth and not any(work.nest == other.nest[: work.depth] for other in busiest):
@@ -43,6 +45,19 @@ def chosen(scop: Scop, plan: Plan, unchanged: tuple[Work, ...]) -> list[Remark]:
         steps = _Describer(work, [names[loop] for loop in loops]).steps(placed)
         remarks.append(Remark(STAGE, loops[0].location, "; ".join(steps)))
     return remarks
+
+
+def rings(scop: Scop) -> list[Remark]:
+    """A remark on each array of which only some rows are kept, at the first nest that writes it."""
+    said: dict[str, Remark] = {}
+    for statement in (statement for statement in scop.statements if FILL not in statement.name):
+        for array in (access.array for access in statement.accesses if access.is_write):
+            if any(periods := array.periods[array.refills :]):
+                position, count = max((k, period) for k, period in enumerate(periods) if period)
+                unit = ("row" if position + 2 == len(periods) else "plane") + "s" * (count > 1)
+                message = f"{array.source_name} is not needed after the loops: only {count} {unit} of it kept"
+                said.setdefault(array.name, Remark(STAGE, statement.loops[0].location, message))
+    return list(said.values())
 
 
 class _Describer:

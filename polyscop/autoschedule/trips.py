@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import islpy as isl
 
 from polyscop.autoschedule.references import AccessPattern
@@ -22,9 +24,8 @@ def likely_trips(
     windows, written = set(), set()
     for statement, nest in nests.items():
         for axis, loop in enumerate(nest):
-            moving = [reference for reference in references[statement] if axis in reference.axes]
-            stated = [r.rank for r in moving if r.access.array.value is not None]
-            ranks[loop] = max([ranks.get(loop, 0), *stated])
+            moving = [r for r in map(_as_written, references[statement]) if axis in r.axes]
+            ranks[loop] = max([ranks.get(loop, 0), *map(_rank, moving)])
             if any(reference.access.is_write for reference in moving):
                 written.add(loop)
             if any(len(s.used) > 1 and axis in s.used for r in moving for s in r.subscripts):
@@ -33,6 +34,18 @@ def likely_trips(
         loop: _LIKELY_WINDOW if loop in windows - written else _LIKELY_TRIPS[min(rank, max(_LIKELY_TRIPS))]
         for loop, rank in ranks.items()
     }
+
+
+def _as_written(reference: AccessPattern) -> AccessPattern:
+    """Without the outer dimensions that a temporary has beyond those of the array that it replaces."""
+    added = reference.access.array.refills
+    return replace(reference, subscripts=reference.subscripts[added:], pitches=reference.pitches[added:])
+
+
+def _rank(reference: AccessPattern) -> int:
+    """That of the access in the source, and zero for a scalar."""
+    array = reference.access.array.replaces or reference.access.array
+    return 0 if array.value is None else min(reference.rank, len(array.shape))
 
 
 def stated_trips(domain: isl.Set, index: int) -> int | None:

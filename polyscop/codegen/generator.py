@@ -8,6 +8,7 @@ from polyscop.analysis.scev import Atom, Iteration
 from polyscop.codegen.llvm.boundary import Version
 from polyscop.codegen.llvm.escapes import all_leaves, lent_values
 from polyscop.codegen.llvm.versioning import add_counter, make_room, reload_outside
+from polyscop.codegen.llvm.zeroing import defer_zeroing
 from polyscop.ir import Instruction, Twin, Value
 from polyscop.loops.building import build_routine
 from polyscop.loops.recipes import CannotGenerate
@@ -53,6 +54,8 @@ class Generator:
         slots = []
         for routine, site in zip(routines, sites, strict=True):
             slots.append(Version(routine, site, twin, counters).emit(self._escaping[routine]))
+        for routine, site in zip(routines, sites, strict=True):
+            defer_zeroing(routine.scop, site, twin)
         tree = dominators(twin.target)
         for site, own in zip(sites, slots, strict=True):
             for value, slot in own.items():

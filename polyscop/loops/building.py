@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, zip_longest
 
 import islpy as isl
 
-from polyscop.analysis.scev import Polynomial
+from polyscop.analysis.scev import Polynomial, divide
 from polyscop.analysis.scev.atoms import as_integer
 from polyscop.ir import PTR, DataLayout, MemoryInstruction
 from polyscop.loops.affine import ZERO, ParameterVariable, Variable, magnitude
@@ -23,6 +23,7 @@ from polyscop.loops.thread_locals import names_thread_local
 from polyscop.native import Target
 from polyscop.polyhedra.budget import budget
 from polyscop.schedule import Schedule
+from polyscop.schedule.rings import turns
 from polyscop.scop import Scop
 from polyscop.scop.model import Array, MemoryAccess, Origin, Statement
 from polyscop.support.diagnostics import BudgetExceeded
@@ -94,7 +95,7 @@ def _dependences(schedule: Schedule) -> isl.UnionMap:
     except BudgetExceeded:
         return isl.UnionMap.from_domain_and_range(schedule.tree.get_domain(), schedule.tree.get_domain())
     with budget(OPERATIONS, "generating code"):
-        return dependences.intersect_params(
+        return dependences.union(turns(schedule.scop)).intersect_params(
             isl.Set.from_basic_set(schedule.scop.assumed_context.simple_hull())
         )
 
@@ -133,6 +134,7 @@ def _template(
             continue
         element = _element(access, domain, layout)
         subscripts = None if element is None else tuple(from_function(f, names, iteration) for f in element)
+        subscripts = subscripts and _in_ring(subscripts, access.array)
         references.append(
             Reference(storages[access.array], subscripts, access.is_write, access, not access.conditional)
         )
@@ -164,3 +166,8 @@ def _element(access: MemoryAccess, domain: isl.Set, layout: DataLayout) -> list[
     if element.n_piece() > 1:
         element = element.intersect_domain(domain).coalesce()
     return [element.get_pw_aff(k) for k in range(len(access.array.shape))]
+
+
+def _in_ring(subscripts: tuple[Polynomial, ...], array: Array) -> tuple[Polynomial, ...]:
+    pairs = zip_longest(subscripts, array.periods)
+    return tuple(divide("mod", subscript, period) if period else subscript for subscript, period in pairs)

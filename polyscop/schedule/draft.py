@@ -14,8 +14,10 @@ import islpy as isl
 
 from polyscop.polyhedra.budget import budget
 from polyscop.schedule.legality import CHECK_OPERATIONS, check, instances
+from polyscop.schedule.localizing import FILL
 from polyscop.schedule.marks import Directive, Pack
 from polyscop.schedule.nest import For, Nest, from_tree, map_loops, restrict, to_tree
+from polyscop.schedule.rings import fold_temporaries
 from polyscop.schedule.scalars import contract_temporaries
 from polyscop.schedule.script import Step
 from polyscop.schedule.variants import Variants
@@ -56,15 +58,20 @@ class Draft:
             return from_tree(self.model, self.order)
 
     def rewritten(self, model: Scop) -> Draft:
-        """The same order for `model`, which may have lost statements and gained some at its end."""
+        """The same order for `model`, which may have lost statements and gained some at its two ends."""
         if model is self.model:
             return self
         if self.is_source_order:
             return replace(self, variants=Variants(model), order=model.schedule)
         known = {statement.name for statement in self.model.statements}
-        added = replace(model, statements=tuple(s for s in model.statements if s.name not in known))
+
+        def added(fills: bool) -> Nest:
+            new = (s for s in model.statements if s.name not in known and (FILL in s.name) == fills)
+            part = replace(model, statements=tuple(new))
+            return from_tree(part, part.schedule)
+
         with budget(CHECK_OPERATIONS, "transforming loops"):
-            nest = restrict(self.nest, model) + from_tree(added, added.schedule)
+            nest = added(fills=True) + restrict(self.nest, model) + added(fills=False)
         return replace(self, variants=Variants(model), order=nest)
 
 
@@ -74,7 +81,7 @@ def check_draft(draft: Draft) -> tuple[Scop, isl.Schedule]:
     asked = draft.contracted
     # Temporaries that no step asked for always shrink.
     kept = () if asked is None else [array for array in draft.model.arrays if array not in asked]
-    scop = contract_temporaries(scop, tree, kept)
+    scop = fold_temporaries(contract_temporaries(scop, tree, kept), tree, kept)
     return replace(scop, assumptions=scop.assumptions + draft.guards) if draft.guards else scop, tree
 
 

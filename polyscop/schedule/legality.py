@@ -61,9 +61,13 @@ def check(scop: Scop, tree: isl.Schedule, *, reassociate: bool = False, directiv
 
 def keeps_dependences(scop: Scop, tree: isl.Schedule) -> bool:
     """Whether a tree that is known to run each instance once is legal, marks included."""
-    demands = _demands(scop, reassociate=False)
+    return keeps_order(scop, tree, scop.dependences().all)
+
+
+def keeps_order(scop: Scop, tree: isl.Schedule, pairs: isl.UnionMap) -> bool:
+    """Whether `tree`, marks included, runs the first instance of each of the `pairs` before the second."""
     with budget(CHECK_OPERATIONS, "checking a schedule"):
-        found = _broken_pairs(tree.get_root(), demands, (), directives=True)
+        found = _broken_pairs(tree.get_root(), [_Demand(pairs)], (), directives=True)
         return not any(_possible(found, scop.assumed_context))
 
 

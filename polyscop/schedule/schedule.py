@@ -29,11 +29,13 @@ from polyscop.schedule.isl_text import read_isl, read_over_parameters
 from polyscop.schedule.jscop_reader import JscopSource, jscop_document, read_schedule, statement_names
 from polyscop.schedule.legality import CHECK_OPERATIONS, check, instances, without_illegal_marks
 from polyscop.schedule.listing import listing
+from polyscop.schedule.localizing import FILL
 from polyscop.schedule.marks import Directive, Jam, Parallel, Unroll, Vectorize
 from polyscop.schedule.nest import Nest, Node, Path, leaves, paths, restrict, walk
 from polyscop.schedule.packs import packs_for
 from polyscop.schedule.placement import from_placements
 from polyscop.schedule.replay import replay
+from polyscop.schedule.rings import with_folded_subscripts
 from polyscop.schedule.scalars.work_arrays import FINAL_COPY
 from polyscop.schedule.script import Script, Step, read_script, write_script
 from polyscop.schedule.variants import Variants
@@ -261,6 +263,15 @@ class Schedule:
         model = storage.expanded(self._draft.model, names, onto_arrays=False)
         return self._after(Step("privatize", names), self._draft.rewritten(model))
 
+    @entry_point
+    def localize(self, *names: str) -> Schedule:
+        """Replace these arrays, or else all that die with the SCoP, by temporaries that can shrink.
+
+        An array dies if the function has made it, shows it to nobody, and does not read it after the SCoP.
+        """
+        model = storage.localized(self._draft.model, names)
+        return self._after(Step("localize", names), self._draft.rewritten(model))
+
     def contract(self, *names: str) -> Schedule:
         """Shrink these temporaries, or else all, to what the order needs: now, and after each later step."""
         temporaries = [array for array in self._draft.model.arrays if array.value is None]
@@ -441,13 +452,16 @@ class Schedule:
         That is so for the tree or JSCoP of an automatic schedule, which do not say which steps made them.
         """
         yield self
-        if borders.BORDER not in text and FINAL_COPY not in text:
+        if not any(part in text for part in (borders.BORDER, FINAL_COPY, FILL)):
             return
         draft = self._draft
         start = self._with(replace(draft, order=draft.model.schedule), checks_each_step=False)
         rewrites = [start, start.expand()]
         if scratch := storage.scratch_labels(draft.model):
             rewrites += [private := start.privatize(*scratch), private.expand()]
+        if FILL in text:
+            with suppress(PolyscopError):
+                rewrites.append(start.localize().expand())
         for rewrite in list(rewrites):
             if borders.split_borders(rewrite._draft.model) is not rewrite._draft.model:
                 rewrites.append(rewrite.split_borders())
@@ -461,7 +475,7 @@ class Schedule:
             with suppress(IllegalSchedule, BudgetExceeded):
                 check(variants.tidy, self.tree, reassociate=self.reassociate)
                 scop = replace(variants.tidy, assumptions=scop.assumptions)
-        return listing(scop, restrict(self._nest, scop), python)
+        return listing(with_folded_subscripts(scop), restrict(self._nest, scop), python)
 
     def _natural_lanes(self) -> int:
         model = self._draft.model

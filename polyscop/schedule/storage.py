@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from polyscop.schedule.localizing import dying_arrays, localize
 from polyscop.schedule.scalars import privatize_scalars, privatize_work_arrays, remove_scalar_dependences
 from polyscop.schedule.scalars.cells import uses_of, written_cells
 from polyscop.scop import Scop
@@ -58,6 +59,16 @@ def _expanded_scalar(scop: Scop, name: str, cells: list[Array], onto_arrays: boo
             f"{name} carries a value through the outermost loop around it, so it needs one cell"
         )
     return result
+
+
+def localized(scop: Scop, names: Sequence[str]) -> Scop:
+    """`scop` with temporaries for the named arrays; without names, for all that die with it."""
+    dying = dying_arrays(scop)
+    kind = "an array that dies with the loops, which write and read it one element at a time"
+    if not (names or dying):
+        raise PolyscopError("no array dies with the loops: that takes one which the function has made itself")
+    chosen = [array for name in names for array in named(name, dying, kind)]
+    return localize(scop, list(dict.fromkeys(chosen or dying)))
 
 
 def scratch_labels(scop: Scop) -> list[str]:

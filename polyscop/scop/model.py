@@ -44,6 +44,9 @@ class Array:
     alignment: int | None = None  # The least that its loads and stores promise; None for the type's own.
     starts: RowStarts | None = None  # For a table of rows or a triangle. The rows' own size is not known.
     copy_dimensions: int = 0  # How many outer ones a rewrite added, to give each iteration its own copy.
+    replaces: Array | None = None  # For a temporary in the place of an array that dies with the SCoP.
+    refills: int = 0  # How many outer dimensions such a temporary has for the loops that write it anew.
+    periods: tuple[int | None, ...] = ()  # For a ring: the code takes each subscript modulo its period.
 
 
 @dataclass(frozen=True, slots=True, eq=False)  # Two loads of A[i] are two accesses.
@@ -68,6 +71,16 @@ class MemoryAccess:
     @property
     def is_write(self) -> bool:
         return self.kind is not AccessKind.READ
+
+    @property
+    def places(self) -> isl.Map:
+        """`relation` with the subscripts that the code uses, which differ in a ring."""
+        if not self.array.periods:
+            return self.relation
+        name, periods = self.array.name, self.array.periods
+        elements = ", ".join(f"e{k}" for k in range(len(periods)))
+        places = ", ".join(f"e{k} mod {period}" if period else f"e{k}" for k, period in enumerate(periods))
+        return self.relation.apply_range(isl.Map(f"{{ {name}[{elements}] -> {name}[{places}] }}"))
 
     @property
     def stored_values(self) -> list[Value]:

@@ -5,6 +5,9 @@ leaves: each node gives the instances that it runs in one iteration of the loops
 instance may have to precede one of an earlier iteration; in a sequence, one of an earlier node. Threads,
 lanes and the iterations of a loop that is marked independent have no order, so none of theirs may conflict.
 An instance counts as having to precede itself, which is how one that runs twice is found.
+
+In a ring, elements that lie a period apart share their place. There each access must also precede every write
+to a row that is a period or more further on, so that no element is overwritten while it is still in use.
 """
 
 from collections.abc import Sequence
@@ -18,8 +21,8 @@ from polyscop.loops.routine import Routine
 from polyscop.polyhedra.helpers import maps_in, union
 from polyscop.scop import Scop
 from polyscop.scop.dependences.reductions import Reduction, updates
-from polyscop.scop.model import MemoryAccess
-from polyscop.verify.checker.claims import Claims, over
+from polyscop.scop.model import Array, MemoryAccess
+from polyscop.verify.checker.claims import Claims, over, require
 
 _Instances = dict[str, isl.Set]  # By the statement's name.
 _Pairs = dict[tuple[str, str], isl.Map]
@@ -28,6 +31,9 @@ _Around = tuple[isl.Set, ...]
 
 def check_order(routine: Routine, claims: Claims, reassociate: bool) -> None:
     scop = routine.scop
+    require(
+        all(array.value is None for array in scop.arrays if array.periods), "an array of the source is a ring"
+    )
     found = _Order(scop, claims, _commuting(scop, reassociate) if routine.reorders else {}).sequence(
         routine.nodes, ()
     )
@@ -52,6 +58,21 @@ def _is_exact(reduction: Reduction) -> bool:
         and all(isinstance(access.array.element_type, IntType) for access in reduction.accesses)
         and not any(isinstance(instruction, Cast) for instruction in reduction.instructions)
     )
+
+
+def _turns(scop: Scop, ring: Array) -> isl.UnionMap:
+    """From each instance to those that write further on in `ring`, and so may take its row's place."""
+    uses = [(a, s.domain) for s in scop.statements for a in s.accesses if a.array is ring]
+    touched = union(access.relation.intersect_domain(domain) for access, domain in uses)
+    written = union(access.relation.intersect_domain(domain) for access, domain in uses if access.is_write)
+    one, other = (", ".join(f"{side}{k}" for k in range(len(ring.shape))) for side in "ab")
+    tests = (
+        " and ".join([*(f"b{k} = a{k}" for k in range(position)), f"b{position} >= a{position} + {period}"])
+        for position, period in enumerate(ring.periods)
+        if period
+    )
+    further = union(isl.Map(f"{{ {ring.name}[{one}] -> {ring.name}[{other}] : {test} }}") for test in tests)
+    return touched.apply_range(further).coalesce().apply_range(written.reverse())
 
 
 def _by_names(pairs: isl.UnionMap) -> _Pairs:
@@ -85,6 +106,9 @@ class _Order:
             .intersect_range(scop.schedule.get_domain()),
             "the model leaves the order of two instances open",
         )
+        turns = union(_turns(scop, array) for array in scop.arrays if array.periods)
+        self.claims.never(turns.intersect(same), "one instance touches two rows that share a place in a ring")
+        before = before.union(turns)
         self.before = _by_names(before)
         self.racing = _by_names(union([before, *free])) if free else self.before
 

@@ -206,7 +206,7 @@ class RunChecker:
         subscripts: tuple[Polynomial, ...],
     ) -> isl.Set:
         """The model's element, wherever it is not the one with these subscripts."""
-        wanted = self.claims.point(statement.name, iteration).apply(access.relation)
+        wanted = self.claims.point(statement.name, iteration).apply(access.places)
         return wanted.subtract(self.claims.point(access.array.name, subscripts))
 
 

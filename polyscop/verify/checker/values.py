@@ -4,10 +4,12 @@ Rewrites move scalars into arrays, repeat cheap instructions and drop copies, so
 between the two models. Values do not: an SSA value and the counters of the loops around it name one. Flow
 analysis on the source gives equations between such names, as in "this load gives what that addition made".
 Each read of the rewritten model must be given a value that those equations show to be the one it stands for.
-The same holds for what is left in memory at the end.
+The same holds for what is left in memory at the end, except in an array that dies with the SCoP and that the
+rewritten model leaves alone. If such an array starts as zeros, that is one more equation.
 
 An access that the model only covers cannot be followed like this. It is taken to read all elements that it
 may touch, and, if it writes, to give each a value of a new name. So it has to keep its array and its order.
+A store that may be skipped is treated alike, but it can move to another array if its element is known.
 """
 
 from collections import Counter
@@ -18,10 +20,11 @@ from itertools import product
 
 import islpy as isl
 
-from polyscop.ir import Instruction, Load, MemoryInstruction, Store, Value
+from polyscop.ir import Instruction, Load, MemoryInstruction, Store, Value, zero
 from polyscop.ir.effects import has_side_effects, is_marker
 from polyscop.polyhedra.helpers import by_statement, union
 from polyscop.scop import Scop
+from polyscop.scop.dying import death_of
 from polyscop.scop.model import AccessKind, Array, MemoryAccess, Origin, Statement
 from polyscop.verify.checker.claims import IN, OUT, Claims, require
 
@@ -33,7 +36,9 @@ def check_values(scop: Scop, claims: Claims) -> None:
     if scop.statements is source.statements and scop.schedule is source.schedule:
         return
     _check_instructions(source, scop, claims)
-    names = _Names(source)
+    touched = {access.array for statement in scop.statements for access in statement.accesses}
+    deaths = {array: death_of(source, array) for array in source.arrays if array not in touched}
+    names = _Names(source, {array for array, death in deaths.items() if death})
     before, after = (_Dataflow(model, names) for model in (source, scop))
     present = {instruction for statement in scop.statements for instruction in statement.instructions}
     for key in dict.fromkeys([*before.covered, *after.covered]):
@@ -45,6 +50,8 @@ def check_values(scop: Scop, claims: Claims) -> None:
             extra = after.written[array].subtract(before.written.get(array, isl.UnionSet("{ }")))
             claims.never(extra, f"an element of {array.source_name} is written that the source leaves alone")
     given = before.equations
+    for array in (array for array, death in deaths.items() if death and death.starts_as_zeros):
+        given = given.union(names.zeros_in(array))
     if merged := _without_dropped_copies(source, scop):
         given = _with_shortcuts(given, _Dataflow(merged, names).equations, claims)
     fault = "after the rewrite of scalars, a read would get another value than in the source"
@@ -132,9 +139,9 @@ def _counters(statement: Statement, depth: int, name: str) -> isl.Map:
 class _Names:
     """The names of values, which both models share."""
 
-    def __init__(self, source: Scop) -> None:
+    def __init__(self, source: Scop, dead: set[Array]) -> None:
         self._numbers: dict[Hashable, int] = {}
-        self.escaping = set(source.escaping)
+        self.escaping, self.dead = set(source.escaping), dead
 
     def of(self, key: Hashable) -> str:
         return f"value{self._numbers.setdefault(key, len(self._numbers))}"
@@ -144,10 +151,20 @@ class _Names:
         depth = sum(value in loop for loop in statement.loops) if isinstance(value, Instruction) else 0
         return _counters(statement, depth, self.of((value, depth)))
 
+    def zeros_in(self, array: Array) -> isl.Map:
+        """From the first contents of each element of `array` to the value zero."""
+        value = isl.Set("{ [] }").set_tuple_name(self.of((zero(array.element_type), 0)))
+        return isl.Map.from_domain_and_range(_elements(array), value)
+
     def outlives(self, array: Array) -> bool:
         if array.origin is Origin.SCALAR:
             return array.value in self.escaping
-        return array.origin is not Origin.PHI and array.value is not None
+        return array.origin is not Origin.PHI and array.value is not None and array not in self.dead
+
+
+def _elements(array: Array) -> isl.Set:
+    subscripts = ", ".join(f"e{k}" for k in range(len(array.shape)))
+    return isl.Set(f"{{ [{subscripts}] }}").set_tuple_name(array.name)
 
 
 @dataclass(frozen=True, slots=True)
@@ -181,24 +198,24 @@ class _Dataflow:
             return time.add_dims(OUT, 1).fix_val(OUT, time.dim(OUT), position)
 
         is_followed = access.origin is not Origin.EXPLICIT or _runs_forwards(statement)
-        if (
-            is_followed
-            and access.kind is not AccessKind.MAY_WRITE
-            and is_one_element(self.scop, statement, access)
-        ):
+        is_known = is_followed and is_one_element(self.scop, statement, access)
+        if is_known and access.kind is not AccessKind.MAY_WRITE:
             yield _Transfer(
                 access.is_write, element, at(when + access.is_write), self._moved(statement, access)
             )
             return
-        instance = element.domain_map().flatten_domain()
+        instance, place = element.domain_map().flatten_domain(), element.range_map().flatten_domain()
+        is_movable = is_known and access.origin is Origin.EXPLICIT
+        if is_movable:
+            instance, place = element.domain().identity(), element
         for is_write in {AccessKind.READ: [False], AccessKind.MUST_WRITE: [True]}.get(
             access.kind, [False, True]
         ):
-            key = access.value, access.array, access.kind, is_write
+            key = access.value, None if is_movable else access.array, access.kind, is_write
             value = instance.domain().identity().set_tuple_name(OUT, self.names.of(key))
             self.covered[key] = self.covered.get(key, isl.UnionSet("{ }")).union(value.range())
             time = instance.apply_range(at(when + is_write))
-            yield _Transfer(is_write, element.range_map().flatten_domain(), time, value)
+            yield _Transfer(is_write, place, time, value)
 
     def _moved(self, statement: Statement, access: MemoryAccess) -> isl.Map:
         if isinstance(access.value, Store):
@@ -222,10 +239,7 @@ class _Dataflow:
             gathered("element", True),
             gathered("value", False, True),
         )
-        elements = isl.Set(f"{{ [{', '.join(f'e{k}' for k in range(len(array.shape)))}] }}").set_tuple_name(
-            array.name
-        )
-        final = elements.identity().set_tuple_name(IN, f"final_{array.name}")
+        final = _elements(array).identity().set_tuple_name(IN, f"final_{array.name}")
         if self.names.outlives(array):
             reads, values = reads.union(final), values.union(final.domain().identity())
         if writes.is_empty():

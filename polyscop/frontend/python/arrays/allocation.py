@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from polyscop import ir
+from polyscop.analysis.buffers import FRESH, ZEROED
 from polyscop.frontend.python.core.emitter import Emitter
 from polyscop.frontend.python.core.prover import formula
 from polyscop.frontend.python.core.values import (
@@ -94,7 +95,7 @@ def _from_caller(
     code: Emitter, dtype: np.dtype, sizes: list[Number], ceilings: list, is_zeroed: bool
 ) -> tuple[ir.Value, list[Number]]:
     pointer = code.interface.add_parameter(ir.PTR, "temporary", "array")
-    pointer.attributes.append("noalias")
+    pointer.attributes += ["noalias", ZEROED if is_zeroed else FRESH]
     sizes, passed = list(sizes), []
     for dimension, (size, ceiling) in enumerate(zip(sizes, ceilings, strict=True)):
         # The model recovers a shape from a parameter more surely than from an expression such as n - 2.

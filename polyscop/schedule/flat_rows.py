@@ -1,0 +1,54 @@
+"""Find the rows of a flat array whose length is a constant, which the model leaves as one subscript.
+
+t[1920 * y + x + 1]      =>      t[y][x + 1]
+"""
+
+from collections.abc import Sequence
+from functools import reduce
+
+import islpy as isl
+
+from polyscop.schedule.scalars.cells import Use
+
+_SHORTEST_ROW = 8
+
+
+def in_rows(uses: Sequence[Use], context: isl.Set) -> tuple[list[int], list[isl.Map]]:
+    """The sizes of the dimensions to add to the array of `uses`, and the relation of each use afterwards.
+
+    There are none to add unless every subscript stays affine.
+    """
+    relations = [access.relation for _, access in uses]
+    sizes: list[int] = []
+    writes = (use for use in uses if use[1].is_write)
+    deepest = max(writes, key=lambda use: len(use[0].loops), default=uses[0])[1].relation
+    stride = 1
+    for larger in _strides(deepest) if deepest.dim(isl.dim_type.out) == 1 else ():
+        if larger % stride == 0:
+            domains = (statement.domain.intersect_params(context) for statement, _ in uses)
+            split = [_split(*pair, larger // stride) for pair in zip(relations, domains, strict=True)]
+            if all(relation is not None for relation in split):
+                relations, sizes, stride = split, [larger // stride, *sizes], larger
+    return sizes, relations
+
+
+def _strides(relation: isl.Map) -> list[int]:
+    """By how much the counters move the subscript, in increasing order."""
+    pieces = relation.as_pw_multi_aff().get_at(0).get_pieces() if relation.is_single_valued() else []
+    counters = range(relation.dim(isl.dim_type.in_))
+    factors = (aff.get_coefficient_val(isl.dim_type.in_, k).abs() for _, aff in pieces for k in counters)
+    return sorted({f.to_python() for f in factors if f.is_int() and f.to_python() >= _SHORTEST_ROW})
+
+
+def _split(relation: isl.Map, domain: isl.Set, size: int) -> isl.Map | None:
+    """`relation` with its first subscript divided into rows of `size`. None if that takes a division."""
+    rest = "".join(f", e{k}" for k in range(1, relation.dim(isl.dim_type.out)))
+    rows = isl.Map(f"{{ [e{rest}] -> [row, e - {size} row{rest}] : 0 <= e - {size} row < {size} }}")
+    pieces = []
+    for piece in map(isl.Map.from_basic_map, relation.reset_tuple_id(isl.dim_type.out).get_basic_maps()):
+        if not (where := piece.domain().intersect(domain)).is_empty():
+            hull = piece.apply_range(rows).intersect_domain(where).affine_hull().remove_divs()
+            if not hull.is_single_valued():
+                return None
+            pieces.append(isl.Map.from_basic_map(hull).intersect_domain(piece.domain()))
+    return reduce(isl.Map.union, pieces) if pieces else None

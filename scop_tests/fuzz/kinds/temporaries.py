@@ -1,0 +1,88 @@
+"""Stages that pass images through buffers of the function's own. Some buffers do not die, or are not zero."""
+
+
+def nest(writer):
+    return _Pipeline(writer).text()
+
+
+class _Pipeline:
+    """Every buffer has `h` rows of `w`. Only what has been written or zeroed is read."""
+
+    def __init__(self, writer):
+        self.writer, self.rng, self.element = writer, writer.rng, writer.element
+        self.is_full = self.rng.random() < 0.4  # Whether stages cover their images, so that none needs zeros.
+        self.names = [f"b{k}" for k in range(self.rng.randint(1, 3))]
+        self.is_late = self.rng.random() < 0.3  # Whether each buffer is made just before its first stage.
+        self.on_heap = []
+
+    def text(self):
+        rng, names = self.rng, self.names
+        targets = [*names, *(names[:1] if len(names) > 1 and rng.random() < 0.3 else ()), rng.choice("AC")]
+        making = {name: self.allocation(name) for name in names}
+        stages, sources = [], ["A"]
+        for target in targets:
+            stages.append((making.pop(target, "") if self.is_late else "") + self.stage(target, sources))
+            sources = [target, *rng.sample(sources, rng.randint(0, 1))]
+        body = "".join(stages)
+        if not self.is_late and rng.random() < 0.3:
+            between = rng.choice(["", "", '__asm__ volatile("");'])
+            body = (
+                f"for (int step = 0; step < {rng.choice(['3', '(m & 3)'])}; step++) {{\n{body}{between}}}\n"
+            )
+        after = f"if (h > 2 && w > 2) s += {rng.choice(names)}[w + 1];\n" if rng.random() < 0.15 else ""
+        frees = "".join(f"__builtin_free({name});" for name in self.on_heap)
+        return f"{{ {self.writer.index} h = n, w = m;\n{''.join(making.values())}{body}{after}{frees} }}\n"
+
+    def allocation(self, name):
+        rng, element, count = self.rng, self.element, "(unsigned long)h * w + 1"
+        size = f"({count}) * sizeof({element})"
+        kind = rng.choice(["malloc", "malloc", "calloc", "stack"])
+        self.on_heap += [name] if kind != "stack" else []
+        text = {
+            "malloc": f"{element} *{name} = __builtin_malloc({size});",
+            "calloc": f"{element} *{name} = __builtin_calloc({count}, sizeof({element}));",
+            "stack": f"{element} {name}[{count}];",
+        }[kind]
+        if kind != "stack" and rng.random() < 0.4:
+            text += f"if (!{name}) return 7;"
+        if kind != "calloc" and not self.is_full:
+            loop = f"for (unsigned long k = 0; k < {count}; k++) {name}[k] = {rng.choice('001')};"
+            text += rng.choice([f"__builtin_memset({name}, 0, {size});", loop])
+        return text + "\n"
+
+    def at(self, array, row, column):
+        return (
+            f"{array}[({row}) * w + {column}]" if array in self.names else self.writer.at(array, row, column)
+        )
+
+    def stage(self, target, sources):
+        rng, index = self.rng, self.writer.index
+        if rng.random() < 0.15 and all(array in self.names for array in (target, sources[0])):
+            body = f"{target}[k] = {self.writer.unit} * {sources[0]}[k] + 1;"
+            return f"for ({index} k = 0; k < h * w; k++) {body}\n"
+        margin = 0 if self.is_full else rng.choice([0, 1, 1, 2])
+        terms = [self.read(source, margin) for source in sources for _ in range(rng.randint(1, 3))]
+        value = f"{self.writer.unit} * ({' + '.join(terms)})"
+        body = f"{self.at(target, 'i', 'j')} = {value};"
+        if not self.is_full and rng.random() < 0.3:
+            body = rng.choice(
+                [body.replace(" = ", " += "), f"if ({terms[0]} > {self.writer.at('B', 'i', 'j')}) {body}"]
+            )
+        loops = [f"for ({index} {k} = {margin}; {k} + {margin} < {end}; {k}++) " for k, end in ("ih", "jw")]
+        if rng.random() < 0.1:
+            loops[0] = f"for (long i = (long)h - {margin + 1}; i >= {margin}; i--) "
+        return "".join(loops[:: rng.choice([1, 1, 1, -1])]) + body + "\n"
+
+    def read(self, array, margin):
+        return self.at(array, self.subscript("i", "h", margin), self.subscript("j", "w", margin))
+
+    def subscript(self, counter, size, margin):
+        """One that stays in the image: near the counter, or clamped, mirrored or wrapped at one border."""
+        if self.rng.random() < (0.85 if margin else 0.7):
+            return f"{counter} + {self.rng.randint(-margin, margin)}".replace("+ -", "- ")
+        forms = [
+            f"({counter} > 0 ? {counter} - 1 : 0)",
+            f"({counter} + 1 < {size} ? {counter} + 1 : {size} - 1)",
+            f"({counter} + 1 < {size} ? {counter} + 1 : {counter} > 0 ? {counter} - 1 : 0)",
+        ]
+        return self.rng.choice([*forms, *forms, f"({counter} + 1) % {size}", f"{size} - 1 - {counter}"])
