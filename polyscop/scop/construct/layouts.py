@@ -14,6 +14,7 @@ from polyscop.analysis.scev import Polynomial
 from polyscop.ir import IntType, Type
 from polyscop.scop.construct import sets
 from polyscop.scop.construct.domains import Domains
+from polyscop.scop.construct.groups import find_grouping
 from polyscop.scop.construct.origins import origin_shifts
 from polyscop.scop.construct.shapes import (
     constant_strides,
@@ -54,7 +55,8 @@ def find_layout(domains: Domains, references: Sequence[MemoryReference]) -> Arra
 
     What the result needs is added to the obligations.
     """
-    layout = _ShapeSearch(domains, references).best()
+    search = _ShapeSearch(domains, references)
+    layout = search.in_groups() or search.best()
     if references[0].starts is None:
         return layout
     footprints = {r: _in_its_row(domains, r, footprint) for r, footprint in layout.footprints.items()}
@@ -101,6 +103,18 @@ class _ShapeSearch:
         self.offsets = {reference: offset // self.unit for reference, offset in offsets.items()}
         self.lengths = {reference: length // self.unit for reference, length in lengths.items()}
 
+    def in_groups(self) -> ArrayLayout | None:
+        """An exact layout that needs a row to be a whole number of groups."""
+        written = self.offsets
+        if (grouping := find_grouping(self.values, written)) is None:
+            return None
+        self.offsets = grouping.applied_to(written)
+        layout, self.offsets = self.best(), written
+        if any(footprint.reason for footprint in layout.footprints.values()):
+            return None
+        self.affine.obligations += [grouping.obligation(self.affine, r.instruction) for r in self.references]
+        return layout
+
     def best(self) -> ArrayLayout:
         """The first shape that fits. The flat one always does, though it may not be exact."""
         for strides, sizes, may_straddle in self._guesses():
@@ -130,8 +144,6 @@ class _ShapeSearch:
         """Whether `fitting` restricts accesses without a row index only as it does the others.
 
         A loop over `a[i]` may well run through all rows, unless its bound is one that the rows have too.
-
-        Such a loop may well run through all rows, unless its bound is one that the rows have too.
         """
         rowless = {
             reference.instruction

@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from itertools import count, pairwise
 
 from polyscop.analysis.scev import Monomial, Polynomial
+from polyscop.analysis.scev.quotients import divided, leading_term, term_order
 from polyscop.ir import (
     I8,
     Alloca,
@@ -159,7 +160,7 @@ def _scales(values: RegionValues, index: Value, block: Block, depth: int) -> lis
 
 def sizes_between(strides: Sequence[Polynomial]) -> list[Polynomial]:
     """The sizes that give these strides, if each stride is a multiple of the next."""
-    ordered = sorted(set(strides), key=lambda stride: _order(_leading(stride)[0]), reverse=True)
+    ordered = sorted(set(strides), key=lambda stride: term_order(leading_term(stride)[0]), reverse=True)
     ratios = [divided(outer, inner) for outer, inner in pairwise([*ordered, Polynomial.of(1)])]
     return [] if any(remainder.terms for _, remainder in ratios) else [size for size, _ in ratios]
 
@@ -202,42 +203,13 @@ def _size_guesses(strides: Sequence[Polynomial]) -> list[Polynomial]:
     After the `strides` themselves come those without their common factor, for a[2*i][j], and their leading
     terms, for a[i][i].
     """
-    whole = [stride if _leading(stride)[1] > 0 else -stride for stride in strides]
-    whole.sort(key=lambda s: (len(_leading(s)[0]), len(s.terms), s.common_factor, abs(s.terms.get((), 0))))
+    whole = [stride if leading_term(stride)[1] > 0 else -stride for stride in strides]
+    whole.sort(
+        key=lambda s: (len(leading_term(s)[0]), len(s.terms), s.common_factor, abs(s.terms.get((), 0)))
+    )
     reduced = [stride // stride.common_factor for stride in whole]
-    leading = [Polynomial([(_leading(stride)[0], 1)]) for stride in whole]
+    leading = [Polynomial([(leading_term(stride)[0], 1)]) for stride in whole]
     return list(dict.fromkeys([*whole, *reduced, *leading]))
-
-
-def _order(term: Monomial) -> tuple[int, Monomial]:
-    return len(term), term[::-1]
-
-
-def _leading(polynomial: Polynomial) -> tuple[Monomial, int]:
-    return max(polynomial.terms.items(), key=lambda item: _order(item[0]))
-
-
-def divided(dividend: Polynomial, divisor: Polynomial) -> tuple[Polynomial, Polynomial]:
-    """Quotient and remainder. Each coefficient of the remainder is as near to zero as it can be."""
-    lead, scale = _leading(divisor)
-    if not all(any(atom in term for term in dividend.terms) for atom in lead):
-        return Polynomial(), dividend
-    quotient, remainder, left = [], [], dict(dividend.terms)
-    while left:
-        term = max(left, key=_order)
-        coefficient = left[term]
-        rest = list(term)
-        for atom in lead:
-            if atom in rest:
-                rest.remove(atom)
-        times = (2 * abs(coefficient) + scale - 1) // (2 * scale) * (1 if coefficient > 0 else -1)
-        if coefficient and times and len(rest) + len(lead) == len(term):
-            quotient.append((tuple(rest), times))
-            for factors, factor in divisor.terms.items():
-                product = tuple(sorted((*rest, *factors)))
-                left[product] = left.get(product, 0) - times * factor
-        remainder.append((term, left.pop(term)))
-    return Polynomial(quotient), Polynomial(remainder)
 
 
 def split(offset: Polynomial, sizes: Sequence[Polynomial]) -> list[Polynomial]:

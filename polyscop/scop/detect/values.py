@@ -35,6 +35,7 @@ from polyscop.ir import (
     Undef,
     Value,
 )
+from polyscop.scop.detect.running_sums import running_sum
 
 MAX_NESTING = 10  # Of loads and operations within one polynomial.
 
@@ -173,6 +174,8 @@ class RegionValues:
     def _look_into(self, instruction: Instruction) -> Polynomial | None:
         if isinstance(instruction, Load):
             return self._fixed_load(instruction)
+        if isinstance(instruction, Phi) and (loop := self.evolution.loops.headed_by(instruction.block)):
+            return self._running_sum(instruction, loop)
         if not isinstance(instruction.type, IntType):
             return None
         if isinstance(instruction, Select):
@@ -198,6 +201,11 @@ class RegionValues:
         self.addresses[first] = address
         return Polynomial.of(self.evolution.unknown(first))
 
+    def _running_sum(self, phi: Phi, loop: Loop) -> Polynomial | None:
+        total = running_sum(self.evolution, phi, loop) if loop in self.region else None
+        total = total and self.seen_from(total, phi.block)
+        return total if total and self.is_known(total) else None
+
     @cached_property
     def _bounds(self) -> set[Value]:
         """The instructions of the region from which the exit tests of its loops are computed."""
@@ -218,7 +226,7 @@ class RegionValues:
         """
         tree, loops = self.evolution.dominators, self.evolution.loops
         head = tree.parent[phi.block]
-        if head is None or head not in self.region or loops.headed_by(phi.block) or phi not in self._bounds:
+        if head is None or head not in self.region or phi not in self._bounds:
             return None
         branch = head.terminator
         is_forward = loops.innermost(head) is loops.innermost(phi.block)
