@@ -143,7 +143,11 @@ class InnerBody:
 
     def _lane_strides(self, work: Work, reference: AccessPattern) -> list[Stride]:
         axes = (strip.row.axes[work] for strip in self.strips if strip.lanes > 1 and work in strip.row.axes)
-        return [] if reference in self.packed else list(map(reference.stride, axes))
+        strides = [] if reference in self.packed else list(map(reference.stride, axes))
+        # Each lane computes its own address for an inexact access, even where they are adjacent.
+        return (
+            strides if reference.access.exact else [s if s is Stride.ZERO else Stride.WIDE for s in strides]
+        )
 
     def _is_scattered(self, work: Work, reference: AccessPattern) -> bool:
         return Stride.WIDE in self._lane_strides(work, reference)

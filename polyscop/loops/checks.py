@@ -11,6 +11,7 @@ from polyscop.ir import I64
 from polyscop.loops.affine import ZERO, Variable, magnitude
 from polyscop.loops.conversion import Names, from_function, from_set
 from polyscop.loops.ir import Home, Storage
+from polyscop.loops.measures import measured_extent
 from polyscop.loops.recipes import CannotGenerate
 from polyscop.loops.routine import Extent, RowCheck
 from polyscop.scop import Scop
@@ -26,9 +27,7 @@ def disjoint_pairs(scop: Scop, storages: dict[Array, Storage], names: Names) -> 
     """The pairs of extents that a run-time test must find apart."""
     pairs: list[tuple[Extent, Extent]] = []
     context = scop.assumed_context
-    extent = cache(
-        lambda array: None if array.starts else _extent(scop, array, storages[array], names, context)
-    )
+    extent = cache(lambda array: None if array.starts else _extent(scop, array, storages, names, context))
     for group in scop.alias_groups:
         written, read = (
             list(filter(None, map(extent, arrays))) for arrays in (group.written, group.read_only)
@@ -47,16 +46,20 @@ def row_check(scop: Scop, storages: dict[Array, Storage], names: Names) -> RowCh
     written = {a.array for s in scop.source.statements for a in s.accesses if a.is_write}.intersection(arrays)
     if not written or not any(array.starts for array in arrays):
         return None
-    found = ((_extent(scop, a, storages[a], names, scop.assumed_context), a in written) for a in arrays)
+    found = ((_extent(scop, a, storages, names, scop.assumed_context), a in written) for a in arrays)
     extents = tuple((extent, is_written) for extent, is_written in found if extent)
     intervals = ZERO
-    for extent, _ in extents:
-        counts = (extremum("max", [high - low + 1, ZERO]) for _, low, high in extent.rows)
-        intervals += reduce(Polynomial.__mul__, counts, Polynomial.of(1 + len(extent.rows)))
+    for extent, is_written in extents:
+        rows, starts = extent.rows[: extent.separate_rows(is_written)], extent.storage.starts
+        counts = (extremum("max", [high - low + 1, ZERO]) for _, low, high in rows)
+        each = 1 + (starts.pointer_steps + len(starts.entries) if starts else 0)
+        intervals += reduce(Polynomial.__mul__, counts, Polynomial.of(each))
     return RowCheck(extents, Storage("intervals", Home.SHARED, I64, (intervals, Polynomial.of(4))))
 
 
-def _extent(scop: Scop, array: Array, storage: Storage, names: Names, context: isl.Set) -> Extent | None:
+def _extent(
+    scop: Scop, array: Array, storages: dict[Array, Storage], names: Names, context: isl.Set
+) -> Extent | None:
     """The extent of `array`, by the source's accesses: a rewrite may have dropped some."""
     accesses = ((a, s.domain) for s in scop.source.statements for a in s.accesses if a.array is array)
     hoisted = (load for load in scop.invariant_loads if load.access.array is array)
@@ -71,13 +74,21 @@ def _extent(scop: Scop, array: Array, storage: Storage, names: Names, context: i
     touched = (_within_rows(touched, array) if has_floors else touched).coalesce()
     if touched.is_empty():
         return None
+    if any(not a.exact for s in scop.source.statements for a in s.accesses if a.array is array):
+        measured = measured_extent(scop, array, storages, names)
+        if measured and measured.measurement and (measured.measurement.scans or not touched.is_bounded()):
+            return measured
     if not touched.is_bounded():
         raise CannotGenerate(
             f"the part of {array.source_name} that it touches is unknown, so overlap cannot be tested"
         )
-    rows = []
     if array.starts:
         _check_rows_exist(scop, array, touched, context)
+    return _ends_of(touched, storages[array], names, context)
+
+
+def _ends_of(touched: isl.Set, storage: Storage, names: Names, context: isl.Set) -> Extent:
+    rows = []
     for position in range(storage.row_subscripts):
         low, high = (
             from_function(end(position).gist_params(context), names)
@@ -97,7 +108,10 @@ def _extent(scop: Scop, array: Array, storage: Storage, names: Names, context: i
 
 
 def _check_rows_exist(scop: Scop, array: Array, touched: isl.Set, context: isl.Set) -> None:
-    """New code reads a table's entry for each row of `touched`, so the source must be sure to read it too."""
+    """New code reads a table's entry for each row of `touched`, so the source must be sure to read it too.
+
+    An index that picks a row is read whenever the access might run.
+    """
     assert array.starts is not None
     count = len(array.starts.steps)
 
@@ -105,8 +119,11 @@ def _check_rows_exist(scop: Scop, array: Array, touched: isl.Set, context: isl.S
         return elements.project_out(isl.dim_type.set, count, len(array.shape) - count)
 
     accesses = ((a, s.domain) for s in scop.source.statements for a in s.accesses if a.array is array)
-    certain = (rows(domain.apply(access.relation)) for access, domain in accesses if not access.conditional)
-    if array.starts.steps[0].is_loaded and not reduce(isl.Set.subtract, certain, rows(touched)).is_empty():
+    has_pointers = array.starts.pointer_steps > 0
+    certain = (
+        rows(domain.apply(a.relation)) for a, domain in accesses if not (a.conditional and has_pointers)
+    )
+    if array.starts.reads_memory and not reduce(isl.Set.subtract, certain, rows(touched)).is_empty():
         raise CannotGenerate(f"some rows of {array.source_name} may go unused, and then need not exist")
 
 

@@ -21,6 +21,8 @@ from polyscop.schedule.marks import mark_name
 def routine_text(routine: Routine) -> str:
     """The run-time tests, the storage that the new code adds, and the loops."""
     lines = [f"require {_tests([test])}" for test in routine.assumptions if test.interval[0] < 0]
+    scans = (scan for extent in routine.extents if extent.measurement for scan in extent.measurement.scans)
+    lines += [f"find the least and greatest index in {scan.table.storage.name}" for scan in scans]
     lines += [
         f"require {one.storage.name} apart from {other.storage.name}" for one, other in routine.disjoint
     ]

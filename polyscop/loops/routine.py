@@ -1,5 +1,7 @@
 """The new code of one SCoP: its loops, their storage, and the tests under which they may run."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -9,8 +11,7 @@ from polyscop.loops.heap import Heap
 from polyscop.loops.ir import Nodes, Storage, runs
 from polyscop.loops.recipes import Givens
 from polyscop.scop import Scop
-from polyscop.scop.detect.row_starts import ROW
-from polyscop.scop.model import Array, InvariantLoad
+from polyscop.scop.model import Array, InvariantLoad, MemoryAccess, Statement
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +26,49 @@ class Extent:
     first: tuple[Polynomial, ...]  # Subscripts.
     last: tuple[Polynomial, ...]
     rows: tuple[tuple[Variable, Polynomial, Polynomial], ...] = ()  # Each with its least and greatest value.
+    measurement: Measurement | None = (
+        None  # If there is one, the last subscript counts from the array's start.
+    )
+
+    def separate_rows(self, is_written: bool) -> int:
+        """How many of `rows` are tested value by value. Over the others, one interval covers all rows.
+
+        That will do for rows that indices pick from one allocation, if they are only read.
+        """
+        starts = self.storage.starts
+        return starts.pointer_steps if starts and starts.entries and not is_written else len(self.rows)
+
+
+@dataclass(frozen=True, slots=True)
+class Scan:
+    """A search for the least and the greatest of the indices that `access` reads."""
+
+    access: MemoryAccess
+    table: Extent  # The source reads both its ends.
+    step: int  # In elements.
+    signed: bool
+    least: Variable
+    greatest: Variable
+
+
+@dataclass(frozen=True, slots=True)
+class CounterRange:
+    """The least and the greatest value of one of a statement's counters."""
+
+    statement: Statement
+    depth: int
+    low: Polynomial
+    high: Polynomial
+
+
+@dataclass(frozen=True, slots=True)
+class Measurement:
+    """What an extent rests on that bounds the addresses of `accesses`, whose subscripts depend on data."""
+
+    accesses: tuple[MemoryAccess, ...]
+    scans: tuple[Scan, ...]
+    counters: tuple[CounterRange, ...]
+    tests: tuple[Polynomial, ...]  # That nothing wraps.
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,15 +104,23 @@ class Routine:
         return with_used(self.storages.values(), self.nodes)
 
     @property
+    def extents(self) -> list[Extent]:
+        """All that are tested for overlap."""
+        swept = (extent for extent, _ in self.rows.extents) if self.rows else ()
+        return list(dict.fromkeys([*(extent for pair in self.disjoint for extent in pair), *swept]))
+
+    @property
     def leaves(self) -> list[Atom]:
         """Those of every evolution that is emitted."""
         recipes = dict.fromkeys(run.recipe for run, _ in runs(self.nodes) if run.recipe)
         evolutions = [*self.parameters.values(), *(load.address for load, _ in self.hoisted)]
         evolutions += [evolution for recipe in recipes for evolution in recipe.recomputed.values()]
         starts = filter(None, (storage.starts for storage in self.storages.values()))
-        evolutions += [
-            step.offset.substitute({ROW: Polynomial.of(1)}) for rows in starts for step in rows.steps
-        ]
+        evolutions += [Polynomial.of(leaf) for rows in starts for leaf in rows.leaves]
+        measured = (
+            p for e in self.extents if e.measurement for p in (*e.first, *e.last, *e.measurement.tests)
+        )
+        evolutions += [Polynomial.of(x) for p in measured for x in p.leaves if not isinstance(x, Variable)]
         return list(dict.fromkeys(leaf for evolution in evolutions for leaf in evolution.leaves))
 
 

@@ -11,7 +11,7 @@ void f(int n, int steps, const int *row, double a[n][n], double c[n][n], double 
   for (int t = 0; t < steps; t++) {
     for (int i = 0; i < n; i++) for (int j = 0; j < n; j++) for (int k = 0; k < n; k++)
       c[i][j] += a[i][k] * a[k][j];
-    out[row[t]] += c[0][0];
+    out[row[row[t]]] += c[0][0];
   }
 }"""
 

@@ -8,7 +8,6 @@ from polyscop.analysis.scev import Atom, Expander, Extremum, Polynomial, pointer
 from polyscop.ir import (
     FALSE,
     I64,
-    PTR,
     TRUE,
     Block,
     Builder,
@@ -20,6 +19,7 @@ from polyscop.ir import (
     Value,
 )
 from polyscop.loops.affine import Variable, conjuncts, magnitude
+from polyscop.scop.detect.row_starts import TableEntry
 
 
 def exact_type(*polynomials: Polynomial) -> IntType:
@@ -84,15 +84,15 @@ class Code(Builder):
     def frozen(self, value: Value) -> Value:
         return self._once(value, lambda: self.freeze(value))
 
-    def table_entry(self, address: Value, metadata: Mapping[str, str]) -> Value:
-        """Load a pointer that does not change while the new code runs."""
+    def table_entry(self, type: Type, address: Value, metadata: Mapping[str, str]) -> Value:
+        """Load a pointer or an index that does not change while the new code runs."""
 
         def load() -> Value:
-            entry = self.load(PTR, address, 1, "row")
+            entry = self.load(type, address, 1, "row")
             entry.metadata |= metadata
             return entry
 
-        return self._once(("entry", address), load)
+        return self._once(("entry", type, address), load)
 
     def element(self, type: Type, base: Value, index: Value | int) -> Value:
         """The address `base + index`, which need not lie within the array."""
@@ -129,4 +129,4 @@ class Code(Builder):
         return self.compare("sge", self.integer(greater, type), self.integer(lesser, type))
 
     def _leaf(self, atom: Atom) -> Value:
-        return self.variables[atom] if isinstance(atom, Variable) else self._outside(atom)
+        return self.variables[atom] if isinstance(atom, Variable | TableEntry) else self._outside(atom)

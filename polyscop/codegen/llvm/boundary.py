@@ -13,6 +13,7 @@ from polyscop.codegen.llvm.lifetimes import mark_lifetimes
 from polyscop.codegen.llvm.memory import Memory
 from polyscop.codegen.llvm.promises import Promises
 from polyscop.codegen.llvm.rows import rows_are_apart
+from polyscop.codegen.llvm.scans import measure
 from polyscop.codegen.llvm.versioning import Site
 from polyscop.ir import I64, TRUE, Alloca, Builder, Instruction, IntType, Phi, Poison, Twin, Value, zero
 from polyscop.loops.affine import Variable, magnitude
@@ -45,7 +46,7 @@ class Version:
         holds = self._define_parameters()
         memory.bases |= {storage: self.given(storage.base) for storage in storages if storage.base}
         fits = code.test([-memory.heap_bytes + LARGEST_ALLOCATION])
-        self._require(code.all_of([holds, fits, *(self._apart(*pair) for pair in self.routine.disjoint)]))
+        self._require_apart(code.all_of([holds, fits]))
         if memory.heap_bytes.constant != 0:
             self._require(memory.allocate())
         if self.routine.rows:
@@ -109,6 +110,15 @@ class Version:
         passed = self.code.new_block("checked")
         self.code.branch(condition, passed, self.site.original)
         self.code.move_to_end(passed)
+
+    def _require_apart(self, holds: Value) -> None:
+        """Require `holds`, and that the pairs of extents lie apart. Tables are scanned last."""
+        code, pairs = self.code, self.routine.disjoint
+        measured = [pair for pair in pairs if any(extent.measurement for extent in pair)]
+        self._require(code.all_of([holds, *(self._apart(*pair) for pair in pairs if pair not in measured)]))
+        if any(extent.measurement for extent in self.routine.extents):
+            is_sound = measure(code, self.memory, self.routine.extents)
+            self._require(code.all_of([is_sound, *(self._apart(*pair) for pair in measured)]))
 
     def _define_parameters(self) -> Value:
         """Load what is invariant, and return whether the assumptions hold.

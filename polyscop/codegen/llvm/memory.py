@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from polyscop.analysis.scev import Polynomial
+from polyscop.analysis.scev import Polynomial, pointer_base
 from polyscop.codegen.llvm.arithmetic import Code
 from polyscop.codegen.llvm.thread_state import keeping_errno
 from polyscop.ir import (
@@ -12,11 +12,13 @@ from polyscop.ir import (
     VOID,
     Alloca,
     ArrayType,
+    IntType,
+    Type,
     Value,
 )
 from polyscop.loops.heap import BUFFER_ALIGNMENT, Heap, is_buffer, size_in_bytes
 from polyscop.loops.ir import Home, Storage, linear_index
-from polyscop.scop.detect.row_starts import ROW
+from polyscop.scop.detect.row_starts import table_entries
 
 
 class Memory:
@@ -73,21 +75,34 @@ class Memory:
 
     def row(
         self, storage: Storage, subscripts: Sequence[Polynomial], active: Value | None = None
-    ) -> list[Value]:
-        """The addresses of the table entries on the way to a row, and then the row's start.
+    ) -> tuple[Value, list[tuple[Value, Type]]]:
+        """The start of a row, and the address and type of each table entry on the way there.
 
         Where `active` is false the row need not exist. No table is read then, and the result is of no use.
         """
-        code, pointer, entries = self.code, self.base(storage), []
-        for step, subscript in zip(storage.starts.steps if storage.starts else (), subscripts, strict=False):
-            pointer = code.element(I8, pointer, code.integer(step.offset.substitute({ROW: subscript})))
-            if step.is_loaded:
-                entries.append(pointer)
-                if active is not None:
-                    self.slots.append(code.alloca(PTR, "unused"))
-                    pointer = code.select(active, pointer, self.slots[-1])
-                pointer = code.table_entry(pointer, self.table_metadata)
-        return [*entries, pointer]
+        code, pointer = self.code, self.base(storage)
+        entries: list[tuple[Value, Type]] = []
+        if storage.starts is None:
+            return pointer, entries
+
+        def read(address: Value, type: Type) -> Value:
+            entries.append((address, type))
+            if active is not None:
+                self.slots.append(code.alloca(type, "unused"))
+                address = code.select(active, address, self.slots[-1])
+            return code.table_entry(type, address, self.table_metadata)
+
+        for step, offset in zip(storage.starts.steps, storage.starts.offsets(subscripts), strict=True):
+            for entry in table_entries(offset):
+                table = pointer_base(entry.address)
+                assert table is not None
+                place = code.element(
+                    I8, code.value(Polynomial.of(table), PTR), code.integer(entry.address - table)
+                )
+                code.variables[entry] = read(place, IntType(entry.bits))
+            pointer = code.element(I8, pointer, code.integer(offset))
+            pointer = read(pointer, PTR) if step.is_loaded else pointer
+        return pointer, entries
 
     def address(
         self, storage: Storage, subscripts: Sequence[Polynomial], active: Value | None = None
@@ -95,7 +110,7 @@ class Memory:
         """The element's address. Its constant part is added last, so that neighbours share all the rest."""
         code, index = self.code, linear_index(storage, subscripts)
         offset = index.terms.get((), 0)
-        address = self.row(storage, subscripts, active)[-1]
+        address = self.row(storage, subscripts, active)[0]
         if index.constant is None:
             address = code.element(storage.element_type, address, code.integer(index - offset))
         return code.element(storage.element_type, address, offset)

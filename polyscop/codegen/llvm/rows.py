@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from polyscop.analysis.scev import Polynomial
 from polyscop.codegen.llvm.arithmetic import Code
 from polyscop.codegen.llvm.memory import Memory
-from polyscop.ir import I8, I64, PTR, Function, Module, Value
+from polyscop.ir import I8, I64, PTR, Builder, Function, Module, Value, constant
 from polyscop.ir.reader import read_function
 from polyscop.loops.affine import Variable
 from polyscop.loops.routine import Extent, RowCheck
@@ -97,43 +97,68 @@ exit:
 }}"""
 
 
+_Span = tuple[Value, Value, int]  # The addresses of the first and the last element, and an element's size.
+
+
 def rows_are_apart(code: Code, memory: Memory, check: RowCheck) -> Value:
     first, cursor = memory.base(check.buffer), code.alloca(PTR, "intervals.end")
     code.store(first, cursor)
 
     def add(start: Value, last: Value, size: int, is_written: bool) -> None:
         """An address with its top bit set gives an interval that ends too soon, which fails the test."""
-        place = code.load(PTR, cursor)
-        end = code.binary("add", code.cast("ptrtoint", last, I64), size)
-        code.store(code.freeze(code.cast("ptrtoint", start, I64)), place)
-        code.store(
-            code.freeze(code.binary("or", code.binary("shl", end, 1), int(is_written))),
-            code.gep(I64, place, 1),
-        )
+        place, end = code.load(PTR, cursor), code.binary("add", last, size)
+        code.store(start, place)
+        code.store(code.binary("or", code.binary("shl", end, 1), int(is_written)), code.gep(I64, place, 1))
         code.store(code.gep(I8, place, _INTERVAL_BYTES), cursor)
 
-    layout = code.module.layout
     for extent, is_written in check.extents:
-        with _each_row(code, extent):
-            for entry in memory.row(extent.storage, extent.first)[:-1]:
-                add(entry, entry, layout.size(PTR), False)
-            start, last = (memory.address(extent.storage, end) for end in (extent.first, extent.last))
-            add(start, last, layout.size(extent.storage.element_type), is_written)
+        count = extent.separate_rows(is_written)
+        with ExitStack() as scopes:
+            for row in extent.rows[:count]:
+                scopes.enter_context(counting(code, *row))
+            if extent.rows[count:]:
+                own, *entries = _hulls(code, memory, extent, count)
+                scopes.enter_context(code.only_if(code.compare("ne", own[0], -1), "row"))
+            else:
+                scopes.enter_context(code.only_if(code.test([extent.is_touched]), "row"))
+                own, *entries = _spans(code, memory, extent)
+            for entry in entries:
+                add(*entry, False)
+            add(*own, is_written)
     return code.call(_sweep(code.module), first, code.load(PTR, cursor))
 
 
-@contextmanager
-def _each_row(code: Code, extent: Extent) -> Iterator[None]:
-    """What is emitted meanwhile runs for each row that is touched, or once for an ordinary array that is."""
+def _spans(code: Code, memory: Memory, extent: Extent) -> list[_Span]:
+    """What is touched of one row, and then each table entry that leads to it."""
+
+    def number(address: Value) -> Value:
+        return code.freeze(code.cast("ptrtoint", address, I64))
+
+    storage, size = extent.storage, code.module.layout.size
+    start, last = (number(memory.address(storage, end)) for end in (extent.first, extent.last))
+    entries = ((number(address), type) for address, type in memory.row(storage, extent.first)[1])
+    return [(start, last, size(storage.element_type)), *((at, at, size(type)) for at, type in entries)]
+
+
+def _hulls(code: Code, memory: Memory, extent: Extent, count: int) -> list[_Span]:
+    """Spans that cover the `_spans` of all rows that share their first `count` subscripts."""
+    before, slots = code.block, []
     with ExitStack() as scopes:
-        for variable, low, high in extent.rows:
-            scopes.enter_context(_counting(code, variable, low, high))
+        for row in extent.rows[count:]:
+            scopes.enter_context(counting(code, *row))
         scopes.enter_context(code.only_if(code.test([extent.is_touched]), "row"))
-        yield
+        for start, last, size in _spans(code, memory, extent):
+            low, high = code.alloca(I64, "lowest"), code.alloca(I64, "highest")
+            for slot, kind, address, neutral in ((low, "umin", start, -1), (high, "umax", last, 0)):
+                Builder.before(before.terminator).store(constant(I64, neutral), slot)
+                code.store(code.intrinsic(kind, I64, code.load(I64, slot), address), slot)
+            slots.append((low, high, size))
+    return [(code.load(I64, low), code.load(I64, high), size) for low, high, size in slots]
 
 
 @contextmanager
-def _counting(code: Code, variable: Variable, low: Polynomial, high: Polynomial) -> Iterator[None]:
+def counting(code: Code, variable: Variable, low: Polynomial, high: Polynomial) -> Iterator[None]:
+    """What is emitted meanwhile runs for each value of `variable` from `low` to `high`."""
     header, body, after = map(code.new_block, ("rows", "rows.body", "rows.done"))
     first, last, before = code.integer(low), code.integer(high), code.block
     code.continue_in(header)

@@ -7,9 +7,11 @@ from dataclasses import replace
 from itertools import combinations
 
 from polyscop.analysis.alias import Alias, MemoryLocation, alias_analysis
+from polyscop.analysis.scev import pointer_base
 from polyscop.ir import Function
 from polyscop.scop.detect.references import MemoryReference
 from polyscop.scop.model import AliasGroup, Array, Assumption
+from polyscop.scop.source_names import value_name
 from polyscop.support.diagnostics import Location
 
 Accessed = Sequence[tuple[Array, MemoryReference]]
@@ -71,13 +73,17 @@ def no_overlap(group: AliasGroup, place: Location) -> Assumption:
     )
 
 
-def rows_apart(accessed: Accessed, place: Location) -> list[Assumption]:
+def rows_apart(function: Function, accessed: Accessed, place: Location) -> list[Assumption]:
     """What the model assumes of each array whose rows may start anywhere."""
     written = {array for array, reference in accessed if reference.is_write}
     claims = []
     for array in dict.fromkeys(array for array, _ in accessed if array.starts):
         if array in written:
             claims.append(f"the rows of {array.source_name} do not overlap each other")
-        if written and array.starts and array.starts.steps[0].is_loaded:
+        if written and array.starts and array.starts.entries:
+            tables = filter(None, (pointer_base(entry.address) for entry in array.starts.entries))
+            names = " and ".join(dict.fromkeys(value_name(function, table.value) for table in tables))
+            claims.append(f"the indices in {names} that pick the rows of {array.source_name} do not change")
+        if written and array.starts and array.starts.pointer_steps:
             claims.append(f"the pointers to the rows of {array.source_name} do not change")
-    return [Assumption("no-overlap", claim, place, None) for claim in claims]
+    return [Assumption("no-overlap", claim, place, None) for claim in dict.fromkeys(claims)]

@@ -66,7 +66,7 @@ class _ScopBuilder:
             context=self._aligned(self.assumptions.context),
             assumptions=(
                 *(no_overlap(group, place) for group in groups),
-                *rows_apart(self.accessed, place),
+                *rows_apart(self.function, self.accessed, place),
                 *assumed,
             ),
             alias_groups=tuple(groups),

@@ -25,6 +25,7 @@ from polyscop.scop.detect.conditions import (
     negation,
     polynomials,
 )
+from polyscop.scop.detect.gathers import with_gathers
 from polyscop.scop.detect.references import MemoryReference, is_obstacle, references
 from polyscop.scop.detect.rejections import Rejected
 from polyscop.scop.detect.steps import CountedExit, Premise
@@ -260,6 +261,11 @@ class Outline:
         if len(found) > limits.MAX_ACCESSES:
             raise Rejected(rejections.too_large_at(self.region.entry, "memory accesses", limits.MAX_ACCESSES))
         found, self.row_finders = with_tables(self.values, found)
+        if not self.approximate:  # Rows have exact subscripts throughout.
+            depth = max((len(self.loops_around(loop.header)) for loop in self.loops), default=0)
+            found, self.row_finders = with_gathers(
+                self.values, found, self.row_finders, depth, self.is_conditional
+            )
         found = with_triangles(self.values, found)
         for reference in found:
             origin = reference.starts.origin if reference.starts else reference.base

@@ -26,10 +26,11 @@ def check_guards(routine: Routine, claims: Claims) -> None:
         if routine.rows
         else {}
     )
-    paired = (extent for pair in routine.disjoint for extent in pair)
-    for extent in dict.fromkeys([*paired, *(extent for extent, _ in swept.values())]):
+    for extent in routine.extents:
         array = arrays[extent.storage]
-        for elements in touched(array):
+        if extent.measurement:
+            _check_measurement(source, array, extent, claims)
+        for elements in () if extent.measurement else touched(array):
             _check_extent(extent, array, elements, claims)
     if any(array.starts for array in source.arrays):
         _check_sweep(source, swept, claims)
@@ -46,6 +47,35 @@ def check_guards(routine: Routine, claims: Claims) -> None:
         )
 
 
+def _check_measurement(source: Scop, array: Array, extent: Extent, claims: Claims) -> None:
+    """The bounds of counters and indices are proved. The interval arithmetic on them is trusted."""
+    measurement, fault = extent.measurement, f"the test for overlap misses a part of {array.source_name}"
+    assert measurement is not None
+    statements = {access: statement for statement in source.statements for access in statement.accesses}
+    require({access for access in statements if access.array is array} <= set(measurement.accesses), fault)
+    require(all(load.access.array is not array for load in source.invariant_loads), fault)
+    for access in measurement.accesses:
+        claims.never(statements[access].domain.intersect_params(claims.holds(-extent.is_touched - 1)), fault)
+    for counter in measurement.counters:
+        values = counter.statement.domain.project_out(isl.dim_type.set, 0, counter.depth)
+        values = values.project_out(isl.dim_type.set, 1, values.dim(isl.dim_type.set) - 1).set_tuple_name(
+            "counter"
+        )
+        claims.never(values.lex_lt_set(claims.point("counter", (counter.low,))), fault)
+        claims.never(values.lex_gt_set(claims.point("counter", (counter.high,))), fault)
+    for scan in measurement.scans:
+        read, table = scan.access, scan.access.array
+        is_written = any(access.is_write and access.array is table for access in statements)
+        require(read.exact and not (read.conditional or is_written), f"{table.source_name} cannot be scanned")
+        elements = statements[read].domain.apply(read.relation)
+        _check_extent(scan.table, table, elements, claims)
+        for end in (scan.table.first, scan.table.last):
+            scanned = claims.point(table.name, end).intersect_params(claims.holds(scan.table.is_touched))
+            claims.never(
+                scanned.subtract(elements), f"the test reads more of {table.source_name} than the source"
+            )
+
+
 def _check_sweep(source: Scop, swept: dict[Array, tuple[Extent, bool]], claims: Claims) -> None:
     """With row starts, one test has all arrays. It may read only the table entries that the source does."""
     accesses = [(a, s.domain) for s in source.statements for a in s.accesses if a.origin is Origin.EXPLICIT]
@@ -59,14 +89,12 @@ def _check_sweep(source: Scop, swept: dict[Array, tuple[Extent, bool]], claims: 
             continue
         extent, is_written = swept[array]
         require(is_written or array not in written, f"the test takes {array.source_name} to be only read")
-        if array.starts and array.starts.steps[0].is_loaded:
+        if array.starts and array.starts.reads_memory:
             tested = claims.holds(extent.is_touched).intersect(_within_bounds(extent, claims))
             for access, domain in accesses:
-                if access.array is array and not access.conditional:
+                if access.array is array and not (access.conditional and array.starts.pointer_steps):
                     tested = tested.subtract(_in_row(domain.apply(access.relation), extent, claims).params())
-            claims.never(
-                tested, f"the test reads more pointers to rows of {array.source_name} than the source"
-            )
+            claims.never(tested, f"the test looks up more rows of {array.source_name} than the source")
 
 
 def _within_bounds(extent: Extent, claims: Claims) -> isl.Set:

@@ -17,7 +17,7 @@ from polyscop.runtime.arguments import check_extent
 from polyscop.scop import Scop
 from polyscop.scop.dependences.edges import is_certain
 from polyscop.scop.dependences.flow import KINDS
-from polyscop.scop.detect.row_starts import ROW
+from polyscop.scop.detect.row_starts import TableEntry
 from polyscop.scop.model import Array, MemoryAccess, Origin, Statement
 from polyscop.support.diagnostics import PolyscopError
 from polyscop.verify.validation.points import Points, apply, as_points, contains, fixed, point_outside
@@ -200,13 +200,20 @@ class _Comparison:
         """By the model's formula and the pointers that the run loaded; 0 if it never loaded one of them."""
         assert array.value is not None
         start = self.run.values[array.starts.origin if array.starts else array.value]
-        for step, subscript in zip(array.starts.steps if array.starts else (), row, strict=True):
-            values = {leaf: subscript if leaf is ROW else self._leaf(leaf) for leaf in step.offset.leaves}
-            start += (
-                step.offset.substitute({k: Polynomial.of(v or 0) for k, v in values.items()}).constant or 0
-            )
+        if array.starts is None:
+            return start
+        for step, offset in zip(
+            array.starts.steps, array.starts.offsets(list(map(Polynomial.of, row))), strict=True
+        ):
+            start += offset.map_atoms(self._value).constant or 0
             start = self.run.pointers.get(start, 0) if step.is_loaded else start
         return start
+
+    def _value(self, atom: Atom) -> Polynomial:
+        operands = [operand.map_atoms(self._value) for operand in atom.operands]
+        if isinstance(atom, TableEntry):
+            return Polynomial.of(self.run.pointers.get(operands[0].constant or 0, 0))
+        return atom.with_operands(operands) if operands else Polynomial.of(self._leaf(atom) or 0)
 
     def faults(self) -> Iterator[str]:
         """Each kind of check relies on those before it, so only the first fault may be asked for."""

@@ -13,13 +13,15 @@ import numpy as np
 
 from polyscop import native
 from polyscop.analysis.loops import Loop
-from polyscop.analysis.scev import Address, Iteration, Unknown
+from polyscop.analysis.scev import Address, Iteration, Unknown, pointer_base
 from polyscop.ir import (
     I64,
     Block,
     Builder,
     Call,
     Instruction,
+    IntType,
+    Load,
     MemoryInstruction,
     Phi,
     PointerType,
@@ -86,7 +88,7 @@ class Observe:
 
 @dataclass(frozen=True, slots=True)
 class PointerLoad:
-    """A pointer is loaded, perhaps from a table of rows. The numbers are its address and its value."""
+    """A pointer or an index is loaded that may lead to a row. The numbers are its address and its value."""
 
 
 Event = Visit | Touch | Observe | PointerLoad
@@ -150,7 +152,7 @@ class _Instrumenter:
     def __init__(self, scop: Scop, twin: Twin, record: Any) -> None:
         self.twin, self.record = twin, record
         self.events: list[Event] = []
-        self.has_rows = any(array.starts for array in scop.arrays)
+        self.row_finders = _row_finders(scop)
         subjects = _subjects(scop)
         inside = [s for s in subjects if isinstance(s, Instruction) and s.block in scop.blocks]
         for block in scop.blocks:
@@ -203,7 +205,7 @@ class _Instrumenter:
         if isinstance(copy, MemoryInstruction):
             size = builder.module.layout.store_size(copy.accessed_type)
             self._emit(builder, Touch(instruction, isinstance(copy, Store)), copy.pointer, size)
-            if self.has_rows and isinstance(copy.type, PointerType) and copy.next is not None:
+            if instruction in self.row_finders and copy.next is not None:
                 self._emit(Builder.before(copy.next), PointerLoad(), copy.pointer, copy)
         elif isinstance(copy, Call) and copy.intrinsic in ("memset", "memcpy", "memmove"):
             target, source, length = copy.arguments[:3]
@@ -212,11 +214,26 @@ class _Instrumenter:
             self._emit(builder, Touch(instruction, True), target, length)
 
 
+def _row_finders(scop: Scop) -> set[Instruction]:
+    """If some array has row starts: all loads of pointers, and those from its tables of indices."""
+    starts = [array.starts for array in scop.arrays if array.starts]
+    tables = {pointer_base(entry.address) for rows in starts for entry in rows.entries}
+    loads = (i for block in scop.blocks for i in block if starts and isinstance(i, Load))
+    return {
+        load
+        for load in loads
+        if isinstance(load.type, PointerType)
+        or (
+            isinstance(load.type, IntType)
+            and pointer_base(scop.values.at(load.pointer, load.block)) in tables
+        )
+    }
+
+
 def _subjects(scop: Scop) -> list[Value | Loop]:
     """What the parameters are made of, and the base pointers."""
     leaves = [leaf for parameter in scop.parameters for leaf in parameter.value.leaves]
-    steps = (step for array in scop.arrays if array.starts for step in array.starts.steps)
-    leaves += [leaf for step in steps for leaf in step.offset.leaves]
+    leaves += [leaf for array in scop.arrays if array.starts for leaf in array.starts.leaves]
     found: list[Value | Loop] = [leaf.loop for leaf in leaves if isinstance(leaf, Iteration)]
     found += [leaf.value for leaf in leaves if isinstance(leaf, Unknown | Address)]
     found += [
