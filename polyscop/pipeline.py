@@ -98,7 +98,12 @@ def _lockstep(state: PassState) -> list[Remark]:
     replaced = {
         remark.location for remark in state.remarks if remark.applied and remark.stage == "polyhedral"
     }
-    return lockstep(state.function, state.options.target, replaced if state.has_new_loops else ())
+    remarks = lockstep(state.function, state.options.target, replaced if state.has_new_loops else ())
+    operands = dict.fromkeys(o for instruction in state.function.instructions() for o in instruction.operands)
+    for worker in (o for o in operands if isinstance(o, Function) and state.has_new_loops):
+        if worker.name.startswith(f"{state.function.name}.thread"):
+            remarks += lockstep(worker, state.options.target)
+    return remarks
 
 
 # These make the model simpler or larger, and leave out each rewrite that would hide a loop's structure.

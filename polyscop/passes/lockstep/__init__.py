@@ -6,7 +6,7 @@
 Each lane does the source's operations in the source's order. A round of lanes stores nothing until it has
 tested that none of its loads reads what it stores. If a test fails, the original loop takes over.
 
-Analysis: `counted`, `body`, `overlap`, `extrema` and `cost`.
+Analysis: `counted`, `body`, `totals`, `overlap`, `extrema` and `cost`.
 Rewriting: `frame`, `lanes`, `masking`, `memory` and `replay`.
 """
 

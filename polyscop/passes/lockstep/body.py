@@ -28,7 +28,8 @@ from polyscop.ir import (
 )
 from polyscop.ir.effects import is_square_root, sets_flag
 from polyscop.passes.exits.shape import Unsuitable
-from polyscop.passes.lockstep.counted import CountedLoop, Strided, values_in
+from polyscop.passes.lockstep.counted import CountedLoop, Strided, exits_of, is_failure, values_in
+from polyscop.passes.lockstep.totals import totals_of
 from polyscop.passes.widening import can_be_masked, has_vector_form
 
 _LANE_TYPES = (I1, I8, I16, I32, I64, FLOAT, DOUBLE, PTR)
@@ -44,18 +45,23 @@ class VectorBody:
         self,
         counted: CountedLoop,
         blocks: Collection[Block],
-        results: Iterable[Value],
+        results: Collection[Value],
         given: Collection[Value] = (),
     ) -> None:
         self.counted, self.loop, self.given = counted, counted.loop, given
         self.blocks = [block for block in self.loop.blocks if block in blocks]
         self.inner = [o for o in counted.forest.loops if o.header in blocks and o is not self.loop]
+        outermost = (loop for loop in self.inner if loop.parent is self.loop)
+        self.totals = {phi: total for loop in outermost for phi, total in totals_of(loop).items()}
         self.needed = self._needed(results)
+        while used := [phi for phi in self.totals if self._is_used_in_vectors(phi)]:
+            del self.totals[used[0]]
+            self.needed = self._needed(results)
         self.instructions = [i for i in counted.instructions if i in self.needed]
         for instruction in self.instructions:
             _check(instruction)
         self.loads = [i for i in self.instructions if isinstance(i, Load) and i not in given]
-        self.varying: set[Value] = {*self.loop.header.phis, *given}
+        self.varying: set[Value] = {*self.loop.header.phis, *given, *self.totals}
         self.divergent = {loop for loop in self.inner if not self._has_one_test(loop)}
         self._spread()
         self.addresses = {load: self._address(load) for load in self.loads}  # None for a gather.
@@ -74,8 +80,19 @@ class VectorBody:
             value = pending.pop()
             if isinstance(value, Instruction) and value in self.loop and value not in needed:
                 needed.add(value)
-                pending += () if value in self.given or value in header.phis else value.operands
+                pending += self._inputs(value)
         return needed
+
+    def _is_used_in_vectors(self, phi: Phi) -> bool:
+        """Whether later vector code needs the whole of a total, of which a lane has only its share."""
+        links = self.totals[phi].links
+        return any(links.intersection(self._inputs(user)) for user in self.needed - links)
+
+    def _inputs(self, instruction: Instruction) -> list[Value]:
+        if isinstance(instruction, Phi) and instruction in self.totals:
+            return [value for value in instruction.operands if value in self.totals[instruction].links]
+        is_supplied = instruction in self.given or instruction in self.loop.header.phis
+        return [] if is_supplied else instruction.operands
 
     def always_follows(self, first: Block, second: Block) -> bool:
         """Whether each lane that runs `first` gets to `second` in the same iteration of their loop."""
@@ -84,7 +101,8 @@ class VectorBody:
         pending, seen = [first] * (first is not second), {first, second}
         while pending:
             for target in pending.pop().successors:
-                if target is loop.header or (target not in loop and loop is not self.loop):
+                is_exit = target not in loop and loop is not self.loop and not is_failure(target)
+                if target is loop.header or is_exit:
                     return False
                 if target not in seen and target in loop:
                     seen.add(target)
@@ -92,7 +110,7 @@ class VectorBody:
         return self.counted.forest.innermost(second) is loop
 
     def _has_one_test(self, loop: Loop) -> bool:
-        return len(loop.exit_edges) == 1 and self.always_follows(loop.header, loop.exit_edges[0][0])
+        return len(exits_of(loop)) == 1 and self.always_follows(loop.header, exits_of(loop)[0][0])
 
     def varies_at(self, value: Value, user: Instruction) -> bool:
         return value in self.varying or any(value in loop and user not in loop for loop in self.divergent)
@@ -110,7 +128,7 @@ class VectorBody:
                 if is_join or any(self.varies_at(operand, instruction) for operand in operands):
                     self.varying.add(instruction)
             self.divergent.update(
-                loop for loop in self.inner if any(b.terminator in self.varying for b, _ in loop.exit_edges)
+                loop for loop in self.inner if any(b.terminator in self.varying for b, _ in exits_of(loop))
             )
 
     def _address(self, load: Load) -> Strided | None:
@@ -129,7 +147,7 @@ class VectorBody:
     def results_of(self, loop: Loop) -> list[Instruction]:
         """The values of an inner loop that are used after it."""
         inside = (instruction for instruction in self.instructions if instruction in loop)
-        return [value for value in inside if any(user not in loop for user in value.users)]
+        return [value for value in inside if outlives(value, loop)]
 
     def is_loaded_once(self, load: Load) -> bool:
         """Whether the first iteration of the inner loop around `load` reads all that it ever does."""
@@ -140,6 +158,10 @@ class VectorBody:
             and self.counted.dominators.dominates(load.block, loop.latches[0])
             and not self.counted.evolution.varies_in(self.counted.polynomial(load.pointer), loop)
         )
+
+
+def outlives(value: Instruction, loop: Loop) -> bool:
+    return any(user not in loop and not is_failure(user.block) for user in value.users)
 
 
 def _check(instruction: Instruction) -> None:

@@ -18,10 +18,11 @@ from polyscop.analysis.scev import (
     ScalarEvolution,
     Unknown,
     Wrap,
+    extremum,
     pointer_base,
 )
 from polyscop.analysis.scev.evolution import has_evolution
-from polyscop.ir import I64, PTR, Block, Call, Instruction, Load, Phi, Value
+from polyscop.ir import I64, PTR, Block, Branch, Call, Instruction, Load, Phi, Value
 from polyscop.ir.effects import always_continues, call_attributes, is_libm_call, is_speculatable, may_write
 from polyscop.passes.exits.shape import Unsuitable, check_permission
 
@@ -36,6 +37,15 @@ class Strided:
     start: Polynomial  # In iteration 0, without the wraps.
     stride: Polynomial
     wraps: tuple[Wrap, ...]
+
+
+def is_failure(block: Block) -> bool:
+    """Whether `block` reports an error, and does not return."""
+    return block.terminator.opcode == "unreachable"
+
+
+def exits_of(loop: Loop) -> list[tuple[Block, Block]]:
+    return [edge for edge in loop.exit_edges if not is_failure(edge[1])]
 
 
 def operation_key(instruction: Instruction, operands: Iterable[Hashable]) -> Hashable:
@@ -66,19 +76,20 @@ class _EvolutionWithFixedLoads(ScalarEvolution):
 
 
 class CountedLoop:
-    """Raises `Unsuitable` unless the loop has one exit, which it takes after `count` whole iterations."""
+    """Raises `Unsuitable` unless the loop has one exit besides failures, taken after `count` iterations."""
 
     def __init__(self, loop: Loop) -> None:
         self.loop, self.function = loop, loop.header.function
         self.forest, self.dominators = loop_forest(self.function), dominators(self.function)
         self.instructions = [instruction for block in loop.blocks for instruction in block]
         self._check_shape()
-        [self.latch], [(self.exiting, _)] = loop.latches, loop.exit_edges
+        [self.latch], [(self.exiting, _)] = loop.latches, exits_of(loop)
+        self.failures = [edge for edge in loop.exit_edges if is_failure(edge[1])]
         self.writers = [instruction for instruction in self.instructions if may_write(instruction)]
         self.fixed = self._fixed_values()  # Each with an equal one that every iteration computes.
         self.evolution = _EvolutionWithFixedLoads(loop, self.fixed)
         self.iteration = self.evolution.iteration(loop)
-        count = self.evolution.backedge_count(loop)
+        count = self.count_of(loop)
         inputs = (v for v in values_in(count or Polynomial()) if isinstance(v, Instruction) and v in loop)
         if count is None or not all(self.runs_before_exit(value.block) for value in inputs):
             raise Unsuitable("its number of iterations is not known when it starts")
@@ -92,14 +103,22 @@ class CountedLoop:
             raise Unsuitable("its addresses are not plain 64-bit ones")
         if len(self.instructions) > MAX_INSTRUCTIONS:
             raise Unsuitable("its body is too large")
-        if len(self.loop.exit_edges) != 1:
+        if len(exits_of(self.loop)) != 1:
             raise Unsuitable("it can end early")
         loops = (loop for loop in self.forest.loops if loop in self.loop)
         if not self.forest.is_reducible or any(len(o.latches) != 1 or len(o.entering) != 1 for o in loops):
             raise Unsuitable("a loop in it has several entries or back edges")
+        if any(not isinstance(block.terminator, Branch) for block, _ in self.loop.exit_edges):
+            raise Unsuitable("it ends at a switch")
         for instruction in (*self.instructions, self.loop.entering[0].terminator):
             if not _can_be_copied(instruction) or instruction.flags & {"atomic", "volatile"}:
                 raise Unsuitable.at(instruction, "must not be passed by later iterations")
+
+    def count_of(self, loop: Loop) -> Polynomial | None:
+        """How often this loop or an inner one jumps back, unless it fails."""
+        exits = [self.evolution.exit_count(loop, block) for block, _ in exits_of(loop)]
+        counts = [found.count for found in exits if found and found.exact]
+        return extremum("min", counts) if exits and len(counts) == len(exits) else None
 
     def always_runs(self, block: Block) -> bool:
         return self.forest.innermost(block) is self.loop and self.dominators.dominates(block, self.latch)
@@ -122,7 +141,9 @@ class CountedLoop:
         if not isinstance(load, Load) or not self.always_runs(load.block):
             return False
         position = self.instructions.index
-        return not any(position(w) < position(load) and may_change(w, load) for w in self.writers)
+        obstacles = [block.terminator for block, _ in self.failures]
+        obstacles += [writer for writer in self.writers if may_change(writer, load)]
+        return all(position(load) < position(obstacle) for obstacle in obstacles)
 
     def polynomial(self, value: Value) -> Polynomial:
         """The evolution of `value`, in which equal fixed values have one name."""

@@ -20,6 +20,7 @@ from polyscop.ir import (
     Call,
     Cast,
     Compare,
+    FloatType,
     Instruction,
     Load,
     Phi,
@@ -32,6 +33,7 @@ from polyscop.ir.effects import is_marker, is_speculatable
 from polyscop.passes.lockstep.counted import CountedLoop, may_change, operation_key
 
 _MOST_CONDITIONS = 6
+_CALLS = {"maxnum": "ogt", "minnum": "olt"}
 _LOGIC = ("and", "or", "xor", "select", "phi")
 
 
@@ -42,26 +44,44 @@ class RunningExtremum:
     candidate: Value  # Of the type of `compared`.
     predicate: str  # By which a candidate replaces the best so far.
     phis: tuple[Phi, ...]  # All that change together.
-    replacement: Value | None  # For a load, what it reads after an improvement.
+    calls: tuple[Call, ...] = ()  # Of `fmin` or `fmax`, if those do the choosing.
+    replacement: Value | None = None  # For a load, what it reads after an improvement.
 
     @property
     def is_maximum(self) -> bool:
         return self.predicate[1] == "g"
 
     @property
+    def takes_nans(self) -> bool:
+        return self.predicate[0] == "u" and isinstance(self.best.type, FloatType)
+
+    @property
     def prefers_first(self) -> bool:
         return self.predicate[2] == "t"
 
 
-def find_extrema(counted: CountedLoop) -> list[RunningExtremum] | None:
-    """The extrema of an innermost loop; None if it carries anything but those and its counters."""
+def find_extrema(counted: CountedLoop) -> list[RunningExtremum]:
+    """The extrema of an innermost loop. It may carry other variables too."""
     carried = [phi for phi in counted.loop.header.phis if phi not in counted.counters]
-    found: list[RunningExtremum] = []
+    found = list(filter(None, (_by_calls(counted, phi) for phi in carried)))
     for test in counted.instructions:
         if isinstance(test, Compare) and test.predicate[1:] in ("lt", "le", "gt", "ge"):
             found += filter(None, (_Recognizer(counted, test, side, carried).extremum() for side in (0, 1)))
-    covered = [phi for extremum in found for phi in extremum.phis]
-    return found if len(covered) == len(carried) and set(covered) == set(carried) else None
+    return found
+
+
+def _by_calls(counted: CountedLoop, phi: Phi) -> RunningExtremum | None:
+    """The extremum of `best = fmax(fmax(best, u), v)`, with any number of calls."""
+    calls: list[Call] = []
+    link: Value = phi
+    while len(users := [user for user in link.users if user in counted.loop]) == 1 and users[0] is not phi:
+        [call] = users
+        if not isinstance(call, Call) or call.intrinsic not in _CALLS or call.arguments.count(link) > 1:
+            return None
+        calls.append(link := call)
+    if users != [phi] or len({call.intrinsic for call in calls}) != 1:
+        return None
+    return RunningExtremum(phi, phi, link, _CALLS[calls[0].intrinsic], (phi,), tuple(calls))
 
 
 def _unwidened(value: Value) -> Value:
@@ -106,7 +126,7 @@ class _Recognizer:
         assert isinstance(self.best, Phi | Load)
         predicate = self.predicate if taking[0].outcomes[self.test] else _negated(self.test, self.predicate)
         replacement = _unwidened(self.candidate) if isinstance(self.best, Load) else None
-        return RunningExtremum(self.best, self.compared, self.candidate, predicate, phis, replacement)
+        return RunningExtremum(self.best, self.compared, self.candidate, predicate, phis, (), replacement)
 
     def _conditions(self) -> list[Value]:
         """The simple tests that decide the path through the body, and what the carried variables get."""
@@ -253,7 +273,7 @@ def _reached(counted: CountedLoop, start: Block, avoided: Block | None) -> set[B
 def choices(counted: CountedLoop, phis: Iterable[Phi]) -> Iterator[Instruction]:
     """The selects and PHIs that may pass one of the header's `phis` on unchanged, in order."""
     passed: set[Value] = {*phis}
-    for instruction in counted.instructions[len(counted.loop.header.phis) :]:
+    for instruction in (i for i in counted.instructions if i not in counted.loop.header.phis):
         arms = instruction.operands[isinstance(instruction, Select) :]
         if isinstance(instruction, Select | Phi) and passed.intersection(arms):
             passed.add(instruction)

@@ -5,13 +5,15 @@ candidate. After the rounds the best lane wins, and among equal ones, which +0 a
 That is the source's result, bit for bit.
 
 A test such as `v > best` passes over NaNs in any order. One such as `!(v <= best)` takes them, and then
-forgets all that came before. So a round that meets a NaN there is left to the original loop.
+forgets all that came before. So a round that meets a NaN there is left to the original loop, as is one
+in which `fmin` or `fmax` meets a NaN or a -0.
 """
 
 from dataclasses import dataclass, replace
 from functools import reduce
 
 from polyscop.ir import (
+    I1,
     I32,
     I64,
     PTR,
@@ -41,6 +43,7 @@ from polyscop.passes.lockstep.masking import MaskedRun
 from polyscop.passes.lockstep.overlap import Overlaps
 from polyscop.passes.widening import Widener
 
+_NANS, _NEGATIVE_ZERO = 3, 32  # As `llvm.is.fpclass` numbers them.
 _LEAST = 32  # Iterations, below which comparing the lanes takes longer than the scalar loop.
 _MOST = (1 << 31) - 1  # What a note can hold. The original loop does the rest.
 
@@ -62,13 +65,19 @@ class ExtremumPlan:
 
 def plan_extrema(counted: CountedLoop, target: Target) -> ExtremumPlan | None:
     """None unless the loop keeps extrema which LLVM leaves scalar, and carries nothing else."""
-    extrema = find_extrema(counted) or []
+    extrema = find_extrema(counted)
+    if sum(len(each.phis) for each in extrema) + len(counted.counters) != len(counted.loop.header.phis):
+        return None
     if all(
         isinstance(each.best, Phi) and isinstance(each.best.type, IntType) and len(each.phis) == 1
         for each in extrema
     ):
         return None
-    if (counted.count.constant or _LEAST) < _LEAST or any(each.best.type == PTR for each in extrema):
+    if (
+        counted.failures
+        or (counted.count.constant or _LEAST) < _LEAST
+        or any(each.best.type == PTR for each in extrema)
+    ):
         return None
     results = [phi.value_from(counted.latch) for each in extrema for phi in each.phis]
     results += [
@@ -117,7 +126,7 @@ def _round(plan: ExtremumPlan, round: Round, contests: list["Contest"]) -> None:
     run = MaskedRun(round, plan.overlaps)
     run.emit(plan.overlaps.counted.loop, round.mask)
     for contest in contests:
-        contest.refuse_nans(round, run)
+        contest.refuse_odd_candidates(round)
     run.memory.write_cells()
     for contest in contests:
         contest.advance(round, run)
@@ -137,7 +146,7 @@ class Contest:
         initial: dict[Value, Value] = {phi: frame.get(frame.state[phi]) for phi in self.extremum.phis}
         initial[best] = self._at_start(best)
         if isinstance(best.type, FloatType):
-            frame.give_up_if(self.build.compare("uno", initial[best], initial[best]))
+            frame.give_up_if(self._is_odd(initial[best]))
         self._slots = {variable: self._spread(self.build.freeze(v)) for variable, v in initial.items()}
         self._notes = self._spread(constant(I32, -self.shape.lanes))
 
@@ -161,14 +170,24 @@ class Contest:
         for variable, slots in self._slots.items():
             round.define(variable, round.get(slots[: round.shape.vectors]))
 
-    def refuse_nans(self, round: Round, run: MaskedRun) -> None:
-        if self.extremum.predicate[0] == "u" and isinstance(self.extremum.best.type, FloatType):
-            candidates = map(self.build.freeze, round.of(self.extremum.candidate))
-            round.give_up_if(round.mask, [self.build.compare("uno", vector, vector) for vector in candidates])
+    def _is_odd(self, value: Value) -> Value:
+        """Whether it is a NaN, or for `fmin` and `fmax`, which leave open which zero they return, a -0."""
+        classes = constant(I32, _NANS | _NEGATIVE_ZERO * bool(self.extremum.calls))
+        return self.build.intrinsic(
+            "is.fpclass", value.type.with_scalar(I1), self.build.freeze(value), classes
+        )
+
+    def refuse_odd_candidates(self, round: Round) -> None:
+        own = (self.extremum.best, *self.extremum.calls)
+        candidates = [a for call in self.extremum.calls for a in call.arguments if a not in own]
+        if self.extremum.takes_nans:
+            candidates.append(self.extremum.candidate)
+        for candidate in candidates:
+            round.give_up_if(round.mask, list(map(self._is_odd, round.of(candidate))))
 
     def advance(self, round: Round, run: MaskedRun) -> None:
         extremum, count, latch = self.extremum, round.shape.vectors, self.frame.counted.latch
-        took = self._improved(round, run)
+        took = round.nowhere if extremum.calls else self._improved(round, run)
         for phi in extremum.phis:
             round.set(self._slots[phi][:count], round.of(phi.value_from(latch)))
         if extremum.replacement:

@@ -20,6 +20,7 @@ from polyscop.ir import (
     I64,
     Binary,
     Block,
+    Call,
     FloatType,
     Instruction,
     Phi,
@@ -27,11 +28,11 @@ from polyscop.ir import (
     Store,
     constant,
 )
-from polyscop.ir.effects import has_side_effects, is_marker, is_speculatable, is_square_root
+from polyscop.ir.effects import has_side_effects, is_marker, is_speculatable, is_square_root, sets_flag
 from polyscop.native import Target
 from polyscop.passes.exits.carried import variable_name
 from polyscop.passes.exits.shape import Unsuitable
-from polyscop.passes.lockstep.body import VectorBody
+from polyscop.passes.lockstep.body import VectorBody, outlives
 from polyscop.passes.lockstep.cost import gains, round_shape
 from polyscop.passes.lockstep.counted import CountedLoop, values_in
 from polyscop.passes.lockstep.frame import Frame
@@ -40,6 +41,7 @@ from polyscop.passes.lockstep.masking import MaskedRun
 from polyscop.passes.lockstep.overlap import Overlaps
 from polyscop.passes.lockstep.replay import Replay
 
+_PYTHON_RAISE = "polyscop.raise"
 _UNROLLED = 16  # LLVM unrolls loops up to this length, and can then vectorize the one around them.
 
 
@@ -66,7 +68,7 @@ def plan_lockstep(counted: CountedLoop, target: Target) -> LockstepPlan | None:
         return None
     blocks = _blocks_before(counted.loop, [block for loop in loops for block in loop.blocks])
     inside = [(i, loop) for loop in loops for block in loop.blocks for i in block]
-    results = [i for i, loop in inside if _is_effect(i) or any(user not in loop for user in i.users)]
+    results = [i for i, loop in inside if _is_effect(i) or outlives(i, loop)]
     last = max(counted.instructions.index(instruction) for instruction, _ in inside)
     results += [i for i in counted.instructions[:last] if isinstance(i, Store) and i.block in blocks]
     body = VectorBody(counted, blocks, results)
@@ -75,6 +77,7 @@ def plan_lockstep(counted: CountedLoop, target: Target) -> LockstepPlan | None:
             raise Unsuitable(
                 f"its inner loops depend on {variable_name(phi)}, which earlier iterations compute"
             )
+    _check_failures(body)
     shape = round_shape(body, target)
     plan = LockstepPlan(Overlaps(body, shape.width), shape, loops)
     if not gains(body, shape) or (counted.count.constant or shape.width) < shape.width // 2:
@@ -82,8 +85,20 @@ def plan_lockstep(counted: CountedLoop, target: Target) -> LockstepPlan | None:
     return plan
 
 
+def _check_failures(body: VectorBody) -> None:
+    """Lanes after one that fails run on for a while, and must neither fault nor keep it from failing.
+
+    A Python kernel tests each subscript itself.
+    """
+    for block, target in body.counted.failures:
+        is_python = any(isinstance(i, Call) and i.callee_name == _PYTHON_RAISE for i in target)
+        can_fault = not is_python and any(load not in body.counted.fixed for load in body.loads)
+        if can_fault or len(body.inner) > 1 or block not in body.blocks:
+            raise Unsuitable.at(block.terminator, "may end the program before later iterations")
+
+
 def _is_effect(instruction: Instruction) -> bool:
-    return isinstance(instruction, Store) or is_square_root(instruction)
+    return isinstance(instruction, Store) or is_square_root(instruction) or sets_flag(instruction)
 
 
 def _is_in(inner: Loop, loops: list[Loop]) -> bool:
@@ -96,7 +111,7 @@ def _leading_loops(counted: CountedLoop) -> list[Loop]:
     def fits(instruction: Instruction) -> bool:
         if isinstance(instruction, Store):
             return counted.stream(instruction.pointer) is not None
-        is_harmless = instruction.is_terminator or is_marker(instruction) or is_square_root(instruction)
+        is_harmless = instruction.is_terminator or is_marker(instruction) or _is_effect(instruction)
         return is_harmless or not has_side_effects(instruction)
 
     children = counted.loop.children
@@ -105,7 +120,7 @@ def _leading_loops(counted: CountedLoop) -> list[Loop]:
 
 def _follows_data(counted: CountedLoop, loop: Loop) -> bool:
     """Whether data decides how long `loop` runs or what it carries on, in a way that LLVM leaves scalar."""
-    count = counted.evolution.backedge_count(loop)
+    count = counted.count_of(loop)
     if count is None:
         return True
     if counted.iteration in count.leaves or (count.constant is not None and count.constant <= _UNROLLED):

@@ -8,7 +8,8 @@ repeats until no lane is left in it, and each lane keeps the values of its own l
         n++;                       x = f(x);  n++;
     }                         } while (any(on));
 
-Lanes that are off compute on, but they load nothing, store nothing and divide by 1.
+Lanes that are off compute on, but they load nothing, store nothing and divide by 1. A lane that is about
+to report an error ends the round, and the original loop reports it.
 """
 
 from collections.abc import Sequence
@@ -20,6 +21,7 @@ from polyscop.ir import (
     FALSE,
     I64,
     Alloca,
+    Binary,
     Block,
     Call,
     Instruction,
@@ -31,6 +33,7 @@ from polyscop.ir import (
 )
 from polyscop.ir.effects import is_square_root
 from polyscop.passes.exits.copies import add_hints
+from polyscop.passes.lockstep.counted import exits_of, is_failure
 from polyscop.passes.lockstep.lanes import Lanes, Round
 from polyscop.passes.lockstep.memory import RoundMemory
 from polyscop.passes.lockstep.overlap import Overlaps
@@ -97,6 +100,13 @@ class MaskedRun:
         targets = block.successors
         if len(targets) == 1 or branch not in self.body.needed:
             self.edges.update(((block, target), mask) for target in targets)
+        elif any(map(is_failure, targets)):
+            condition = round.of(branch.operands[0])
+            round.give_up_if(
+                mask,
+                condition if is_failure(targets[0]) else round.combine("xor", condition, round.everywhere),
+            )
+            self.edges.update(((block, target), mask) for target in targets)
         elif loop not in self.body.divergent and not all(target in loop for target in targets):
             self._uniform_exit(block, loop)
         else:
@@ -123,6 +133,11 @@ class MaskedRun:
             self.memory.store(instruction, mask)
         elif isinstance(instruction, Call) and is_square_root(instruction):
             self._square_root(instruction, mask)
+        elif isinstance(instruction, Binary) and any(
+            instruction in t.links for t in self.body.totals.values()
+        ):
+            # Without its flags, since a lane's share may overflow where the total does not.
+            round.define(instruction, round.combine(instruction.opcode, *map(round.of, instruction.operands)))
         elif instruction.opcode in DIVISIONS and instruction not in self.body.varying:
             left, right = map(round.scalar, instruction.operands)
             right = build.select(round.any(mask), right, constant(right.type, 1))
@@ -145,11 +160,18 @@ class MaskedRun:
         [before] = loop.entering
         mask = self.edges[before, loop.header]
         phis = [phi for phi in loop.header.phis if phi in self.body.needed]
-        carried = {phi: self.round.slots(self._passed(phi, before)) for phi in phis}
+        starts = (
+            self.round.zeros(phi.type) if phi in self.body.totals else self._passed(phi, before)
+            for phi in phis
+        )
+        carried = dict(zip(phis, map(self.round.slots, starts), strict=True))
         self.memory.open(loop)
         if loop in self.body.divergent:
             self._divergent_loop(loop, mask, carried)
-            return
+        else:
+            self._uniform_loop(loop, mask, carried)
+
+    def _uniform_loop(self, loop: Loop, mask: Lanes, carried: dict[Phi, list[Alloca]]) -> None:
         header, step = self._open(loop, carried)
         self.emit(loop, mask)
         self._close(loop, carried, step)
@@ -158,7 +180,7 @@ class MaskedRun:
         self.build.move_to_end(after)
 
     def _divergent_loop(self, loop: Loop, entering: Lanes, carried: dict[Phi, list[Alloca]]) -> None:
-        round, exits = self.round, loop.exit_edges
+        round, exits = self.round, exits_of(loop)
         active = round.slots(round.packed(entering))
         kept = {value: round.slots(round.zeros(value.type)) for value in self.body.results_of(loop)}
         taken = {edge: round.slots(round.packed(round.nowhere)) for edge in exits[1:]}

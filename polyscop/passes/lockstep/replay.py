@@ -7,6 +7,7 @@ from typing import cast
 from polyscop.analysis.loops import Loop
 from polyscop.ir import I1, I8, I32, I64, ArrayType, Block, Builder, Phi, Type, Value, constant
 from polyscop.ir.edit import clone_blocks
+from polyscop.passes.lockstep.counted import exits_of
 from polyscop.passes.lockstep.lanes import Lanes
 from polyscop.passes.lockstep.masking import MaskedRun
 from polyscop.passes.lockstep.overlap import Written
@@ -29,7 +30,7 @@ class Replay:
 
     def __init__(self, run: MaskedRun, loops: Sequence[Loop]) -> None:
         self.round, self.frame, self.build = run.round, run.frame, run.build
-        self.counted, self.loops = run.counted, loops
+        self.counted, self.loops, self._totals = run.counted, loops, run.body.totals
         self._results: dict[Loop, dict[Value, LaneTable]] = {}
         self._exits: dict[Loop, LaneTable] = {}  # The number of the edge by which each lane left.
         self._cells: dict[Loop, dict[Written, tuple[LaneTable, LaneTable]]] = {}
@@ -44,7 +45,7 @@ class Replay:
         round, memory = self.round, run.memory
         self._results[loop] = {value: self._table(round.of(value)) for value in run.body.results_of(loop)}
         numbers = round.zeros(I32)
-        for number, edge in enumerate(loop.exit_edges[1:], 1):
+        for number, edge in enumerate(exits_of(loop)[1:], 1):
             numbers = round.select(run.edges[edge], round.splat(constant(I32, number)), numbers)
         self._exits[loop] = self._table(numbers)
         self._cells[loop] = {
@@ -89,11 +90,12 @@ class Replay:
         return cast(Block, self._copies[original])
 
     def _straighten(self, end: Block) -> None:
-        """Take the exit from the copy, and lead its back edge to `end`."""
-        loop, exiting = self.counted.loop, self._block(self.counted.exiting)
-        [onward] = (target for target in self.counted.exiting.successors if target in loop)
-        exiting.terminator.erase()
-        Builder(exiting).jump(self._block(onward))
+        """Take the exits from the copy, and lead its back edge to `end`."""
+        loop = self.counted.loop
+        for block, _ in loop.exit_edges:
+            [onward] = (target for target in block.successors if target in loop)
+            self._block(block).terminator.erase()
+            Builder(self._block(block)).jump(self._block(onward))
         back = self._block(self.counted.latch).terminator
         back.replace_operand(self._block(loop.header), end)
         back.metadata.pop("llvm.loop", None)
@@ -109,6 +111,10 @@ class Replay:
         results = {
             self._copies[value]: table.read(build, lane) for value, table in self._results[loop].items()
         }
+        for phi, total in self._totals.items():
+            for link in (link for link in self._results[loop] if link in total.links):
+                before = cast(Phi, self._copies[phi]).value_from(self._block(loop.entering[0]))
+                results[self._copies[link]] = build.binary(total.opcode, before, results[self._copies[link]])
         for cell, (is_stored, contents) in self._cells[loop].items():
             after = frame.new_block("stored")
             frame.leave_if(build.binary("xor", is_stored.read(build, lane), -1), after)
@@ -122,7 +128,7 @@ class Replay:
 
     def _take_exit(self, loop: Loop, taken: Value) -> None:
         build = self.build
-        for number, (source, target) in reversed(list(enumerate(loop.exit_edges))):
+        for number, (source, target) in reversed(list(enumerate(exits_of(loop)))):
             for phi in self._block(target).phis:
                 phi.add_incoming(build.block, phi.value_from(self._block(source)))
             if number:

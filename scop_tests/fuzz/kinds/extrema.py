@@ -12,8 +12,8 @@ def nest(writer):
     store = rng.choice(
         ["", "", "", f"{stored} = {cell} + 1;", f"if ({cell} > y[j]) {stored} = 2;", "y[j] += 1;"]
     )
-    updates = [_update(writer, value, "u", "at"), store]
-    updates += [_update(writer, cell, "v", "other")] * (rng.random() < 0.3)
+    updates = [update(writer, value, "u", "at"), store]
+    updates += [update(writer, cell, "v", "other")] * (rng.random() < 0.3)
     rng.shuffle(updates)
     first = rng.choice(["0", "x[0]", "x[2] * 0", "100"])
     start = f"{writer.element} u = {first}, v = 0; int at = 0, other = 0;\n"
@@ -26,7 +26,7 @@ def nest(writer):
     return f"{{ {start}{writer.loop('i', [], inner)} long i = 0; {end} }}\n"
 
 
-def _update(writer, value, best, position):
+def update(writer, value, best, position):
     rng = writer.rng
     order = rng.choice(["<", "<=", ">", ">="])
     test = rng.choice([f"{value} {order} {best}", f"{best} {order} {value}", f"!({value} {order} {best})"])
@@ -41,6 +41,9 @@ def _update(writer, value, best, position):
                 f"if ({test}) {best} = {value}; else {position} = j;",
             ]
         )
+    if writer.is_float and rng.random() < 0.15:
+        name = rng.choice(["fmin", "fmax"]) + "f" * (writer.element == "float")
+        return f"{best} = __builtin_{name}({best}, {value});"
     return rng.choice(
         [
             f"if ({test}) {both}",

@@ -22,7 +22,8 @@ def nest(writer):
         + ["s += u; t += k;", "x[j] = v + k;", "y[index[j]] += u;", "x[j + 1] = u;"]
     )
     start = f"{writer.element} u = {cell()}, v = {cell()}; int k = 0;\n"
-    return writer.nest(counters, f"{start}{before}{loops}{after}\n")
+    text = writer.nest(counters, f"{start}{before}{loops}{after}\n")
+    return f"{{ unsigned total = n; {text} t += total; }}\n"
 
 
 def _inner_loop(writer, cell, result):
@@ -49,6 +50,7 @@ def _inner_loop(writer, cell, result):
             "",
             f"u += {cell()};",
             "v += y[k & 3];",
+            rng.choice(["total++;", "if (u > v) total += k;", "total ^= k;", "total = 2 * total + 1;"]),
             f"if (u < v) {{ {result} += u; v = {result}; }}",
             "if (u > 3) { v = 2; break; }",
             "if (v > u) continue; v += 1;",

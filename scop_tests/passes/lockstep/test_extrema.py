@@ -37,6 +37,7 @@ def _check(pair, values=(0.0, -0.0, np.nan, np.inf, -np.inf, 1, -1)):
         "if (b[i] > 0 && a[i] > best) { best = a[i]; at = 3 * i; }",
         "if (__builtin_fabs(a[i]) > best) { best = __builtin_fabs(a[i]); at = i; }",
         "if (a[i] > a[at]) at = i;",
+        "best = __builtin_fmaxf(__builtin_fmaxf(best, a[i]), __builtin_fabsf(b[i]));",
         "out[i] = -a[i]; if (out[i] > best) best = out[i];",
         "if (b[i] > 0) out[i] = 1; if (a[n - 1 - i] > best) best = a[n - 1 - i];",
     ],

@@ -27,6 +27,8 @@ KERNELS = {
     "nested": f"""{EACH} {{ T t = 0; for (int k = 0; k < m; k++) {{ T d = 9;
         for (long s = 0; s < n / 8; s++) {{ T e = __builtin_fabsf(t * a[i] - b[s]); if (e < d) d = e; }}
         if (d < 0.01f) break; t += d; }} out[i] = t; }}""",
+    "total": f"""int total = m; {EACH} {{ total += 2;
+        for (T x = a[i] + 3; x < 900; x *= x + 1) if (x > 5) total += 3; }} return total;""",
     "downwards": f"for (long i = n - 1; i >= 0; i--) {{ {ESCAPE} out[i] = k; }}",
     "unsigned": f"for (unsigned i = 0; i < (unsigned)n; i++) {{ {ESCAPE} out[i] = k; }}",
     "pointers": f"for (T *end = a + n; a != end; a++) {{ long i = 0; {ESCAPE} *out++ = k; }}",
