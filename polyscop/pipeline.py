@@ -21,7 +21,7 @@ from polyscop.ir.effects import FLAG
 from polyscop.native import Target, read_text
 from polyscop.passes import fold_phis, form_selects, gather_flags, gvn, nary_reassociate, vectorize_exits
 from polyscop.passes.lockstep import lockstep
-from polyscop.polyhedral import Findings, Goal, optimize_loops
+from polyscop.polyhedral import LoopModels, Goal, optimize_loops
 from polyscop.schedule import Schedule
 from polyscop.scop import find_scops
 from polyscop.support.diagnostics import InputError, PolyscopError, Remark, expect
@@ -59,7 +59,7 @@ class PassState:
     options: Options
     remarks: list[Remark] = field(default_factory=list)
     has_new_loops: bool = False
-    findings: list[Findings] = field(default_factory=list)  # The polyhedral pass's models.
+    findings: list[LoopModels] = field(default_factory=list)  # The polyhedral pass's models.
 
 
 @dataclass(frozen=True)

@@ -13,11 +13,13 @@ import islpy as isl
 from polyscop.analysis.loops import Loop, loop_forest
 from polyscop.autoschedule import choose_schedule
 from polyscop.codegen import Generator
-from polyscop.ir import Block, Function, Twin
+from polyscop.ir import FALSE, TRUE, Block, Function, Load, Twin
 from polyscop.native import Target
-from polyscop.passes.normalize import REWRITES, Outcome, Rewrite, candidates, normalize
+from polyscop.passes.normalize import REWRITES, Outcome, Rewrite, Wager, candidates, normalize
+from polyscop.schedule import Schedule
 from polyscop.scop import Scop, find_scops
 from polyscop.scop.detect.references import is_obstacle
+from polyscop.scop.model import Origin
 from polyscop.support.diagnostics import Rejection, Remark
 
 STAGE = "polyhedral"
@@ -36,7 +38,7 @@ class Goal:
 
 
 @dataclass
-class Findings:
+class LoopModels:
     """The models of one copy of a function."""
 
     scops: list[Scop]  # Outer before inner, where they are nested.
@@ -47,50 +49,77 @@ class Findings:
 @dataclass
 class PolyhedralResult:
     remarks: list[Remark] = field(default_factory=list)
-    findings: list[Findings] = field(default_factory=list)  # As written, and then as normalized if it was.
+    findings: list[LoopModels] = field(default_factory=list)  # As written, and then as normalized if it was.
     has_new_loops: bool = False
 
 
-class _Draft:
-    """Schedules and checked loops for the SCoPs of a copy of a function. Nothing is emitted until `emit`."""
+class _Trial:
+    """Schedules for the SCoPs of one copy of a function, and on request their checked loops."""
 
-    def __init__(self, copy: Function, goal: Goal) -> None:
+    def __init__(self, copy: Function, goal: Goal, wagers: Sequence[Wager] = ()) -> None:
         self.copy, self.goal = copy, goal
-        self.detection = find_scops(copy)
+        self._watched = [(wager.header, wager.tested()) for wager in wagers if wager.branch.parent]
+        for wager in (wager for wager in wagers if wager.branch.parent):
+            wager.branch.set_operand(0, TRUE if wager.expected else FALSE)
+        self.detection = find_scops(copy, alternatives=False)
         self.generator = Generator(goal.target, goal.threads)
-        self.improved: list[Scop] = []
         self._remarks: dict[Scop, list[Remark]] = {}
+        self._schedules: dict[Scop, Schedule] = {}
+        self._built: set[Scop] = set()
+
+    @property
+    def improved(self) -> list[Scop]:
+        return list(self._schedules)
 
     @property
     def remarks(self) -> list[Remark]:
-        return [remark for scop in self.detection.scops for remark in self._remarks.get(scop, ())]
+        own = [*self.detection.scops, *self.improved]
+        return [remark for scop in dict.fromkeys(own) for remark in self._remarks.get(scop, ())]
 
     @cached_property
     def _exact_scops(self) -> Sequence[Scop]:
-        return find_scops(self.copy, approximate=False).scops
+        return find_scops(self.copy, approximate=False, alternatives=False).scops
 
     def plan(self, within: Sequence[Loop] | None = None) -> None:
-        """A SCoP that stays as it is may be approximate, and hide exact ones that can be improved."""
         for scop in self.detection.scops:
-            if scop in self._remarks or not (within is None or any(_loops_in(scop, nest) for nest in within)):
-                continue
-            said = self._remarks[scop] = self._improve(scop)
-            if scop not in self.improved and _is_approximate(scop):
-                for inner in (inner for inner in self._exact_scops if set(inner.blocks) < set(scop.blocks)):
-                    news = self._improve(inner)
-                    said += news if inner in self.improved else []
+            if scop not in self._remarks and (
+                within is None or any(_loops_in(scop, nest) for nest in within)
+            ):
+                self._choose(scop)
 
-    def _improve(self, scop: Scop) -> list[Remark]:
+    def build(self) -> None:
+        """Make and check the loops for each schedule. A SCoP for which that fails stays as it is."""
+        while scop := next((scop for scop in self._schedules if scop not in self._built), None):
+            self._built.add(scop)
+            try:
+                is_generated, refusals = self.generator.add(self._schedules[scop], self.goal.reassociate)
+            except isl.Error as error:
+                is_generated, refusals = False, _isl_failure(scop, error)
+            self._remarks[scop] = self._remarks[scop] + refusals if is_generated else refusals
+            if not is_generated:
+                del self._schedules[scop]
+                self._look_inside(scop)
+
+    def _choose(self, scop: Scop) -> None:
         """When isl gives up on a SCoP, the rest of the file loses nothing."""
+        self._remarks[scop] = []
+        if not all(_secures(scop, header, tested) for header, tested in self._watched):
+            return
         try:
             choice = choose_schedule(scop, self.goal.target, self.goal.threads, self.goal.reassociate)
-            if choice.schedule is None:
-                return list(choice.remarks)
-            is_generated, refusals = self.generator.add(choice.schedule, self.goal.reassociate)
         except isl.Error as error:
-            return [Remark(STAGE, scop.location, f"kept as written: isl failed: {error}", False)]
-        self.improved += [scop] if is_generated else []
-        return choice.remarks + refusals if is_generated else refusals
+            self._remarks[scop] = _isl_failure(scop, error)
+        else:
+            self._remarks[scop] = list(choice.remarks)
+            self._schedules |= {scop: choice.schedule} if choice.schedule else {}
+        if scop not in self._schedules:
+            self._look_inside(scop)
+
+    def _look_inside(self, scop: Scop) -> None:
+        """A SCoP that stays as it is may be approximate, and hide exact ones that can be improved."""
+        for inner in self._exact_scops if _is_approximate(scop) else ():
+            if set(inner.blocks) < set(scop.blocks):
+                self._choose(inner)
 
     def reach(self, nest: Loop) -> tuple[int, bool] | None:
         """How far out in `nest` new loops begin, with 0 as the most, and whether their model is exact."""
@@ -103,8 +132,8 @@ class _Draft:
         )
         return max(found, default=None)
 
-    def findings(self, headers: dict[Loop, Block]) -> Findings:
-        return Findings(
+    def findings(self, headers: dict[Loop, Block]) -> LoopModels:
+        return LoopModels(
             list(dict.fromkeys([*self.detection.scops, *self.improved])), self.detection.rejections, headers
         )
 
@@ -113,44 +142,50 @@ def optimize_loops(function: Function, goal: Goal) -> PolyhedralResult:
     if not loop_forest(function).loops:
         return PolyhedralResult()
     twin = Twin.snapshot(function)
-    draft = _Draft(twin.source, goal)
-    draft.plan()
+    final = written = _Trial(twin.source, goal)
+    written.plan()
     headers = {loop: twin[loop.header] for loop in loop_forest(twin.source).loops}
-    result, wishes = PolyhedralResult(findings=[draft.findings(headers)]), dict(_wishes(draft))
-    while wishes:
-        trial, outcomes = _try(function, wishes, goal)
-        gains = {
-            at: rewrites
-            for at, rewrites in wishes.items()
-            if _gains(draft, at, rewrites, trial, outcomes[at])
-        }
-        if gains == wishes:
-            trial.plan()
-            by_place = {loop.location: header for loop, header in headers.items()}
-            loops = (loop for loop in loop_forest(trial.copy).loops if loop.location in by_place)
-            result.findings.append(trial.findings({loop: by_place[loop.location] for loop in loops}))
-            result.remarks += [
-                Remark(STAGE, _nest_at(draft, at).location, outcomes[at].words) for at in wishes
-            ]
-            _rewrite(function, wishes)
-            draft, twin = trial, Twin(trial.copy, function)
-            break
-        wishes = gains
-    draft.generator.emit(twin)
+    result = PolyhedralResult()
+    if found := _best_rewrites(function, written):
+        final, wishes, outcomes = found
+        result.remarks += [Remark(STAGE, _nest_at(written, at).location, outcomes[at].words) for at in wishes]
+        _rewrite(function, wishes)
+        twin = Twin(final.copy, function)
+    final.build()
+    result.findings.append(written.findings(headers))
+    if final is not written:
+        by_place = {loop.location: header for loop, header in headers.items()}
+        loops = (loop for loop in loop_forest(final.copy).loops if loop.location in by_place)
+        result.findings.append(final.findings({loop: by_place[loop.location] for loop in loops}))
+    final.generator.emit(twin)
     normalized = {remark.location for remark in result.remarks}  # Their general versions are not news.
-    result.remarks += dict.fromkeys(r for r in draft.remarks if r.applied or r.location not in normalized)
-    result.has_new_loops = bool(draft.improved)
+    result.remarks += dict.fromkeys(r for r in final.remarks if r.applied or r.location not in normalized)
+    result.has_new_loops = bool(final.improved)
     return result
 
 
-def _wishes(draft: _Draft) -> Iterator[tuple[int, list[Rewrite]]]:
+def _best_rewrites(function: Function, written: _Trial) -> tuple[_Trial, _Wishes, dict[int, Outcome]] | None:
+    """The rewrites by which nests gain, with the trial that has just those. None if there are none."""
+    wishes = dict(_wishes(written))
+    while wishes:
+        trial, outcomes = _try(function, wishes, written.goal)
+        if (gains := _gainful(written, wishes, trial, outcomes)) == wishes:
+            trial.build()  # This takes longest, so it comes last. It may still fail.
+            if (gains := _gainful(written, wishes, trial, outcomes)) == wishes:
+                trial.plan()
+                return trial, wishes, outcomes
+        wishes = gains
+    return None
+
+
+def _wishes(written: _Trial) -> Iterator[tuple[int, list[Rewrite]]]:
     """The rewrites that might help each nest, given what it gets without them."""
-    blocks = draft.copy.blocks
+    blocks = written.copy.blocks
     for nest in (
-        candidates(draft.copy, is_obstacle) if len(draft.copy.instructions()) <= MAX_INSTRUCTIONS else ()
+        candidates(written.copy, is_obstacle) if len(written.copy.instructions()) <= MAX_INSTRUCTIONS else ()
     ):
-        is_served = draft.reach(nest) == (0, True)
-        is_exact = any(nest in _loops_in(s, nest) and not _is_approximate(s) for s in draft.detection.scops)
+        is_served = written.reach(nest) == (0, True)
+        is_exact = any(nest in _loops_in(s, nest) and not _is_approximate(s) for s in written.detection.scops)
         rewrites = [r for r in REWRITES if r.is_worth_trying(is_exact, is_served)]
         if any(rewrite.applies(nest) for rewrite in rewrites):
             yield blocks.index(nest.header), rewrites
@@ -162,19 +197,23 @@ def _rewrite(function: Function, wishes: _Wishes) -> dict[int, Outcome]:
     return {at: normalize(headers[at], rewrites) for at, rewrites in wishes.items()}
 
 
-def _try(function: Function, wishes: _Wishes, goal: Goal) -> tuple[_Draft, dict[int, Outcome]]:
+def _try(function: Function, wishes: _Wishes, goal: Goal) -> tuple[_Trial, dict[int, Outcome]]:
     copy = Twin.snapshot(function).source
     outcomes = _rewrite(copy, wishes)
-    trial = _Draft(copy, goal)
+    trial = _Trial(copy, goal, [wager for outcome in outcomes.values() for wager in outcome.wagers])
     trial.plan([nest for outcome in outcomes.values() for nest in _nests(trial, outcome)])
     return trial, outcomes
 
 
-def _gains(draft: _Draft, at: int, rewrites: list[Rewrite], trial: _Draft, outcome: Outcome) -> bool:
+def _gainful(written: _Trial, wishes: _Wishes, trial: _Trial, outcomes: dict[int, Outcome]) -> _Wishes:
+    return {at: own for at, own in wishes.items() if _gains(written, at, own, trial, outcomes[at])}
+
+
+def _gains(written: _Trial, at: int, rewrites: list[Rewrite], trial: _Trial, outcome: Outcome) -> bool:
     """Whether some version of the nest has new loops that begin further out, or on a better model."""
-    nest = _nest_at(draft, at)
+    nest = _nest_at(written, at)
     before, after = (
-        draft.reach(nest),
+        written.reach(nest),
         max(filter(None, map(trial.reach, _nests(trial, outcome))), default=None),
     )
     if before is None or after is None:
@@ -184,13 +223,33 @@ def _gains(draft: _Draft, at: int, rewrites: list[Rewrite], trial: _Draft, outco
     )
 
 
-def _nest_at(draft: _Draft, position: int) -> Loop:
-    nest = loop_forest(draft.copy).headed_by(draft.copy.blocks[position])
+def _secures(scop: Scop, header: Block, tested: list[Load]) -> bool:
+    """Whether new loops for `scop` may rely on a wager of the nest at `header`, or lie outside that nest.
+
+    They must span the nest, and only read the `tested` arrays. Their overlap test then covers those.
+    """
+    nest = loop_forest(scop.function).headed_by(header)
+    if nest is None or not any(block in nest for block in scop.blocks):
+        return True
+    accesses = [access for statement in scop.statements for access in statement.accesses]
+    written = {access.array.value for access in accesses if access.is_write}
+    safe = {
+        a.value for a in accesses if a.exact and a.origin is Origin.EXPLICIT and a.array.value not in written
+    }
+    return set(nest.blocks) <= set(scop.blocks) and safe.issuperset(tested)
+
+
+def _isl_failure(scop: Scop, error: isl.Error) -> list[Remark]:
+    return [Remark(STAGE, scop.location, f"kept as written: isl failed: {error}", False)]
+
+
+def _nest_at(written: _Trial, position: int) -> Loop:
+    nest = loop_forest(written.copy).headed_by(written.copy.blocks[position])
     assert nest is not None
     return nest
 
 
-def _nests(trial: _Draft, outcome: Outcome) -> list[Loop]:
+def _nests(trial: _Trial, outcome: Outcome) -> list[Loop]:
     return list(filter(None, map(loop_forest(trial.copy).headed_by, outcome.headers)))
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from polyscop.ir import DIVISIONS, Call, FloatType, Instruction, Load, Phi, Store, Value
+from polyscop.passes.complex_parts import product_part
 from polyscop.passes.widening import has_vector_form
 from polyscop.scop.model import MemoryAccess, Origin, Statement
 
@@ -17,6 +18,7 @@ class Price:
 
 _FREE = Price(0.0, 0.0)
 _INTEGER = Price(0.25, 1.0)
+_TEST = Price(0.25, 0.0)  # For a branch that is all but never taken.
 _PRODUCT = Price(1.0, 3.0)
 _FLOAT = Price(0.5, 4.5)
 _DIVISION = Price(5.0, 14.0)
@@ -71,12 +73,15 @@ def _needed(statement: Statement) -> set[Value]:
 def _widens(instruction: Instruction) -> bool:
     if instruction.opcode in DIVISIONS:
         return not isinstance(instruction.operands[1], Instruction)
-    return isinstance(instruction, Phi | Load) or instruction.is_terminator or has_vector_form(instruction)
+    is_special = isinstance(instruction, Phi | Load) or product_part(instruction) is not None
+    return is_special or instruction.is_terminator or has_vector_form(instruction)
 
 
 def _timing(instruction: Instruction) -> Price:
     if isinstance(instruction, Load) or instruction.opcode in ("fneg", "bitcast", "freeze"):
         return _FREE  # An invariant load is done once; a negation is folded into its user.
+    if product_part(instruction) is not None:
+        return _TEST
     if isinstance(instruction, Call) and not has_vector_form(instruction):
         return _ROOT if instruction.callee_name in ("sqrt", "sqrtf") else _CALL
     if isinstance(instruction, Call) and instruction.callee_name.startswith("llvm.sqrt"):

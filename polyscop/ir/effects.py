@@ -26,6 +26,7 @@ _DOMAIN_ERRORS_ONLY = re.compile(r"(?:acos|acosh|asin|cos|fmod|remainder|sin|sqr
 _RANGE_ERRORS_ONLY = re.compile(
     r"(?:asinh|atan2?|cbrt|cosh|erfc?|exp(?:10|2|m1)?|fdim|hypot|ldexp|nextafter|scalbn|sinh|tanh)[fl]?"
 )
+_COMPLEX_ROUTINES = ("__mulsc3", "__muldc3", "__divsc3", "__divdc3")
 _ERRNO_FUNCTIONS = ("__errno_location", "__errno", "__error", "_errno")
 _MEMORY_ENTRY = re.compile(r"(?:(\w+): )?(none|readwrite|read|write)")
 FLAG = "polyscop.flag"
@@ -35,7 +36,13 @@ _MARKERS = ("llvm.lifetime.", "llvm.assume", "llvm.experimental.noalias.scope.de
 def call_attributes(call: Call) -> tuple[str, ...]:
     """The attributes of the call and of the function that it calls."""
     own = call.function.module.attributes_in(call.suffix)
+    own += ("nounwind", "willreturn", "memory(none)") if is_complex_routine(call) else ()
     return own + call.callee.attributes if isinstance(call.callee, Function) else own
+
+
+def is_complex_routine(call: Call) -> bool:
+    """Whether this asks the compiler's library for a complex product or quotient, as a pair."""
+    return call.callee_name in _COMPLEX_ROUTINES and call.callee.is_declaration and len(call.arguments) == 4
 
 
 def call_effects(call: Call, location: str | None = None) -> frozenset[str]:

@@ -101,13 +101,18 @@ class Module:
             self._attributes[text] = tuple(_ATTRIBUTE.findall(" ".join(groups)))
         return self._attributes[text]
 
-    def set_attributes(self, function: Function, attributes: Iterable[str]) -> None:
-        """Replace the function's attributes."""
+    def attribute_group(self, attributes: Iterable[str]) -> str:
+        """The name of a group, such as `#3`, with just these attributes. Empty if there are none."""
         text, group = " ".join(attributes), ""
         if text:
             group = next((k for k, v in self.attribute_groups.items() if v == text), "")
             group = group or f"#{len(self.attribute_groups)}"
             self.attribute_groups[group] = text
+        return group
+
+    def set_attributes(self, function: Function, attributes: Iterable[str]) -> None:
+        """Replace the function's attributes."""
+        group = self.attribute_group(attributes)
         rest = _GROUP.sub(lambda found: "" if found[1] else found[0], function.suffix)
         before = re.match(r"\s*(?:\w*unnamed_addr ?)?(?:addrspace\(\d+\))?", rest)
         assert before is not None

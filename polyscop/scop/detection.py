@@ -13,7 +13,9 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
+from itertools import pairwise
 
+from polyscop.analysis.dominators import post_order
 from polyscop.analysis.loops import Loop
 from polyscop.analysis.regions import Region, regions
 from polyscop.ir import Block, Function
@@ -38,15 +40,18 @@ class Detection:
 
 
 @entry_point
-def find_scops(function: Function, granularity: str | None = None, approximate: bool = True) -> Detection:
+def find_scops(
+    function: Function, granularity: str | None = None, approximate: bool = True, alternatives: bool = True
+) -> Detection:
     """Find and model the SCoPs of `function`, which is not edited.
 
     `granularity` is "bb" for one statement per block, or None for one per independent computation.
     Without `approximate`, no SCoP has an inexact access or a loop within a statement.
+    Without `alternatives`, nests of which only one can run are SCoPs of their own.
     """
     if granularity not in (None, "bb"):
         raise InputError(f"unknown granularity {granularity!r}: use 'bb', or leave it out")
-    return _ScopSearch(function, granularity is None, approximate).run()
+    return _ScopSearch(function, granularity is None, approximate, alternatives).run()
 
 
 def _outline(region: Region, approximate: bool) -> Outline | Rejection:
@@ -81,8 +86,9 @@ def _longest(attempt: Callable[[int], object], most: int) -> int:
 
 
 class _ScopSearch:
-    def __init__(self, function: Function, split: bool, approximate: bool) -> None:
+    def __init__(self, function: Function, split: bool, approximate: bool, alternatives: bool) -> None:
         self.function, self.split, self.approximate = function, split, approximate
+        self.alternatives = alternatives
         self.regions = regions(function)
         self.forest, self.tree = self.regions.loops, self.regions.dominators
         self.reasons: dict[Loop, Rejection] = {}
@@ -159,7 +165,7 @@ class _ScopSearch:
         chain: list[Region] = []
         blocks: set[Block] = set()
         loops = 0
-        while (piece := self.piece(entry)) is not None:
+        while (piece := self.piece(entry)) is not None and (self.alternatives or not self._forks(piece)):
             blocks.update(piece.blocks)
             loops += sum(self.forest.headed_by(block) is not None for block in piece.blocks)
             if chain and (
@@ -173,6 +179,19 @@ class _ScopSearch:
             chain.append(piece)
             entry = piece.exit
         return chain
+
+    def _forks(self, piece: Region) -> bool:
+        """Whether `piece` has two outermost nests with no way from one to the other."""
+        loops = filter(None, map(self.forest.headed_by, piece.blocks))
+        headers = [
+            loop.header
+            for loop in loops
+            if loop.children and (len(loop.nest) < 2 or loop.nest[-2] not in piece)
+        ]
+        return any(
+            later not in post_order([earlier], lambda block: block.successors if block in piece else [])
+            for earlier, later in pairwise(headers)
+        )
 
     def _model(self, outline: Outline | Rejection) -> Scop | Rejection | None:
         """Build the model of `outline`, or give the reason why not.

@@ -11,9 +11,11 @@ whose element the model does not know keeps the address computation of the origi
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
+from typing import cast
 
 from polyscop.analysis.scev import Atom, Iteration, Polynomial, extremum, modular
 from polyscop.codegen.llvm.arithmetic import Code
+from polyscop.codegen.llvm.complex_products import checked_product
 from polyscop.codegen.llvm.failures import Failures
 from polyscop.codegen.llvm.memory import Memory
 from polyscop.codegen.llvm.promises import Promises
@@ -25,6 +27,7 @@ from polyscop.ir import (
     TRUE,
     Call,
     FloatType,
+    Function,
     Instruction,
     IntType,
     Load,
@@ -38,6 +41,7 @@ from polyscop.ir import (
 from polyscop.ir.effects import is_square_root
 from polyscop.loops.affine import NEVER, mentions, slope, solve, substituted
 from polyscop.loops.ir import Home, Reference, Run, linear_index
+from polyscop.passes.complex_parts import product_part
 from polyscop.passes.widening import Widener
 from polyscop.scop.model import Origin
 
@@ -65,6 +69,7 @@ class BlockGenerator:
         accesses = [(reference, reference.access) for reference in run.references if reference.access]
         self.explicit = {a.value: reference for reference, a in accesses if a.origin is Origin.EXPLICIT}
         self.implicit = [(reference, a) for reference, a in accesses if a.origin is not Origin.EXPLICIT]
+        self._products: dict[tuple[Value, ...], list[Value]] = {}  # Both parts, by the operands of either.
 
     def generate(self) -> None:
         if self.run.recipe is None:
@@ -137,6 +142,8 @@ class BlockGenerator:
             self.values.define_uniform(instruction, self._copy_for_lane(instruction, 0))
         elif isinstance(instruction, Call) and is_square_root(instruction):
             self._square_root(instruction, mask)
+        elif isinstance(instruction, Call) and (part := product_part(instruction)) is not None:
+            self._complex_product(instruction, part, mask)
         elif instruction in self.shop.failures.calls:
             self.values.define_lanes(
                 instruction, [self._copy_for_lane(instruction, k) for k in range(self.lanes)]
@@ -264,6 +271,17 @@ class BlockGenerator:
                     code.compare(predicate, numbers, self.values.splat(code.integer(clamped, I32)))
                 )
         return code.all_of(conditions)
+
+    def _complex_product(self, call: Call, part: int, mask: Value | None) -> None:
+        operands = tuple(call.arguments)
+        if all(map(self.values.is_uniform, operands)):
+            self.values.widen(call, mask)
+            return
+        if operands not in self._products:
+            function = cast(Function, self.shop.given(call.callee))
+            vectors = [self.values.vector(operand) for operand in operands]
+            self._products[operands] = checked_product(self.code, self.shop.memory, function, vectors)
+        self.values.define_vector(call, self._products[operands][part])
 
     def _square_root(self, call: Call, mask: Value | None) -> None:
         """One vector instruction. The library only has to be asked for a negative number, to set `errno`."""

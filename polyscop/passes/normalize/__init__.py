@@ -1,8 +1,12 @@
 """Rewrites that turn a nest as people write it into one that the model can describe exactly.
 
-    rotations    a loop that swaps its buffers is unrolled until each pointer is fixed
-    windows      short inner loops of constant length are unrolled, and small local arrays become scalars
-    versions     the nest is copied for each value of a fixed flag, and for the usual values of a stride
+    pairs            complex numbers and other pairs are taken apart
+    complex_numbers  complex products and quotients become straight-line code
+    settings         flags and strides in memory are read before the nest
+    rotations        a loop that swaps its buffers is unrolled until each pointer is fixed
+    versions         the nest is copied for each value of a fixed flag, and for the usual values of a stride
+    windows          short inner loops of constant length are unrolled, and small local arrays become scalars
+    skips            a nest that skips zeros is copied for data that has none
 
 Each keeps the operations and their order, so none needs a proof. But each makes the code larger, and gains
 nothing by itself. So the polyhedral pass tries them on a copy of the function, and keeps them only for the
@@ -17,15 +21,19 @@ from polyscop.analysis.loops import Loop, loop_forest
 from polyscop.ir import Block, Call, Function, Instruction
 from polyscop.ir.edit import merge_blocks, remove_unreachable_blocks
 from polyscop.ir.effects import call_attributes
-from polyscop.passes.normalize.copying import Outcome
+from polyscop.passes.normalize.complex_numbers import complex_calls, straighten_complex
+from polyscop.passes.normalize.copying import Outcome, Wager
 from polyscop.passes.normalize.local_arrays import split_local_arrays
+from polyscop.passes.normalize.pairs import pair_users, split_pairs
 from polyscop.passes.normalize.rotations import rotating_loop, unroll_rotations
+from polyscop.passes.normalize.settings import has_settings, hoist_settings
+from polyscop.passes.normalize.skips import skips, split_at_skips
 from polyscop.passes.normalize.versions import flags, split_at_flag, split_at_strides, strides
 from polyscop.passes.normalize.windows import short_loops, unroll_windows
 from polyscop.passes.selects import form_selects
 from polyscop.passes.value_numbering import gvn
 
-__all__ = ["REWRITES", "Outcome", "Rewrite", "candidates", "normalize"]
+__all__ = ["REWRITES", "Outcome", "Rewrite", "Wager", "candidates", "normalize"]
 
 MAX_INSTRUCTIONS = 600  # In a nest before it is rewritten.
 MAX_VERSIONS = 8
@@ -48,10 +56,14 @@ class Rewrite:
 
 
 REWRITES = (  # In the order in which they run.
+    Rewrite(pair_users, split_pairs, simplifies_statements=True),
+    Rewrite(complex_calls, straighten_complex, simplifies_statements=True),
+    Rewrite(has_settings, hoist_settings),
     Rewrite(rotating_loop, unroll_rotations),
     Rewrite(strides, split_at_strides, most_copies=3, helps_exact_models=False),
     Rewrite(flags, split_at_flag, most_copies=2, repeats=True, simplifies_statements=True),
     Rewrite(short_loops, unroll_windows),
+    Rewrite(skips, split_at_skips, most_copies=2),  # Last, since a copy of a version would lose its wagers.
 )
 
 
@@ -88,7 +100,7 @@ def _is_unique(call: Call) -> bool:
 
 def normalize(header: Block, rewrites: Sequence[Rewrite]) -> Outcome:
     """Apply `rewrites` to the nest with this header, and to the versions that they make of it."""
-    function, nests, said = header.function, [header], []
+    function, nests, said, wagers = header.function, [header], [], list[Wager]()
     for rewrite in rewrites:
         pending, nests = deque(nests), []
         while pending:
@@ -100,8 +112,9 @@ def normalize(header: Block, rewrites: Sequence[Rewrite]) -> Outcome:
             outcome = rewrite.apply(nest)
             (pending if rewrite.repeats else nests).extend(outcome.headers)
             said.append(outcome.words)
+            wagers += outcome.wagers
             _simplify(function)
-    return Outcome(nests, "; ".join(dict.fromkeys(said)))
+    return Outcome(nests, "; ".join(dict.fromkeys(said)), wagers)
 
 
 def _simplify(function: Function) -> None:

@@ -14,8 +14,9 @@ instructions that cannot trap, and their results are frozen.
 
 from collections.abc import Iterator
 from functools import reduce
-from typing import cast
+from typing import TypeGuard, cast
 
+from polyscop.analysis.dominators import post_dominators
 from polyscop.analysis.loops import Loop, loop_forest
 from polyscop.analysis.scev import Atom, Iteration, Polynomial, Unknown, scalar_evolution
 from polyscop.ir import (
@@ -31,8 +32,11 @@ from polyscop.ir import (
     Compare,
     Constant,
     ConstantInt,
+    GetElementPtr,
     Instruction,
     IntType,
+    Load,
+    PointerType,
     Select,
     Store,
     Switch,
@@ -42,23 +46,31 @@ from polyscop.ir import (
 from polyscop.ir.edit import split_predecessors
 from polyscop.ir.effects import is_speculatable
 from polyscop.passes.merging import allow_poison
-from polyscop.passes.normalize.copying import Outcome, copy_loop, values_in_slots
+from polyscop.passes.normalize.copying import Copies, Outcome, copy_loop, values_in_slots
 
 _DEEPEST_TEST = 6  # Instructions within each other.
 
 
 def flags(nest: Loop) -> list[tuple[Instruction, Value]]:
-    """The fixed conditions of branches, selects and switches in innermost loops, each after its user."""
+    """The fixed conditions of branches, selects and switches that are worth versions, each after its user.
+
+    Those are the ones in innermost loops, and the ones that choose an address.
+    """
     forest = loop_forest(nest.header.function)
-    loops = (loop for loop in forest.loops if loop in nest and loop is not nest and not loop.children)
-    users = (user for loop in loops for block in loop.blocks for user in block if _picks_work(user, loop))
+    places = ((block, cast(Loop, forest.innermost(block))) for block in nest.blocks)
+    users = (
+        user
+        for block, loop in places
+        for user in block
+        if _picks_work(user, loop) and (not loop.children or _picks_address(user))
+    )
     return [(user, part) for user in users for part in _fixed_parts(user.operands[0], nest)]
 
 
 def split_at_flag(nest: Loop) -> Outcome:
     (user, flag), builder = flags(nest)[0], _dispatch(nest)
     is_switch = isinstance(user, Switch) and flag is user.value
-    value = _hoisted(flag, nest, builder)
+    value = hoisted(flag, nest, builder)
     known: dict[Value, Value] = {flag: cast(Switch, user).cases[0][0] if is_switch else TRUE}
     test = builder.compare("eq", value, known[flag]) if is_switch else value
     if isinstance(flag, Compare) and flag.predicate == "eq" and isinstance(flag.right, ConstantInt):
@@ -82,34 +94,62 @@ def _picks_work(user: Instruction, loop: Loop) -> bool:
     )
 
 
+def _picks_address(user: Instruction) -> bool:
+    """Whether it chooses between pointers, or between integers that are no data."""
+    join = post_dominators(user.function).parent.get(user.block)
+    chosen = [user] if isinstance(user, Select) else join.phis if join else []
+    return any(
+        isinstance(value.type, PointerType) or any(u.opcode == "getelementptr" for u in value.users)
+        for value in chosen
+    )
+
+
 def _fixed_parts(test: Value, nest: Loop) -> list[Value]:
     """`test` if it is fixed, and else the fixed operands of an `and` or an `or`."""
-    if _is_fixed(test, nest):
+    if is_fixed(test, nest):
         return [] if isinstance(test, Constant) else [test]
     if isinstance(test, Binary | Select) and test.type == I1:
         return [part for operand in test.operands for part in _fixed_parts(operand, nest)]
     return []
 
 
-def _is_fixed(value: Value, nest: Loop, depth: int = _DEEPEST_TEST) -> bool:
-    if value not in nest:
-        return True
-    if not (depth and isinstance(value, Binary | Cast | Compare | Select) and is_speculatable(value)):
-        return False
-    return all(_is_fixed(operand, nest, depth - 1) for operand in value.operands)
+def is_fixed(value: Value, nest: Loop, depth: int = _DEEPEST_TEST) -> bool:
+    """Whether `value` can be computed before `nest`, without a load or a risk."""
+    return value not in nest or (
+        depth > 0 and _is_plain(value) and all(is_fixed(each, nest, depth - 1) for each in value.operands)
+    )
+
+
+def fixed_loads(value: Value, nest: Loop, depth: int = _DEEPEST_TEST) -> list[Load]:
+    """The loads that alone keep `value` from being fixed, and that would be fixed but for their memory."""
+    if is_fixed(value, nest) or not depth or not (_is_plain(value) or isinstance(value, Load)):
+        return []
+    open = [operand for operand in value.operands if not is_fixed(operand, nest)]
+    found = [fixed_loads(operand, nest, depth - 1) for operand in open]
+    is_partial = value.type == I1 and isinstance(value, Binary | Select)  # As for `_fixed_parts`.
+    if not all(found) and not is_partial:
+        return []
+    return [load for loads in found for load in loads] + ([value] if isinstance(value, Load) else [])
+
+
+def _is_plain(value: Value) -> TypeGuard[Instruction]:
+    return isinstance(value, Binary | Cast | Compare | Select | GetElementPtr) and is_speculatable(value)
 
 
 def _is_defined(value: Value) -> bool:
     """Whether the value is plainly no poison. Unfrozen, a branch on it tells value numbering more."""
+    if isinstance(value, Instruction) and value.opcode == "freeze":
+        return True
     if isinstance(value, Compare):
         return not value.flags and all(map(_is_defined, value.operands))
     return isinstance(value, ConstantInt) or (isinstance(value, Argument) and "noundef" in value.attributes)
 
 
-def _hoisted(value: Value, nest: Loop, builder: Builder) -> Value:
+def hoisted(value: Value, nest: Loop, builder: Builder) -> Value:
+    """A copy, through `builder`, of the fixed `value`."""
     if not isinstance(value, Instruction) or value not in nest:
         return value
-    copy = value.clone(lambda operand: _hoisted(operand, nest, builder))
+    copy = value.clone(lambda operand: hoisted(operand, nest, builder))
     allow_poison(copy)
     return builder.insert(copy)
 
@@ -171,22 +211,30 @@ def _dispatch(nest: Loop) -> Builder:
     return Builder.before(split_predecessors(nest.header, nest.entering, "versions").terminator)
 
 
+def split_at(nest: Loop, test: Value) -> Copies:
+    """Where `test`, a value from before the nest, holds, run a copy of the nest."""
+    return _copy_under(nest, _dispatch(nest), test)
+
+
 def _split(nest: Loop, builder: Builder, test: Value, known: dict[Value, Value]) -> Block:
     """Where `test` holds, run a copy of the nest with the `known` values as constants. Returns its header."""
+    copies = _copy_under(nest, builder, test)
+    blocks = [cast(Block, copies[block]) for block in nest.blocks]
+    _substitute(blocks, {copies.get(value, value): new for value, new in known.items()})
+    return cast(Block, copies[nest.header])
+
+
+def _copy_under(nest: Loop, builder: Builder, test: Value) -> Copies:
     dispatch, header = builder.block, nest.header
     with values_in_slots(nest):
         copies = copy_loop(nest, list(nest.exit_edges))
         version = cast(Block, copies[header])
         builder.branch(test, version, header)
         dispatch.terminator.erase()
-        for start in (
-            version,
-            header,
-        ):  # A fence keeps the two out of one SCoP, where their shapes would clash.
+        # A fence keeps the two out of one SCoP, where their shapes would clash.
+        for start in (version, header):
             Builder.before(split_predecessors(start, [dispatch], "version").terminator).fence()
-    blocks = [cast(Block, copies[block]) for block in nest.blocks]
-    _substitute(blocks, {copies.get(value, value): new for value, new in known.items()})
-    return version
+    return copies
 
 
 def _substitute(blocks: list[Block], known: dict[Value, Value]) -> None:
