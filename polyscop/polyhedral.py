@@ -13,7 +13,7 @@ import islpy as isl
 from polyscop.analysis.loops import Loop, loop_forest
 from polyscop.autoschedule import choose_schedule
 from polyscop.codegen import Generator
-from polyscop.ir import FALSE, TRUE, Block, Function, Load, Twin
+from polyscop.ir import Block, Function, Load, Twin
 from polyscop.native import Target
 from polyscop.passes.normalize import REWRITES, Outcome, Rewrite, Wager, candidates, normalize
 from polyscop.schedule import Schedule
@@ -60,7 +60,7 @@ class _Trial:
         self.copy, self.goal = copy, goal
         self._watched = [(wager.header, wager.tested()) for wager in wagers if wager.branch.parent]
         for wager in (wager for wager in wagers if wager.branch.parent):
-            wager.branch.set_operand(0, TRUE if wager.expected else FALSE)
+            wager.take_as_won()
         self.detection = find_scops(copy, alternatives=False)
         self.generator = Generator(goal.target, goal.threads)
         self._remarks: dict[Scop, list[Remark]] = {}

@@ -122,7 +122,7 @@ class Group:
 
     def free_axes(self, work: Work) -> list[int]:
         taken = {row.axes.get(work) for row in (*self.outer, *(strip.row for strip in self.strips))}
-        return [axis for axis in range(work.depth) if axis not in taken]
+        return [axis for axis in range(work.depth) if axis not in taken and axis not in work.implied]
 
     def extents(self) -> dict[Work, tuple[int, ...]]:
         """How far each statement still runs along each of its axes."""

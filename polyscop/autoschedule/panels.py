@@ -54,7 +54,11 @@ def in_panels(group: Group, rows: dict[int, Row], tile: Plan, target: Target) ->
 def _operands(work: Work, jam: Strip, vector: Strip, reduced: Row) -> list[AccessPattern]:
     """The reads that differ from lane to lane, and that all jammed rows share."""
     needed = {vector.row.axes.get(work), reduced.axes.get(work)}
-    reads = [reference for reference in work.references if not reference.access.is_write]
+    reads = [
+        reference
+        for reference in work.references
+        if not (reference.access.is_write or reference.access.conditional)
+    ]
     return [read for read in reads if read.axes >= needed and jam.row.axes.get(work) not in read.axes]
 
 

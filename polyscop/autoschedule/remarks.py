@@ -68,9 +68,12 @@ class _Describer:
         above = placed[self.work]
         rows = [row for node in above for row in self._loops(node) if self.work in row.axes]
         arrays = dict.fromkeys(write.access.array.source_name for write in self.work.writes)
-        same = [row.axes[self.work] for row in rows] == list(range(self.work.depth))
+        same = [row.axes[self.work] for row in rows] == [
+            a for a in range(self.work.depth) if a not in self.work.implied
+        ]
         order = "order kept" if same else f"reordered to {', '.join(map(self._name, rows))}"
         yield f"loops {', '.join(self.names)} that compute {', '.join(arrays)}: {order}"
+        yield from ["its own tiles undone"] if self.work.implied else []
         yield from dict.fromkeys(word for other in placed for word in self._regrouping(other, placed))
         rows += [row for node in above if isinstance(node, TilePlan) for row, _ in node.sizes]
         yield from dict.fromkeys(filter(None, map(self._skew, rows)))

@@ -74,5 +74,5 @@ def _is_large(work: Work, above: tuple[Plan, ...], size: int) -> isl.Set:
 
 
 def _is_long(work: Work, axis: int, size: int) -> isl.Set:
-    far = work.domain.lower_bound_val(isl.dim_type.set, axis, isl.Val(size - 1))
+    far = work.shape.lower_bound_val(isl.dim_type.set, axis, isl.Val(size - 1))
     return isl.Set.from_basic_set(far.params().remove_divs().simple_hull()).gist(work.domain.params())

@@ -8,6 +8,7 @@ from math import prod
 import islpy as isl
 
 from polyscop.autoschedule.axes import counters_from, coupled_loops, divided_loops, loop_axes
+from polyscop.autoschedule.hand_tiles import hand_tiles, joined_axes, untiled
 from polyscop.autoschedule.linear import LinearForm
 from polyscop.autoschedule.operations import CostedOperation, operations_of
 from polyscop.autoschedule.references import AccessPattern, reference_to, subscripts_of
@@ -30,6 +31,8 @@ class Work:
     irregular: frozenset[int]  # The axes that a bound or a subscript divides.
     references: tuple[AccessPattern, ...]
     operations: tuple[CostedOperation, ...]
+    shape: isl.Set  # The domain, with loops that were tiled by hand made one again.
+    implied: frozenset[int]  # The axes over those tiles. The other axes decide them, so they need no loop.
 
     @property
     def depth(self) -> int:
@@ -62,7 +65,8 @@ def works_of(scop: Scop) -> list[Work]:
     nests = {by_name[name]: nest for name, nest in _nests(scop.schedule).items() if name in by_name}
     domains = {statement: statement.domain.align_params(parameters) for statement in nests}
     subscripts = {a: subscripts_of(a, domains[s]) for s in nests for a in s.accesses}
-    shared = loop_axes(nests, domains, subscripts)
+    tiles = hand_tiles(nests, domains, subscripts)
+    shared = joined_axes(loop_axes(nests, domains, subscripts), nests, tiles)
     axes = {s: tuple(shared[loop].resized(len(nest)) for loop in nest) for s, nest in nests.items()}
     counters = {s: counters_from(axes[s], domains[s]) for s in nests}
     layout = scop.function.module.layout
@@ -72,7 +76,8 @@ def works_of(scop: Scop) -> list[Work]:
     likely = likely_trips(nests, references)
     works = []
     for statement, nest in nests.items():
-        stated = [stated_trips(domains[statement], depth) for depth in range(len(nest))]
+        shape = untiled(domains[statement], tiles[statement])
+        stated = [stated_trips(shape, depth) for depth in range(len(nest))]
         work = Work(
             statement,
             domains[statement],
@@ -81,10 +86,12 @@ def works_of(scop: Scop) -> list[Work]:
             counters[statement],
             trips=tuple(trips or likely[loop] for trips, loop in zip(stated, nest, strict=True)),
             guessed=tuple(axis for axis, trips in enumerate(stated) if trips is None),
-            slanted=frozenset(depth for loops in coupled_loops(domains[statement]) for depth in loops),
+            slanted=frozenset(depth for loops in coupled_loops(shape) for depth in loops),
             irregular=divided_loops(statement),
             references=references[statement],
             operations=tuple(operations_of(statement)),
+            shape=shape,
+            implied=frozenset(tile.outer for tile in tiles[statement]),
         )
         works.append(work)
     return works

@@ -123,3 +123,13 @@ def mentions(polynomials: Iterable[Polynomial], variables: Iterable[Atom]) -> bo
 
 def substituted(polynomials: Iterable[Polynomial], values: Mapping[Atom, Polynomial]) -> Tests:
     return tuple(polynomial.substitute(dict(values)) for polynomial in polynomials)
+
+
+def recombined(polynomial: Polynomial) -> Polynomial:
+    """The same value, with each `d * floordiv(x, d) + mod(x, d)` as `x`."""
+    for atom in polynomial.atoms:
+        if isinstance(atom, Division) and atom.kind == "mod":
+            quotient, factor = floor_divide(atom.operand, atom.divisor), polynomial.terms.get((atom,), 0)
+            if factor and quotient.atom and polynomial.terms.get((quotient.atom,)) == factor * atom.divisor:
+                polynomial += (atom.operand - quotient * atom.divisor - atom) * factor
+    return polynomial

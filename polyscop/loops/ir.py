@@ -23,6 +23,7 @@ from polyscop.loops.affine import (
     floor_divide,
     mentions,
     negation,
+    recombined,
     substituted,
 )
 from polyscop.loops.recipes import Recipe
@@ -91,7 +92,7 @@ class Reference:
         return replace(self, storage=other.storage, subscripts=other.subscripts, copy_of=other.copy_of)
 
     def substitute(self, values: Mapping[Atom, Polynomial]) -> Reference:
-        subscripts = self.subscripts and substituted(self.subscripts, values)
+        subscripts = self.subscripts and tuple(map(recombined, substituted(self.subscripts, values)))
         return replace(self, subscripts=subscripts, copy_of=self.copy_of and self.copy_of.substitute(values))
 
 

@@ -22,13 +22,14 @@ from polyscop.ir import Block, Call, Function, Instruction
 from polyscop.ir.edit import merge_blocks, remove_unreachable_blocks
 from polyscop.ir.effects import call_attributes
 from polyscop.passes.normalize.complex_numbers import complex_calls, straighten_complex
-from polyscop.passes.normalize.copying import Outcome, Wager
+from polyscop.passes.normalize.copying import Outcome
 from polyscop.passes.normalize.local_arrays import split_local_arrays
 from polyscop.passes.normalize.pairs import pair_users, split_pairs
 from polyscop.passes.normalize.rotations import rotating_loop, unroll_rotations
 from polyscop.passes.normalize.settings import has_settings, hoist_settings
 from polyscop.passes.normalize.skips import skips, split_at_skips
 from polyscop.passes.normalize.versions import flags, split_at_flag, split_at_strides, strides
+from polyscop.passes.normalize.wagers import Wager
 from polyscop.passes.normalize.windows import short_loops, unroll_windows
 from polyscop.passes.selects import form_selects
 from polyscop.passes.value_numbering import gvn
@@ -58,7 +59,7 @@ class Rewrite:
 REWRITES = (  # In the order in which they run.
     Rewrite(pair_users, split_pairs, simplifies_statements=True),
     Rewrite(complex_calls, straighten_complex, simplifies_statements=True),
-    Rewrite(has_settings, hoist_settings),
+    Rewrite(has_settings, hoist_settings, simplifies_statements=True),
     Rewrite(rotating_loop, unroll_rotations),
     Rewrite(strides, split_at_strides, most_copies=3, helps_exact_models=False),
     Rewrite(flags, split_at_flag, most_copies=2, repeats=True, simplifies_statements=True),

@@ -5,32 +5,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import cast
 
-from polyscop.analysis.loops import Loop, loop_forest
-from polyscop.ir import Alloca, Block, Branch, Builder, Instruction, Load, Phi, Value
+from polyscop.analysis.loops import Loop
+from polyscop.ir import Alloca, Block, Builder, Instruction, Phi, Value
 from polyscop.ir.edit import clone_blocks, uses_of
+from polyscop.passes.normalize.wagers import Wager
 from polyscop.passes.promotion import promote
 
 Copies = dict[Value, Value]
-
-
-@dataclass(frozen=True, slots=True)
-class Wager:
-    """A branch that a pilot has shown always to have one result, unless the nest changes what it tests."""
-
-    header: Block  # Of the nest.
-    branch: Branch
-    expected: bool
-
-    def tested(self) -> list[Load]:
-        """The loads in the nest that the condition is computed from."""
-        nest = cast(Loop, loop_forest(self.header.function).headed_by(self.header))
-        seen: dict[Value, None] = {}
-        pending = [self.branch.operands[0]]
-        while pending:
-            if (value := pending.pop()) not in seen and isinstance(value, Instruction) and value in nest:
-                seen[value] = None
-                pending += [] if isinstance(value, Load | Phi) else value.operands
-        return [value for value in seen if isinstance(value, Load)]
 
 
 @dataclass(frozen=True, slots=True)

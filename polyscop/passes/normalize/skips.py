@@ -17,9 +17,10 @@ from polyscop.analysis.dominators import dominators, post_dominators
 from polyscop.analysis.loops import Loop, loop_forest
 from polyscop.analysis.scev import pointer_base, scalar_evolution
 from polyscop.ir import FALSE, I1, TRUE, Block, Branch, Compare, FloatType, Instruction, Load, Store, Value
-from polyscop.passes.normalize.copying import Outcome, Wager
+from polyscop.passes.normalize.copying import Outcome
 from polyscop.passes.normalize.pilots import Stop, can_run_ahead, needed_for, run_ahead
 from polyscop.passes.normalize.versions import is_fixed, split_at
+from polyscop.passes.normalize.wagers import Wager
 
 
 def skips(nest: Loop) -> list[Wager]:

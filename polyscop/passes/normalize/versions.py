@@ -36,7 +36,6 @@ from polyscop.ir import (
     Instruction,
     IntType,
     Load,
-    PointerType,
     Select,
     Store,
     Switch,
@@ -54,7 +53,7 @@ _DEEPEST_TEST = 6  # Instructions within each other.
 def flags(nest: Loop) -> list[tuple[Instruction, Value]]:
     """The fixed conditions of branches, selects and switches that are worth versions, each after its user.
 
-    Those are the ones in innermost loops, and the ones that choose an address.
+    Those are the ones in innermost loops, and the ones that choose a value for an inner loop.
     """
     forest = loop_forest(nest.header.function)
     places = ((block, cast(Loop, forest.innermost(block))) for block in nest.blocks)
@@ -62,7 +61,7 @@ def flags(nest: Loop) -> list[tuple[Instruction, Value]]:
         user
         for block, loop in places
         for user in block
-        if _picks_work(user, loop) and (not loop.children or _picks_address(user))
+        if _picks_work(user, loop) and (not loop.children or _feeds_inner_loop(user, loop))
     )
     return [(user, part) for user in users for part in _fixed_parts(user.operands[0], nest)]
 
@@ -94,14 +93,22 @@ def _picks_work(user: Instruction, loop: Loop) -> bool:
     )
 
 
-def _picks_address(user: Instruction) -> bool:
-    """Whether it chooses between pointers, or between integers that are no data."""
-    join = post_dominators(user.function).parent.get(user.block)
-    chosen = [user] if isinstance(user, Select) else join.phis if join else []
-    return any(
-        isinstance(value.type, PointerType) or any(u.opcode == "getelementptr" for u in value.users)
-        for value in chosen
-    )
+def _feeds_inner_loop(user: Instruction, loop: Loop) -> bool:
+    """Whether what it chooses, or something that is computed from that, is used in a loop inside `loop`.
+
+    A test of whether such a loop runs does not count, since the model takes that as it is.
+    """
+    tree, values = post_dominators(user.function), [user]
+    if user.is_terminator:
+        join = tree.parent.get(user.block)
+        guards = any(user.block in tree.frontiers.get(child.entering[0], ()) for child in loop.children)
+        values = [*join.phis] if join and join in loop and not guards else []
+    for _ in range(_DEEPEST_TEST):
+        values = [*dict.fromkeys(later for value in values for later in value.users if later in loop)]
+        if any(value in child for value in values for child in loop.children):
+            return True
+        values = [value for value in values if value.block is not loop.header]
+    return False
 
 
 def _fixed_parts(test: Value, nest: Loop) -> list[Value]:

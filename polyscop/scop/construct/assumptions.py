@@ -81,6 +81,9 @@ class Assumptions:
             return True
         for relevant in (self.valid.intersect(matters).coalesce(), self.valid):
             holds = relevant.subtract(violations).coalesce().gist(relevant).coalesce()
+            if holds.n_basic_set() > 1:  # A gist may keep the cases of `relevant`, such as `flag != 0`.
+                hull = isl.Set.from_basic_set(holds.simple_hull())
+                holds = hull if hull.intersect(self.valid).is_disjoint(violations) else holds
             valid = self.valid.intersect(holds).coalesce()
             is_small = valid.n_basic_set() <= limits.MAX_DISJUNCTS
             if is_small and not valid.is_empty() and not any(valid.is_disjoint(work) for work in self._work):
