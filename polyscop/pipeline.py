@@ -21,7 +21,8 @@ from polyscop.ir.effects import FLAG
 from polyscop.native import Target, read_text
 from polyscop.passes import fold_phis, form_selects, gather_flags, gvn, nary_reassociate, vectorize_exits
 from polyscop.passes.lockstep import lockstep
-from polyscop.polyhedral import LoopModels, Goal, optimize_loops
+from polyscop.passes.multiply_add import pin_contraction
+from polyscop.polyhedral import Goal, LoopModels, optimize_loops
 from polyscop.schedule import Schedule
 from polyscop.scop import find_scops
 from polyscop.support.diagnostics import InputError, PolyscopError, Remark, expect
@@ -108,6 +109,7 @@ def _lockstep(state: PassState) -> list[Remark]:
 
 # These make the model simpler or larger, and leave out each rewrite that would hide a loop's structure.
 BEFORE = (
+    Pass("pin-contraction", lambda state: pin_contraction(state.function)),
     Pass("early-fold-phis", lambda state: fold_phis(state.function, before_model=True)),
     Pass("early-gvn", lambda state: gvn(state.function, before_model=True)),
     Pass("selects", lambda state: form_selects(state.function)),

@@ -66,10 +66,10 @@ def remove_unreachable_blocks(function: Function) -> int:
     return len(dead)
 
 
-def merge_blocks(function: Function) -> None:
-    """Join each block that only jumps on to its successor, if nothing else leads there."""
+def merge_blocks(function: Function, among: Iterable[Block]) -> None:
+    """Join each of these blocks that only jumps on to its successor, if nothing else leads there."""
     merged = set()
-    for block in function.blocks[1:]:  # The entry keeps its own block, since no SCoP can hold it.
+    for block in among:
         while block not in merged and block.terminator.opcode == "br" and len(block.terminator.operands) == 1:
             [following] = block.successors
             if following is block or following.predecessors != [block]:

@@ -6,6 +6,7 @@
     rotations        a loop that swaps its buffers is unrolled until each pointer is fixed
     versions         the nest is copied for each value of a fixed flag, and for the usual values of a stride
     windows          short inner loops of constant length are unrolled, and small local arrays become scalars
+    shared_loads     an update and a reduction in one body become two statements
     skips            a nest that skips zeros is copied for data that has none
 
 Each keeps the operations and their order, so none needs a proof. But each makes the code larger, and gains
@@ -27,6 +28,7 @@ from polyscop.passes.normalize.local_arrays import split_local_arrays
 from polyscop.passes.normalize.pairs import pair_users, split_pairs
 from polyscop.passes.normalize.rotations import rotating_loop, unroll_rotations
 from polyscop.passes.normalize.settings import has_settings, hoist_settings
+from polyscop.passes.normalize.shared_loads import part_bodies, shared_loads
 from polyscop.passes.normalize.skips import skips, split_at_skips
 from polyscop.passes.normalize.versions import flags, split_at_flag, split_at_strides, strides
 from polyscop.passes.normalize.wagers import Wager
@@ -50,6 +52,7 @@ class Rewrite:
     repeats: bool = False  # Whether it is tried again on what it has made.
     simplifies_statements: bool = False  # So that it helps even a nest that has new loops already.
     helps_exact_models: bool = True
+    needs_tidying: bool = True
 
     def is_worth_trying(self, is_exact: bool, is_served: bool) -> bool:
         """For a nest that has an exact model as written, and new loops throughout on that model."""
@@ -63,8 +66,10 @@ REWRITES = (  # In the order in which they run.
     Rewrite(rotating_loop, unroll_rotations),
     Rewrite(strides, split_at_strides, most_copies=3, helps_exact_models=False),
     Rewrite(flags, split_at_flag, most_copies=2, repeats=True, simplifies_statements=True),
+    Rewrite(has_settings, hoist_settings, simplifies_statements=True),  # A version may have fixed more tests.
     Rewrite(short_loops, unroll_windows),
-    Rewrite(skips, split_at_skips, most_copies=2),  # Last, since a copy of a version would lose its wagers.
+    Rewrite(skips, split_at_skips, most_copies=2),  # No copy may follow, or it would lose the wagers.
+    Rewrite(shared_loads, part_bodies, simplifies_statements=True, needs_tidying=False),
 )
 
 
@@ -114,14 +119,16 @@ def normalize(header: Block, rewrites: Sequence[Rewrite]) -> Outcome:
             (pending if rewrite.repeats else nests).extend(outcome.headers)
             said.append(outcome.words)
             wagers += outcome.wagers
-            _simplify(function)
+            if rewrite.needs_tidying:
+                _simplify(function, outcome.headers)
     return Outcome(nests, "; ".join(dict.fromkeys(said)), wagers)
 
 
-def _simplify(function: Function) -> None:
+def _simplify(function: Function, headers: Sequence[Block]) -> None:
     remove_unreachable_blocks(function)
     gvn(function, before_model=True)
-    merge_blocks(function)
+    nests = filter(None, map(loop_forest(function).headed_by, headers))
+    merge_blocks(function, [block for nest in nests for block in nest.blocks])
     if split_local_arrays(function):
         gvn(function, before_model=True)
     form_selects(function)
