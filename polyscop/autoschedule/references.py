@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from itertools import pairwise
+from typing import cast
 
 import islpy as isl
 
+from polyscop.analysis.loops import Loop
+from polyscop.analysis.scev import Iteration, scalar_evolution
+from polyscop.analysis.scev.evolution import has_evolution
 from polyscop.autoschedule.linear import LinearForm
-from polyscop.ir import DataLayout
+from polyscop.ir import DataLayout, Instruction, MemoryInstruction, Phi, Value
 from polyscop.scop.model import MemoryAccess
 
 _SHORT_STRIDE = 4
@@ -69,7 +74,7 @@ def reference_to(
     return AccessPattern(access, restated, layout.size(access.array.element_type), _pitches(access))
 
 
-def subscripts_of(access: MemoryAccess, domain: isl.Set) -> list[LinearForm]:
+def subscripts_of(access: MemoryAccess, domain: isl.Set, loops: Sequence[Loop]) -> list[LinearForm]:
     """The subscripts of `access` as functions of the counters.
 
     One that is not affine counts as a stride of two along every loop that it may depend on, unless it only
@@ -79,8 +84,53 @@ def subscripts_of(access: MemoryAccess, domain: isl.Set) -> list[LinearForm]:
     rank, depth = relation.dim(isl.dim_type.out), domain.dim(isl.dim_type.set)
     no_parameters = (0,) * domain.dim(isl.dim_type.param)
     if relation.is_empty() or not relation.is_single_valued():
-        return [LinearForm((_FAR,) * depth, no_parameters)] * rank
-    function = relation.as_pw_multi_aff()
+        if access.exact or not isinstance(access.value, MemoryInstruction):
+            return [LinearForm((_FAR,) * depth, no_parameters)] * rank
+        return _from_data(access.value, relation, domain, loops)
+    return _single_valued(relation, domain)
+
+
+def _from_data(
+    access: MemoryInstruction, relation: isl.Map, domain: isl.Set, loops: Sequence[Loop]
+) -> list[LinearForm]:
+    """A subscript that is not known moves far, along the loops that the known ones do not account for."""
+    rank = relation.dim(isl.dim_type.out)
+    alone = (
+        relation.project_out(isl.dim_type.out, k + 1, rank - k - 1).project_out(isl.dim_type.out, 0, k)
+        for k in range(rank)
+    )
+    forms = [
+        _single_valued(one, domain)[0] if not one.is_empty() and one.is_single_valued() else None
+        for one in alone
+    ]
+    known = {loops[depth] for form in forms if form for depth in form.used}
+    counted, read = _moving_loops(access.pointer)
+    far = tuple(_FAR * (loop in read or loop in counted - known) for loop in loops)
+    return [form or LinearForm(far, (0,) * domain.dim(isl.dim_type.param)) for form in forms]
+
+
+def _moving_loops(address: Value) -> tuple[set[Loop], set[Loop]]:
+    """The loops whose counters an address names, and those along which the data in it change."""
+    counted: set[Loop] = set()
+    read: set[Loop] = set()
+    if not isinstance(address, Instruction):
+        return counted, read
+    evolution, values = scalar_evolution(address.function), [cast(Value, address)]
+    for value in values:
+        for leaf in evolution.signed(value).leaves if has_evolution(value) else [evolution.unknown(value)]:
+            source = getattr(leaf, "value", None)
+            if isinstance(leaf, Iteration):
+                (counted if value is address else read).add(leaf.loop)
+            elif isinstance(source, Phi):
+                read.update(loop for loop in evolution.loops.loops if source in loop)
+            elif isinstance(source, Instruction):
+                values += [operand for operand in source.operands if operand not in values]
+    return counted, read
+
+
+def _single_valued(relation: isl.Map, domain: isl.Set) -> list[LinearForm]:
+    rank, depth = relation.dim(isl.dim_type.out), domain.dim(isl.dim_type.set)
+    function, no_parameters = relation.as_pw_multi_aff(), (0,) * domain.dim(isl.dim_type.param)
     subscripts = []
     for index in range(rank):
         pieces = [aff for _, aff in function.get_at(index).coalesce().get_pieces()]

@@ -64,7 +64,7 @@ def works_of(scop: Scop) -> list[Work]:
     by_name, parameters = {s.name: s for s in scop.statements}, _all_parameters(scop)
     nests = {by_name[name]: nest for name, nest in _nests(scop.schedule).items() if name in by_name}
     domains = {statement: statement.domain.align_params(parameters) for statement in nests}
-    subscripts = {a: subscripts_of(a, domains[s]) for s in nests for a in s.accesses}
+    subscripts = {a: subscripts_of(a, domains[s], s.loops) for s in nests for a in s.accesses}
     tiles = hand_tiles(nests, domains, subscripts)
     shared = joined_axes(loop_axes(nests, domains, subscripts), nests, tiles)
     axes = {s: tuple(shared[loop].resized(len(nest)) for loop in nest) for s, nest in nests.items()}
