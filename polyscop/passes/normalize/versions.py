@@ -107,7 +107,7 @@ def _feeds_inner_loop(user: Instruction, loop: Loop) -> bool:
         values = [*dict.fromkeys(later for value in values for later in value.users if later in loop)]
         if any(value in child for value in values for child in loop.children):
             return True
-        values = [value for value in values if value.block is not loop.header]
+        values = [value for value in values if value not in loop.header.phis]
     return False
 
 
