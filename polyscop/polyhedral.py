@@ -15,6 +15,7 @@ from polyscop.autoschedule import choose_schedule
 from polyscop.codegen import Generator
 from polyscop.ir import Block, Function, Load, Twin
 from polyscop.native import Target
+from polyscop.passes.lockstep.preference import prefers_lockstep
 from polyscop.passes.normalize import REWRITES, Outcome, Rewrite, Wager, candidates, normalize
 from polyscop.schedule import Schedule
 from polyscop.scop import Scop, find_scops
@@ -24,6 +25,7 @@ from polyscop.support.diagnostics import Rejection, Remark
 
 STAGE = "polyhedral"
 MAX_INSTRUCTIONS = 5000  # In a function that is normalized. Each rewrite numbers all its values again.
+_FOR_LOCKSTEP = "order kept, for the lockstep pass to vectorize"
 
 _Wishes = dict[int, list[Rewrite]]  # By the position of the nest's header among the function's blocks.
 
@@ -104,6 +106,9 @@ class _Trial:
         """When isl gives up on a SCoP, the rest of the file loses nothing."""
         self._remarks[scop] = []
         if not all(_secures(scop, header, tested) for header, tested in self._watched):
+            return
+        if self.goal.threads == 1 and prefers_lockstep([each.loop for each in scop.loops], self.goal.target):
+            self._remarks[scop] = [Remark(STAGE, scop.location, _FOR_LOCKSTEP, applied=False)]
             return
         try:
             choice = choose_schedule(scop, self.goal.target, self.goal.threads, self.goal.reassociate)

@@ -66,10 +66,13 @@ def remove_unreachable_blocks(function: Function) -> int:
     return len(dead)
 
 
-def merge_blocks(function: Function, among: Iterable[Block]) -> None:
-    """Join each of these blocks that only jumps on to its successor, if nothing else leads there."""
+def merge_blocks(function: Function, among: Iterable[Block] | None = None) -> None:
+    """Join each block that only jumps on to its successor, if nothing else leads there.
+
+    By default that is any block but the entry, which no SCoP can hold.
+    """
     merged = set()
-    for block in among:
+    for block in function.blocks[1:] if among is None else among:
         while block not in merged and block.terminator.opcode == "br" and len(block.terminator.operands) == 1:
             [following] = block.successors
             if following is block or following.predecessors != [block]:

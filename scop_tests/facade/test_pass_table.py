@@ -36,7 +36,7 @@ def test_the_ir_after_each_pass_is_printed(program, capsys):
     printed = sections(capsys.readouterr().err)
     assert list(printed) == [each.name for each in pipeline.DEFAULT]
     sizes = [ps.parse(text, "ll", canonicalize=False).text.count(" = ") for text in printed.values()]
-    assert sizes[1] < sizes[0] < sizes[list(printed).index("polyhedral")]
+    assert sizes[list(printed).index("early-gvn")] < sizes[0] < sizes[list(printed).index("polyhedral")]
 
 
 def test_the_command_line_prints_after_a_pass(tmp_path, capsys):
@@ -46,7 +46,7 @@ def test_the_command_line_prints_after_a_pass(tmp_path, capsys):
     assert list(sections(capsys.readouterr().err)) == ["gvn"]
     written = (tmp_path / "f.ll").read_text()
     assert main([*command, "gvn"])
-    assert "the passes that run are early-fold-phis, early-gvn" in capsys.readouterr().err
+    assert "the passes that run are pin-contraction, early-fold-phis, early-gvn" in capsys.readouterr().err
     assert (tmp_path / "f.ll").read_text() == written
 
 

@@ -6,6 +6,8 @@
     rotations        a loop that swaps its buffers is unrolled until each pointer is fixed
     versions         the nest is copied for each value of a fixed flag, and for the usual values of a stride
     windows          short inner loops of constant length are unrolled, and small local arrays become scalars
+    branches         in a table that depends on its neighbours, branches on data become selects
+    row_extrema      each row of such a table finds its own minimum or maximum
     shared_loads     an update and a reduction in one body become two statements
     skips            a nest that skips zeros is copied for data that has none
 
@@ -22,11 +24,13 @@ from polyscop.analysis.loops import Loop, loop_forest
 from polyscop.ir import Block, Call, Function, Instruction
 from polyscop.ir.edit import merge_blocks, remove_unreachable_blocks
 from polyscop.ir.effects import call_attributes
+from polyscop.passes.normalize.branches import flatten_forks, has_forks
 from polyscop.passes.normalize.complex_numbers import complex_calls, straighten_complex
 from polyscop.passes.normalize.copying import Outcome
 from polyscop.passes.normalize.local_arrays import split_local_arrays
 from polyscop.passes.normalize.pairs import pair_users, split_pairs
 from polyscop.passes.normalize.rotations import rotating_loop, unroll_rotations
+from polyscop.passes.normalize.row_extrema import shared_extrema, split_extrema
 from polyscop.passes.normalize.settings import has_settings, hoist_settings
 from polyscop.passes.normalize.shared_loads import part_bodies, shared_loads
 from polyscop.passes.normalize.skips import skips, split_at_skips
@@ -68,6 +72,8 @@ REWRITES = (  # In the order in which they run.
     Rewrite(flags, split_at_flag, most_copies=2, repeats=True, simplifies_statements=True),
     Rewrite(has_settings, hoist_settings, simplifies_statements=True),  # A version may have fixed more tests.
     Rewrite(short_loops, unroll_windows),
+    Rewrite(has_forks, flatten_forks, simplifies_statements=True),
+    Rewrite(shared_extrema, split_extrema, simplifies_statements=True),
     Rewrite(skips, split_at_skips, most_copies=2),  # No copy may follow, or it would lose the wagers.
     Rewrite(shared_loads, part_bodies, simplifies_statements=True, needs_tidying=False),
 )
