@@ -27,7 +27,8 @@ from polyscop.analysis.scev import (
     extremum,
     modular,
 )
-from polyscop.ir import Block, Compare, Instruction, IntType, Load, Phi, Select, Value
+from polyscop.analysis.scev.variation import data_loops
+from polyscop.ir import Block, Compare, Instruction, IntType, Load, MemoryInstruction, Phi, Select, Value
 from polyscop.loops.affine import ZERO, Variable, any_of, floor_divide
 from polyscop.loops.conversion import Names, from_function, from_set
 from polyscop.loops.ir import Storage
@@ -45,9 +46,11 @@ _UNBOUNDED: _Ends = (None, None)
 
 
 def measured_extent(scop: Scop, array: Array, storages: dict[Array, Storage], names: Names) -> Extent | None:
-    """The extent of `array` from the addresses of its accesses; None if some have no bounds."""
+    """The extent of `array` from its addresses; None if that is impossible or not worth it."""
     accesses = [(a, s) for s in scop.source.statements for a in s.accesses if a.array is array]
     if any(load.access.array is array for load in scop.invariant_loads):
+        return None
+    if not all(_is_worth_measuring(scop, *pair) for pair in accesses):
         return None
     bounds, context = _Bounds(scop, storages, names), scop.assumed_context
     lows, highs = zip(*(bounds.bytes(*pair) for pair in accesses), strict=True)
@@ -62,6 +65,16 @@ def measured_extent(scop: Scop, array: Array, storages: dict[Array, Storage], na
         tuple(access for access, _ in accesses), tuple(bounds.scans), tuple(bounds.counters), tests
     )
     return Extent(storages[array], runs, (*outer, first), (*outer, last), measurement=measurement)
+
+
+def _is_worth_measuring(scop: Scop, access: MemoryAccess, statement: Statement) -> bool:
+    """Whether the access is exact, or follows data in one of its two innermost loops.
+
+    Otherwise those alone may have an exact model, which gains more than an approximate one of the whole.
+    """
+    if access.exact or not isinstance(access.value, MemoryInstruction):
+        return True
+    return not data_loops(scop.values.evolution, access.value.pointer).isdisjoint(statement.loops[-2:])
 
 
 class _Bounds:

@@ -151,3 +151,24 @@ def test_the_checker_notices_a_scan_of_the_wrong_length(shift):
     pairs = [tuple(wrong if each == extent else each for each in pair) for pair in routine.disjoint]
     with pytest.raises(Unproven, match=" p"):
         check(replace(routine, disjoint=pairs), reassociate=False)
+
+
+def test_rows_that_a_product_is_summed_into_are_taken_to_be_distinct():
+    source = kernel("FOR(i,0,n) FOR(j,0,m) FOR(k,0,m) c[p[i]*m + j] += a[j*m + k];")
+    code = generated(source, timed(["k, j, -i"], {}))
+    assert code.run(3, 2, indices(2, 0, 1), random(4), random(6)) == OPTIMIZED
+    assert code.run(3, 2, indices(2, 0, 2), random(4), random(6)) == FALLBACK
+
+
+def test_picked_rows_and_a_measured_extent_share_one_test():
+    source = kernel("FOR(i,0,n) FOR(j,0,m) c[p[i]*m + j] += a[p[i + 1]*m + j];")
+    assert explicit(model(source), "a")[0].exact
+    code, memory = generated(source, lambda scop: ps.Schedule(scop).interchange("i", "j")), random(16)
+    assert code.run(3, 4, indices(1, 0, 1, 0), (memory, 8), memory) == OPTIMIZED
+    assert code.run(3, 4, indices(2, 0, 1, 0), (memory, 8), memory) == FALLBACK
+
+
+def test_an_exact_inner_nest_is_not_given_up_for_an_approximate_one():
+    source = kernel("FOR(t,0,n) FOR(i,0,m) FOR(j,0,m) c[(p[t]*m + i)*m + j] += a[t*m + i] * a[t*m + j];")
+    [remark] = generated(source).remarks
+    assert "overlap cannot be tested" in remark.message

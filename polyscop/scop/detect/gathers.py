@@ -113,7 +113,11 @@ def _gathered(
     counters = {leaf for row in path.rows for leaf in row.leaves if values.is_counter(leaf)}
     moving = sum(not values.is_fixed(row) for row in path.rows)
     is_cheap = moving <= len(counters) < depth and moving < depth - is_written
-    if not (is_cheap and all(map(values.is_fixed, starts.leaves))):
+    if not (
+        is_cheap
+        and _is_linear(values, offset - start, reference.block)
+        and all(map(values.is_fixed, starts.leaves))
+    ):
         return None
     column = offset - start if offset == reference.offset else wrap(offset - start, _ADDRESS_BITS, True)
     return replace(reference, offset=column, rows=tuple(path.rows), starts=starts)
@@ -162,12 +166,14 @@ class _RowPath:
 def _is_permuted(values: RegionValues, references: Sequence[MemoryReference]) -> bool:
     """Whether the rows of a written array are likely to lie apart, as with pivots and unlike with labels.
 
-    They do if the nest combines two of them or overwrites them, and if the index has the largest stride.
+    They do if the nest combines two of them, overwrites them or sums a product into each of their elements,
+    and if the index has the largest stride.
     """
     starts = references[0].starts
     if starts is None or any(reference.starts != starts for reference in references):
         return False
-    if len({r.rows for r in references}) == 1 and not all(r.is_write for r in references):
+    is_one_row = len({r.rows for r in references}) == 1
+    if is_one_row and not all(r.is_write or _is_summed(values, r) for r in references):
         return False
 
     def stride(term: tuple[Monomial, int]) -> tuple[int, int]:
@@ -178,6 +184,18 @@ def _is_permuted(values: RegionValues, references: Sequence[MemoryReference]) ->
     return last.is_loaded or max(map(stride, columns), default=(0, 0)) < max(
         map(stride, last.offset.terms.items())
     )
+
+
+def _is_summed(values: RegionValues, reference: MemoryReference) -> bool:
+    """Whether the element stays the same in some loop within those that pick its row."""
+    loop = values.evolution.loops.innermost(reference.block)
+    for inner in reversed(loop.nest if loop else ()):
+        counter = values.evolution.iteration(inner)
+        if any(counter in row.leaves for row in reference.rows):
+            return False
+        if counter not in reference.offset.leaves:
+            return True
+    return False
 
 
 def _address_only(

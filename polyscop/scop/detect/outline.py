@@ -261,7 +261,7 @@ class Outline:
         if len(found) > limits.MAX_ACCESSES:
             raise Rejected(rejections.too_large_at(self.region.entry, "memory accesses", limits.MAX_ACCESSES))
         found, self.row_finders = with_tables(self.values, found)
-        if not self.approximate:  # Rows have exact subscripts throughout.
+        if not self.boxed:  # Rows have exact subscripts throughout.
             depth = max((len(self.loops_around(loop.header)) for loop in self.loops), default=0)
             found, self.row_finders = with_gathers(
                 self.values, found, self.row_finders, depth, self.is_conditional
