@@ -14,6 +14,7 @@ import numpy as np
 
 from polyscop import ir
 from polyscop.analysis.scev.polynomial import Polynomial
+from polyscop.analysis.scev.quotients import exact_quotient
 from polyscop.frontend.python.core.emitter import Emitter
 from polyscop.frontend.python.core.prover import formula
 from polyscop.frontend.python.core.values import (
@@ -192,7 +193,8 @@ def divide(code: Emitter, a: Number, b: Number) -> tuple[Number, Number]:
         quotient, remainder = _round_down(code, a.value, b.value)
 
     is_near = (a.polynomial + b.polynomial, b.polynomial * 2 - 1 - a.polynomial)
-    if not divisor and _sign(a) == "s" and not formula(a.polynomial) and code.assume(*is_near):
+    rows = None if divisor else _row_count(code, a, b)
+    if not (divisor or rows) and _sign(a) == "s" and not formula(a.polynomial) and code.assume(*is_near):
         remainder = _wrapped_once(code, a, b).value
     if remainder is not a.value:
         code.ranges.ceilings[remainder] = b.value, _sign(b) == "s"
@@ -200,7 +202,7 @@ def divide(code: Emitter, a: Number, b: Number) -> tuple[Number, Number]:
     def quotient_facts(q: Polynomial) -> list[Polynomial]:
         if divisor:
             return [a.polynomial - q * divisor, q * divisor + (divisor - 1) - a.polynomial]
-        return [a.polynomial - q] if is_natural else []
+        return ([rows - 1 - q] if rows else []) + ([a.polynomial - q] if is_natural else [])
 
     low, high = overlap(limits(a.dtype), a.polynomial.interval)
     bounds = (low // divisor, high // divisor) if divisor else hull((low, high), (-1 if low < 0 else 0, 0))
@@ -209,6 +211,13 @@ def divide(code: Emitter, a: Number, b: Number) -> tuple[Number, Number]:
         _derived(code, quotient, bounds, "({} // {})", [a, b], quotient_facts),
         _derived(code, remainder, rest, "({} % {})", [a, b], lambda r: [b.polynomial - 1 - r]),
     )
+
+
+def _row_count(code: Emitter, a: Number, b: Number) -> Polynomial | None:
+    """A variable `n` with `a < n*b`, as for the counter of a loop over all elements of n rows."""
+    greatest = code.prover.ceiling(a.polynomial, code.inequalities)
+    rows = greatest and exact_quotient(greatest + 1, b.polynomial)
+    return rows if rows and rows.constant is None else None
 
 
 def _wrapped_once(code: Emitter, a: Number, b: Number) -> Number:
