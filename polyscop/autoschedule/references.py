@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from itertools import pairwise
-from typing import cast
 
 import islpy as isl
 
 from polyscop.analysis.loops import Loop
-from polyscop.analysis.scev import Iteration, scalar_evolution
-from polyscop.analysis.scev.evolution import has_evolution
+from polyscop.analysis.scev import scalar_evolution
+from polyscop.analysis.scev.variation import data_loops
 from polyscop.autoschedule.linear import LinearForm
-from polyscop.ir import DataLayout, Instruction, MemoryInstruction, Phi, Value
+from polyscop.ir import DataLayout, MemoryInstruction
 from polyscop.scop.model import MemoryAccess
+from polyscop.scop.source_names import without_wraps
 
 _SHORT_STRIDE = 4
 _SHORT_PERIOD = 4
@@ -93,7 +93,7 @@ def subscripts_of(access: MemoryAccess, domain: isl.Set, loops: Sequence[Loop]) 
 def _from_data(
     access: MemoryInstruction, relation: isl.Map, domain: isl.Set, loops: Sequence[Loop]
 ) -> list[LinearForm]:
-    """A subscript that is not known moves far, along the loops that the known ones do not account for."""
+    """A subscript that is not known moves as the address does, unless a known one accounts for that."""
     rank = relation.dim(isl.dim_type.out)
     alone = (
         relation.project_out(isl.dim_type.out, k + 1, rank - k - 1).project_out(isl.dim_type.out, 0, k)
@@ -104,28 +104,30 @@ def _from_data(
         for one in alone
     ]
     known = {loops[depth] for form in forms if form for depth in form.used}
-    counted, read = _moving_loops(access.pointer)
-    far = tuple(_FAR * (loop in read or loop in counted - known) for loop in loops)
-    return [form or LinearForm(far, (0,) * domain.dim(isl.dim_type.param)) for form in forms]
+    steps = [
+        0 if loop in known and step is not None else step
+        for loop, step in zip(loops, _steps(access, loops), strict=True)
+    ]
+    unknown = LinearForm(
+        tuple(_FAR if step is None else step for step in steps), (0,) * domain.dim(isl.dim_type.param)
+    )
+    return [form or unknown for form in forms]
 
 
-def _moving_loops(address: Value) -> tuple[set[Loop], set[Loop]]:
-    """The loops whose counters an address names, and those along which the data in it change."""
-    counted: set[Loop] = set()
-    read: set[Loop] = set()
-    if not isinstance(address, Instruction):
-        return counted, read
-    evolution, values = scalar_evolution(address.function), [cast(Value, address)]
-    for value in values:
-        for leaf in evolution.signed(value).leaves if has_evolution(value) else [evolution.unknown(value)]:
-            source = getattr(leaf, "value", None)
-            if isinstance(leaf, Iteration):
-                (counted if value is address else read).add(leaf.loop)
-            elif isinstance(source, Phi):
-                read.update(loop for loop in evolution.loops.loops if source in loop)
-            elif isinstance(source, Instruction):
-                values += [operand for operand in source.operands if operand not in values]
-    return counted, read
+def _steps(access: MemoryInstruction, loops: Sequence[Loop]) -> Iterator[int | None]:
+    """By how many elements the address moves along each loop. None where that depends on data."""
+    evolution, size = (
+        scalar_evolution(access.function),
+        access.function.module.layout.size(access.accessed_type),
+    )
+    address, from_data = (
+        without_wraps(evolution.signed(access.pointer)),
+        data_loops(evolution, access.pointer),
+    )
+    for loop in loops:
+        parts = address.split(evolution.iteration(loop))
+        step = parts[1].constant if parts else None
+        yield None if loop in from_data else _FAR if step is None else step // size
 
 
 def _single_valued(relation: isl.Map, domain: isl.Set) -> list[LinearForm]:
