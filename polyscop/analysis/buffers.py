@@ -13,7 +13,20 @@ from dataclasses import dataclass, field
 
 from polyscop.analysis.lifetimes import lifetime_event, precedes
 from polyscop.analysis.pointers import is_local_object, underlying_objects
-from polyscop.ir import FALSE, Alloca, Argument, Block, Call, Instruction, Load, Phi, Store, Value, zero
+from polyscop.ir import (
+    FALSE,
+    Alloca,
+    Argument,
+    Binary,
+    Block,
+    Call,
+    Instruction,
+    Load,
+    Phi,
+    Store,
+    Value,
+    zero,
+)
 from polyscop.ir.effects import call_attributes
 
 # Attributes for a parameter whose memory the caller has made for this call alone, and drops after it.
@@ -129,8 +142,20 @@ def _record(buffer: Buffer, user: Instruction, pointer: Value) -> bool:
         buffer.releases.append(user)
         return True
     if user.opcode == "ptrtoint":
-        return all(_is_distance(difference, buffer) for difference in user.users)
+        return all(_is_distance(use, buffer) or _only_decides(use) for use in user.users)
     return user.opcode == "icmp" or (isinstance(user, Call) and user.intrinsic == "assume")
+
+
+def _only_decides(arithmetic: Instruction) -> bool:
+    """Whether nothing but comparisons comes of this instruction."""
+    derived = [arithmetic]
+    for each in derived:
+        is_extremum = isinstance(each, Call) and each.intrinsic in ("smin", "smax", "umin", "umax")
+        if is_extremum or isinstance(each, Binary) or each.opcode in ("trunc", "zext", "sext", "select"):
+            derived += [user for user in each.users if user not in derived]
+        elif each.opcode != "icmp":
+            return False
+    return True
 
 
 def _is_distance(difference: Instruction, buffer: Buffer) -> bool:

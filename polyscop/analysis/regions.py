@@ -20,6 +20,8 @@ from polyscop.analysis.loops import Loop, loop_forest
 from polyscop.ir import Block, Call, Function, Instruction, Value
 from polyscop.ir.effects import call_attributes
 
+RARE_PATH = "sideeffect"  # An intrinsic that does nothing. Rewrites put it before a loop that seldom runs.
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Region:
@@ -114,6 +116,11 @@ class Regions:
                 return region
             entry = self.dominators.parent[entry]
         return None
+
+
+def is_rare_path(instruction: Instruction | None) -> bool:
+    """Whether this marks a way that a model may assume not to be taken, with the loop that it leads to."""
+    return isinstance(instruction, Call) and instruction.intrinsic == RARE_PATH
 
 
 def _giving_up(block: Block) -> Instruction | None:

@@ -36,8 +36,9 @@ def _candidates(
     """Ranked axes for loop `index`: a result's subscript, the simplest subscript, the counter."""
     counter = LinearForm.coordinate(index, domain)
     yield (True, True, 1), counter
-    is_slanted = any(index in loops[1:] for loops in coupled_loops(domain))
-    for access in (a for a in statement.accesses if a.array.value is not None or a.array.replaces):
+    has_rows = any(access.array.replaces for access in statement.accesses)  # Then its loops must stay apart.
+    is_slanted = not has_rows and any(index in loops[1:] for loops in coupled_loops(domain))
+    for access in (access for access in statement.accesses if access.array.value is not None):
         for subscript in subscripts[access]:
             is_unit = subscript.used[-1:] == [index] and abs(subscript.terms[index]) == 1
             overlaps = access.is_write and all(abs(factor) < 2 for factor in subscript.terms)

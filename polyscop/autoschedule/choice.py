@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import islpy as isl
 
 from polyscop.autoschedule import remarks
-from polyscop.autoschedule.cost import cycles, footprint, ring_savings
+from polyscop.autoschedule.cost import cycles, ring_savings
 from polyscop.autoschedule.fusion import fuse_neighbours
 from polyscop.autoschedule.group import Group
 from polyscop.autoschedule.isl_scheduler import isl_plan
@@ -20,9 +20,11 @@ from polyscop.autoschedule.threads import with_threads
 from polyscop.autoschedule.work import Work, works_of
 from polyscop.native import Target
 from polyscop.polyhedra.budget import budget
+from polyscop.polyhedra.helpers import bounds
 from polyscop.schedule.borders import split_borders
 from polyscop.schedule.exact_reductions import has_only_exact_reductions
-from polyscop.schedule.localizing import dying_arrays
+from polyscop.schedule.localizing import dying_arrays, touched_by
+from polyscop.schedule.scalars.cells import uses_of
 from polyscop.schedule.schedule import Schedule
 from polyscop.schedule.storage import label_of, scratch_labels
 from polyscop.scop import Scop
@@ -116,23 +118,24 @@ def _best_version(source: Scop, target: Target, threads: int, reassociate: bool)
             )
     with suppress(BudgetExceeded):
         fused = _pipeline(original, _large_dying_arrays(source, target), target)
-        if fused and fused.cycles * _LEAST_GAIN * threads < best.cycles:  # Threads cannot share a ring.
+        # Threads cannot share a ring.
+        if fused and fused.cycles * _LEAST_GAIN * threads < best.cycles + ring_savings(works_in(fused.plan)):
             best = replace(fused, least_size=min(_LEAST_RING_SIZE, best.least_size or _LEAST_RING_SIZE))
     return best
 
 
 def _large_dying_arrays(source: Scop, target: Target) -> list[Array]:
-    """The arrays that die with the SCoP, and are likely to crowd the first cache."""
-    dying = dying_arrays(source)
-    works = works_of(source) if dying else []
+    """The arrays that die with the SCoP, unless they are known to fit in the first cache, or nearly."""
 
-    def size(array: Array) -> float:
-        own = (
-            replace(w, references=tuple(r for r in w.references if r.access.array is array)) for w in works
-        )
-        return max(footprint({work: work.trips}, target) for work in own)
+    def size(array: Array) -> isl.Val:
+        total = isl.Val(source.function.module.layout.size(array.element_type))
+        elements = touched_by(uses_of(source, array))
+        for low, high in (bounds(elements, position) for position in range(len(array.shape))):
+            total = total.mul(high.sub(low).add(1))
+        return total
 
-    return [array for array in dying if size(array) > 2 * target.l1_bytes]
+    with budget(SEARCH_OPERATIONS, "looking for arrays that die"):
+        return [array for array in dying_arrays(source) if size(array).gt(isl.Val(2 * target.l1_bytes))]
 
 
 def _pipeline(original: Schedule, arrays: list[Array], target: Target) -> _Proposal | None:
@@ -154,8 +157,7 @@ def _pipeline(original: Schedule, arrays: list[Array], target: Target) -> _Propo
     rings = [t.replaces for t in temporaries if any(t.periods[t.refills :])]
     if useless := {temporary.replaces for temporary in temporaries}.difference(rings):
         return _pipeline(original, [array for array in arrays if array not in useless], target)
-    saved = ring_savings(whole.works)
-    return _Proposal(start, plan, cycles(plan, whole, target) - saved, (), None, scripted)
+    return _Proposal(start, plan, cycles(plan, whole, target), (), None, scripted)
 
 
 def _better(plain: _Proposal, intricate: _Proposal) -> _Proposal:

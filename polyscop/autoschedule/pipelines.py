@@ -21,6 +21,7 @@ from polyscop.autoschedule.plan import LoopPlan, Plan, StripPlan, TilePlan, in_s
 from polyscop.autoschedule.planner import Planner
 from polyscop.autoschedule.references import AccessPattern
 from polyscop.autoschedule.work import Work
+from polyscop.schedule.flat_rows import SHORTEST_ROW
 from polyscop.schedule.localizing import FILL
 from polyscop.scop.model import Array
 
@@ -40,7 +41,7 @@ class Pipelines:
 
     def _run(self, group: Group, stages: list[Group]) -> Plan:
         joined = _joined(group, stages)
-        row = _row(joined) if _passes_rows(joined) else None
+        row = _row(joined) if _has_long_rows(joined) and _passes_rows(joined) else None
         if row is None:
             return in_sequence([self._stage(stage) for stage in _stages(joined)])
         plans: list[Plan] = [LoopPlan(row, self.plan(joined.inside(row)), is_parallel=False)]
@@ -107,6 +108,13 @@ def _connected(stages: list[Group]) -> int:
         if any(not own.isdisjoint(earlier) for earlier in used[:length]):
             length = position + 1
     return length
+
+
+def _has_long_rows(group: Group) -> bool:
+    """Whether each step of the next loop leaves enough for vectors to do."""
+    work = group.anchor
+    trips = sorted(work.trips[axis] for axis in group.free_axes(work))
+    return len(trips) > 1 and trips[-2] >= SHORTEST_ROW
 
 
 def _passes_rows(group: Group) -> bool:

@@ -10,7 +10,7 @@ import islpy as isl
 
 from polyscop.schedule.scalars.cells import Use
 
-_SHORTEST_ROW = 8
+SHORTEST_ROW = 8  # Elements. Fewer, such as the channels of a pixel, do not count as a row.
 
 
 def in_rows(uses: Sequence[Use], context: isl.Set) -> tuple[list[int], list[isl.Map]]:
@@ -37,7 +37,7 @@ def _strides(relation: isl.Map) -> list[int]:
     pieces = relation.as_pw_multi_aff().get_at(0).get_pieces() if relation.is_single_valued() else []
     counters = range(relation.dim(isl.dim_type.in_))
     factors = (aff.get_coefficient_val(isl.dim_type.in_, k).abs() for _, aff in pieces for k in counters)
-    return sorted({f.to_python() for f in factors if f.is_int() and f.to_python() >= _SHORTEST_ROW})
+    return sorted({f.to_python() for f in factors if f.is_int() and f.to_python() >= SHORTEST_ROW})
 
 
 def _split(relation: isl.Map, domain: isl.Set, size: int) -> isl.Map | None:
@@ -50,5 +50,7 @@ def _split(relation: isl.Map, domain: isl.Set, size: int) -> isl.Map | None:
             hull = piece.apply_range(rows).intersect_domain(where).affine_hull().remove_divs()
             if not hull.is_single_valued():
                 return None
-            pieces.append(isl.Map.from_basic_map(hull).intersect_domain(piece.domain()))
+            pieces.append(
+                isl.Map.from_basic_map(hull.gist_domain(where.affine_hull())).intersect_domain(piece.domain())
+            )
     return reduce(isl.Map.union, pieces) if pieces else None

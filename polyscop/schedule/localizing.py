@@ -96,7 +96,9 @@ def _replace_web(scop: Scop, array: Array, web: set[MemoryAccess], name: str) ->
     moved = [(statement, replace(access, relation=own[access])) for statement, access in uses]
     unset = _unset_elements(scop, moved)
     rows = (*array.shape[1:], *(isl.PwAff(f"{{ [({size})] }}") for size in sizes))
-    temporary = replace(_temporary(scop, array, _touched(moved).union(unset), rows), name=name, refills=depth)
+    temporary = replace(
+        _temporary(scop, array, touched_by(moved).union(unset), rows), name=name, refills=depth
+    )
 
     def rewritten(statement: Statement) -> Statement:
         accesses = (
@@ -126,7 +128,8 @@ def _refilling_loops(scop: Scop, uses: list[Use]) -> int:
     return len(list(takewhile(is_unused, range(private_depth(Timeline(scop), uses)))))
 
 
-def _touched(uses: Sequence[Use]) -> isl.Set:
+def touched_by(uses: Sequence[Use]) -> isl.Set:
+    """The elements that these accesses to one array may touch."""
     parts = (statement.domain.apply(access.relation) for statement, access in uses)
     return reduce(isl.Set.union, parts).coalesce()
 
@@ -141,11 +144,11 @@ def _unset_elements(scop: Scop, uses: list[Use]) -> isl.Set:
             unset = unset.union(needy.apply(access.relation).intersect_params(scop.assumed_context))
     if unset.is_empty():
         return isl.Set.empty(unset.get_space())
-    reads = _touched([use for use in uses if not use[1].is_write])
+    reads = touched_by([use for use in uses if not use[1].is_write])
     hull = isl.Set.from_basic_set(reads.remove_divs().simple_hull())
     around = hull if hull.is_bounded() else reads
     for use in uses:
-        if use[1].is_write and (written := _touched([use])).is_disjoint(unset):
+        if use[1].is_write and (written := touched_by([use])).is_disjoint(unset):
             around = around.subtract(written)
     return around.gist_params(scop.assumed_context).coalesce()
 

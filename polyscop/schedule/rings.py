@@ -6,16 +6,18 @@
 
 A dimension gets the least *period* p for which rows *take turns*: every access to a row comes before every
 write to a row that is p or more further on. The model keeps its subscripts and only records the periods,
-so its own order stays valid. The last dimension has no period, since vectors run along it.
+so its own order stays valid. A row itself gets no period, since vectors run along it.
 """
 
 from collections.abc import Collection
 from dataclasses import replace
+from functools import reduce
 
 import islpy as isl
 
 from polyscop.polyhedra.budget import budget
 from polyscop.polyhedra.helpers import bounds, maps_in, union
+from polyscop.schedule.flat_rows import SHORTEST_ROW
 from polyscop.schedule.legality import CHECK_OPERATIONS, keeps_order
 from polyscop.schedule.scalars.cells import redirect, uses_of
 from polyscop.scop import Scop
@@ -59,6 +61,8 @@ def with_folded_subscripts(scop: Scop) -> Scop:
 
 
 def _period(scop: Scop, tree: isl.Schedule, array: Array, position: int) -> int | None:
+    if reduce(isl.Val.mul, map(_largest, array.shape[position + 1 :])).lt(isl.Val(SHORTEST_ROW)):
+        return None
     touched, written = (_rows(scop, array, position, writes_only) for writes_only in (False, True))
     times = tree.get_map().intersect_params(scop.assumed_context.simple_hull())
     last, first = (_single(times.apply_domain(rows)) for rows in (touched, written))
@@ -68,11 +72,13 @@ def _period(scop: Scop, tree: isl.Schedule, array: Array, position: int) -> int 
     reach = isl.Val(0) if overlaps.is_empty() else bounds(overlaps, position)[1]
     if not reach.is_int() or reach.to_python() >= _LONGEST_PERIOD:
         return None
-    size = array.shape[position]
-    most = size.max_val() if size is not None else isl.Val("infty")
     periods = (reach.to_python() + 1 + slack for slack in _SLACK)
-    shorter = (period for period in periods if most.gt(isl.Val(period)))
+    shorter = (period for period in periods if _largest(array.shape[position]).gt(isl.Val(period)))
     return next((p for p in shorter if keeps_order(scop, tree, _turns(scop, array, position, p))), None)
+
+
+def _largest(size: isl.PwAff | None) -> isl.Val:
+    return isl.Val("infty") if size is None else size.floor().max_val()
 
 
 def _single(relation: isl.UnionMap) -> isl.Map | None:

@@ -45,7 +45,12 @@ def defer_zeroing(scop: Scop, site: Site, twin: Twin) -> None:
         buffer = death.buffer
         zeroing = [write for write in buffer.writes if write.block not in inside]
         reads = (read for read in buffer.reads if read.block not in inside)
-        if _is_start(array.value, buffer) and all(_only_feeds(read, zeroing) for read in reads):
+        comes_first = buffer.reached_from(scop.exit).isdisjoint(zeroing)
+        if (
+            comes_first
+            and _is_start(array.value, buffer)
+            and all(_only_feeds(read, zeroing) for read in reads)
+        ):
             assert isinstance(buffer.allocation, Instruction)
             _defer(twin[buffer.allocation], [twin[write] for write in zeroing], twin[array.value], site)
 

@@ -12,7 +12,7 @@ class _Pipeline:
         self.writer, self.rng, self.element = writer, writer.rng, writer.element
         self.is_full = self.rng.random() < 0.4  # Whether stages cover their images, so that none needs zeros.
         self.names = [f"b{k}" for k in range(self.rng.randint(1, 3))]
-        self.is_late = self.rng.random() < 0.3  # Whether each buffer is made just before its first stage.
+        self.is_late = self.rng.random() < 0.4  # Whether each buffer is made just before its first stage.
         self.on_heap = []
 
     def text(self):
@@ -20,16 +20,26 @@ class _Pipeline:
         targets = [*names, *(names[:1] if len(names) > 1 and rng.random() < 0.3 else ()), rng.choice("AC")]
         making = {name: self.allocation(name) for name in names}
         stages, sources = [], ["A"]
-        for target in targets:
+        for number, target in enumerate(targets):
             stages.append((making.pop(target, "") if self.is_late else "") + self.stage(target, sources))
             sources = [target, *rng.sample(sources, rng.randint(0, 1))]
+            unused = [name for name in self.on_heap if name not in (*sources, *targets[number:], names[-1])]
+            if self.is_late and unused and rng.random() < 0.5:
+                self.on_heap.remove(unused[0])
+                stages.append(
+                    f"__builtin_free({unused[0]});" + rng.choice(["", "", "if (m == 31) return 5;"])
+                )
         body = "".join(stages)
         if not self.is_late and rng.random() < 0.3:
             between = rng.choice(["", "", '__asm__ volatile("");'])
             body = (
                 f"for (int step = 0; step < {rng.choice(['3', '(m & 3)'])}; step++) {{\n{body}{between}}}\n"
             )
-        after = f"if (h > 2 && w > 2) s += {rng.choice(names)}[w + 1];\n" if rng.random() < 0.15 else ""
+        after = (
+            f"if (h > 2 && w > 2) s += {names[-1] if self.is_late else rng.choice(names)}[w + 1];\n"
+            if rng.random() < 0.15
+            else ""
+        )
         frees = "".join(f"__builtin_free({name});" for name in self.on_heap)
         return f"{{ {self.writer.index} h = n, w = m;\n{''.join(making.values())}{body}{after}{frees} }}\n"
 
@@ -57,9 +67,8 @@ class _Pipeline:
 
     def stage(self, target, sources):
         rng, index = self.rng, self.writer.index
-        if rng.random() < 0.15 and all(array in self.names for array in (target, sources[0])):
-            body = f"{target}[k] = {self.writer.unit} * {sources[0]}[k] + 1;"
-            return f"for ({index} k = 0; k < h * w; k++) {body}\n"
+        if rng.random() < 0.4 and all(array in self.names for array in (target, sources[0])):
+            return self.flat_stage(target, sources[0])
         margin = 0 if self.is_full else rng.choice([0, 1, 1, 2])
         terms = [self.read(source, margin) for source in sources for _ in range(rng.randint(1, 3))]
         value = f"{self.writer.unit} * ({' + '.join(terms)})"
@@ -72,6 +81,17 @@ class _Pipeline:
         if rng.random() < 0.1:
             loops[0] = f"for (long i = (long)h - {margin + 1}; i >= {margin}; i--) "
         return "".join(loops[:: rng.choice([1, 1, 1, -1])]) + body + "\n"
+
+    def flat_stage(self, target, source):
+        """One loop over all pixels. A count that is not the whole image fails the test for its rows."""
+        rng, unit = self.rng, self.writer.unit
+        count = "h * w" if self.is_full else rng.choice(["h * w", "h * w", "n == 33 ? 40 : h * w"])
+        total = rng.choice(["", "", f"t += {unit} * {source}[k];"])
+        if rng.random() < 0.3:
+            ends = f"*from = {source}, *to = {target}, *end = {source} + ({count})"
+            return f"for ({self.element} {ends}; from != end; from++) *to++ = {unit} * *from + 1;\n"
+        body = f"{target}[k] = {unit} * {source}[k] + 1; {total}"
+        return f"for ({self.writer.index} k = 0; k < ({count}); k++) {{ {body} }}\n"
 
     def read(self, array, margin):
         return self.at(array, self.subscript("i", "h", margin), self.subscript("j", "w", margin))
