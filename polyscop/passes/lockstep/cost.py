@@ -22,8 +22,10 @@ from polyscop.passes.lockstep.lanes import RoundShape
 _TRIPS = 10  # Guessed for each inner loop.
 _GATHER = 2.0  # Cycles for each lane.
 _SCALAR, _VECTOR = 0.33, 0.5  # Cycles between the starts of two simple instructions.
-_IDLE = 2.5  # All lanes wait for the slowest one of a divergent loop.
-_LEAST_GAIN = 1.3
+_LEAST_WORK = 4  # Instructions. A loop such as `while (x > pi) x -= 2 * pi` seldom repeats.
+_GAIN = 1.3  # The least that is worth the tests.
+_GAIN_IN_NEST = 2.5  # The core overlaps short scalar inner loops by itself.
+_GAIN_IF_DIVERGENT = 3.2  # All lanes wait for the slowest one.
 
 
 def round_shape(body: VectorBody, target: Target) -> RoundShape:
@@ -46,14 +48,34 @@ def _depth(body: VectorBody, instruction: Instruction) -> int:
 
 
 def gains(body: VectorBody, shape: RoundShape) -> bool:
+    if body.inner and sum(not _is_free(i) for i in body.instructions if _depth(body, i)) < _LEAST_WORK:
+        return False
+    scalar, vector = _cycles(body, shape)
+    return (
+        vector * (_GAIN_IF_DIVERGENT if body.divergent else _GAIN_IN_NEST if body.inner else _GAIN) < scalar
+    )
+
+
+def break_even(body: VectorBody, shape: RoundShape) -> int:
+    """At how many positions within a vector lanes must be on, for a step of a divergent loop to pay."""
+    scalar, vector = _cycles(body, shape)
+    return max(1, min(int(vector * shape.width / scalar) + 2, shape.lanes * 5 // 8))
+
+
+def _cycles(body: VectorBody, shape: RoundShape) -> tuple[float, float]:
+    """For one iteration of the outer loop: as it is, and in a round with no idle lanes."""
     scalar = vector = 0.0
     for loop in (body.loop, *body.inner):
         own = [i for i in body.instructions if body.counted.forest.innermost(i.block) is loop]
         weight = _TRIPS ** (loop.depth - body.loop.depth)
-        idle = _IDLE if any(loop in outer for outer in body.divergent) else 1
         scalar += weight * max(sum(map(_scalar_cycles, own)), _chain(loop, own))
-        vector += weight * idle * sum(_lane_cycles(body, instruction, shape) for instruction in own)
-    return vector * _LEAST_GAIN < scalar
+        vector += weight * sum(_lane_cycles(body, instruction, shape) for instruction in own)
+    return scalar, vector
+
+
+def divides_in_doubles(instruction: Instruction) -> bool:
+    """Whether this integer division has no vector instruction, and a double holds its quotient exactly."""
+    return _is_integer_division(instruction) and instruction.type != I64
 
 
 def _is_free(instruction: Instruction) -> bool:
@@ -106,6 +128,8 @@ def _lane_cycles(body: VectorBody, instruction: Instruction, shape: RoundShape) 
         return _access_cycles(body, instruction, shape)
     if _is_float_division(instruction):
         return 2.0 if instruction.type.scalar == FloatType("double") else 0.7
+    if divides_in_doubles(instruction):
+        return 2.5
     if _is_integer_division(instruction) or instruction.opcode == "frem":
         return 40.0 if instruction.opcode == "frem" else 8.0
     if instruction.opcode in DIVISIONS:

@@ -52,6 +52,10 @@ class RunningExtremum:
         return self.predicate[1] == "g"
 
     @property
+    def has_position(self) -> bool:
+        return self.phis != (self.best,)
+
+    @property
     def takes_nans(self) -> bool:
         return self.predicate[0] == "u" and isinstance(self.best.type, FloatType)
 

@@ -44,7 +44,6 @@ from polyscop.passes.lockstep.overlap import Overlaps
 from polyscop.passes.widening import Widener
 
 _NANS, _NEGATIVE_ZERO = 3, 32  # As `llvm.is.fpclass` numbers them.
-_LEAST = 32  # Iterations, below which comparing the lanes takes longer than the scalar loop.
 _MOST = (1 << 31) - 1  # What a note can hold. The original loop does the rest.
 
 
@@ -56,8 +55,7 @@ class ExtremumPlan:
 
     def describe(self) -> str:
         names = (
-            ("maximum" if each.is_maximum else "minimum")
-            + " with its position" * (len(each.phis) > 1 or isinstance(each.best, Load))
+            ("maximum" if each.is_maximum else "minimum") + " with its position" * each.has_position
             for each in self.extrema
         )
         return f"its {' and '.join(dict.fromkeys(names))} found in {self.shape}, with ties settled as written"
@@ -68,14 +66,11 @@ def plan_extrema(counted: CountedLoop, target: Target) -> ExtremumPlan | None:
     extrema = find_extrema(counted)
     if sum(len(each.phis) for each in extrema) + len(counted.counters) != len(counted.loop.header.phis):
         return None
-    if all(
-        isinstance(each.best, Phi) and isinstance(each.best.type, IntType) and len(each.phis) == 1
-        for each in extrema
-    ):
+    if all(isinstance(each.best.type, IntType) and not each.has_position for each in extrema):
         return None
     if (
         counted.failures
-        or (counted.count.constant or _LEAST) < _LEAST
+        or 0 < (counted.count.constant or 0) < _least(extrema)
         or any(each.best.type == PTR for each in extrema)
     ):
         return None
@@ -95,8 +90,13 @@ def plan_extrema(counted: CountedLoop, target: Target) -> ExtremumPlan | None:
     return plan
 
 
+def _least(extrema: list[RunningExtremum]) -> int:
+    """The iterations below which comparing the lanes takes longer than the scalar loop."""
+    return 32 if any(each.has_position for each in extrema) else 80
+
+
 def vectorize_extrema(plan: ExtremumPlan) -> None:
-    frame = Frame(plan.overlaps.counted, max(_LEAST, plan.shape.lanes))
+    frame = Frame(plan.overlaps.counted, _least(plan.extrema))
     build = frame.build
     frame.count = build.intrinsic("smin", I64, frame.count, constant(I64, _MOST))
     contests = [Contest(frame, plan.shape, extremum) for extremum in plan.extrema]

@@ -8,6 +8,7 @@
 
 The vector code only fills tables. A scalar copy of the outer loop then replays the iterations in order, with
 a look-up in place of each inner loop. So whatever follows those loops may sum, call and scatter as it likes.
+If round after round keeps only a few lanes busy, the original loop takes over.
 """
 
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from polyscop.analysis.loops import Loop
 from polyscop.analysis.scev.evolution import has_evolution
 from polyscop.ir import (
     I64,
+    SHIFTS,
     Binary,
     Block,
     Call,
@@ -26,6 +28,7 @@ from polyscop.ir import (
     Phi,
     Select,
     Store,
+    Value,
     constant,
 )
 from polyscop.ir.effects import has_side_effects, is_marker, is_speculatable, is_square_root, sets_flag
@@ -42,6 +45,7 @@ from polyscop.passes.lockstep.overlap import Overlaps
 from polyscop.passes.lockstep.replay import Replay
 
 _PYTHON_RAISE = "polyscop.raise"
+_MOST_LOSSES = 12
 _UNROLLED = 16  # LLVM unrolls loops up to this length, and can then vectorize the one around them.
 
 
@@ -121,15 +125,24 @@ def _leading_loops(counted: CountedLoop) -> list[Loop]:
 def _follows_data(counted: CountedLoop, loop: Loop) -> bool:
     """Whether data decides how long `loop` runs or what it carries on, in a way that LLVM leaves scalar."""
     count = counted.count_of(loop)
-    if count is None:
-        return True
-    if counted.iteration in count.leaves or (count.constant is not None and count.constant <= _UNROLLED):
-        return False
     carried = [phi for phi in loop.header.phis if not _is_counter(counted, phi, loop)]
     updates = [phi.value_from(loop.latches[0]) for phi in carried]
+    if count is None:
+        return not (len(carried) == 1 and _counts_bits(updates[0], carried[0]))
+    if counted.iteration in count.leaves or (count.constant is not None and count.constant <= _UNROLLED):
+        return False
     is_serial = len(carried) > 1 or any(isinstance(phi.type, FloatType) for phi in carried)
     is_ragged = any(value in counted.loop and value not in counted.fixed for value in values_in(count))
     return is_serial and (is_ragged or any(isinstance(update, Select | Phi) for update in updates))
+
+
+def _counts_bits(update: Value, phi: Phi) -> bool:
+    """Whether `update` is like `x >>= 1` or `x &= x - 1`. LLVM makes one instruction of such a loop."""
+    if not isinstance(update, Binary) or phi not in update.operands:
+        return False
+    return update.opcode in ("and", *SHIFTS) or (
+        update.opcode == "udiv" and update.right is constant(phi.type, 2)
+    )
 
 
 def _is_counter(counted: CountedLoop, phi: Phi, loop: Loop) -> bool:
@@ -159,6 +172,7 @@ def _steps_evenly(counted: CountedLoop, phi: Phi) -> bool:
 def run_in_lockstep(plan: LockstepPlan) -> None:
     counted, width = plan.overlaps.counted, plan.shape.width
     frame = Frame(counted, plan.least)
+    losses = frame.slot(constant(I64, 0))  # The rounds in a row in which most lanes were idle.
     build, start = frame.build, frame.enter("round")
     size = build.intrinsic("smin", I64, frame.remaining(), constant(I64, width))
     round = Round(frame, plan.shape, size)
@@ -166,8 +180,12 @@ def run_in_lockstep(plan: LockstepPlan) -> None:
     for phi in counted.loop.header.phis:
         if phi in plan.overlaps.body.needed and phi not in counted.counters:
             _list_steps(round, phi)
-    Replay(MaskedRun(round, plan.overlaps), plan.loops).emit(size)
+    run = MaskedRun(round, plan.overlaps)
+    Replay(run, plan.loops).emit(size)
     build.store(build.binary("add", round.first, size), frame.first)
+    has_lost = build.compare("slt", frame.get(run.balance), 0)
+    build.store(build.select(has_lost, build.binary("add", frame.get(losses), 1), constant(I64, 0)), losses)
+    frame.give_up_if(build.compare("eq", frame.get(losses), _MOST_LOSSES))
     frame.repeat_if(build.compare("sge", frame.remaining(), plan.least), start)
     frame.finish()
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 
-from polyscop.ir import FALSE, FLOAT, I32, TRUE, Alloca, IntType, Type, Value, VectorType, zero
+from polyscop.ir import FALSE, FLOAT, I32, I64, TRUE, Alloca, IntType, Type, Value, VectorType, zero
 from polyscop.native import Target
 from polyscop.passes.lockstep.frame import Frame
 from polyscop.passes.widening import Widener
@@ -94,7 +94,15 @@ class Round:
     def any(self, mask: Lanes) -> Value:
         if mask in self.occupied:
             return TRUE
-        return self.parts[0].any_lane(reduce(lambda a, b: self.build.binary("or", a, b), mask))
+        return self.parts[0].any_lane(self._overlaid(mask))
+
+    def busy_positions(self, mask: Lanes) -> Value:
+        """At how many positions within a vector some lane is on."""
+        bits = self.build.cast("bitcast", self._overlaid(mask), IntType(self.shape.lanes))
+        return self.build.intrinsic("ctpop", I64, self.build.resize(bits, I64, signed=False))
+
+    def _overlaid(self, mask: Lanes) -> Value:
+        return reduce(lambda a, b: self.build.binary("or", a, b), mask)
 
     def give_up_if(self, mask: Lanes, condition: Lanes) -> None:
         """Leave the round if `condition` holds in a lane that is on."""

@@ -8,16 +8,17 @@ repeats until no lane is left in it, and each lane keeps the values of its own l
         n++;                       x = f(x);  n++;
     }                         } while (any(on));
 
-Lanes that are off compute on, but they load nothing, store nothing and divide by 1. A lane that is about
+Lanes that are off compute on, but they load nothing, store nothing and cannot trap. A lane that is about
 to report an error ends the round, and the original loop reports it.
 """
 
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
 
 from polyscop.analysis.loops import Loop
 from polyscop.ir import (
     DIVISIONS,
+    DOUBLE,
     FALSE,
     I64,
     Alloca,
@@ -33,6 +34,7 @@ from polyscop.ir import (
 )
 from polyscop.ir.effects import is_square_root
 from polyscop.passes.exits.copies import add_hints
+from polyscop.passes.lockstep.cost import break_even, divides_in_doubles
 from polyscop.passes.lockstep.counted import exits_of, is_failure
 from polyscop.passes.lockstep.lanes import Lanes, Round
 from polyscop.passes.lockstep.memory import RoundMemory
@@ -50,6 +52,7 @@ class MaskedRun:
         self.body, self.counted = overlaps.body, overlaps.counted
         self.memory = RoundMemory(round, overlaps)
         self.edges: dict[Edge, Lanes] = {}  # The lanes that take each.
+        self.balance = self.frame.slot(constant(I64, 0))  # Negative if too many lanes have been idle.
         self._masks: dict[Block, Lanes] = {}
         self._exits: dict[Loop, tuple[Block, list[Widener]]] = {}  # Where a uniform loop goes on, with what.
 
@@ -142,9 +145,24 @@ class MaskedRun:
             left, right = map(round.scalar, instruction.operands)
             right = build.select(round.any(mask), right, constant(right.type, 1))
             round.define_uniform(instruction, build.binary(instruction.opcode, left, right))
+        elif divides_in_doubles(instruction):
+            round.define(
+                instruction,
+                list(map(partial(self._divide, instruction.opcode), *map(round.of, instruction.operands))),
+            )
         else:
             for part, lanes in zip(round.parts, mask, strict=True):
                 part.widen(instruction, lanes)
+
+    def _divide(self, opcode: str, left: Value, right: Value) -> Value:
+        build, sign = self.build, opcode[0]
+        numbers = [build.cast(f"{sign}itofp", side, side.type.with_scalar(DOUBLE)) for side in (left, right)]
+        quotient = build.cast(f"fpto{sign}i", build.binary("fdiv", numbers[0], numbers[1]), left.type)
+        return (
+            quotient
+            if opcode.endswith("div")
+            else build.binary("sub", left, build.binary("mul", quotient, right))
+        )
 
     def _square_root(self, call: Call, mask: Lanes) -> None:
         """A negative number would set `errno`, which is left to the original loop."""
@@ -197,7 +215,10 @@ class MaskedRun:
         staying = self.edges[loop.latches[0], loop.header]
         self._close(loop, carried, step)
         round.set(active, round.packed(staying))
-        self.frame.repeat_if(round.any(staying), header)
+        busy = round.busy_positions(staying)
+        surplus = self.build.binary("sub", busy, break_even(self.body, round.shape))
+        self.build.store(self.build.binary("add", self.frame.get(self.balance), surplus), self.balance)
+        self.frame.repeat_if(self.build.compare("ne", busy, 0), header)
         for value, slots in kept.items():
             round.define(value, round.get(slots))
         for edge, slots in taken.items():

@@ -70,6 +70,22 @@ def test_lanes_that_are_off_do_not_divide():
     pair.check(np.ones(200), [], 200, 0)
 
 
+@pytest.mark.parametrize("type", ["int", "unsigned"])
+def test_division_in_doubles_is_exact(type):
+    pair = Pair(
+        f"""{EACH} {{ T x = a[i], y = b[i], first = x / (y | 1);
+        while (y) {{ T rest = x % y; x = y; y = rest; first ^= x; }} out[i] = first; }}""",
+        type,
+    )
+    a, b = np.random.default_rng(0).integers(1 - 2**31, 2**31, (2, 900))
+    pair.check(a, b >> np.arange(900) % 32, 900)
+
+
+def test_the_original_loop_takes_over_from_idle_lanes():
+    pair = Pair(f"{EACH} {{ {ESCAPE} out[i] = k; }}")
+    pair.check(np.where(np.arange(2000) % 64, 9, 0), [], 2000, 500)
+
+
 @pytest.mark.parametrize("shift", [0, 1, 20, 64, 150])
 def test_overlapping_arrays_run_as_written(shift):
     pair = Pair(SEARCH)
