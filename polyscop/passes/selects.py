@@ -7,6 +7,8 @@
 A `min` or `max` macro expands to this. As straight-line code the update is one statement of the model,
 which can then be seen to be a reduction. Arms of a little integer arithmetic go too, so that a clamped index
 is piecewise affine. No load is added, and what else is hoisted cannot trap.
+
+`std::min` and `std::max` choose between two addresses instead, and load again. That becomes a select too.
 """
 
 from collections.abc import Hashable
@@ -14,6 +16,7 @@ from collections.abc import Hashable
 from polyscop.analysis.dominators import dominators
 from polyscop.analysis.loops import loop_forest
 from polyscop.ir import (
+    PTR,
     Binary,
     Block,
     Branch,
@@ -25,9 +28,10 @@ from polyscop.ir import (
     IntType,
     Load,
     Select,
+    Type,
     Value,
 )
-from polyscop.ir.edit import remove_unreachable_blocks
+from polyscop.ir.edit import erase_if_dead, remove_unreachable_blocks
 from polyscop.ir.effects import is_speculatable, may_write
 from polyscop.passes.merging import allow_poison, merge_into
 from polyscop.passes.tally import Tally
@@ -43,6 +47,8 @@ def form_selects(function: Function) -> list[Remark]:
     """
     loops, tally = loop_forest(function), Tally("selects")
     heads = [block for block in reversed(dominators(function).index) if loops.innermost(block)]
+    for block in heads:
+        _choose_loaded_values(block, tally)
     for head in heads:
         arms = _arms(head)
         if arms and (repeats := _repeats(head, arms)) is not None:
@@ -50,6 +56,29 @@ def form_selects(function: Function) -> list[Remark]:
             _flatten(head, arms, repeats)
     remove_unreachable_blocks(function)
     return tally.remarks()
+
+
+def _choose_loaded_values(block: Block, tally: Tally) -> None:
+    """Turn a load from one of two addresses that have both been read into a choice between their values."""
+    contents: dict[tuple[Value, Type], Value] = {}
+    for load in block:
+        contents = {} if may_write(load) else contents
+        if not isinstance(load, Load) or not load.is_simple:
+            continue
+        pointer = load.pointer
+        arms = (
+            [contents.get((arm, load.type)) for arm in pointer.operands[1:]]
+            if isinstance(pointer, Select)
+            else []
+        )
+        if isinstance(pointer, Select) and arms[0] and arms[1]:
+            tally.note("load of a chosen address turned into a select", load)
+            chosen = Builder.before(load).select(pointer.condition, arms[0], arms[1], load.name)
+            load.replace_and_erase(chosen)
+            contents[pointer, load.type] = chosen
+        else:
+            contents[pointer, load.type] = load
+    erase_if_dead(i for i in block if isinstance(i, Select) and i.type == PTR)
 
 
 def _arms(head: Block) -> list[Block]:

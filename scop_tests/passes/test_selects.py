@@ -12,6 +12,8 @@ CASES = {
     "a[i] = a[i] < b[i] ? a[i] : b[i];": True,
     "a[i] = a[i] >= b[i] + 3 ? a[i] : b[i] + 3;": True,
     "int m = 7; if (b[i] < a[i]) m = b[i] * 2; a[i] = m;": True,
+    "int *p = a + i, *q = b + i; *p = *(*p < *q ? q : p);": True,
+    "int *p = a + i, *q = b + i, *r = *p < *q ? q : p; *q = 0; *p = *r;": False,
     "a[i] = b[i] > 0 ? a[i] : b[i];": False,  # The test does not load a[i].
     "a[i] = b[i] != 0 ? 100 / b[i] : b[i];": False,
     "int t = b[i]; a[i] = 5; a[i] = t > 0 ? b[i] : 1 - t;": False,  # The store might change b[i].

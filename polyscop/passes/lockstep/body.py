@@ -20,13 +20,15 @@ from polyscop.ir import (
     PTR,
     Block,
     Branch,
+    Call,
+    Compare,
     Instruction,
     Load,
     Phi,
     Store,
     Value,
 )
-from polyscop.ir.effects import is_square_root, sets_flag
+from polyscop.ir.effects import has_side_effects, is_complex_routine, is_square_root, sets_flag
 from polyscop.passes.exits.shape import Unsuitable
 from polyscop.passes.lockstep.counted import CountedLoop, Strided, exits_of, is_failure, values_in
 from polyscop.passes.lockstep.totals import totals_of
@@ -51,13 +53,14 @@ class VectorBody:
         self.counted, self.loop, self.given = counted, counted.loop, given
         self.blocks = [block for block in self.loop.blocks if block in blocks]
         self.inner = [o for o in counted.forest.loops if o.header in blocks and o is not self.loop]
+        self.rare = set(filter(_repairs_nans, self.blocks))  # A lane that gets there ends the round.
         outermost = (loop for loop in self.inner if loop.parent is self.loop)
         self.totals = {phi: total for loop in outermost for phi, total in totals_of(loop).items()}
         self.needed = self._needed(results)
         while used := [phi for phi in self.totals if self._is_used_in_vectors(phi)]:
             del self.totals[used[0]]
             self.needed = self._needed(results)
-        self.instructions = [i for i in counted.instructions if i in self.needed]
+        self.instructions = [i for i in counted.instructions if i in self.needed and i.block not in self.rare]
         for instruction in self.instructions:
             _check(instruction)
         self.loads = [i for i in self.instructions if isinstance(i, Load) and i not in given]
@@ -92,6 +95,7 @@ class VectorBody:
         if isinstance(instruction, Phi) and instruction in self.totals:
             return [value for value in instruction.operands if value in self.totals[instruction].links]
         is_supplied = instruction in self.given or instruction in self.loop.header.phis
+        is_supplied |= instruction.block in self.rare or is_constant_query(instruction)
         return [] if is_supplied else instruction.operands
 
     def always_follows(self, first: Block, second: Block) -> bool:
@@ -125,7 +129,10 @@ class VectorBody:
                     and not self.counted.forest.headed_by(instruction.block)
                 )
                 operands = (operand for operand in instruction.operands if not isinstance(operand, Block))
-                if is_join or any(self.varies_at(operand, instruction) for operand in operands):
+                if is_join or (
+                    not is_constant_query(instruction)
+                    and any(self.varies_at(operand, instruction) for operand in operands)
+                ):
                     self.varying.add(instruction)
             self.divergent.update(
                 loop for loop in self.inner if any(b.terminator in self.varying for b, _ in exits_of(loop))
@@ -160,12 +167,31 @@ class VectorBody:
         )
 
 
+def _repairs_nans(block: Block) -> bool:
+    """Whether `block` only redoes a complex product that has given NaNs."""
+    sources = block.predecessors
+    test = sources[0].terminator.operands[0] if len(sources) == 1 else None
+    return (
+        isinstance(test, Compare)
+        and test.predicate == "uno"
+        and sources[0].successors[0] is block
+        and len(block.successors) == 1
+        and any(isinstance(i, Call) and is_complex_routine(i) for i in block)
+        and not any(map(has_side_effects, block.instructions[:-1]))
+    )
+
+
+def is_constant_query(instruction: Instruction) -> bool:
+    """Whether this is `__builtin_constant_p`, which may always say no."""
+    return isinstance(instruction, Call) and instruction.callee_name.startswith("llvm.is.constant.")
+
+
 def outlives(value: Instruction, loop: Loop) -> bool:
     return any(user not in loop and not is_failure(user.block) for user in value.users)
 
 
 def _check(instruction: Instruction) -> None:
-    if isinstance(instruction, Branch) or sets_flag(instruction):
+    if isinstance(instruction, Branch) or sets_flag(instruction) or is_constant_query(instruction):
         return
     type = instruction.accessed_type if isinstance(instruction, Store) else instruction.type
     has_lanes = isinstance(instruction, Phi | Load | Store) or is_square_root(instruction)

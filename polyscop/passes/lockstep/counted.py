@@ -76,7 +76,7 @@ class _EvolutionWithFixedLoads(ScalarEvolution):
 
 
 class CountedLoop:
-    """Raises `Unsuitable` unless the loop has one exit besides failures, taken after `count` iterations."""
+    """Raises `Unsuitable` unless the loop has one exit besides failures, not taken in `count` iterations."""
 
     def __init__(self, loop: Loop) -> None:
         self.loop, self.function = loop, loop.header.function
@@ -89,7 +89,8 @@ class CountedLoop:
         self.fixed = self._fixed_values()  # Each with an equal one that every iteration computes.
         self.evolution = _EvolutionWithFixedLoads(loop, self.fixed)
         self.iteration = self.evolution.iteration(loop)
-        count = self.count_of(loop)
+        found = self.evolution.exit_count(loop, self.exiting)
+        count = found.count if found else None
         inputs = (v for v in values_in(count or Polynomial()) if isinstance(v, Instruction) and v in loop)
         if count is None or not all(self.runs_before_exit(value.block) for value in inputs):
             raise Unsuitable("its number of iterations is not known when it starts")
@@ -115,7 +116,7 @@ class CountedLoop:
                 raise Unsuitable.at(instruction, "must not be passed by later iterations")
 
     def count_of(self, loop: Loop) -> Polynomial | None:
-        """How often this loop or an inner one jumps back, unless it fails."""
+        """How often an inner loop jumps back, unless it fails."""
         exits = [self.evolution.exit_count(loop, block) for block, _ in exits_of(loop)]
         counts = [found.count for found in exits if found and found.exact]
         return extremum("min", counts) if exits and len(counts) == len(exits) else None

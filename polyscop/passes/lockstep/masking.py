@@ -28,12 +28,14 @@ from polyscop.ir import (
     Instruction,
     Load,
     Phi,
+    Poison,
     Store,
     Value,
     constant,
 )
 from polyscop.ir.effects import is_square_root
 from polyscop.passes.exits.copies import add_hints
+from polyscop.passes.lockstep.body import is_constant_query
 from polyscop.passes.lockstep.cost import break_even, divides_in_doubles
 from polyscop.passes.lockstep.counted import exits_of, is_failure
 from polyscop.passes.lockstep.lanes import Lanes, Round
@@ -61,10 +63,18 @@ class MaskedRun:
         self._masks[loop.header] = mask
         for block in self.body.blocks if blocks is None else blocks:
             owner = self.counted.forest.innermost(block)
-            if owner is loop:
+            if owner is loop and block in self.body.rare:
+                self._rare_block(block)
+            elif owner is loop:
                 self._block(block, loop)
             elif owner and owner.parent is loop and owner.header is block:
                 self._inner_loop(owner)
+
+    def _rare_block(self, block: Block) -> None:
+        self.frame.give_up_if(self.round.any(self._mask_of(block)))
+        for instruction in block.instructions[:-1]:
+            self.round.define_uniform(instruction, Poison.get(instruction.type))
+        self._masks[block] = self.edges[block, block.successors[0]] = self.round.nowhere
 
     def _block(self, block: Block, loop: Loop) -> None:
         if block is not loop.header:
@@ -132,6 +142,8 @@ class MaskedRun:
         build.debug_location = instruction.metadata.get("dbg", build.debug_location)
         if isinstance(instruction, Load):
             self.memory.load(instruction, mask)
+        elif is_constant_query(instruction):
+            round.define_uniform(instruction, FALSE)
         elif isinstance(instruction, Store):
             self.memory.store(instruction, mask)
         elif isinstance(instruction, Call) and is_square_root(instruction):

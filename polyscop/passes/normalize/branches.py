@@ -15,7 +15,7 @@ from itertools import combinations
 from polyscop.analysis.alias import Alias, MemoryLocation, alias_analysis
 from polyscop.analysis.dominators import dominators, post_dominators
 from polyscop.analysis.loops import Loop, loop_forest
-from polyscop.analysis.scev import Polynomial, pointer_base, scalar_evolution
+from polyscop.analysis.scev import Polynomial, Unknown, pointer_base, scalar_evolution
 from polyscop.analysis.scev.signs import SignProver
 from polyscop.ir import (
     FALSE,
@@ -131,7 +131,16 @@ class Fork:
         return any(self.place(a) == self.place(load) or self._lies_below(load, a) for a in certain)
 
     def _offset(self, access: MemoryInstruction) -> Polynomial:
-        return scalar_evolution(access.function).modular(access.pointer)
+        """The address, in which equal loads such as those of a vector's base have one name."""
+        evolution = scalar_evolution(access.function)
+        address = evolution.modular(access.pointer)
+        leaves = (leaf for leaf in address.leaves if isinstance(leaf, Unknown))
+        return address.substitute(
+            {leaf: Polynomial.of(evolution.unknown(self._first(leaf.value))) for leaf in leaves}
+        )
+
+    def _first(self, value: Value) -> Value:
+        return next((each for each in self.instructions if self._key(each) == self._key(value)), value)
 
     def _room(self, lower: MemoryInstruction, upper: MemoryInstruction) -> bool:
         """Whether `lower` ends before `upper` starts."""
@@ -148,7 +157,7 @@ class Fork:
         pointer, base = certain.pointer, pointer_base(self._offset(certain))
         while isinstance(pointer, GetElementPtr) and "inbounds" in pointer.flags:
             pointer = pointer.pointer
-        if base is None or base.value is not pointer or not self._room(load, certain):
+        if base is None or base.value is not self._first(pointer) or not self._room(load, certain):
             return False
         return SignProver(self.head).is_natural(self._offset(load) - base)
 

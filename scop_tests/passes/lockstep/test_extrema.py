@@ -46,6 +46,10 @@ def test_floats(update):
     _check(Pair(_loop(update)))
 
 
+def test_a_pointer_to_the_best_element():
+    _check(Pair("T *best = a; for (T *p = a; ++p != a + n;) if (*best < *p) best = p; return best - a;"))
+
+
 @each_cpu
 def test_two_at_once(target):
     update = "if (a[i] > best) { best = a[i]; at = i; } if (a[i] < least) least = a[i];"

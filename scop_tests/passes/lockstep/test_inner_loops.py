@@ -29,6 +29,9 @@ KERNELS = {
         if (d < 0.01f) break; t += d; }} out[i] = t; }}""",
     "total": f"""int total = m; {EACH} {{ total += 2;
         for (T x = a[i] + 3; x < 900; x *= x + 1) if (x > 5) total += 3; }} return total;""",
+    "complex": f"""{EACH} {{ _Complex float z = 0, c = a[i] + 1.0fi * b[i]; int k = 0;
+        while (k < m && (i > 200 || __real__ (z * z) < 4)) {{ z = z * z + c; k++; }}
+        out[i] = k; }}""",
     "downwards": f"for (long i = n - 1; i >= 0; i--) {{ {ESCAPE} out[i] = k; }}",
     "unsigned": f"for (unsigned i = 0; i < (unsigned)n; i++) {{ {ESCAPE} out[i] = k; }}",
     "pointers": f"for (T *end = a + n; a != end; a++) {{ long i = 0; {ESCAPE} *out++ = k; }}",
