@@ -30,7 +30,14 @@ from polyscop.ir import (
 )
 from polyscop.ir.effects import has_side_effects, is_complex_routine, is_square_root, sets_flag
 from polyscop.passes.exits.shape import Unsuitable
-from polyscop.passes.lockstep.counted import CountedLoop, Strided, exits_of, is_failure, values_in
+from polyscop.passes.lockstep.counted import (
+    CountedLoop,
+    Strided,
+    exits_of,
+    is_constant_query,
+    is_failure,
+    values_in,
+)
 from polyscop.passes.lockstep.totals import totals_of
 from polyscop.passes.widening import can_be_masked, has_vector_form
 
@@ -179,11 +186,6 @@ def _repairs_nans(block: Block) -> bool:
         and any(isinstance(i, Call) and is_complex_routine(i) for i in block)
         and not any(map(has_side_effects, block.instructions[:-1]))
     )
-
-
-def is_constant_query(instruction: Instruction) -> bool:
-    """Whether this is `__builtin_constant_p`, which may always say no."""
-    return isinstance(instruction, Call) and instruction.callee_name.startswith("llvm.is.constant.")
 
 
 def outlives(value: Instruction, loop: Loop) -> bool:

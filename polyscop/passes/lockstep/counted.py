@@ -39,6 +39,11 @@ class Strided:
     wraps: tuple[Wrap, ...]
 
 
+def is_constant_query(instruction: Instruction) -> bool:
+    """Whether this is `__builtin_constant_p`, which may always say no."""
+    return isinstance(instruction, Call) and instruction.callee_name.startswith("llvm.is.constant.")
+
+
 def is_failure(block: Block) -> bool:
     """Whether `block` reports an error, and does not return."""
     return block.terminator.opcode == "unreachable"
@@ -180,6 +185,8 @@ class CountedLoop:
 def _can_be_copied(instruction: Instruction) -> bool:
     if instruction.is_terminator:
         return instruction.opcode in ("br", "switch")
+    if is_constant_query(instruction):
+        return True
     if isinstance(instruction, Call) and {"noduplicate", "convergent"} & set(call_attributes(instruction)):
         return False
     return instruction.opcode != "alloca" and always_continues(instruction)

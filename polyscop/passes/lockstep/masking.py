@@ -35,9 +35,8 @@ from polyscop.ir import (
 )
 from polyscop.ir.effects import is_square_root
 from polyscop.passes.exits.copies import add_hints
-from polyscop.passes.lockstep.body import is_constant_query
 from polyscop.passes.lockstep.cost import break_even, divides_in_doubles
-from polyscop.passes.lockstep.counted import exits_of, is_failure
+from polyscop.passes.lockstep.counted import exits_of, is_constant_query, is_failure
 from polyscop.passes.lockstep.lanes import Lanes, Round
 from polyscop.passes.lockstep.memory import RoundMemory
 from polyscop.passes.lockstep.overlap import Overlaps
