@@ -45,6 +45,9 @@ class LoopReport:
     def details(self) -> list[str]:
         """The reasons, hints and remarks, a line each."""
         reasons = [self.rejection] if self.rejection else self.approximations
+        reasons = [
+            replace(reason, hint="") if _is_in_lockstep(self.remarks) else reason for reason in reasons
+        ]
         lines = [line for reason in reasons for line in str(reason).split("\n")]
         return lines + [f"{remark.stage}: {remark.message}" for remark in self.remarks]
 
@@ -134,10 +137,17 @@ def _outcome(twin: Twin, state: PassState, remarks: Mapping[Block, list[Remark]]
             written if was_skipped else by_header.get(header, replace(written, rejection=no_effect(loop)))
         )
         said = tuple(remarks.get(header, ()))
+        around = (remarks.get(twin[outer.header], ()) for outer in loop.nest[:-1])
+        if not report.modelled and any(map(_is_in_lockstep, around)):
+            said = (Remark("lockstep", written.location, "runs in the lanes of the loop around it"),)
         if report.modelled and written.rejection:
             message = f"only the optimizer models it, not `scops` or `deps`: {written.rejection.message}"
             said = (Remark("model", written.location, message, applied=False), *said)
         yield replace(report, name=written.name, location=written.location, depth=written.depth, remarks=said)
+
+
+def _is_in_lockstep(remarks: Sequence[Remark]) -> bool:
+    return any(remark.applied and remark.stage == "lockstep" for remark in remarks)
 
 
 def _quality(report: LoopReport) -> tuple[bool, ...]:

@@ -36,7 +36,7 @@ def lockstep(function: Function, target: Target, spared: Collection[Location] = 
             continue
         try:
             if words := _try_loop(loop.header, target):
-                remarks = {inner: remark for inner, remark in remarks.items() if inner not in loop}
+                remarks = {o: remark for o, remark in remarks.items() if o not in loop and loop not in o}
                 remarks[loop] = Remark(STAGE, place, words)
                 done.append(loop)
         except Unsuitable as reason:

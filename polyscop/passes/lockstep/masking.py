@@ -33,13 +33,14 @@ from polyscop.ir import (
     Value,
     constant,
 )
-from polyscop.ir.effects import is_square_root
+from polyscop.ir.effects import is_speculatable, is_square_root
 from polyscop.passes.exits.copies import add_hints
 from polyscop.passes.lockstep.cost import break_even, divides_in_doubles
 from polyscop.passes.lockstep.counted import exits_of, is_constant_query, is_failure
 from polyscop.passes.lockstep.lanes import Lanes, Round
 from polyscop.passes.lockstep.memory import RoundMemory
 from polyscop.passes.lockstep.overlap import Overlaps
+from polyscop.passes.merging import allow_poison
 from polyscop.passes.widening import Widener
 
 Edge = tuple[Block, Block]
@@ -161,6 +162,10 @@ class MaskedRun:
                 instruction,
                 list(map(partial(self._divide, instruction.opcode), *map(round.of, instruction.operands))),
             )
+        elif instruction not in self.body.varying and is_speculatable(instruction):
+            copy = instruction.clone(round.scalar)
+            allow_poison(copy)  # It also runs when no lane is on.
+            round.define_uniform(instruction, build.insert(copy))
         else:
             for part, lanes in zip(round.parts, mask, strict=True):
                 part.widen(instruction, lanes)

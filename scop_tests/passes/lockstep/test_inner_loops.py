@@ -126,4 +126,5 @@ def test_refusals(body, reason):
 
 def test_explain():
     program = ps.parse(f"typedef float T; void f(T *a, T *b, T *out, long n, long m) {{ {SEARCH} }}")
-    assert "lockstep under masks, in 4 x 8 lanes" in str(program.explain(cpu="haswell")[0])
+    text = str(program.explain(cpu="haswell"))
+    assert "lockstep under masks, in 4 x 8 lanes" in text and "hint" not in text
