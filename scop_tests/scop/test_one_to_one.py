@@ -59,3 +59,16 @@ def test_rows_that_may_be_empty_have_no_closed_form():
         f"typedef int I;\n{FOR}void f(int n, int m, double *a) {{ FOR(i,0,n) FOR(j,i,m) *a++ = 0; }}"
     )
     assert scop.depth == 1
+
+
+@pytest.mark.parametrize("index", ["int", "unsigned long"])
+def test_rows_of_pixels_may_have_any_pitch_that_keeps_them_apart(index):
+    source = f"""typedef {index} I;\n{FOR}void f(I h, I w, I channels, I pitch, double *a) {{
+      FOR(y,0,h) FOR(x,0,w) FOR(c,0,channels)
+        a[(y + 1)*pitch + x*channels + c] += a[y*pitch + x*channels + c]; }}"""
+    scop = model(source)
+    assert touches(scop, explicit(scop, "a")[-1], "[y, x, c] -> [y + 1, x, c]")
+    assert [loop.is_parallel for loop in scop.dependences().loops] == [False, True, True]
+    assert ps.validate(scop, 2, 2, 3, 7, random(20)).instances == 12
+    code = generated(source, lambda scop: ps.Schedule(scop).interchange("y", "c"))
+    assert code.run(2, 2, 3, 7, random(20)) == OPTIMIZED and code.run(2, 2, 3, 5, random(16)) == FALLBACK

@@ -9,9 +9,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from polyscop.analysis.scev import Atom, Division, Polynomial, Unknown
-from polyscop.analysis.scev.operations import IntegerOperation
-from polyscop.ir import Binary, Instruction
+from polyscop.analysis.scev import Atom, Polynomial
+from polyscop.ir import Instruction
 from polyscop.scop.construct import sets
 from polyscop.scop.construct.affine import Affine, Obligation
 from polyscop.scop.construct.shapes import variable_sizes
@@ -51,22 +50,15 @@ def find_grouping(values: RegionValues, offsets: _Offsets) -> Grouping | None:
     atoms = dict.fromkeys(
         atom for offset in offsets.values() for atom in offset.atoms if values.is_fixed(atom)
     )
-    groupings = [found for atom in atoms if (found := _as_quotient(values, atom)) and found.whole in atoms]
+    groupings = [found for atom in atoms if (found := _grouping(values, atom)) and found.whole in atoms]
     if not groupings or has_shape(offsets):
         return None
     return next((grouping for grouping in groupings if has_shape(grouping.applied_to(offsets))), None)
 
 
-def _as_quotient(values: RegionValues, atom: Atom) -> Grouping | None:
-    if isinstance(atom, Division) and atom.kind in ("div", "floordiv"):
-        whole, count = atom.operand, Polynomial.of(atom.divisor)
-    elif isinstance(atom, IntegerOperation) and atom.opcode in ("sdiv", "udiv"):
-        whole, count = atom.operands
-    elif (
-        isinstance(atom, Unknown) and isinstance(atom.value, Binary) and atom.value.opcode in ("sdiv", "udiv")
-    ):
-        whole, count = (values.at(operand, values.region.entry) for operand in atom.value.operands)
-    else:
+def _grouping(values: RegionValues, atom: Atom) -> Grouping | None:
+    if (operands := values.as_quotient(atom)) is None:
         return None
+    whole, count = operands
     dividend = next(iter(whole.leaves), None) if whole.atom else None
     return Grouping(dividend, count, atom) if dividend and values.is_fixed(count) else None

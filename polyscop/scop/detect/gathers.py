@@ -73,16 +73,7 @@ def _is_lookup(values: RegionValues, reference: MemoryReference) -> bool:
         and reference.starts is None
         and values.is_fixed(table)
         and not values.is_fixed(reference.offset)
-        and _is_linear(values, modular(reference.offset, _ADDRESS_BITS), reference.block)
-    )
-
-
-def _is_linear(values: RegionValues, polynomial: Polynomial, block: Block) -> bool:
-    """Whether each term is fixed but for at most one counter of a loop around `block`."""
-    moving = ([atom for atom in term if not values.is_fixed(atom)] for term in polynomial.terms)
-    return all(
-        not atoms or (len(atoms) == 1 and isinstance(atoms[0], Iteration) and block in atoms[0].loop)
-        for atoms in moving
+        and values.is_linear(modular(reference.offset, _ADDRESS_BITS), reference.block)
     )
 
 
@@ -115,7 +106,7 @@ def _gathered(
     is_cheap = moving <= len(counters) < depth and moving < depth - is_written
     if not (
         is_cheap
-        and _is_linear(values, offset - start, reference.block)
+        and values.is_linear(offset - start, reference.block)
         and all(map(values.is_fixed, starts.leaves))
     ):
         return None

@@ -26,6 +26,7 @@ from polyscop.scop.detect.conditions import (
     polynomials,
 )
 from polyscop.scop.detect.gathers import with_gathers
+from polyscop.scop.detect.pitches import with_pitches
 from polyscop.scop.detect.references import MemoryReference, is_obstacle, references
 from polyscop.scop.detect.rejections import Rejected
 from polyscop.scop.detect.steps import CountedExit, Premise
@@ -266,6 +267,7 @@ class Outline:
             found, self.row_finders = with_gathers(
                 self.values, found, self.row_finders, depth, self.is_conditional
             )
+            found = with_pitches(self.values, found, self._counter_limits(), depth)
         found = with_triangles(self.values, found)
         for reference in found:
             origin = reference.starts.origin if reference.starts else reference.base
@@ -277,6 +279,15 @@ class Outline:
                 if not (self.approximate or all(map(self._may_be_exact, part.leaves))):
                     raise Rejected(rejections.unknown_subscript(self.values, reference, part))
         return found
+
+    def _counter_limits(self) -> dict[Atom, set[Atom]]:
+        """What the tests that end each loop name."""
+        limits: dict[Atom, set[Atom]] = {}
+        for loop in self.loops:
+            tests = (self.conditions.get(block, {}).get(target) for block, target in loop.exit_edges)
+            sides = (side for test in tests if test for side in polynomials(test))
+            limits[self.values.evolution.iteration(loop)] = {atom for side in sides for atom in side.walk()}
+        return limits
 
     def _may_be_exact(self, leaf: Atom) -> bool:
         return self.values.is_fixed(leaf) or self.values.is_counter(leaf) or is_remainder(leaf)

@@ -16,11 +16,21 @@ from functools import cached_property
 
 from polyscop.analysis.loops import Loop
 from polyscop.analysis.regions import Region
-from polyscop.analysis.scev import Address, Atom, Iteration, Polynomial, Unknown, scalar_evolution, wrap
+from polyscop.analysis.scev import (
+    Address,
+    Atom,
+    Division,
+    Iteration,
+    Polynomial,
+    Unknown,
+    scalar_evolution,
+    wrap,
+)
 from polyscop.analysis.scev.atoms import as_integer
 from polyscop.analysis.scev.evolution import MAX_KEY_LENGTH, has_evolution
 from polyscop.analysis.scev.operations import SYMBOLS, IntegerOperation, choose
 from polyscop.ir import (
+    Binary,
     Block,
     Branch,
     Compare,
@@ -38,6 +48,7 @@ from polyscop.ir import (
 from polyscop.scop.detect.running_sums import running_sum
 
 MAX_NESTING = 10  # Of loads and operations within one polynomial.
+_QUOTIENTS = ("sdiv", "udiv")
 
 
 def is_remainder(atom: Atom) -> bool:
@@ -118,6 +129,24 @@ class RegionValues:
         if self.is_fixed(atom) or (isinstance(atom, Iteration) and atom.loop in loops):
             return True
         return bool(atom.operands) and all(self.is_affine(operand, loops) for operand in atom.operands)
+
+    def is_linear(self, polynomial: Polynomial, block: Block) -> bool:
+        """Whether each term is fixed but for at most one counter of a loop around `block`."""
+        moving = ([atom for atom in term if not self.is_fixed(atom)] for term in polynomial.terms)
+        return all(
+            not atoms or (len(atoms) == 1 and isinstance(atoms[0], Iteration) and block in atoms[0].loop)
+            for atoms in moving
+        )
+
+    def as_quotient(self, atom: Atom) -> tuple[Polynomial, Polynomial] | None:
+        """The dividend and the divisor, if the fixed `atom` is a quotient."""
+        if isinstance(atom, Division) and atom.kind in ("div", "floordiv"):
+            return atom.operand, Polynomial.of(atom.divisor)
+        if isinstance(atom, IntegerOperation) and atom.opcode in _QUOTIENTS:
+            return atom.operands[0], atom.operands[1]
+        if isinstance(atom, Unknown) and isinstance(atom.value, Binary) and atom.value.opcode in _QUOTIENTS:
+            return self.at(atom.value.left, self.region.entry), self.at(atom.value.right, self.region.entry)
+        return None
 
     def loads_in(self, polynomial: Polynomial) -> list[Value]:
         """The fixed loads that the polynomial names."""

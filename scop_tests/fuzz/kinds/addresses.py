@@ -48,7 +48,10 @@ def _groups(writer):
     ]
     heads = rng.choice(["2", "1 + (n & 1) + (n & 2) / 2"])
     body = f"{written} += {writer.product(left, right)};"
-    return f"{{ {index} heads = {heads}, size = m / heads;\n{''.join(rng.sample(loops, 4))}{body} }}\n"
+    size = rng.choice(
+        ["m / heads", "m / heads", "(m + 1) >> heads", "m & 7"]
+    )  # The last may overlap the next row.
+    return f"{{ {index} heads = {heads}, size = {size};\n{''.join(rng.sample(loops, 4))}{body} }}\n"
 
 
 def _running(writer):
