@@ -199,6 +199,10 @@ class AliasAnalysis:
     def _call_effects(self, call: Call, location: MemoryLocation, same_iteration: bool) -> Effects:
         if is_libm_call(call):
             return call_effects(call) & WRITE if self._may_be_errno(location) else NOTHING
+        if call.callee_name in ("malloc", "calloc", "aligned_alloc") and is_local_object(call):
+            is_reached = self._may_be_errno(location) or call in self.objects(location.pointer)
+            if call.callee.is_declaration and "nobuiltin" not in call_attributes(call):
+                return WRITE if is_reached else NOTHING
         if call.intrinsic == "stackrestore":  # It frees stack slots that it is given no pointer to.
             return WRITE
         if "returns_twice" in call_attributes(call):  # By then, any code that follows it may have run.

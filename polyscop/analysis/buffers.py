@@ -85,7 +85,25 @@ def is_allocation(value: Value) -> bool:
         return FRESH in value.attributes or ZEROED in value.attributes
     if isinstance(value, Call):
         return value.callee_name in (*SIZE_ARGUMENTS, "calloc") and _is_library_call(value)
+    if isinstance(value, Load):  # The only one of what `posix_memalign` has just stored.
+        slot = result_slot(value.previous) if isinstance(value.previous, Call) else None
+        return slot is not None and [user for user in slot.users if isinstance(user, Load)] == [value]
     return isinstance(value, Alloca)
+
+
+def result_slot(call: Call) -> Alloca | None:
+    """The variable in which `posix_memalign` leaves its pointer, if nothing else but null gets there."""
+    if call.callee_name != "posix_memalign" or call.opcode != "call" or not call.callee.is_declaration:
+        return None
+    if not isinstance(slot := call.arguments[0], Alloca):
+        return None
+
+    def is_plain(user: Instruction) -> bool:
+        if isinstance(user, Store):
+            return user.value is zero(user.value.type) and precedes(user, call)
+        return user is call or bool(lifetime_event(user)) or (isinstance(user, Load) and user.is_simple)
+
+    return slot if all(map(is_plain, slot.users)) else None
 
 
 def is_release(instruction: Instruction) -> bool:

@@ -15,7 +15,7 @@ from math import lcm
 
 import islpy as isl
 
-from polyscop.autoschedule.group import Group, Row
+from polyscop.autoschedule.group import Group, Row, WorkDependence
 from polyscop.autoschedule.linear import LinearForm
 from polyscop.autoschedule.plan import LoopPlan, Plan, StripPlan, TilePlan, in_sequence, paths
 from polyscop.autoschedule.planner import Planner
@@ -143,13 +143,43 @@ def _row(group: Group) -> Row | None:
         units.setdefault(work.nest[axes[work]] if work in axes else work, []).append(work)
     values: dict[Work, LinearForm] = {}
     for unit in reversed(units.values()):
-        waits = (edge for edge in group.edges if edge.source in unit and edge.sink in values)
-        lead = min((edge.least_distance(steps[edge.source], values[edge.sink]) for edge in waits), default=0)
-        if lead < -_LARGEST_LAG * len(units):
+        waits = [edge for edge in group.edges if edge.source in unit and edge.sink in values]
+        for head_start in _head_starts(waits, steps, values, len(group.outer)):
+            times = {work: steps[work].plus(head_start.resized(work.depth)) for work in unit}
+            lead = min(
+                (edge.least_distance(times[edge.source], values[edge.sink]) for edge in waits), default=0
+            )
+            if lead >= -_LARGEST_LAG * len(units):
+                values |= {work: time.shifted(int(lead)) for work, time in times.items()}
+                break
+        else:
             return None
-        values |= {work: steps[work].shifted(int(lead)) for work in unit}
     is_valid = all(edge.least_distance(values[edge.source], values[edge.sink]) >= 0 for edge in group.edges)
     return Row({work: values[work] for work in group.works}, axes) if is_valid and axes else None
+
+
+def _head_starts(
+    waits: list[WorkDependence], steps: dict[Work, LinearForm], placed: dict[Work, LinearForm], level: int
+) -> Iterator[LinearForm]:
+    """The multiples of parameters to try in a stage's time: none, a later stage's, a window's height."""
+    yield next(iter(steps.values())).times(0)
+    yield from dict.fromkeys(placed[edge.sink].offset(0) for edge in waits)
+    for edge in waits:
+        rows = (r.subscripts[level] for r in _local_references(edge.sink) if level < len(r.subscripts))
+        if any(len(row.used) > 1 for row in rows):
+            yield from _least_distances(edge, steps[edge.source], placed[edge.sink])
+
+
+def _least_distances(edge: WorkDependence, at_source: LinearForm, at_sink: LinearForm) -> list[LinearForm]:
+    """The pieces of the smallest `at_sink - at_source`, as a function of the parameters."""
+    first, second = (
+        isl.Map.from_aff(w.to_aff(t)) for w, t in ((edge.source, at_source), (edge.sink, at_sink))
+    )
+    distances = edge.pairs.unwrap().apply_domain(first).apply_range(second).deltas()
+    if not distances.is_bounded():
+        return []
+    pieces = distances.dim_min(0).align_params(edge.source.domain.get_space()).get_pieces()
+    return [form for _, piece in pieces if (form := LinearForm.of(piece))]
 
 
 def _steps(group: Group) -> dict[Work, LinearForm]:

@@ -17,7 +17,7 @@ from polyscop.autoschedule.plan import (
 )
 from polyscop.autoschedule.work import Work
 from polyscop.schedule.borders import BORDER
-from polyscop.schedule.localizing import FILL
+from polyscop.schedule.isl_text import condition_text
 from polyscop.scop import Scop
 from polyscop.support.diagnostics import Remark
 
@@ -48,14 +48,15 @@ def chosen(scop: Scop, plan: Plan, unchanged: tuple[Work, ...]) -> list[Remark]:
 
 
 def rings(scop: Scop) -> list[Remark]:
-    """A remark on each array of which only some rows are kept, at the first nest that writes it."""
+    """A remark on each array of which only some rows are kept, at the longest statement that uses it."""
     said: dict[str, Remark] = {}
-    for statement in (statement for statement in scop.statements if FILL not in statement.name):
-        for array in (access.array for access in statement.accesses if access.is_write):
+    for statement in sorted(scop.statements, key=lambda statement: -len(statement.instructions)):
+        for array in (access.array for access in statement.accesses):
             if any(periods := array.periods[array.refills :]):
                 position, count = max((k, period) for k, period in enumerate(periods) if period)
                 unit = ("row" if position + 2 == len(periods) else "plane") + "s" * (count > 1)
                 message = f"{array.source_name} is not needed after the loops: only {count} {unit} of it kept"
+                message += "" if array.ring_when is None else f" if {condition_text(array.ring_when)}"
                 said.setdefault(array.name, Remark(STAGE, statement.loops[0].location, message))
     return list(said.values())
 

@@ -9,7 +9,7 @@ import islpy as isl
 from polyscop.analysis.scev import Polynomial, divide
 from polyscop.analysis.scev.atoms import as_integer
 from polyscop.ir import PTR, DataLayout, MemoryInstruction
-from polyscop.loops.affine import ZERO, ParameterVariable, Variable, magnitude
+from polyscop.loops.affine import ZERO, ParameterVariable, Variable, magnitude, where
 from polyscop.loops.checks import assumption_tests, disjoint_pairs, row_check
 from polyscop.loops.conversion import Names, from_function, from_set
 from polyscop.loops.heap import plan_heap
@@ -134,7 +134,7 @@ def _template(
             continue
         element = _element(access, domain, layout)
         subscripts = None if element is None else tuple(from_function(f, names, iteration) for f in element)
-        subscripts = subscripts and _in_ring(subscripts, access.array)
+        subscripts = subscripts and _in_ring(subscripts, access.array, names)
         references.append(
             Reference(storages[access.array], subscripts, access.is_write, access, not access.conditional)
         )
@@ -168,6 +168,7 @@ def _element(access: MemoryAccess, domain: isl.Set, layout: DataLayout) -> list[
     return [element.get_pw_aff(k) for k in range(len(access.array.shape))]
 
 
-def _in_ring(subscripts: tuple[Polynomial, ...], array: Array) -> tuple[Polynomial, ...]:
+def _in_ring(subscripts: tuple[Polynomial, ...], array: Array, names: Names) -> tuple[Polynomial, ...]:
+    applies = ZERO if array.ring_when is None else from_set(array.ring_when, names)
     pairs = zip_longest(subscripts, array.periods)
-    return tuple(divide("mod", subscript, period) if period else subscript for subscript, period in pairs)
+    return tuple(where(applies, divide("mod", own, period), own) if period else own for own, period in pairs)

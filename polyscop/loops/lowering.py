@@ -6,6 +6,7 @@ from polyscop.loops.affine import Variable
 from polyscop.loops.facts import with_plain_subscripts
 from polyscop.loops.ir import Nodes
 from polyscop.loops.rewrites.forwarding import forward_values
+from polyscop.loops.rewrites.interiors import split_interiors
 from polyscop.loops.rewrites.packing import Packer
 from polyscop.loops.rewrites.registers import keep_in_registers
 from polyscop.loops.rewrites.sharing import form_teams
@@ -20,5 +21,5 @@ def lower(
     refusals += scalar_statements(nodes)
     nodes = Packer(parameters, refusals).pack(with_plain_subscripts(nodes))
     nodes = TileSplitter(target).split(nodes)
-    nodes = vectorize_loops(nodes, target, refusals)
+    nodes = vectorize_loops(split_interiors(nodes), target, refusals)
     return form_teams(forward_values(keep_in_registers(nodes)), threads)

@@ -13,14 +13,14 @@ source reads the zeros that the array began with, new statements at the start *f
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
-from itertools import takewhile
+from itertools import combinations, takewhile
 
 import islpy as isl
 
 from polyscop.ir import MemoryInstruction, zero
 from polyscop.polyhedra.budget import budget
-from polyscop.polyhedra.helpers import maps_in
-from polyscop.schedule.flat_rows import in_rows
+from polyscop.polyhedra.helpers import bounds, maps_in
+from polyscop.schedule.flat_rows import SHORTEST_ROW, in_rows
 from polyscop.schedule.scalars.cells import Use, outer_iterations, uses_of, with_statements
 from polyscop.schedule.scalars.expansion import private_depth, temporary_for
 from polyscop.schedule.scalars.timeline import Timeline, instances_of_use
@@ -32,6 +32,8 @@ from polyscop.support.diagnostics import PolyscopError
 OPERATIONS = 10_000_000
 FILL = "__fill_"  # In the names of the new statements.
 _MOST_FILLS = 8  # For one temporary.
+
+_Sizes = tuple[isl.PwAff | None, ...]  # Of the inner dimensions of an array.
 
 
 def dying_arrays(scop: Scop) -> list[Array]:
@@ -68,21 +70,30 @@ def _with_hidden_reads(uses: list[Use]) -> list[Use]:
 
 
 def _webs(scop: Scop, array: Array) -> list[set[MemoryAccess]]:
-    """The accesses to `array`, in groups that pass no value to each other. A loop's reads stay together."""
+    """The accesses to `array`, in groups that pass no value to each other."""
     uses = uses_of(scop, array)
-    followed = _with_hidden_reads(uses)
-    places = [(statement.loops, access.is_write) for statement, access in followed]
-    flows = maps_in(Timeline(scop).flow(followed))
+    accesses = [access for _, access in uses]
+    accesses += [access for access in accesses if access.kind is AccessKind.MAY_WRITE]  # Their hidden reads.
+    flows = (flow for flow in maps_in(Timeline(scop).flow(_with_hidden_reads(uses))) if not flow.is_empty())
     ends = (isl.dim_type.in_, isl.dim_type.out)
-    links = [[int(flow.get_tuple_name(end)[3:]) for end in ends] for flow in flows if not flow.is_empty()]
-    joined = [[places[number] for number in link] for link in links]
-    joined += [[(loops, False), (loops, True)] for loops, _ in places[len(uses) :]]
-    web_of = {place: frozenset([place]) for place in places}
-    for one, other in joined:
-        both = web_of[one] | web_of[other]
+    links = [[accesses[int(flow.get_tuple_name(end).removeprefix("use"))] for end in ends] for flow in flows]
+    writes = (use for use in uses if use[1].is_write)
+    links += [[one[1], other[1]] for one, other in combinations(writes, 2) if _are_channels(one, other)]
+    web_of = {access: frozenset([access]) for access in accesses}
+    for first, second in links:
+        both = web_of[first] | web_of[second]
         web_of |= dict.fromkeys(both, both)
-    webs = dict.fromkeys(web_of[place] for place in places)
-    return [{use[1] for use, place in zip(uses, places, strict=False) if place in web} for web in webs]
+    return [set(web) for web in dict.fromkeys(web_of.values())]
+
+
+def _are_channels(one: Use, other: Use) -> bool:
+    """Whether one loop makes both accesses, side by side, so that vectors may move them together."""
+    if one[0].loops != other[0].loops:
+        return False
+    first, second = (access.relation.reset_tuple_id(isl.dim_type.in_) for _, access in (one, other))
+    gaps = first.reverse().apply_range(second).deltas()
+    limits = (limit for position in range(gaps.dim(isl.dim_type.set)) for limit in bounds(gaps, position))
+    return not gaps.is_empty() and all(limit.abs().lt(isl.Val(SHORTEST_ROW)) for limit in limits)
 
 
 def _replace_web(scop: Scop, array: Array, web: set[MemoryAccess], name: str) -> Scop:
@@ -94,8 +105,8 @@ def _replace_web(scop: Scop, array: Array, web: set[MemoryAccess], name: str) ->
         for (s, access), relation in zip(uses, relations, strict=True)
     }
     moved = [(statement, replace(access, relation=own[access])) for statement, access in uses]
-    unset = _unset_elements(scop, moved)
     rows = (*array.shape[1:], *(isl.PwAff(f"{{ [({size})] }}") for size in sizes))
+    unset = _unset_elements(scop, moved, rows)
     temporary = replace(
         _temporary(scop, array, touched_by(moved).union(unset), rows), name=name, refills=depth
     )
@@ -134,7 +145,7 @@ def touched_by(uses: Sequence[Use]) -> isl.Set:
     return reduce(isl.Set.union, parts).coalesce()
 
 
-def _unset_elements(scop: Scop, uses: list[Use]) -> isl.Set:
+def _unset_elements(scop: Scop, uses: list[Use], rows: _Sizes) -> isl.Set:
     """A simple set that holds each element which may be read before it is written."""
     served = Timeline(scop).flow(uses).range()
     unset = isl.Set.empty(uses[0][1].relation.get_space().range())
@@ -146,15 +157,27 @@ def _unset_elements(scop: Scop, uses: list[Use]) -> isl.Set:
         return isl.Set.empty(unset.get_space())
     reads = touched_by([use for use in uses if not use[1].is_write])
     hull = isl.Set.from_basic_set(reads.remove_divs().simple_hull())
-    around = hull if hull.is_bounded() else reads
+    around = _within(hull, rows) if hull.is_bounded() else reads
     for use in uses:
         if use[1].is_write and (written := touched_by([use])).is_disjoint(unset):
             around = around.subtract(written)
     return around.gist_params(scop.assumed_context).coalesce()
 
 
-def _temporary(scop: Scop, array: Array, elements: isl.Set, rows: tuple[isl.PwAff | None, ...]) -> Array:
-    """A temporary for `array` with room for `elements`. `rows` are the sizes of its inner dimensions."""
+def _within(elements: isl.Set, rows: _Sizes) -> isl.Set:
+    """Those of `elements` whose inner subscripts are within these sizes."""
+    space = elements.get_space()
+    for position, size in enumerate(rows, elements.dim(isl.dim_type.set) - len(rows)):
+        assert size is not None
+        subscript = isl.PwAff.var_on_domain(isl.LocalSpace.from_space(space), isl.dim_type.set, position)
+        elements = elements.intersect(subscript.nonneg_set()).intersect(
+            subscript.lt_set(size.insert_domain(space))
+        )
+    return elements
+
+
+def _temporary(scop: Scop, array: Array, elements: isl.Set, rows: _Sizes) -> Array:
+    """A temporary for `array` with room for `elements`."""
     touched = elements.intersect_params(scop.assumed_context)
     outer = elements.dim(isl.dim_type.set) - len(rows)
     place = temporary_for(

@@ -7,6 +7,8 @@
 A dimension gets the least *period* p for which rows *take turns*: every access to a row comes before every
 write to a row that is p or more further on. The model keeps its subscripts and only records the periods,
 so its own order stays valid. A row itself gets no period, since vectors run along it.
+
+If the height of a window is a parameter, the temporary is a ring only for the values that fit a fixed period.
 """
 
 from collections.abc import Collection
@@ -19,11 +21,13 @@ from polyscop.polyhedra.budget import budget
 from polyscop.polyhedra.helpers import bounds, maps_in, union
 from polyscop.schedule.flat_rows import SHORTEST_ROW
 from polyscop.schedule.legality import CHECK_OPERATIONS, keeps_order
+from polyscop.schedule.localizing import touched_by
 from polyscop.schedule.scalars.cells import redirect, uses_of
 from polyscop.scop import Scop
 from polyscop.scop.model import Array
 
 _LONGEST_PERIOD = 1024
+_OPEN_PERIOD = 64  # For a ring whose need depends on the parameters.
 _SLACK = (0, 1, 8, 64)  # More rows to try, for when jammed or vectorized loops keep more of them live.
 
 
@@ -31,15 +35,26 @@ def fold_temporaries(scop: Scop, tree: isl.Schedule, kept: Collection[Array] = (
     """Give periods to the temporaries that replace arrays, except those in `kept`. `tree` is legal."""
     with budget(CHECK_OPERATIONS, "looking for the rows that are live"):
         for array in [array for array in scop.arrays if array.replaces and array not in kept]:
-            periods = tuple(_period(scop, tree, array, position) for position in range(len(array.shape) - 1))
-            if any(periods):
-                sizes = [isl.PwAff(f"{{ [({period})] }}") if period else None for period in periods]
-                shape = tuple(
-                    old if new is None else new for old, new in zip(array.shape, [*sizes, None], strict=True)
-                )
-                ring = replace(array, shape=shape, periods=(*periods, None))
+            if ring := _ring(scop, tree, array):
                 scop = redirect(scop, array, ring, lambda _, access: access.relation)
     return scop
+
+
+def _ring(scop: Scop, tree: isl.Schedule, array: Array) -> Array | None:
+    reaches = [_reaches(scop, tree, array, position) for position in range(len(array.shape))]
+    when = _short_reach(scop, array, reaches[array.refills])
+    periods = tuple(_period(scop, tree, replace(array, ring_when=when), *pair) for pair in enumerate(reaches))
+
+    def size(whole: isl.PwAff | None, period: int | None) -> isl.PwAff | None:
+        if period is None or whole is None:
+            return whole if period is None else isl.PwAff(f"{{ [({period})] }}")
+        folded = isl.PwAff(f"{{ [({period})] }}")
+        return (
+            folded if when is None else folded.intersect_params(when).union_add(whole.subtract_domain(when))
+        )
+
+    shape = tuple(map(size, array.shape, periods))
+    return replace(array, shape=shape, periods=periods, ring_when=when) if any(periods) else None
 
 
 def turns(scop: Scop) -> isl.UnionMap:
@@ -55,24 +70,52 @@ def turns(scop: Scop) -> isl.UnionMap:
 def with_folded_subscripts(scop: Scop) -> Scop:
     """`scop` with the subscripts that the code has. It is for printing: its own order may be wrong."""
     for array in [array for array in scop.arrays if array.periods]:
-        plain = replace(array, periods=())
+        plain = replace(array, periods=(), ring_when=None)
         scop = redirect(scop, array, plain, lambda _, access: access.places)
     return scop
 
 
-def _period(scop: Scop, tree: isl.Schedule, array: Array, position: int) -> int | None:
-    if reduce(isl.Val.mul, map(_largest, array.shape[position + 1 :])).lt(isl.Val(SHORTEST_ROW)):
+def _reaches(scop: Scop, tree: isl.Schedule, array: Array, position: int) -> isl.Set | None:
+    """How far ahead, along one dimension, rows are written while others are live. None within a row."""
+    if reduce(isl.Val.mul, map(_largest, array.shape[position + 1 :]), isl.Val(1)).lt(isl.Val(SHORTEST_ROW)):
         return None
     touched, written = (_rows(scop, array, position, writes_only) for writes_only in (False, True))
     times = tree.get_map().intersect_params(scop.assumed_context.simple_hull())
     last, first = (_single(times.apply_domain(rows)) for rows in (touched, written))
     if last is None or first is None:
         return None
-    overlaps = last.lex_ge_map(first).intersect(_ahead(position, 0)).deltas()
-    reach = isl.Val(0) if overlaps.is_empty() else bounds(overlaps, position)[1]
+    gaps = last.lex_ge_map(first).intersect(_ahead(position, 0)).deltas()
+    return gaps.project_out(isl.dim_type.set, 0, position).union(isl.Set("{ [0] }"))
+
+
+def _short_reach(scop: Scop, array: Array, reaches: isl.Set | None) -> isl.Set | None:
+    """Where a parameter such as a radius sets the reach: the values for which a ring is worth having."""
+    if reaches is None or bounds(reaches)[1].lt(isl.Val(_LONGEST_PERIOD)):
+        return None
+    far = reaches.lower_bound_val(isl.dim_type.set, 0, isl.Val(_OPEN_PERIOD)).params().remove_divs()
+    large = touched_by([use for use in uses_of(scop, array) if use[1].is_write])
+    large = large.lower_bound_val(isl.dim_type.set, array.refills, isl.Val(_LONGEST_PERIOD))
+    large = large.lower_bound_val(isl.dim_type.set, len(array.shape) - 1, isl.Val(SHORTEST_ROW - 1))
+    usual = large.params().intersect(scop.assumed_context).remove_divs()
+    limits = far.gist_params(usual).simple_hull().get_constraints()
+    options = (isl.Set.from_basic_set(isl.BasicSet.from_constraint(limit)).complement() for limit in limits)
+    useful = [option.drop_unused_params() for option in options if not option.is_disjoint(usual)]
+    return min(useful, key=lambda option: option.dim(isl.dim_type.param), default=None)
+
+
+def _period(
+    scop: Scop, tree: isl.Schedule, array: Array, position: int, reaches: isl.Set | None
+) -> int | None:
+    if reaches is None:
+        return None
+    reach = bounds(reaches if array.ring_when is None else reaches.intersect_params(array.ring_when))[1]
     if not reach.is_int() or reach.to_python() >= _LONGEST_PERIOD:
         return None
-    periods = (reach.to_python() + 1 + slack for slack in _SLACK)
+    periods = [reach.to_python() + 1 + slack for slack in _SLACK]
+    if (
+        array.ring_when is not None
+    ):  # Its remainder is taken in the loop over the window, so it must be cheap.
+        periods = [1 << (period - 1).bit_length() for period in periods]
     shorter = (period for period in periods if _largest(array.shape[position]).gt(isl.Val(period)))
     return next((p for p in shorter if keeps_order(scop, tree, _turns(scop, array, position, p))), None)
 
@@ -105,4 +148,5 @@ def _ahead(position: int, least: int) -> isl.Map:
 
 def _turns(scop: Scop, array: Array, position: int, period: int) -> isl.UnionMap:
     touched, written = (_rows(scop, array, position, writes_only) for writes_only in (False, True))
-    return touched.apply_range(_ahead(position, period)).apply_range(written.reverse()).coalesce()
+    pairs = touched.apply_range(_ahead(position, period)).apply_range(written.reverse()).coalesce()
+    return pairs if array.ring_when is None else pairs.intersect_params(array.ring_when)

@@ -47,6 +47,7 @@ class Array:
     replaces: Array | None = None  # For a temporary in the place of an array that dies with the SCoP.
     refills: int = 0  # How many outer dimensions such a temporary has for the loops that write it anew.
     periods: tuple[int | None, ...] = ()  # For a ring: the code takes each subscript modulo its period.
+    ring_when: isl.Set | None = None  # The parameter values for which the periods apply; None for all.
 
 
 @dataclass(frozen=True, slots=True, eq=False)  # Two loads of A[i] are two accesses.
@@ -80,7 +81,10 @@ class MemoryAccess:
         name, periods = self.array.name, self.array.periods
         elements = ", ".join(f"e{k}" for k in range(len(periods)))
         places = ", ".join(f"e{k} mod {period}" if period else f"e{k}" for k, period in enumerate(periods))
-        return self.relation.apply_range(isl.Map(f"{{ {name}[{elements}] -> {name}[{places}] }}"))
+        folded = self.relation.apply_range(isl.Map(f"{{ {name}[{elements}] -> {name}[{places}] }}"))
+        if (when := self.array.ring_when) is None:
+            return folded
+        return folded.intersect_params(when).union(self.relation.intersect_params(when.complement()))
 
     @property
     def stored_values(self) -> list[Value]:

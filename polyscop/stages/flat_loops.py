@@ -115,7 +115,7 @@ def _shape(loop: Loop, count: Polynomial) -> _Shape | None:
     strides, whole = max(filter(None, found), key=lambda pair: len(pair[0]), default=(None, None))
     if strides is None:
         return None
-    total = without_wraps(count)
+    total = _unwrapped(count)
     if isinstance(total.atom, Extremum) and total.atom.kind == "max":
         total = max(total.atom.operands, key=lambda operand: operand.constant is None or operand.constant)
     strides = strides or [Polynomial.of(_MADE_UP_ROW)]
@@ -127,6 +127,13 @@ def _shape(loop: Loop, count: Polynomial) -> _Shape | None:
     if (length := strides[0].constant) is None:
         return None
     return _Shape(total, [divide("floordiv", total + (length - 1), length), strides[0]], is_ragged=True)
+
+
+def _unwrapped(polynomial: Polynomial) -> Polynomial:
+    """What the value is if nothing in it overflows, even within a quotient or a maximum."""
+    return without_wraps(polynomial).map_atoms(
+        lambda atom: atom.with_operands(list(map(_unwrapped, atom.operands))) if atom.operands else atom
+    )
 
 
 def _rows(loop: Loop, buffer: Buffer) -> tuple[list[Polynomial], Polynomial | None] | None:

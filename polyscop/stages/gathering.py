@@ -14,7 +14,7 @@ released after the last stage instead.
 
 from itertools import pairwise
 
-from polyscop.analysis.buffers import Buffer, allocation_of, is_allocation, is_release
+from polyscop.analysis.buffers import Buffer, allocation_of, is_allocation, is_release, result_slot
 from polyscop.analysis.dominators import dominators, post_order
 from polyscop.analysis.lifetimes import lifetime_event, markers, precedes
 from polyscop.analysis.loops import Loop, loop_forest
@@ -115,7 +115,9 @@ class _Gap:
         """The stage does not touch the buffers `others`. If it writes only buffers, it touches `hidden`."""
         if instruction in self.releases or is_allocation(instruction):
             return True
-        if isinstance(instruction, Call) and instruction.intrinsic == "stacksave":
+        if isinstance(instruction, Call) and (
+            instruction.intrinsic == "stacksave" or result_slot(instruction)
+        ):
             return True
         if lifetime_event(instruction):
             return isinstance(variable := instruction.operands[-1], Alloca) and variable in others

@@ -50,6 +50,12 @@ PIPELINES = {
         f"{CALLOC} FOR(k,0,2) {{ {ACROSS} {WIDE.replace('= t', '+= t')} }} free(t);",
         [(1, 3, None)],
     ),
+    "two images in one buffer": (
+        """float *t = malloc(8L * h * w + 4), *u = t + h * w;
+           FOR(y,0,h) FOR(x,0,w) t[y*w+x] = a[y*w+x] + 1, u[y*w+x] = a[y*w+x] * 3;
+           FOR(y,1,h) FOR(x,0,w) b[y*w+x] = t[(y-1)*w+x] * t[y*w+x] - u[y*w+x]; free(t);""",
+        [(2, None), (1, None)],
+    ),
     "constant rows": (
         """float *t = malloc(256L * h + 4); FOR(y,0,h) FOR(x,0,64) t[y*64+x] = a[y] * x;
            FOR(y,1,h) FOR(x,0,64) b[x] += t[(y-1)*64+x] * t[y*64+x]; free(t);""",
@@ -81,6 +87,21 @@ def test_a_pipeline_keeps_only_its_live_rows(name):
     assert code.run(70, 70, a, b) == OPTIMIZED
     for h, w in [(0, 70), (1, 70), (2, 70), (3, 70), (70, 0), (9, 2), (9, 9)]:
         code.run(h, w, a, b)
+
+
+def test_a_window_of_any_height_has_a_ring_while_it_fits():
+    window = "FOR(y,0,h-r) FOR(x,1,w-1) FOR(k,0,r+1) b[y*w+x] += t[(y+k)*w+x];"
+    text = source(f"{MALLOC} {ACROSS} {window} free(t);").replace("int w,", "int w, int r,")
+
+    def chosen(scop):
+        schedule = choose_schedule(scop, AVX2).schedule
+        assert any(array.periods and array.ring_when is not None for array in schedule.scop.arrays)
+        return schedule
+
+    code = generated(text, chosen, target=AVX2)
+    a, b = np.random.default_rng(0).random((2, 200 * 70), np.float32)
+    for height in (0, 2, 62, 63, 64, 65, 127, 128, 129):
+        assert code.run(200, 70, height, a, b) == OPTIMIZED
 
 
 def test_the_original_loops_still_get_their_zeros():

@@ -87,6 +87,8 @@ def _size(code: Builder, allocation: Instruction) -> Value:
     """In bytes."""
     if isinstance(allocation, Call):
         return code.resize(allocation.arguments[SIZE_ARGUMENTS[allocation.callee_name]], I64, signed=False)
+    if isinstance(call := allocation.previous, Call) and not isinstance(allocation, Alloca):
+        return code.resize(call.arguments[2], I64, signed=False)  # Of `posix_memalign`.
     assert isinstance(allocation, Alloca)
     count = code.resize(allocation.operands[0], I64, signed=False) if allocation.operands else None
     size = constant(I64, code.module.layout.size(allocation.allocated_type))

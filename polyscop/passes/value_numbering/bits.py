@@ -58,6 +58,28 @@ def _combined(opcode: str, a: Bits, b: Bits) -> Bits:
     return Bits(a.surely | b.surely if opcode == "or" else a.surely & b.surely, a.maybe | b.maybe)
 
 
+def packed_field(
+    value: Value, offset: int, type: IntType, define: Definitions, depth: int = 8
+) -> Value | None:
+    """The value that shifts and `or`s have put into `value` at this offset, as for a struct in a register."""
+    if offset < 0 or offset + type.bits > width(value.type):
+        return None
+    if value.type == type:
+        return value
+    if not depth or (definition := define(value)) is None:
+        return None
+    opcode, operands, mask = definition.opcode, definition.operands, (1 << type.bits) - 1 << offset
+    if opcode in ("shl", "lshr") and (amount := integer(operands[1])) is not None and amount >= 0:
+        offset += amount if opcode == "lshr" else -amount
+    elif opcode == "or":
+        operands = tuple(operand for operand in operands if known_bits(operand, define).maybe & mask)
+        if len(operands) != 1:
+            return None
+    elif opcode != "zext" and not (opcode == "and" and (integer(operands[1]) or 0) & mask == mask):
+        return None
+    return packed_field(operands[0], offset, type, define, depth - 1)
+
+
 def possible_numbers(value: Value, define: Definitions) -> Intervals | None:
     """The intervals that `value` can lie in, read as unsigned; None unless it is a scalar integer."""
     if not isinstance(value.type, IntType):

@@ -21,7 +21,7 @@ from polyscop.ir import (
     member_type,
 )
 from polyscop.passes.value_numbering import arithmetic
-from polyscop.passes.value_numbering.bits import known_bits, possible_numbers
+from polyscop.passes.value_numbering.bits import known_bits, packed_field, possible_numbers
 from polyscop.passes.value_numbering.expressions import (
     Definitions,
     Expression,
@@ -138,6 +138,12 @@ def _undo(expression: Expression, define: Definitions) -> Value | None:
     return inner.operands[0] if inner.operands[0].type == expression.type else None
 
 
+def _truncate(expression: Expression, define: Definitions) -> Value | None:
+    if (original := _undo(expression, define)) or not isinstance(expression.type, IntType):
+        return original
+    return packed_field(expression.operands[0], 0, expression.type, define)
+
+
 def _widen_again(expression: Expression, define: Definitions) -> Value | None:
     """The original value, if `expression` extends a truncation that cut off only zeros."""
     (narrow,) = expression.operands
@@ -232,6 +238,7 @@ _RULES: dict[str, Callable[[Expression, Definitions], Value | None]] = {
     **dict.fromkeys(("icmp", "fcmp"), _compare),
     **dict.fromkeys(_INVERSE_CASTS, _undo),
     **dict.fromkeys(("zext", "sext"), _widen_again),
+    "trunc": _truncate,
     "select": _select,
     "getelementptr": _element_pointer,
     "extractelement": _extract_element,

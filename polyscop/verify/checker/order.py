@@ -72,6 +72,7 @@ def _turns(scop: Scop, ring: Array) -> isl.UnionMap:
         if period
     )
     further = union(isl.Map(f"{{ {ring.name}[{one}] -> {ring.name}[{other}] : {test} }}") for test in tests)
+    further = further if ring.ring_when is None else further.intersect_params(ring.ring_when)
     return touched.apply_range(further).coalesce().apply_range(written.reverse())
 
 

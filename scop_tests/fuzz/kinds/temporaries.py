@@ -69,6 +69,8 @@ class _Pipeline:
         rng, index = self.rng, self.writer.index
         if rng.random() < 0.4 and all(array in self.names for array in (target, sources[0])):
             return self.flat_stage(target, sources[0])
+        if (choice := rng.random()) < 0.2:
+            return (self.copy if choice < 0.07 else self.window)(target, sources[0])
         margin = 0 if self.is_full else rng.choice([0, 1, 1, 2])
         terms = [self.read(source, margin) for source in sources for _ in range(rng.randint(1, 3))]
         value = f"{self.writer.unit} * ({' + '.join(terms)})"
@@ -81,6 +83,22 @@ class _Pipeline:
         if rng.random() < 0.1:
             loops[0] = f"for (long i = (long)h - {margin + 1}; i >= {margin}; i--) "
         return "".join(loops[:: rng.choice([1, 1, 1, -1])]) + body + "\n"
+
+    def copy(self, target, source):
+        ends = f"&{self.at(target, 'i', '0')}, &{self.at(source, 'i', '0')}"
+        call = f"__builtin_memcpy({ends}, w * sizeof({self.element}));"
+        return f"for ({self.writer.index} i = 0; i < h; i++) {call}\n"
+
+    def window(self, target, source):
+        """A sum over a window that is cut off at the borders. For some sizes a ring is too low for it."""
+        radius = self.rng.choice(["1", "1", "2", "(long)(m == 150 ? 40 : n & 3)"])
+        row, column = ("i + k", "j") if self.rng.random() < 0.6 else ("i", "j + k")
+        is_inside = f"{row} >= 0 && {row} < (long)h && {column} >= 0 && {column} < (long)w"
+        add = f"if ({is_inside}) sum += {self.writer.unit} * {self.at(source, row, column)};"
+        body = f"{self.element} sum = 0; for (long k = -r; k <= r; k++) {add}"
+        body += f" {self.at(target, 'i', 'j')} = sum;"
+        loops = "for (long i = 0; i < (long)h; i++) for (long j = 0; j < (long)w; j++)"
+        return f"{{ long r = {radius}; {loops} {{ {body} }} }}\n"
 
     def flat_stage(self, target, source):
         """One loop over all pixels. A count that is not the whole image fails the test for its rows."""
