@@ -2,6 +2,7 @@
 
 The function is first planned as it is written. Nests that normalizing might help are then rewritten in a copy
 and planned again. The rewrites are kept for the nests that gain by them, and only then is any code emitted.
+Before all that, the stages of a pipeline are joined in the same way, if their buffers then shrink.
 """
 
 from collections.abc import Iterator, Sequence
@@ -21,6 +22,7 @@ from polyscop.schedule import Schedule
 from polyscop.scop import Scop, find_scops
 from polyscop.scop.detect.references import is_obstacle
 from polyscop.scop.model import Origin
+from polyscop.stages import chains, join_stages
 from polyscop.support.diagnostics import Rejection, Remark
 
 STAGE = "polyhedral"
@@ -72,6 +74,10 @@ class _Trial:
     @property
     def improved(self) -> list[Scop]:
         return list(self._schedules)
+
+    @property
+    def has_rings(self) -> bool:
+        return any(array.periods for schedule in self._schedules.values() for array in schedule.scop.arrays)
 
     @property
     def remarks(self) -> list[Remark]:
@@ -148,12 +154,15 @@ def optimize_loops(function: Function, goal: Goal) -> PolyhedralResult:
         return PolyhedralResult()
     twin = Twin.snapshot(function)
     final = written = _Trial(twin.source, goal)
-    written.plan()
     headers = {loop: twin[loop.header] for loop in loop_forest(twin.source).loops}
     result = PolyhedralResult()
-    if found := _best_rewrites(function, written):
+    if joined := _with_joined_stages(function, goal):
+        result.remarks += [Remark(STAGE, place, words) for place, words in join_stages(function)]
+        final, twin = joined, Twin(joined.copy, function)
+    final.plan()
+    if found := _best_rewrites(function, plain := final):
         final, wishes, outcomes = found
-        result.remarks += [Remark(STAGE, _nest_at(written, at).location, outcomes[at].words) for at in wishes]
+        result.remarks += [Remark(STAGE, _nest_at(plain, at).location, outcomes[at].words) for at in wishes]
         _rewrite(function, wishes)
         twin = Twin(final.copy, function)
     final.build()
@@ -167,6 +176,17 @@ def optimize_loops(function: Function, goal: Goal) -> PolyhedralResult:
     result.remarks += dict.fromkeys(r for r in final.remarks if r.applied or r.location not in normalized)
     result.has_new_loops = bool(final.improved)
     return result
+
+
+def _with_joined_stages(function: Function, goal: Goal) -> _Trial | None:
+    """A trial in which the nests that share buffers are brought together, if some buffer is then a ring."""
+    if len(function.instructions()) > MAX_INSTRUCTIONS or not chains(function):
+        return None
+    if not join_stages(copy := Twin.snapshot(function).source):
+        return None
+    trial = _Trial(copy, goal)
+    trial.plan()
+    return trial if trial.has_rings else None
 
 
 def _best_rewrites(function: Function, written: _Trial) -> tuple[_Trial, _Wishes, dict[int, Outcome]] | None:
@@ -217,6 +237,8 @@ def _gainful(written: _Trial, wishes: _Wishes, trial: _Trial, outcomes: dict[int
 def _gains(written: _Trial, at: int, rewrites: list[Rewrite], trial: _Trial, outcome: Outcome) -> bool:
     """Whether some version of the nest has new loops that begin further out, or on a better model."""
     nest = _nest_at(written, at)
+    if any(rewrite.pays_alone and rewrite.applies(nest) for rewrite in rewrites):
+        return True
     before, after = (
         written.reach(nest),
         max(filter(None, map(trial.reach, _nests(trial, outcome))), default=None),

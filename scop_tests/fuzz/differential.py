@@ -82,6 +82,7 @@ def _varied(seed):
     with (
         containment.in_this_process(),
         patch.object(choice, "least_size", lambda *_: None) if seed % 2 else nullcontext(),
+        patch.object(choice, "_LEAST_RING_SIZE", 1) if seed % 2 else nullcontext(),
         patch.object(promises, "ENABLED", seed % 4 < 2),
     ):
         yield

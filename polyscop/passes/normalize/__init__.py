@@ -3,6 +3,7 @@
     pairs            complex numbers and other pairs are taken apart
     complex_numbers  complex products and quotients become straight-line code
     settings         flags and strides in memory are read before the nest
+    flat_loops       a loop whose counter is taken apart by `/` and `%` becomes a nest
     rotations        a loop that swaps its buffers is unrolled until each pointer is fixed
     versions         the nest is copied for each value of a fixed flag, and for the usual values of a stride
     windows          short inner loops of constant length are unrolled, and small local arrays become scalars
@@ -27,6 +28,7 @@ from polyscop.ir.effects import call_attributes
 from polyscop.passes.normalize.branches import flatten_forks, has_forks
 from polyscop.passes.normalize.complex_numbers import complex_calls, straighten_complex
 from polyscop.passes.normalize.copying import Outcome
+from polyscop.passes.normalize.flat_loops import flat_loops, nest_flat_loops
 from polyscop.passes.normalize.local_arrays import split_local_arrays
 from polyscop.passes.normalize.pairs import pair_users, split_pairs
 from polyscop.passes.normalize.rotations import rotating_loop, unroll_rotations
@@ -57,6 +59,7 @@ class Rewrite:
     simplifies_statements: bool = False  # So that it helps even a nest that has new loops already.
     helps_exact_models: bool = True
     needs_tidying: bool = True
+    pays_alone: bool = False  # So that it is kept even if no new loops follow.
 
     def is_worth_trying(self, is_exact: bool, is_served: bool) -> bool:
         """For a nest that has an exact model as written, and new loops throughout on that model."""
@@ -67,6 +70,7 @@ REWRITES = (  # In the order in which they run.
     Rewrite(pair_users, split_pairs, simplifies_statements=True),
     Rewrite(complex_calls, straighten_complex, simplifies_statements=True),
     Rewrite(has_settings, hoist_settings, simplifies_statements=True),
+    Rewrite(flat_loops, nest_flat_loops, most_copies=2, pays_alone=True),
     Rewrite(rotating_loop, unroll_rotations),
     Rewrite(strides, split_at_strides, most_copies=3, helps_exact_models=False),
     Rewrite(flags, split_at_flag, most_copies=2, repeats=True, simplifies_statements=True),
@@ -83,7 +87,7 @@ def candidates(function: Function, is_obstacle: Callable[[Instruction], bool]) -
     """The outermost nests that can be copied, and that hold no obstacle to the model."""
     found: list[Loop] = []
     for loop in loop_forest(function).loops:
-        is_new = loop.children and not any(loop in nest for nest in found)
+        is_new = not any(loop in nest for nest in found) and (loop.children or flat_loops(loop))
         if is_new and not any(is_obstacle(i) for b in loop.blocks for i in b) and _can_be_copied(loop):
             found.append(loop)
     return found

@@ -178,6 +178,11 @@ def strides(nest: Loop) -> dict[Value, bool]:
     results = {leaf for store in stores for leaf in evolution.signed(store.pointer).leaves}
     counts = (evolution.backedge_count(loop) for loop in evolution.loops.loops if loop in nest)
     lengths: set[Atom] = {leaf for count in counts if count for leaf in count.leaves}
+    tests = (i for block in nest.blocks for i in block if isinstance(i, Compare) and i.opcode == "icmp")
+    limits = (side for test in tests if any(x in nest for x in test.operands) for side in test.operands)
+    lengths.update(
+        evolution.unknown(side) for side in limits if isinstance(side.type, IntType)
+    )  # `y < height`
     found: dict[Unknown, bool] = {}
     for factor, scaled in _products(nest):
         counter, *others = scaled.leaves

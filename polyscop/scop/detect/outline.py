@@ -12,7 +12,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from polyscop.analysis.loops import Loop
-from polyscop.analysis.regions import Region, regions
+from polyscop.analysis.regions import Region, is_rare_path, regions
 from polyscop.analysis.scev import Atom, Polynomial
 from polyscop.ir import Block, Call, Instruction, Phi
 from polyscop.scop import limits
@@ -138,7 +138,8 @@ class Outline:
                 elif self.forest.innermost(target) is not self.forest.innermost(block):
                     raise Rejected(rejections.obstacle(self._failing[target]))
         for loop in filter(None, map(self.forest.headed_by, self.region.blocks)):
-            if not any(latch in reached for latch in loop.latches):
+            is_rare = all(is_rare_path(self._failing.get(block)) for block in loop.entering)
+            if not is_rare and not any(latch in reached for latch in loop.latches):
                 causes = (cause for block, cause in reversed(self._failing.items()) if block in loop)
                 raise Rejected(rejections.obstacle(next(causes, next(iter(self._failing.values())))))
         return {block: None for block in self.region.blocks if block in reached}
@@ -236,7 +237,7 @@ class Outline:
         code.
         """
         for block, call in self._failing.items():
-            if not all(block in loop for loop in self.loops):
+            if not is_rare_path(call) and not all(block in loop for loop in self.loops):
                 raise Rejected(rejections.obstacle(call))
 
     def _find_error_edges(self) -> None:
