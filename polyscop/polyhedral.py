@@ -17,7 +17,7 @@ from polyscop.codegen import Generator
 from polyscop.ir import Block, Function, Load, Twin
 from polyscop.native import Target
 from polyscop.passes.lockstep.preference import prefers_lockstep
-from polyscop.passes.normalize import REWRITES, Outcome, Rewrite, Wager, candidates, normalize
+from polyscop.passes.normalize import Outcome, Rewrite, Wager, candidates, normalize, worth_trying
 from polyscop.schedule import Schedule
 from polyscop.scop import Scop, find_scops
 from polyscop.scop.detect.references import is_obstacle
@@ -211,8 +211,7 @@ def _wishes(written: _Trial) -> Iterator[tuple[int, list[Rewrite]]]:
     ):
         is_served = written.reach(nest) == (0, True)
         is_exact = any(nest in _loops_in(s, nest) and not _is_approximate(s) for s in written.detection.scops)
-        rewrites = [r for r in REWRITES if r.is_worth_trying(is_exact, is_served)]
-        if any(rewrite.applies(nest) for rewrite in rewrites):
+        if rewrites := worth_trying(nest, is_exact, is_served):
             yield blocks.index(nest.header), rewrites
 
 

@@ -7,7 +7,7 @@ import polyscop as ps
 from polyscop.analysis.loops import loop_forest
 from polyscop.passes.normalize.versions import strides
 from scop_tests.generating import random
-from scop_tests.passes.test_normalize import FOR, Optimized
+from scop_tests.passes.normalizing import FOR, Optimized
 
 NESTED = "a loop for each part of the counter"
 

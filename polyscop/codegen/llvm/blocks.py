@@ -42,7 +42,7 @@ from polyscop.ir.effects import is_square_root
 from polyscop.loops.affine import NEVER, mentions, slope, solve, substituted
 from polyscop.loops.ir import Home, Reference, Run, linear_index
 from polyscop.passes.complex_parts import product_part
-from polyscop.passes.widening import Widener
+from polyscop.passes.widening import LARGEST_SHUFFLED_STRIDE, Widener
 from polyscop.scop.model import Origin
 
 
@@ -177,7 +177,10 @@ class BlockGenerator:
             self.shop.memory.slots.append(self.code.alloca(value.type, "unused"))
             address = self.code.select(self.values.any_lane(mask), address, self.shop.memory.slots[-1])
             mask, load.metadata = None, {}
-        self.values.load(load, address, stride, mask)
+        if mask is None and isinstance(stride, int) and self._is_shuffled(value, stride):
+            self.values.load_span(load, address, stride)
+        else:
+            self.values.load(load, address, stride, mask)
         self._define_like(value, load)
 
     def store(
@@ -192,6 +195,11 @@ class BlockGenerator:
             merged = self.code.select(mask, self.values.vector(value), self.values.vector(old))
             self.values.define_vector(store.value, merged)
         self.values.store(store, address, stride, None if _is_register(reference) else mask)
+
+    def _is_shuffled(self, value: Value, stride: int) -> bool:
+        """Whether lanes this far apart are best picked out of whole vectors."""
+        size = self.code.module.layout.size(value.type)
+        return self.lanes > 1 and size < abs(stride) <= LARGEST_SHUFFLED_STRIDE * size and not stride % size
 
     def _define_like(self, value: Value, other: Value) -> None:
         if self.values.is_uniform(other):

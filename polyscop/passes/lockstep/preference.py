@@ -17,6 +17,8 @@ from polyscop.passes.lockstep.extremum_loops import plan_extrema
 from polyscop.passes.lockstep.inner_loops import plan_lockstep
 from polyscop.passes.sweeps import is_sweep
 
+_LONGEST_SLIDE = 4
+
 
 def prefers_lockstep(loops: Collection[Loop], target: Target) -> bool:
     """Whether this pass vectorizes some innermost ones of `loops`, and the others need no new order."""
@@ -37,8 +39,24 @@ def _is_served(loop: Loop, depth: int, target: Target) -> bool:
     except Unsuitable:
         return False
     return (
-        plan is not None and _streams(loop) and (depth < 3 or bool(counted.writers) or not _reuses(counted))
+        plan is not None
+        and _streams(loop)
+        and not _is_window(loop)
+        and (depth < 3 or bool(counted.writers) or not _reuses(counted))
     )
+
+
+def _is_window(loop: Loop) -> bool:
+    """Whether an outer loop slides what `loop` reads by a few elements, as in pooling. It is short then."""
+    evolution, layout = scalar_evolution(loop.header.function), loop.header.function.module.layout
+    for load in (i for block in loop.blocks for i in block if isinstance(i, Load)):
+        address = evolution.modular(load.pointer)
+        steps = (
+            parts[1].constant for each in loop.nest if (parts := address.split(evolution.iteration(each)))
+        )
+        if sum(0 < abs(step or 0) <= _LONGEST_SLIDE * layout.size(load.type) for step in steps) > 1:
+            return True
+    return False
 
 
 def _is_plain(loop: Loop) -> bool:

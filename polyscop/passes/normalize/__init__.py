@@ -4,8 +4,10 @@
     complex_numbers  complex products and quotients become straight-line code
     settings         flags and strides in memory are read before the nest
     flat_loops       a loop whose counter is taken apart by `/` and `%` becomes a nest
+    cells            pointers that are swapped in memory move to registers
     rotations        a loop that swaps its buffers is unrolled until each pointer is fixed
     versions         the nest is copied for each value of a fixed flag, and for the usual values of a stride
+    channels         a filter over interleaved channels is copied for 3 and for 4 of them
     windows          short inner loops of constant length are unrolled, and small local arrays become scalars
     branches         in a table that depends on its neighbours, branches on data become selects
     row_extrema      each row of such a table finds its own minimum or maximum
@@ -26,6 +28,8 @@ from polyscop.ir import Block, Call, Function, Instruction
 from polyscop.ir.edit import merge_blocks, remove_unreachable_blocks
 from polyscop.ir.effects import call_attributes
 from polyscop.passes.normalize.branches import flatten_forks, has_forks
+from polyscop.passes.normalize.cells import pointer_cell, promote_cell
+from polyscop.passes.normalize.channels import channel_count, split_at_channels
 from polyscop.passes.normalize.complex_numbers import complex_calls, straighten_complex
 from polyscop.passes.normalize.copying import Outcome
 from polyscop.passes.normalize.flat_loops import flat_loops, nest_flat_loops
@@ -42,7 +46,7 @@ from polyscop.passes.normalize.windows import short_loops, unroll_windows
 from polyscop.passes.selects import form_selects
 from polyscop.passes.value_numbering import gvn
 
-__all__ = ["REWRITES", "Outcome", "Rewrite", "Wager", "candidates", "normalize"]
+__all__ = ["REWRITES", "Outcome", "Rewrite", "Wager", "candidates", "normalize", "worth_trying"]
 
 MAX_INSTRUCTIONS = 600  # In a nest before it is rewritten.
 MAX_VERSIONS = 8
@@ -61,18 +65,16 @@ class Rewrite:
     needs_tidying: bool = True
     pays_alone: bool = False  # So that it is kept even if no new loops follow.
 
-    def is_worth_trying(self, is_exact: bool, is_served: bool) -> bool:
-        """For a nest that has an exact model as written, and new loops throughout on that model."""
-        return self.simplifies_statements or not (is_served or (is_exact and not self.helps_exact_models))
-
 
 REWRITES = (  # In the order in which they run.
     Rewrite(pair_users, split_pairs, simplifies_statements=True),
     Rewrite(complex_calls, straighten_complex, simplifies_statements=True),
     Rewrite(has_settings, hoist_settings, simplifies_statements=True),
     Rewrite(flat_loops, nest_flat_loops, most_copies=2, pays_alone=True),
+    Rewrite(pointer_cell, promote_cell, repeats=True),
     Rewrite(rotating_loop, unroll_rotations),
     Rewrite(strides, split_at_strides, most_copies=3, helps_exact_models=False),
+    Rewrite(channel_count, split_at_channels, most_copies=3, simplifies_statements=True),
     Rewrite(flags, split_at_flag, most_copies=2, repeats=True, simplifies_statements=True),
     Rewrite(has_settings, hoist_settings, simplifies_statements=True),  # A version may have fixed more tests.
     Rewrite(short_loops, unroll_windows),
@@ -81,6 +83,20 @@ REWRITES = (  # In the order in which they run.
     Rewrite(skips, split_at_skips, most_copies=2),  # No copy may follow, or it would lose the wagers.
     Rewrite(shared_loads, part_bodies, simplifies_statements=True, needs_tidying=False),
 )
+
+
+def worth_trying(nest: Loop, is_exact: bool, is_served: bool) -> list[Rewrite]:
+    """For a nest that may have an exact model as written, and new loops throughout on that model.
+
+    Empty if none applies.
+    """
+    is_served = is_served and not channel_count(nest)  # Its versions have loops to unroll.
+    rewrites = [
+        rewrite
+        for rewrite in REWRITES
+        if rewrite.simplifies_statements or not (is_served or (is_exact and not rewrite.helps_exact_models))
+    ]
+    return rewrites if any(rewrite.applies(nest) for rewrite in rewrites) else []
 
 
 def candidates(function: Function, is_obstacle: Callable[[Instruction], bool]) -> list[Loop]:

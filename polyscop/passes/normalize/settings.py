@@ -14,12 +14,11 @@ from collections.abc import Iterator
 from typing import cast
 
 from polyscop.analysis.loops import Loop, loop_forest
-from polyscop.analysis.scev import Polynomial, scalar_evolution
 from polyscop.ir import Builder, Instruction, Load, Select, Value, zero
 from polyscop.ir.edit import erase_if_dead, split_predecessors
 from polyscop.passes.normalize.copying import Outcome
 from polyscop.passes.normalize.pilots import Stop, can_run_ahead, needed_for, run_ahead
-from polyscop.passes.normalize.versions import fixed_loads, hoisted, is_fixed
+from polyscop.passes.normalize.versions import fixed_accesses, fixed_loads, hoisted, is_fixed
 
 MAX_SETTINGS = 12
 
@@ -49,13 +48,9 @@ def hoist_settings(nest: Loop) -> Outcome:
 
 def _next_setting(nest: Loop) -> list[Load]:
     """The loads of one setting whose address is known before the nest. Empty if there is none."""
-    evolution = scalar_evolution(nest.header.function)
-    loads = [i for block in nest.blocks for i in block if isinstance(i, Load) and is_fixed(i.pointer, nest)]
-    places: dict[tuple[Polynomial, object], list[Load]] = {}
-    for load in loads:
-        places.setdefault((evolution.signed(load.pointer), load.type), []).append(load)
+    places = ([each for each in same if isinstance(each, Load)] for same in fixed_accesses(nest))
     wanted = {load for value in _deciding(nest) for load in fixed_loads(value, nest)}
-    return next((same for same in places.values() if wanted & set(same) and _is_cheap(nest, same)), [])
+    return next((same for same in places if wanted & set(same) and _is_cheap(nest, same)), [])
 
 
 def _deciding(nest: Loop) -> Iterator[Value]:

@@ -139,6 +139,16 @@ def fixed_loads(value: Value, nest: Loop, depth: int = _DEEPEST_TEST) -> list[Lo
     return [load for loads in found for load in loads] + ([value] if isinstance(value, Load) else [])
 
 
+def fixed_accesses(nest: Loop) -> list[list[Load | Store]]:
+    """The loads and stores in `nest` whose address is fixed, grouped by that address and their type."""
+    evolution = scalar_evolution(nest.header.function)
+    places: dict[object, list[Load | Store]] = {}
+    for access in (i for block in nest.blocks for i in block if isinstance(i, Load | Store)):
+        if is_fixed(access.pointer, nest):
+            places.setdefault((evolution.signed(access.pointer), access.accessed_type), []).append(access)
+    return list(places.values())
+
+
 def _is_plain(value: Value) -> TypeGuard[Instruction]:
     return isinstance(value, Binary | Cast | Compare | Select | GetElementPtr) and is_speculatable(value)
 
@@ -206,16 +216,22 @@ def _products(nest: Loop) -> Iterator[tuple[Unknown, Polynomial]]:
 
 
 def split_at_strides(nest: Loop) -> Outcome:
-    found, header, versions = strides(nest), nest.header, []
-    for step in (1, 2) if any(found.values()) else (1,):
+    found = strides(nest)
+    steps = (1, 2) if any(found.values()) else (1,)
+    cases = [{stride: step if is_result else 1 for stride, is_result in found.items()} for step in steps]
+    return Outcome(split_at_values(nest, cases), f"versions for strides of {' and '.join(map(str, steps))}")
+
+
+def split_at_values(nest: Loop, cases: list[dict[Value, int]]) -> list[Block]:
+    """Make a version for each case, in which those integers have those values. Returns all nests' headers."""
+    header, versions = nest.header, []
+    for case in cases:
         nest = cast(Loop, loop_forest(header.function).headed_by(header))
         builder = _dispatch(nest)
-        known: dict[Value, Value] = {
-            s: constant(s.type, step if is_result else 1) for s, is_result in found.items()
-        }
-        tests = (builder.compare("eq", builder.freeze(stride), value) for stride, value in known.items())
+        known: dict[Value, Value] = {value: constant(value.type, number) for value, number in case.items()}
+        tests = (builder.compare("eq", builder.freeze(value), number) for value, number in known.items())
         versions.append(_split(nest, builder, reduce(lambda a, b: builder.binary("and", a, b), tests), known))
-    return Outcome([*versions, header], f"versions for strides of {' and '.join('12'[: len(versions)])}")
+    return [*versions, header]
 
 
 def _dispatch(nest: Loop) -> Builder:
