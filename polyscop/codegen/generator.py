@@ -70,10 +70,15 @@ def generate(schedules: Sequence[Schedule], twin: Twin, target: Target, threads:
     """
     generator = Generator(target, threads)
     remarks = [
-        remark for schedule in schedules for remark in generator.add(schedule, schedule.reassociate)[1]
+        remark for schedule in schedules for remark in generator.add(schedule, _may_round(schedule))[1]
     ]
     generator.emit(twin)
     return remarks
+
+
+def _may_round(schedule: Schedule) -> bool:
+    """Whether the user has let reductions be reordered even where that changes the bits."""
+    return any(step.name == "allow_reassociation" and not step.named.get("exact") for step in schedule.steps)
 
 
 def _refusal(scop: Scop, message: str) -> Remark:

@@ -44,10 +44,13 @@ def row_check(scop: Scop, storages: dict[Array, Storage], names: Names) -> RowCh
     """The test for a SCoP that has arrays with row starts, which `disjoint_pairs` leaves out."""
     arrays = [array for array in scop.source.arrays if array.origin is Origin.EXPLICIT]
     written = {a.array for s in scop.source.statements for a in s.accesses if a.is_write}.intersection(arrays)
-    if not written or not any(array.starts for array in arrays):
+    if not any(array.starts for array in arrays):
         return None
-    found = ((_extent(scop, a, storages, names, scop.assumed_context), a in written) for a in arrays)
+    needed = arrays if written else [a for a in arrays if a.starts and a.starts.pointer_steps]
+    found = ((_extent(scop, a, storages, names, scop.assumed_context), a in written) for a in needed)
     extents = tuple((extent, is_written) for extent, is_written in found if extent)
+    if not written:  # Nothing can overlap, but `_extent` has made sure that the rows exist.
+        return None
     intervals = ZERO
     for extent, is_written in extents:
         rows, starts = extent.rows[: extent.separate_rows(is_written)], extent.storage.starts
@@ -70,8 +73,8 @@ def _extent(
     touched = reduce(isl.Set.union, parts)
     # A hull is quicker to work with and gives shorter tests, and it only errs on the safe side.
     has_floors = any(piece.dim(isl.dim_type.div) for piece in touched.get_basic_sets())
-    touched = touched.intersect_params(context).remove_divs()
-    touched = (_within_rows(touched, array) if has_floors else touched).coalesce()
+    exact = touched.intersect_params(context)
+    touched = (_within_rows(exact.remove_divs(), array) if has_floors else exact.remove_divs()).coalesce()
     if touched.is_empty():
         return None
     if any(not a.exact for s in scop.source.statements for a in s.accesses if a.array is array):
@@ -84,6 +87,8 @@ def _extent(
         )
     if array.starts:
         _check_rows_exist(scop, array, touched, context)
+    elif has_floors and array.shape:
+        touched = _within_ends(touched, exact)
     return _ends_of(touched, storages[array], names, context)
 
 
@@ -125,6 +130,14 @@ def _check_rows_exist(scop: Scop, array: Array, touched: isl.Set, context: isl.S
     )
     if array.starts.reads_memory and not reduce(isl.Set.subtract, certain, rows(touched)).is_empty():
         raise CannotGenerate(f"some rows of {array.source_name} may go unused, and then need not exist")
+
+
+def _within_ends(hull: isl.Set, exact: isl.Set) -> isl.Set:
+    """`hull` without rows beyond those of `exact`, which would seem to overlap the next array in memory."""
+    space = hull.get_space()
+    row = isl.PwAff.var_on_domain(isl.LocalSpace.from_space(space), isl.dim_type.set, 0)
+    first, last = (end(0).coalesce().insert_domain(space) for end in (exact.dim_min, exact.dim_max))
+    return hull.intersect(row.ge_set(first)).intersect(row.le_set(last)).coalesce()
 
 
 def _within_rows(elements: isl.Set, array: Array) -> isl.Set:

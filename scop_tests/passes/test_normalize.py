@@ -153,3 +153,48 @@ def test_tiles_by_hand_are_undone_unless_they_shape_a_sum(start, end, is_undone)
     assert ("its own tiles undone" in code.said) == is_undone and "vectorized" in code.said
     for n in (0, 1, 16, 53):
         code.agrees(n, random(n * n + 1), random(n * n + 2), random(n * n + 3))
+
+
+SWEEP = "FOR(y,1,n-1) FOR(x,1,n-1) to[y*n+x] = from[y*n+x-1] + from[(y-1)*n+x] - from[(y+1)*n+x];"
+
+
+@pytest.mark.parametrize(
+    ("start", "step"),
+    [
+        ("int now = 0;", "double *from = both[now], *to = both[1 - now]; SWEEP now = 1 - now;"),
+        ("_Bool odd = 0;", "double *from = odd ? b : a, *to = odd ? a : b; SWEEP odd = !odd;"),
+        ("", "double *from = both[t % 2], *to = both[(t + 1) & 1]; SWEEP"),
+    ],
+    ids=["toggled", "flag", "remainder"],
+)
+def test_buffers_that_a_number_picks_stay_in_place(start, step):
+    code = Optimized(f"""long f(int steps, int n, double *a, double *b) {{
+      double *both[2] = {{a, b}}; {start} FOR(t,0,steps) {{ {step.replace("SWEEP", SWEEP)} }} return 0; }}""")
+    assert "unrolled by 2" in code.said and "skewed" in code.said
+    for steps, n in ((0, 5), (1, 0), (3, 9), (4, 600)):
+        code.agrees(steps, n, random(n * n + 1), random(n * n + 2))
+
+
+def test_pointers_that_are_swapped_in_a_struct_end_up_there():
+    code = Optimized(f"""struct grid {{ double *now, *next; }};
+    long f(int steps, int n, double *a, double *b, struct grid *g) {{
+      g->now = a, g->next = b; __asm__ volatile("" ::: "memory");
+      FOR(t,0,steps) {{ double *from = g->now, *to = g->next; {SWEEP} g->now = to, g->next = from; }}
+      __asm__ volatile("" ::: "memory");
+      long is_back = g->now == a; g->now = g->next = 0;
+      return is_back; }}""")
+    assert "kept in registers" in code.said and "skewed" in code.said
+    for steps, n in ((0, 5), (1, 0), (3, 600), (4, 600)):
+        code.agrees(steps, n, random(n * n + 1), random(n * n + 2), np.zeros(2, np.int64))
+
+
+def test_a_filter_gets_versions_for_the_usual_numbers_of_channels():
+    code = Optimized("""long f(int n, int channels, float *in, float *out) {
+      FOR(y,0,n-2) FOR(x,0,n-2) FOR(c,0,channels) {
+        float s = 0;
+        FOR(u,0,3) FOR(v,0,3) s = s * 2 + in[((y + u) * n + x + v) * channels + c];
+        out[(y * n + x) * channels + c] = s; }
+      return 0; }""")
+    assert "3 and 4 channels" in code.said
+    for n, channels in ((0, 3), (70, 3), (70, 4), (70, 2)):
+        code.agrees(n, channels, *(random(n * n * channels + k).astype(np.float32) for k in (1, 2)))

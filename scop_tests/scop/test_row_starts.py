@@ -172,3 +172,24 @@ def test_validate_follows_the_tables():
     [scop] = ps.parse(PRODUCT).scops("f")
     places = np.random.default_rng(0).permutation(11) * 3
     assert ps.validate(scop, 4, 3, np.zeros(11, np.int64), random(34), places).instances == 36
+
+
+def test_a_table_that_is_only_read_is_not_looked_up_either():
+    source = """double f(long n, double **a, int *on) { double s = 0;
+      FOR(i,0,n) FOR(j,0,n) if (on[j]) s += a[i][j];
+      return s; }"""
+    [remark] = generated(FOR + source).remarks
+    assert "rows of a may go unused" in remark.message
+
+
+def test_an_outer_table_that_may_be_written_is_not_followed():
+    found = detection(f"""{FOR}void f(long n, double ***a, double ***t, double **rows) {{
+      FOR(i,0,n) {{ t[i] = rows + i * n; FOR(j,0,n) FOR(k,0,n) a[i][j][k] += 1; }} }}""")
+    assert [loop.depth for loop in found.rejections] == [1]
+
+
+def test_strided_arrays_may_lie_right_behind_each_other():
+    source = "void f(long n, long m, double *a, double *b) { for (long i = 0; i < n; i += 2) FOR(j,0,m) "
+    code = generated(FOR + source + "a[i*m + j] = b[(i + 1)*m + j] + a[(i + 1)*m + j]; }")
+    memory = random(2 * 6 * 5)
+    assert code.run(6, 5, memory, (memory, 6 * 5)) == OPTIMIZED

@@ -188,6 +188,9 @@ def strides(nest: Loop) -> dict[Value, bool]:
     results = {leaf for store in stores for leaf in evolution.signed(store.pointer).leaves}
     counts = (evolution.backedge_count(loop) for loop in evolution.loops.loops if loop in nest)
     lengths: set[Atom] = {leaf for count in counts if count for leaf in count.leaves}
+    values = [leaf.value for leaf in lengths if isinstance(leaf, Unknown)]
+    for quotient in (v for v in values if isinstance(v, Binary) and v.opcode in ("sdiv", "udiv")):
+        lengths.update(evolution.modular(quotient.left).leaves)  # `(height - window) / stride + 1`
     tests = (i for block in nest.blocks for i in block if isinstance(i, Compare) and i.opcode == "icmp")
     limits = (side for test in tests if any(x in nest for x in test.operands) for side in test.operands)
     lengths.update(

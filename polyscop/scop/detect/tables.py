@@ -12,6 +12,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from polyscop.analysis.alias import MemoryLocation, alias_analysis
 from polyscop.analysis.scev import Polynomial, pointer_base
 from polyscop.ir import Instruction, Load, MemoryInstruction, PointerType, Store, Value
 from polyscop.scop.detect import rejections
@@ -25,7 +26,7 @@ _POINTER_BYTES = 8
 
 
 @dataclass(frozen=True, slots=True)
-class _Path:
+class _TablePath:
     """The loads that lead from `origin` to a reference's base, and their offsets from the pointer before."""
 
     origin: Value
@@ -69,14 +70,14 @@ def with_tables(
     return [rewritten.get(r, r) for r in references if r.instruction not in hidden], hidden
 
 
-def _paths(values: RegionValues, reference: MemoryReference) -> Iterator[_Path]:
+def _paths(values: RegionValues, reference: MemoryReference) -> Iterator[_TablePath]:
     """The ways to the reference's base from a fixed pointer, the longest first."""
-    found, path = [], _Path(reference.base, (), ())
+    found, path = [], _TablePath(reference.base, (), ())
     while isinstance(load := path.origin, Load) and load in values.region and len(path.loads) < MAX_TABLES:
         address = values.at(load.pointer, reference.block)
         base = pointer_base(address)
         assert base is not None
-        path = _Path(base.value, (load, *path.loads), (address - base, *path.offsets))
+        path = _TablePath(base.value, (load, *path.loads), (address - base, *path.offsets))
         found += [path] if values.is_fixed(base) else []
     return reversed(found)
 
@@ -88,7 +89,7 @@ def _address_only(values: RegionValues, loads: set[Load]) -> set[Instruction]:
 
 
 def _check_uses(
-    references: Sequence[MemoryReference], chosen: dict[MemoryReference, _Path], hidden: set[Instruction]
+    references: Sequence[MemoryReference], chosen: dict[MemoryReference, _TablePath], hidden: set[Instruction]
 ) -> None:
     """A row's pointer may serve only for loads and stores, and nothing may write to a table itself."""
     accesses = {r.instruction for r in chosen if isinstance(r.instruction, MemoryInstruction)}
@@ -98,12 +99,20 @@ def _check_uses(
         for pointer in hidden
         for user in pointer.users
     )
-    if is_misused or any(reference.is_write and reference.base in origins for reference in references):
+    # The test of the rows follows the pointers in outer tables before it knows that nothing overwrites them.
+    outer = [MemoryLocation.of(load) for path in chosen.values() for load in path.loads[:-1]]
+    writes = [reference for reference in references if reference.is_write]
+    is_stale = any(
+        alias_analysis(write.block.function).may_modify(write.instruction, table)
+        for write in writes
+        for table in outer
+    )
+    if is_misused or is_stale or any(write.base in origins for write in writes):
         first = next(iter(chosen))
         raise Rejected(rejections.variant_base(first.instruction, first.base))
 
 
-def _in_rows(chosen: dict[MemoryReference, _Path]) -> dict[MemoryReference, MemoryReference]:
+def _in_rows(chosen: dict[MemoryReference, _TablePath]) -> dict[MemoryReference, MemoryReference]:
     """References that go through the same fields of the same tables get one base, and so one array."""
     strides: dict[tuple[Value, int, int], int] = {}
     for path in chosen.values():

@@ -6,9 +6,9 @@ The proof has three links, each checked here with isl for all values of the para
                         =  the runs of the loops   `runs`, `order`: each instance once, conflicts in order
                         =  with their buffers      `buffers`: every copy is current when it is read
 
-`guards` shows that the run-time tests cover what all this assumes. The rewritten model, and what a buffer
-is said to hold, are only claims that make the proof cheap: a wrong one fails it. From the scheduler and the
-rewrites this package imports nothing but data types.
+`inputs` and `guards` show that the routine starts from the model's values, and tests what all this assumes.
+The rewritten model, and what a buffer is said to hold, are only claims that make the proof cheap: a wrong one
+fails it. From the scheduler and the rewrites this package imports nothing but data types.
 """
 
 from polyscop.loops.routine import Routine
@@ -17,6 +17,7 @@ from polyscop.verify.checker.buffers import check_buffers
 from polyscop.verify.checker.claims import Claims, Unproven
 from polyscop.verify.checker.events import events_of
 from polyscop.verify.checker.guards import check_guards
+from polyscop.verify.checker.inputs import check_inputs
 from polyscop.verify.checker.order import check_order
 from polyscop.verify.checker.values import check_values
 
@@ -32,6 +33,7 @@ def check(routine: Routine, *, reassociate: bool = False) -> None:
     """
     with budget(OPERATIONS, "checking the new loops"):
         claims = Claims(routine)
+        check_inputs(routine, claims)
         check_guards(routine, claims)
         check_values(routine.scop, claims)
         events = events_of(routine, claims)

@@ -18,6 +18,9 @@ def check_guards(routine: Routine, claims: Claims) -> None:
     for assumption in dict.fromkeys((*source.assumptions, *routine.scop.assumptions)):
         if assumption.holds is not None:
             require(tested.is_subset(assumption.holds), f"nothing tests that {assumption.description}")
+    require(
+        tested.is_subset(routine.scop.context), "the new loops are only for some values of the parameters"
+    )
     require(claims.valid.is_subset(source.assumed_context), "an assumption of the source's model was dropped")
     arrays = {storage: array for array, storage in routine.storages.items()}
     touched = cache(lambda array: _touched(source, array))
@@ -33,6 +36,7 @@ def check_guards(routine: Routine, claims: Claims) -> None:
         for elements in () if extent.measurement else touched(array):
             _check_extent(extent, array, elements, claims)
     if any(array.starts for array in source.arrays):
+        _check_tables(source, claims)
         _check_sweep(source, swept, claims)
         return
     apart = {frozenset(arrays[extent.storage] for extent in pair) for pair in routine.disjoint}
@@ -74,6 +78,26 @@ def _check_measurement(source: Scop, array: Array, extent: Extent, claims: Claim
             claims.never(
                 scanned.subtract(elements), f"the test reads more of {table.source_name} than the source"
             )
+
+
+def _check_tables(source: Scop, claims: Claims) -> None:
+    """New code finds a row even if a branch on data skips its use. So the source must surely use it."""
+    for array in (array for array in source.arrays if array.starts and array.starts.pointer_steps):
+        count = len(array.starts.steps) if array.starts else 0
+        rows = [
+            (
+                a.conditional,
+                s.domain.apply(a.relation).project_out(isl.dim_type.set, count, len(array.shape) - count),
+            )
+            for s in source.statements
+            for a in s.accesses
+            if a.array is array
+        ]
+        for optional in (own for is_conditional, own in rows if is_conditional):
+            unsure = reduce(
+                isl.Set.subtract, (own for is_conditional, own in rows if not is_conditional), optional
+            )
+            claims.never(unsure, f"some rows of {array.source_name} need not exist")
 
 
 def _check_sweep(source: Scop, swept: dict[Array, tuple[Extent, bool]], claims: Claims) -> None:
