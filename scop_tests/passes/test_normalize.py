@@ -163,7 +163,7 @@ SWEEP = "FOR(y,1,n-1) FOR(x,1,n-1) to[y*n+x] = from[y*n+x-1] + from[(y-1)*n+x] -
     [
         ("int now = 0;", "double *from = both[now], *to = both[1 - now]; SWEEP now = 1 - now;"),
         ("_Bool odd = 0;", "double *from = odd ? b : a, *to = odd ? a : b; SWEEP odd = !odd;"),
-        ("", "double *from = both[t % 2], *to = both[(t + 1) & 1]; SWEEP"),
+        ("", "double *from = t % 2 ? b : a, *to = (t + 1) & 1 ? b : a; SWEEP"),
     ],
     ids=["toggled", "flag", "remainder"],
 )

@@ -74,7 +74,7 @@ REWRITES = (  # In the order in which they run.
     Rewrite(pointer_cell, promote_cell, repeats=True),
     Rewrite(rotating_loop, unroll_rotations),
     Rewrite(strides, split_at_strides, most_copies=3, helps_exact_models=False),
-    Rewrite(channel_count, split_at_channels, most_copies=3, simplifies_statements=True),
+    Rewrite(channel_count, split_at_channels, most_copies=3, pays_alone=True),
     Rewrite(flags, split_at_flag, most_copies=2, repeats=True, simplifies_statements=True),
     Rewrite(has_settings, hoist_settings, simplifies_statements=True),  # A version may have fixed more tests.
     Rewrite(short_loops, unroll_windows),
