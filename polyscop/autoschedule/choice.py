@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from math import prod
 
 import islpy as isl
 
@@ -27,6 +28,7 @@ from polyscop.schedule.localizing import dying_arrays, touched_by
 from polyscop.schedule.scalars.cells import uses_of
 from polyscop.schedule.schedule import Schedule
 from polyscop.schedule.storage import label_of, scratch_labels
+from polyscop.schedule.witness import IllegalSchedule
 from polyscop.scop import Scop
 from polyscop.scop.model import Array
 from polyscop.support.diagnostics import BudgetExceeded, PolyscopError, Remark
@@ -116,12 +118,18 @@ def _best_version(source: Scop, target: Target, threads: int, reassociate: bool)
             best = _better(
                 best, _propose(expanded.allow_reassociation(exact=not reassociate), target, threads)
             )
-    with suppress(BudgetExceeded):
+    with suppress(BudgetExceeded, IllegalSchedule):
         fused = _pipeline(original, _large_dying_arrays(source, target), target)
-        # Threads cannot share a ring.
-        if fused and fused.cycles * _LEAST_GAIN * threads < best.cycles + ring_savings(works_in(fused.plan)):
+        if fused and _rings_pay(fused, best, threads):
             best = replace(fused, least_size=min(_LEAST_RING_SIZE, best.least_size or _LEAST_RING_SIZE))
     return best
+
+
+def _rings_pay(fused: _Proposal, other: _Proposal, threads: int) -> bool:
+    """Threads cannot share a ring. The two models may guess different sizes, so the cycles are scaled."""
+    ours, theirs = (max(prod(work.trips) for work in works_in(each.plan)) for each in (fused, other))
+    without = other.cycles * ours / theirs + ring_savings(works_in(fused.plan))
+    return fused.cycles * _LEAST_GAIN * threads < without
 
 
 def _large_dying_arrays(source: Scop, target: Target) -> list[Array]:

@@ -10,6 +10,7 @@ Within one row the same is tried again, for the next subscript. Then each stage 
 """
 
 from collections.abc import Callable, Iterator
+from functools import reduce
 from itertools import groupby
 from math import lcm
 
@@ -17,10 +18,11 @@ import islpy as isl
 
 from polyscop.autoschedule.group import Group, Row, WorkDependence
 from polyscop.autoschedule.linear import LinearForm
-from polyscop.autoschedule.plan import LoopPlan, Plan, StripPlan, TilePlan, in_sequence, paths
+from polyscop.autoschedule.plan import LoopPlan, Plan, SplitPlan, StripPlan, TilePlan, in_sequence, paths
 from polyscop.autoschedule.planner import Planner
 from polyscop.autoschedule.references import AccessPattern
 from polyscop.autoschedule.work import Work
+from polyscop.autoschedule.wrapping import late_instances
 from polyscop.schedule.flat_rows import SHORTEST_ROW
 from polyscop.schedule.localizing import FILL
 from polyscop.scop.model import Array
@@ -41,14 +43,24 @@ class Pipelines:
 
     def _run(self, group: Group, stages: list[Group]) -> Plan:
         joined = _joined(group, stages)
-        row = _row(joined) if _has_long_rows(joined) and _passes_rows(joined) else None
-        if row is None:
-            return in_sequence([self._stage(stage) for stage in _stages(joined)])
-        plans: list[Plan] = [LoopPlan(row, self.plan(joined.inside(row)), is_parallel=False)]
-        if len(stages) > 1 and joined.depth > 2:
-            body = in_sequence([self._stage(stage) for stage in _stages(joined)])
+        if _has_long_rows(joined) and _passes_rows(joined):
+            if row := _row(joined):
+                return self._fused(joined, row)
+            if wrapped := _wrapped_row(joined):
+                row, early, late = wrapped
+                body = self._fused(joined.among(early), row)
+                return SplitPlan(((early, body), (late, self._apart(joined))), body)
+        return self._apart(joined)
+
+    def _fused(self, group: Group, row: Row) -> Plan:
+        plans: list[Plan] = [LoopPlan(row, self.plan(group.inside(row)), is_parallel=False)]
+        if group.depth > 2 and sum(not is_fill(stage.anchor) for stage in _stages(group)) > 1:
+            body = self._apart(group)
             plans += [TilePlan(((row, size),), body)] if (size := _block_size(row, body)) else []
-        return self.search.cheapest(plans, joined) or plans[0]
+        return self.search.cheapest(plans, group) or plans[0]
+
+    def _apart(self, group: Group) -> Plan:
+        return in_sequence([self._stage(stage) for stage in _stages(group)])
 
     def _stage(self, stage: Group) -> Plan:
         plan = self.search.best(stage) if stage.outer else self.alone(stage)
@@ -94,7 +106,7 @@ def _runs(group: Group) -> Iterator[list[Group]]:
         for length in range(_connected(pending), 0, -1):
             used = set[Array]().union(*map(_temporaries, pending[:length]))
             run = [fill for fill in fills if _temporaries(fill) <= used] + pending[:length]
-            if length == 1 or _row(_joined(group, run)):
+            if length == 1 or _row(joined := _joined(group, run)) or _wrapped_row(joined):
                 break
         fills, pending = [fill for fill in fills if fill not in run], pending[length:]
         yield run
@@ -156,6 +168,15 @@ def _row(group: Group) -> Row | None:
             return None
     is_valid = all(edge.least_distance(values[edge.source], values[edge.sink]) >= 0 for edge in group.edges)
     return Row({work: values[work] for work in group.works}, axes) if is_valid and axes else None
+
+
+def _wrapped_row(group: Group) -> tuple[Row, isl.UnionSet, isl.UnionSet] | None:
+    """A valid loop for all but a few late instances, with the instances that it runs and with those."""
+    if (late := late_instances(group, _steps(group))) is None:
+        return None
+    everything = (isl.Set.universe(work.domain.get_space()) for work in group.works)
+    early = reduce(isl.UnionSet.union, everything, isl.UnionSet("{ }")).subtract(late)
+    return (row, early, late) if (row := _row(group.among(early))) else None
 
 
 def _head_starts(

@@ -54,6 +54,7 @@ def rings(scop: Scop) -> list[Remark]:
         for array in (access.array for access in statement.accesses):
             if any(periods := array.periods[array.refills :]):
                 position, count = max((k, period) for k, period in enumerate(periods) if period)
+                count += array.pinned_rows
                 unit = ("row" if position + 2 == len(periods) else "plane") + "s" * (count > 1)
                 message = f"{array.source_name} is not needed after the loops: only {count} {unit} of it kept"
                 message += "" if array.ring_when is None else f" if {condition_text(array.ring_when)}"
@@ -105,6 +106,8 @@ class _Describer:
             case PackPlan(references):
                 arrays = [r.access.array.source_name for work, r in references if work is self.work]
                 yield from [f"{', '.join(dict.fromkeys(arrays))} packed"] if arrays else []
+            case SplitPlan() if any(reference.access.array.replaces for reference in self.work.references):
+                yield "rows that wrap around done last"
             case SplitPlan():
                 yield "split into ranges around the elements that it both reads and writes"
             case ThreadPlan(TilePlan(((row, _), *_)) | LoopPlan(row)):

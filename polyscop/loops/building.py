@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import chain, zip_longest
+from itertools import chain
 
 import islpy as isl
 
@@ -170,5 +170,11 @@ def _element(access: MemoryAccess, domain: isl.Set, layout: DataLayout) -> list[
 
 def _in_ring(subscripts: tuple[Polynomial, ...], array: Array, names: Names) -> tuple[Polynomial, ...]:
     applies = ZERO if array.ring_when is None else from_set(array.ring_when, names)
-    pairs = zip_longest(subscripts, array.periods)
-    return tuple(where(applies, divide("mod", own, period), own) if period else own for own, period in pairs)
+    places = list(subscripts)
+    for position, period in enumerate(array.periods):
+        if period:
+            own, place = subscripts[position], divide("mod", subscripts[position], period)
+            if position == array.refills and array.pinned_rows:
+                place = where(own - array.pinned_rows, place + array.pinned_rows, own)
+            places[position] = where(applies, place, own)
+    return tuple(places)

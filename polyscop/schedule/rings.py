@@ -9,6 +9,7 @@ write to a row that is p or more further on. The model keeps its subscripts and 
 so its own order stays valid. A row itself gets no period, since vectors run along it.
 
 If the height of a window is a parameter, the temporary is a ring only for the values that fit a fixed period.
+If the first rows are needed again at the end, as on a torus, they are *pinned* to places outside the ring.
 """
 
 from collections.abc import Collection
@@ -28,6 +29,7 @@ from polyscop.scop.model import Array
 
 _LONGEST_PERIOD = 1024
 _OPEN_PERIOD = 64  # For a ring whose need depends on the parameters.
+_PINNED = range(1, 17)
 _SLACK = (0, 1, 8, 64)  # More rows to try, for when jammed or vectorized loops keep more of them live.
 
 
@@ -41,20 +43,23 @@ def fold_temporaries(scop: Scop, tree: isl.Schedule, kept: Collection[Array] = (
 
 
 def _ring(scop: Scop, tree: isl.Schedule, array: Array) -> Array | None:
-    reaches = [_reaches(scop, tree, array, position) for position in range(len(array.shape))]
-    when = _short_reach(scop, array, reaches[array.refills])
-    periods = tuple(_period(scop, tree, replace(array, ring_when=when), *pair) for pair in enumerate(reaches))
+    overlaps = [_overlaps(scop, tree, array, position) for position in range(len(array.shape))]
+    if (rows := overlaps[array.refills]) is not None and not _is_near(rows):
+        pinned = next((count for count in _PINNED if _is_near(_from_row(rows, count))), 0)
+        array = replace(array, pinned_rows=pinned, ring_when=None if pinned else _fits(scop, array, rows))
+        overlaps[array.refills] = _from_row(rows, pinned) if pinned else rows
+    periods = tuple(_period(scop, tree, array, *pair) for pair in enumerate(overlaps))
+    ring = replace(array, periods=periods, pinned_rows=array.pinned_rows if periods[array.refills] else 0)
+    return replace(ring, shape=tuple(_size(ring, k) for k in range(len(periods)))) if any(periods) else None
 
-    def size(whole: isl.PwAff | None, period: int | None) -> isl.PwAff | None:
-        if period is None or whole is None:
-            return whole if period is None else isl.PwAff(f"{{ [({period})] }}")
-        folded = isl.PwAff(f"{{ [({period})] }}")
-        return (
-            folded if when is None else folded.intersect_params(when).union_add(whole.subtract_domain(when))
-        )
 
-    shape = tuple(map(size, array.shape, periods))
-    return replace(array, shape=shape, periods=periods, ring_when=when) if any(periods) else None
+def _size(ring: Array, position: int) -> isl.PwAff | None:
+    """The room that one dimension needs. `ring` still has the sizes of the whole array."""
+    whole, period, when = ring.shape[position], ring.periods[position], ring.ring_when
+    if period is None or whole is None:
+        return whole
+    folded = isl.PwAff(f"{{ [({period + ring.pinned_rows * (position == ring.refills)})] }}")
+    return folded if when is None else folded.intersect_params(when).union_add(whole.subtract_domain(when))
 
 
 def turns(scop: Scop) -> isl.UnionMap:
@@ -70,13 +75,13 @@ def turns(scop: Scop) -> isl.UnionMap:
 def with_folded_subscripts(scop: Scop) -> Scop:
     """`scop` with the subscripts that the code has. It is for printing: its own order may be wrong."""
     for array in [array for array in scop.arrays if array.periods]:
-        plain = replace(array, periods=(), ring_when=None)
+        plain = replace(array, periods=(), ring_when=None, pinned_rows=0)
         scop = redirect(scop, array, plain, lambda _, access: access.places)
     return scop
 
 
-def _reaches(scop: Scop, tree: isl.Schedule, array: Array, position: int) -> isl.Set | None:
-    """How far ahead, along one dimension, rows are written while others are live. None within a row."""
+def _overlaps(scop: Scop, tree: isl.Schedule, array: Array, position: int) -> isl.Map | None:
+    """From each row to those further along one dimension that are written in its life. None within a row."""
     if reduce(isl.Val.mul, map(_largest, array.shape[position + 1 :]), isl.Val(1)).lt(isl.Val(SHORTEST_ROW)):
         return None
     touched, written = (_rows(scop, array, position, writes_only) for writes_only in (False, True))
@@ -84,15 +89,25 @@ def _reaches(scop: Scop, tree: isl.Schedule, array: Array, position: int) -> isl
     last, first = (_single(times.apply_domain(rows)) for rows in (touched, written))
     if last is None or first is None:
         return None
-    gaps = last.lex_ge_map(first).intersect(_ahead(position, 0)).deltas()
-    return gaps.project_out(isl.dim_type.set, 0, position).union(isl.Set("{ [0] }"))
+    overlaps = last.lex_ge_map(first).intersect(_ahead(position, 0))
+    return overlaps.project_out(isl.dim_type.in_, 0, position).project_out(isl.dim_type.out, 0, position)
 
 
-def _short_reach(scop: Scop, array: Array, reaches: isl.Set | None) -> isl.Set | None:
+def _reach(overlaps: isl.Map) -> isl.Val:
+    return bounds(overlaps.deltas().union(isl.Set("{ [0] }")))[1]
+
+
+def _is_near(overlaps: isl.Map) -> bool:
+    return bool(_reach(overlaps).lt(isl.Val(_LONGEST_PERIOD)))
+
+
+def _from_row(overlaps: isl.Map, first: int) -> isl.Map:
+    return overlaps.lower_bound_val(isl.dim_type.in_, 0, isl.Val(first))
+
+
+def _fits(scop: Scop, array: Array, overlaps: isl.Map) -> isl.Set | None:
     """Where a parameter such as a radius sets the reach: the values for which a ring is worth having."""
-    if reaches is None or bounds(reaches)[1].lt(isl.Val(_LONGEST_PERIOD)):
-        return None
-    far = reaches.lower_bound_val(isl.dim_type.set, 0, isl.Val(_OPEN_PERIOD)).params().remove_divs()
+    far = overlaps.deltas().lower_bound_val(isl.dim_type.set, 0, isl.Val(_OPEN_PERIOD)).params().remove_divs()
     large = touched_by([use for use in uses_of(scop, array) if use[1].is_write])
     large = large.lower_bound_val(isl.dim_type.set, array.refills, isl.Val(_LONGEST_PERIOD))
     large = large.lower_bound_val(isl.dim_type.set, len(array.shape) - 1, isl.Val(SHORTEST_ROW - 1))
@@ -104,17 +119,14 @@ def _short_reach(scop: Scop, array: Array, reaches: isl.Set | None) -> isl.Set |
 
 
 def _period(
-    scop: Scop, tree: isl.Schedule, array: Array, position: int, reaches: isl.Set | None
+    scop: Scop, tree: isl.Schedule, array: Array, position: int, overlaps: isl.Map | None
 ) -> int | None:
-    if reaches is None:
+    if overlaps is not None and array.ring_when is not None:
+        overlaps = overlaps.intersect_params(array.ring_when)
+    if overlaps is None or not _is_near(overlaps):
         return None
-    reach = bounds(reaches if array.ring_when is None else reaches.intersect_params(array.ring_when))[1]
-    if not reach.is_int() or reach.to_python() >= _LONGEST_PERIOD:
-        return None
-    periods = [reach.to_python() + 1 + slack for slack in _SLACK]
-    if (
-        array.ring_when is not None
-    ):  # Its remainder is taken in the loop over the window, so it must be cheap.
+    periods = [_reach(overlaps).to_python() + 1 + slack for slack in _SLACK]
+    if array.ring_when is not None:  # The remainder is then taken in the loop over a window.
         periods = [1 << (period - 1).bit_length() for period in periods]
     shorter = (period for period in periods if _largest(array.shape[position]).gt(isl.Val(period)))
     return next((p for p in shorter if keeps_order(scop, tree, _turns(scop, array, position, p))), None)
@@ -148,5 +160,8 @@ def _ahead(position: int, least: int) -> isl.Map:
 
 def _turns(scop: Scop, array: Array, position: int, period: int) -> isl.UnionMap:
     touched, written = (_rows(scop, array, position, writes_only) for writes_only in (False, True))
-    pairs = touched.apply_range(_ahead(position, period)).apply_range(written.reverse()).coalesce()
+    ahead = _ahead(position, period)
+    if position == array.refills and array.pinned_rows:
+        ahead = ahead.lower_bound_val(isl.dim_type.in_, position, isl.Val(array.pinned_rows))
+    pairs = touched.apply_range(ahead).apply_range(written.reverse()).coalesce()
     return pairs if array.ring_when is None else pairs.intersect_params(array.ring_when)

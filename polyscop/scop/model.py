@@ -47,6 +47,9 @@ class Array:
     replaces: Array | None = None  # For a temporary in the place of an array that dies with the SCoP.
     refills: int = 0  # How many outer dimensions such a temporary has for the loops that write it anew.
     periods: tuple[int | None, ...] = ()  # For a ring: the code takes each subscript modulo its period.
+    pinned_rows: int = (
+        0  # So many, in the dimension after `refills`, have places of their own before the ring.
+    )
     ring_when: isl.Set | None = None  # The parameter values for which the periods apply; None for all.
 
 
@@ -80,8 +83,13 @@ class MemoryAccess:
             return self.relation
         name, periods = self.array.name, self.array.periods
         elements = ", ".join(f"e{k}" for k in range(len(periods)))
-        places = ", ".join(f"e{k} mod {period}" if period else f"e{k}" for k, period in enumerate(periods))
-        folded = self.relation.apply_range(isl.Map(f"{{ {name}[{elements}] -> {name}[{places}] }}"))
+        places = [f"e{k} mod {period}" if period else f"e{k}" for k, period in enumerate(periods)]
+        if pinned := self.array.pinned_rows:
+            row = self.array.refills
+            places[row] = f"(e{row} < {pinned} ? e{row} : {pinned} + ({places[row]}))"
+        folded = self.relation.apply_range(
+            isl.Map(f"{{ {name}[{elements}] -> {name}[{', '.join(places)}] }}")
+        )
         if (when := self.array.ring_when) is None:
             return folded
         return folded.intersect_params(when).union(self.relation.intersect_params(when.complement()))

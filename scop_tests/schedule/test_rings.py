@@ -1,5 +1,6 @@
 """Arrays that die with their SCoP: which ones do, the rings that replace them, and the proof of those."""
 
+import islpy as isl
 import numpy as np
 import pytest
 
@@ -55,6 +56,11 @@ PIPELINES = {
            FOR(y,0,h) FOR(x,0,w) t[y*w+x] = a[y*w+x] + 1, u[y*w+x] = a[y*w+x] * 3;
            FOR(y,1,h) FOR(x,0,w) b[y*w+x] = t[(y-1)*w+x] * t[y*w+x] - u[y*w+x]; free(t);""",
         [(2, None), (1, None)],
+    ),
+    "rows that wrap around": (
+        f"""{MALLOC} {ACROSS} FOR(y,0,h) FOR(x,1,w-1) b[y*w+x] = t[(y+h-1)%h*w+x] - t[(y+1)%h*w+x];
+            free(t);""",
+        [(3, None)],
     ),
     "constant rows": (
         """float *t = malloc(256L * h + 4); FOR(y,0,h) FOR(x,0,64) t[y*64+x] = a[y] * x;
@@ -178,6 +184,7 @@ def test_a_python_kernel_keeps_few_rows_of_its_own_arrays():
     ("fault", "words"),
     [
         ((rings, "_period", lambda *_: 2), "has to follow"),
+        ((rings, "_size", lambda ring, k: ring.shape[k] if k else isl.PwAff("{ [(2)] }")), "too small"),
         ((localizing, "_fills", lambda *_: ()), "another value"),
     ],
 )

@@ -66,8 +66,13 @@ def _turns(scop: Scop, ring: Array) -> isl.UnionMap:
     touched = union(access.relation.intersect_domain(domain) for access, domain in uses)
     written = union(access.relation.intersect_domain(domain) for access, domain in uses if access.is_write)
     one, other = (", ".join(f"{side}{k}" for k in range(len(ring.shape))) for side in "ab")
+    require(not ring.pinned_rows or ring.periods[ring.refills], "a ring pins rows that have no period")
     tests = (
-        " and ".join([*(f"b{k} = a{k}" for k in range(position)), f"b{position} >= a{position} + {period}"])
+        " and ".join(
+            [f"b{k} = a{k}" for k in range(position)]
+            + [f"b{position} >= a{position} + {period}"]
+            + [f"a{position} >= {ring.pinned_rows}"] * (position == ring.refills and ring.pinned_rows > 0)
+        )
         for position, period in enumerate(ring.periods)
         if period
     )

@@ -123,4 +123,5 @@ class _Pipeline:
             f"({counter} + 1 < {size} ? {counter} + 1 : {size} - 1)",
             f"({counter} + 1 < {size} ? {counter} + 1 : {counter} > 0 ? {counter} - 1 : 0)",
         ]
-        return self.rng.choice([*forms, *forms, f"({counter} + 1) % {size}", f"{size} - 1 - {counter}"])
+        forms += [f"({counter} + 1) % {size}", f"({counter} + {size} - 1) % {size}"]
+        return self.rng.choice([*forms, *forms, f"{size} - 1 - {counter}"])
