@@ -10,9 +10,12 @@ from polyscop.stages import join_stages
 
 HEADER = """#include <stdlib.h>
 #include <math.h>
+#include <string.h>
 #define FOR(i, from, to) for (int i = (from); i < (to); i++)
 #define NEW (float *)calloc(h * w + 1, 4)
 void look(void);
+typedef struct { int h, w; float *data; } Image;
+static Image image(int h, int w) { Image made = {h, w, NEW}; return made; }
 static void across(int h, int w, const float *from, float *to) {
   FOR(y,0,h) FOR(x,1,w-1) to[y*w+x] = from[y*w+x-1] + from[y*w+x+1]; }
 static void down(int h, int w, const float *from, float *to) {
@@ -40,6 +43,21 @@ CHAINS = {
            for (long i = 0; i < n; i++) b[i] = t[i] * a[i]; free(t); return 0;""",
         {"t": 1},
     ),
+    "neighbours in flat loops": (
+        """int n = h * w; float *t = NEW; FOR(i,0,n-1) t[i] = a[i] * a[i + 1];
+           FOR(i,1,n-1) b[i] += t[i] - t[i - 1]; free(t); return 0;""",
+        {"t": 2},
+    ),
+    "a copy into aligned memory": (
+        f"""float *u; if (h < 0 || posix_memalign((void **)&u, 64, 4L * h * w + 4)) return -1;
+            memcpy(u, b, 4L * h * w); {LAST} free(u); return 0;""",
+        {"u": 2},
+    ),
+    "sizes in a struct that is returned by value": (
+        """Image t = image(h, w); across(h, w, a, t.data); down(t.h, t.w, t.data, b);
+           free(t.data); return 0;""",
+        {"made.data": 3},
+    ),
     "vectors": (
         f"""std::vector<float> t(h * w); {FIRST} std::vector<float> u(h * w);
             int k = 0; for (float value : t) u[k++] = value * value; {LAST} return 0;""",
@@ -62,7 +80,7 @@ def test_stages_are_joined(name):
     optimized = program.optimize(cpu="haswell")
     said = "\n".join(remark.message for remark in optimized.remarks)
     assert {
-        array: int(count) for array, count in re.findall(r"(\w+) is not needed .* only (\d+)", said)
+        array: int(count) for array, count in re.findall(r"(\S+) is not needed .* only (\d+)", said)
     } == rows
     functions = [each.compile(optimize=False).f for each in (program, optimized)]
     for h, w in [(70, 70), (70, 65), (1, 70), (0, 70), (5, 5), (-8, -9)]:
