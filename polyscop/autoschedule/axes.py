@@ -8,12 +8,14 @@ Moving along one axis, with the others held still, is what a loop of the new sch
 from __future__ import annotations
 
 from collections.abc import Iterator
+from math import gcd
 
 import islpy as isl
 
 from polyscop.autoschedule.linear import LinearForm
 from polyscop.scop.model import MemoryAccess, Statement
 
+_LARGEST_RECORD = 4  # In elements.
 _Rank = tuple[bool, bool, int]  # Of a candidate for an axis; the least wins.
 
 
@@ -39,12 +41,21 @@ def _candidates(
     has_rows = any(access.array.replaces for access in statement.accesses)  # Then its loops must stay apart.
     is_slanted = not has_rows and any(index in loops[1:] for loops in coupled_loops(domain))
     for access in (access for access in statement.accesses if access.array.value is not None):
-        for subscript in subscripts[access]:
+        for subscript in map(_in_whole_steps, subscripts[access]):
             is_unit = subscript.used[-1:] == [index] and abs(subscript.terms[index]) == 1
             overlaps = access.is_write and all(abs(factor) < 2 for factor in subscript.terms)
             if is_unit and (is_slanted or overlaps):
                 axis = subscript.times(subscript.terms[index]) if len(subscript.used) > 1 else counter
                 yield (False, not access.is_write, len(subscript.used)), axis
+
+
+def _in_whole_steps(subscript: LinearForm) -> LinearForm:
+    """`i + j` for `2*i + 2*j + 1`, the imaginary part of a complex element."""
+    step = gcd(*subscript.terms, *subscript.parameters)
+    if not 1 < step <= _LARGEST_RECORD:
+        return subscript
+    terms, parameters = (tuple(f // step for f in part) for part in (subscript.terms, subscript.parameters))
+    return LinearForm(terms, parameters, subscript.constant // step)
 
 
 def counters_from(axes: tuple[LinearForm, ...], domain: isl.Set) -> tuple[LinearForm, ...]:
