@@ -14,6 +14,7 @@ from polyscop.schedule import Schedule
 from polyscop.schedule.jscop_reader import parse_jscop, read_schedule_file
 from polyscop.schedule.script import Script, read_script
 from polyscop.scop import Scop
+from polyscop.scop.exchange.jscop import region_name
 from polyscop.support.diagnostics import InputError, PolyscopError
 from polyscop.support.output import check_output
 
@@ -113,8 +114,14 @@ def _from_jscop(program: Program, function: str | None, path: str, document: Any
             except InputError as error:
                 mismatches.setdefault(scop.location, f"{path}: {str(error).removeprefix('JSCoP: ')}")
         if fitting:
-            return _only(fitting, path, "choose with --function")
+            return _only(_closest(fitting, document), path, "choose with --function")
     raise _no_scop(program, path, mismatches)
+
+
+def _closest(fitting: list[Schedule], document: Any) -> list[Schedule]:
+    """One schedule for each region that has the file's name, or else for each region that it fits."""
+    by_region = {(schedule.scop.entry, schedule.scop.exit): schedule for schedule in fitting}.values()
+    return [each for each in by_region if region_name(each.scop) == document.get("name")] or list(by_region)
 
 
 def _only(fitting: list[Schedule], path: str, advice: str) -> Schedule:

@@ -106,7 +106,7 @@ class _ShapeSearch:
     def in_groups(self) -> ArrayLayout | None:
         """An exact layout that needs a row to be a whole number of groups."""
         written = self.offsets
-        if (grouping := find_grouping(self.values, written)) is None:
+        if self.values.plain or (grouping := find_grouping(self.values, written)) is None:
             return None
         self.offsets = grouping.applied_to(written)
         layout, self.offsets = self.best(), written

@@ -15,6 +15,7 @@ from polyscop.analysis.loops import Loop
 from polyscop.analysis.regions import Region, is_rare_path, regions
 from polyscop.analysis.scev import Atom, Polynomial
 from polyscop.ir import Block, Call, Instruction, Phi
+from polyscop.ir.effects import is_complex_routine
 from polyscop.scop import limits
 from polyscop.scop.detect import rejections
 from polyscop.scop.detect.conditions import (
@@ -48,18 +49,19 @@ class Outline:
     """A region's control flow and references, sorted for modelling.
 
     Creating it may raise `Rejected`. With `approximate`, subregions may hold loops and subscripts may be
-    unknown.
+    unknown. A `plain` model does without rows that start anywhere, groups within a row, running sums,
+    branches in bounds and complex routines. Stored schedules may be for it, so it must not learn more.
     """
 
-    def __init__(self, region: Region, approximate: bool) -> None:
-        self.region, self.approximate = region, approximate
+    def __init__(self, region: Region, approximate: bool, plain: bool = False) -> None:
+        self.region, self.approximate, self.plain = region, approximate, plain
         self.function = region.entry.function
         self.regions = regions(self.function)
         self.forest = self.regions.loops
         self._nests: dict[Loop | None, tuple[Loop, ...]] = {None: ()}
         self._failing = self._find_failing_blocks()
         self.live = self._find_live_blocks()  # Those that run without an error, in order.
-        self.values = RegionValues(region)
+        self.values = RegionValues(region, plain)
         self.conditions: dict[Block, dict[Block, Condition]] = {}  # By source and target.
         self.error_edges: list[ErrorEdge] = []
         self.premises: list[Premise] = []
@@ -112,11 +114,15 @@ class Outline:
     def _failure(self, block: Block) -> Instruction | None:
         return self._failing.get(block) or self.regions.dead_ends.get(block)
 
+    def _is_obstacle(self, instruction: Instruction) -> bool:
+        is_complex = self.plain and isinstance(instruction, Call) and is_complex_routine(instruction)
+        return is_complex or is_obstacle(instruction)
+
     def _find_failing_blocks(self) -> dict[Block, Instruction]:
         """The blocks that are sure to reach a call with unknown effects, with that call."""
         failing: dict[Block, Instruction] = {}
         for block in reversed(self.region.blocks):
-            obstacles = [instruction for instruction in block if is_obstacle(instruction)]
+            obstacles = [instruction for instruction in block if self._is_obstacle(instruction)]
             later = [failing.get(successor) for successor in self.regions.successors[block]]
             calls = [obstacle for obstacle in obstacles if isinstance(obstacle, Call)]
             if cause := calls[0] if calls else later[0] if later and all(later) else None:
@@ -262,14 +268,7 @@ class Outline:
         found = [r for block in self.live for i in block for r in references(self.values, i)]
         if len(found) > limits.MAX_ACCESSES:
             raise Rejected(rejections.too_large_at(self.region.entry, "memory accesses", limits.MAX_ACCESSES))
-        found, self.row_finders = with_tables(self.values, found)
-        if not self.boxed:  # Rows have exact subscripts throughout.
-            depth = max((len(self.loops_around(loop.header)) for loop in self.loops), default=0)
-            found, self.row_finders = with_gathers(
-                self.values, found, self.row_finders, depth, self.is_conditional
-            )
-            found = with_pitches(self.values, found, self._counter_limits(), depth)
-        found = with_triangles(self.values, found)
+        found = found if self.plain else self._with_rows(found)
         for reference in found:
             origin = reference.starts.origin if reference.starts else reference.base
             base = Polynomial.of(self.values.evolution.unknown(origin))
@@ -280,6 +279,17 @@ class Outline:
                 if not (self.approximate or all(map(self._may_be_exact, part.leaves))):
                     raise Rejected(rejections.unknown_subscript(self.values, reference, part))
         return found
+
+    def _with_rows(self, found: list[MemoryReference]) -> list[MemoryReference]:
+        """Give a subscript to each row that a table, an index, a pitch or a triangle's formula picks."""
+        found, self.row_finders = with_tables(self.values, found)
+        if not self.boxed:  # Rows have exact subscripts throughout.
+            depth = max((len(self.loops_around(loop.header)) for loop in self.loops), default=0)
+            found, self.row_finders = with_gathers(
+                self.values, found, self.row_finders, depth, self.is_conditional
+            )
+            found = with_pitches(self.values, found, self._counter_limits(), depth)
+        return with_triangles(self.values, found)
 
     def _counter_limits(self) -> dict[Atom, set[Atom]]:
         """What the tests that end each loop name."""

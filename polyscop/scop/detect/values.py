@@ -57,8 +57,9 @@ def is_remainder(atom: Atom) -> bool:
 
 
 class RegionValues:
-    def __init__(self, region: Region) -> None:
+    def __init__(self, region: Region, plain: bool = False) -> None:
         self.region = region
+        self.plain = plain  # Whether the region is to get a plain model; see `Outline`.
         self.evolution = scalar_evolution(region.entry.function)
         self.addresses: dict[Value, Polynomial] = {}  # Of each load that stands for all of a fixed address.
         self.hoisted: dict[Value, None] = {}  # Those of them that the model needs.
@@ -203,6 +204,8 @@ class RegionValues:
     def _look_into(self, instruction: Instruction) -> Polynomial | None:
         if isinstance(instruction, Load):
             return self._fixed_load(instruction)
+        if isinstance(instruction, Phi) and self.plain:
+            return None
         if isinstance(instruction, Phi) and (loop := self.evolution.loops.headed_by(instruction.block)):
             return self._running_sum(instruction, loop)
         if not isinstance(instruction.type, IntType):
