@@ -78,6 +78,24 @@ def test_a_flag_in_a_struct_gets_versions_and_is_read_only_if_the_source_reads_i
     code.agrees(41, np.array([0], np.int32), *arrays)  # The flag would lie on a page that faults.
 
 
+def test_a_pilot_never_branches_on_a_test_that_it_has_dropped():
+    assert "br i1 poison" not in Optimized(CONFIGURED).text
+
+
+def test_a_flag_is_found_in_a_function_that_never_returns():
+    serving = CONFIGURED.replace("long f", "__attribute__((noinline)) void serve")
+    serving = serving.replace("FOR(i,0,m)", "for (;; next()) FOR(i,0,m)").replace("return 0;", "")
+    code = Optimized(f"""#include <setjmp.h>
+      static jmp_buf end;
+      __attribute__((noinline)) void next(void) {{ longjmp(end, 1); }}
+      {serving}
+      long f(int m, struct options *o, double *a, double *b, double *c) {{
+        if (!setjmp(end)) serve(m, o, a, b, c);
+        return 0; }}""")
+    assert "settings are read once" in code.said
+    code.agrees(41, np.array([37, 1], np.int32), *(random(2000 + k) for k in range(3)))
+
+
 def test_a_flag_that_the_nest_may_write_stays_inside():
     assert "settings" not in Optimized(CONFIGURED.replace("double *c", "int *c")).said
 

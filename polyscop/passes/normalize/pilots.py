@@ -13,15 +13,15 @@ from dataclasses import dataclass
 from typing import cast
 
 from polyscop.analysis.alias import MemoryLocation, alias_analysis
-from polyscop.analysis.dominators import post_dominators
+from polyscop.analysis.dominators import DominatorTree
 from polyscop.analysis.loops import Loop
-from polyscop.ir import Block, Builder, Call, Instruction, Load, Phi, Poison, Value
+from polyscop.ir import Block, Builder, Call, Function, Instruction, Load, Phi, Poison, Value
 from polyscop.ir.edit import clone_blocks, remove_unreachable_blocks, split_predecessors
 from polyscop.ir.effects import is_speculatable, may_write
 from polyscop.passes.promotion import promote
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Stop:
     """The pilot ends with `result` when it leaves `source` for one of `targets`."""
 
@@ -30,9 +30,18 @@ class Stop:
     result: Value
 
 
+def _post_dominators(nest: Loop) -> DominatorTree:
+    """Those within one run of `nest`. The function's own would miss the exits that never lead to a return."""
+    return DominatorTree(
+        list(dict.fromkeys(target for _, target in nest.exit_edges)),
+        lambda block: [source for source in block.predecessors if source in nest],
+        lambda block: block.successors if block in nest else [],
+    )
+
+
 def needed_for(nest: Loop, wanted: Iterable[Value]) -> set[Instruction]:
     """The instructions that compute the `wanted` values and decide whether they run. A block may be one."""
-    deciders = post_dominators(nest.header.function).frontiers
+    deciders = _post_dominators(nest).frontiers
     seen: set[Value] = set()
     pending = list(wanted)
     while pending:
@@ -48,10 +57,10 @@ def needed_for(nest: Loop, wanted: Iterable[Value]) -> set[Instruction]:
 
 
 def can_run_ahead(nest: Loop, instructions: Iterable[Instruction]) -> bool:
-    """Whether these have no effect, and read nothing that the nest may write."""
+    """Whether the nest has an end, and these have no effect and read nothing that it may write."""
     analysis = alias_analysis(nest.header.function)
     writers = [instruction for block in nest.blocks for instruction in block if may_write(instruction)]
-    return all(
+    return bool(nest.exit_edges) and all(
         not any(analysis.may_modify(writer, MemoryLocation.of(instruction)) for writer in writers)
         if isinstance(instruction, Load)
         else not isinstance(instruction, Call) or is_speculatable(instruction)
@@ -65,7 +74,7 @@ def run_ahead(nest: Loop, kept: set[Instruction], stops: Sequence[Stop], otherwi
     `kept` comes from `needed_for`. The nest's `Loop` is stale afterwards.
     """
     header, function, blocks = nest.header, nest.header.function, list(nest.blocks)
-    after = post_dominators(function).parent
+    after = _post_dominators(nest).parent
     start = split_predecessors(header, nest.entering, "pilot")
     done = split_predecessors(header, [start], "pilot.done")
     slot = Builder(function.entry).alloca(otherwise.type)
@@ -80,19 +89,29 @@ def run_ahead(nest: Loop, kept: set[Instruction], stops: Sequence[Stop], otherwi
         for instruction in reversed(block.instructions[:-1]):
             if instruction not in kept:
                 cast(Instruction, copies[instruction]).replace_and_erase(Poison.get(instruction.type))
+        endings = {
+            stop: _ending(function, slot, copies.get(stop.result, stop.result), done)
+            for stop in stops
+            if stop.source is block
+        }
         for target in block.successors:
             way = target if block.terminator in kept or len(block.successors) == 1 else after.get(block)
-            onward = copies.get(way or done, done)
-            for stop in (stop for stop in stops if stop.source is block and target in stop.targets):
-                builder = Builder(onward := function.add_block("pilot.stop"))
-                builder.store(copies.get(stop.result, stop.result), slot)
-                builder.jump(done)
+            stopping = (ending for stop, ending in endings.items() if target in stop.targets)
+            onward = next(stopping, copies.get(way or done, done))
             _redirect(copy, cast(Block, copies.get(target, target)), onward, is_copied=target in copies)
         _tidy(copy)
     remove_unreachable_blocks(function)
     holder = Builder.before(done.terminator).freeze(result)
     promote(function, [slot])
     return holder
+
+
+def _ending(function: Function, slot: Value, result: Value, done: Block) -> Block:
+    """One block for all edges of a stop, so that a test which the pilot has dropped decides nothing."""
+    builder = Builder(function.add_block("pilot.stop"))
+    builder.store(result, slot)
+    builder.jump(done)
+    return builder.block
 
 
 def _redirect(source: Block, old: Block, new: Value, is_copied: bool) -> None:
