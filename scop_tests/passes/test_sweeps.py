@@ -6,7 +6,8 @@ import pytest
 import polyscop as ps
 from polyscop.analysis.loops import loop_forest
 from polyscop.passes.normalize.branches import has_forks
-from scop_tests.passes.normalizing import Optimized
+from polyscop.passes.normalize.row_extrema import shared_extrema
+from scop_tests.passes.normalizing import FOR, Optimized
 
 CELLS = "FOR(i,1,n) FOR(j,1,m)"
 SIZES = ((0, 0), (1, 5), (5, 1), (2, 2), (150, 131))
@@ -81,6 +82,16 @@ def test_rows_keep_their_own_extremum(update):
     for n, m in SIZES:
         for values in ([0.0, -0.0], [1, -1, 2], [np.nan], [np.nan, *range(5000)]):
             code.agrees(n, m, np.ones(n * m + 1), rng.choice(values, n * m + 1) * 1.0, np.zeros(1))
+
+
+@pytest.mark.parametrize(
+    ("reset", "count"), [("", 1), ("switch (b[j]) { case 1: break; case 2: best = 0; break; default:", 0)]
+)
+def test_an_extremum_that_a_switch_resets_is_not_split(reset, count):
+    update = f"int v = t[i][j] = t[i][j-1] + a[i]; {reset} if (v > best) best = v; {'}' * bool(reset)}"
+    source = _table(update, f"int best = 0; {CELLS}").replace("return 0", "return best")
+    [nest] = loop_forest(ps.parse(FOR + source).module.function("f")).top_level
+    assert len(shared_extrema(nest)) == count
 
 
 def test_nests_are_left_to_the_lockstep_pass_only_if_it_serves_them():

@@ -68,7 +68,8 @@ def find_extrema(counted: CountedLoop) -> list[RunningExtremum]:
     """The extrema of an innermost loop. It may carry other variables too."""
     carried = [phi for phi in counted.loop.header.phis if phi not in counted.counters]
     found = list(filter(None, (_by_calls(counted, phi) for phi in carried)))
-    for test in counted.instructions:
+    has_switch = any(i.opcode == "switch" for i in counted.instructions)  # A walk knows only two ways.
+    for test in () if has_switch else counted.instructions:
         if isinstance(test, Compare) and test.predicate[1:] in ("lt", "le", "gt", "ge"):
             found += filter(None, (_Recognizer(counted, test, side, carried).extremum() for side in (0, 1)))
     return found
@@ -148,7 +149,7 @@ class _Recognizer:
         return list(found)
 
     def _is_isolated(self, phis: tuple[Phi, ...], taking: list["_Walk"]) -> bool:
-        """Whether the variables and the test reach nothing but the choice of their own next values."""
+        """Whether the variables reach only the choice of their own next values, by the test alone."""
         own = set(choices(self.counted, phis))
         tainted: set[Value] = {*phis}
         for instruction in self.counted.instructions[len(self.loop.header.phis) :]:
@@ -159,10 +160,11 @@ class _Recognizer:
         allowed = {*phis, *own, self.test, *self._inputs(self.compared)}
         news = [self.candidate, *(walk.following(phi) for walk in taking for phi in phis)]
         others = (phi.value_from(self.counted.latch) for phi in self.loop.header.phis if phi not in phis)
+        conditions = (condition for condition in self._conditions() if condition is not self.test)
         guarded = (i for b in self.loop.blocks if self._is_guarded(b, tainted) for i in b)
         return (
             all(v in allowed or _is_logic(v, self.counted) or _is_branch(v) for v in tainted)
-            and not tainted.intersection([*news, *others, self.counted.exiting.terminator])
+            and not tainted.intersection([*news, *others, *conditions, self.counted.exiting.terminator])
             and all(map(self._may_run_anyway, guarded))
         )
 

@@ -18,6 +18,7 @@ from typing import cast
 from polyscop.analysis.loops import Loop
 from polyscop.analysis.scev.evolution import has_evolution
 from polyscop.ir import (
+    DIVISIONS,
     I64,
     SHIFTS,
     Binary,
@@ -92,12 +93,14 @@ def plan_lockstep(counted: CountedLoop, target: Target) -> LockstepPlan | None:
 def _check_failures(body: VectorBody) -> None:
     """Lanes after one that fails run on for a while, and must neither fault nor keep it from failing.
 
-    A Python kernel tests each subscript itself.
+    A Python kernel tests each subscript and divisor itself.
     """
+    is_risky = any(load not in body.counted.fixed for load in body.loads) or any(
+        i.opcode in DIVISIONS and not is_speculatable(i) for i in body.instructions
+    )
     for block, target in body.counted.failures:
         is_python = any(isinstance(i, Call) and i.callee_name == _PYTHON_RAISE for i in target)
-        can_fault = not is_python and any(load not in body.counted.fixed for load in body.loads)
-        if can_fault or len(body.inner) > 1 or block not in body.blocks:
+        if (is_risky and not is_python) or len(body.inner) > 1 or block not in body.blocks:
             raise Unsuitable.at(block.terminator, "may end the program before later iterations")
 
 

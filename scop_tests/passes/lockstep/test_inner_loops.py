@@ -117,6 +117,11 @@ def test_a_bound_in_memory_that_the_loop_overwrites():
             "for (int k = at[i]; k < at[i + 1]; k++) s += a[k] * a[at[k]]; out[i] = s; }",
             "not expected to be faster",
         ),
+        (
+            f"{EACH} {{ T x = i, y = 100 / (m - i); int k = 0; while (x * x + y * y < 4) {{"
+            "if (++k > 99) __builtin_trap(); T t = x * x - y * y; y = 2 * x * y; x = t; } out[i] = k; }",
+            "may end the program",
+        ),
     ],
 )
 def test_refusals(body, reason):

@@ -28,3 +28,15 @@ def test_an_error_comes_after_the_iterations_before_it():
         with pytest.raises(IndexError):
             function(keys, x, high, out)
     np.testing.assert_equal(found, expected)
+
+
+def climb(x):
+    is_open, best, at = True, 10.0, -1
+    for i in range(len(x)):
+        if x[i] > best and is_open:
+            best, at, is_open = x[i], i, x[i] < 50
+    return at
+
+
+def test_a_flag_that_changes_with_the_maximum_may_end_the_search():
+    assert ps.jit(climb)(np.arange(200.0)) == 50
