@@ -12,6 +12,7 @@ from polyscop.autoschedule.fusion import fuse_neighbours
 from polyscop.autoschedule.group import Group
 from polyscop.autoschedule.isl_scheduler import isl_plan
 from polyscop.autoschedule.original import as_written, source_nests
+from polyscop.autoschedule.padding import padded_works
 from polyscop.autoschedule.pipelines import Pipelines
 from polyscop.autoschedule.plan import Plan, SequencePlan, in_sequence, works_in
 from polyscop.autoschedule.scripting import follow_plan
@@ -197,7 +198,9 @@ def _improved(nest: Group, written: Plan, search: Search) -> Plan:
     if nest.depth < 2 or before < _LEAST_CYCLES:
         return written
     best = search.best(nest)
-    return best if best and cycles(best, nest, search.target) * _LEAST_GAIN < before else written
+    if best and cycles(best, nest, search.target) * _LEAST_GAIN < before:
+        return best
+    return as_written(nest) if padded_works(written) else written  # The same order, but as new loops.
 
 
 def _with_isl(scop: Scop, whole: Group, dependences: isl.UnionMap, written: Plan, target: Target) -> Plan:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from polyscop.autoschedule.group import Row
+from polyscop.autoschedule.padding import padded_works
 from polyscop.autoschedule.pipelines import is_fill
 from polyscop.autoschedule.plan import (
     LoopPlan,
@@ -39,11 +40,12 @@ def chosen(scop: Scop, plan: Plan, unchanged: tuple[Work, ...]) -> list[Remark]:
     for work in sorted(placed, key=lambda work: -work.weight):
         if work.depth and not any(work.nest == other.nest[: work.depth] for other in busiest):
             busiest.append(work)
-    remarks = []
+    remarks, padded = [], padded_works(plan)
     for work in (work for work in placed if work in busiest):
         loops = work.statement.loops
         steps = _Describer(work, [names[loop] for loop in loops]).steps(placed)
-        remarks.append(Remark(STAGE, loops[0].location, "; ".join(steps)))
+        said = [*steps, "the interior runs without the tests for borders"] if work in padded else steps
+        remarks.append(Remark(STAGE, loops[0].location, "; ".join(said)))
     return remarks
 
 

@@ -50,6 +50,7 @@ from polyscop.scop.source_names import without_wraps
 from polyscop.stages.chains import large_buffers, loop_at
 
 _MADE_UP_ROW = 512  # Elements.
+_LEAST_TRIPS = 32  # In a row of unknown length, or of rows that are made up.
 _NAMES = ("column", "row")
 
 
@@ -60,6 +61,10 @@ class _Shape:
     total: Polynomial
     sizes: list[Polynomial]  # Their trip counts, outermost first.
     is_ragged: bool  # Whether the last row may be cut short.
+
+    def must_be_long(self, values: list[Value]) -> list[Value]:
+        """Of the `values` of the sizes, the one below which the flat loop is faster, if any."""
+        return values[:1] if self.is_ragged else [] if self.sizes[-1].constant else values[-1:]
 
 
 def split_flat_loop(header: Block, first_stage: Block) -> bool:
@@ -197,7 +202,7 @@ class _Splitter:
         self.total = Expander(code).integer(shape.total, self.type) if shape.is_ragged else None
 
     def _test(self, code: Builder, count: Polynomial, miss: Polynomial) -> Value:
-        """Whether the new loops run `count` iterations in all, and nothing in them overflows."""
+        """Whether the new loops run `count` iterations in all, without overflow, and are worth it."""
         shape, expander = self.shape, Expander(code)
         sizes = [expander.integer(size, I64) for size in shape.sizes]
         product = reduce(partial(code.binary, "mul"), sizes)
@@ -205,6 +210,7 @@ class _Splitter:
         limits = [(size, 1 << 62 // len(sizes)) for size in sizes]
         limits += [(number, 1 << self.type.bits - 2) for number in (*sizes, product, total)]
         tests = [code.compare("ult", number, limit) for number, limit in limits]
+        tests += [code.compare("uge", size, _LEAST_TRIPS) for size in shape.must_be_long(sizes)]
         tests += [code.compare("eq", expander.integer(count, I64), total)]
         tests += [code.compare("eq", expander.integer(miss, I64), 0)] if miss.terms else []
         return reduce(partial(code.binary, "and"), tests)

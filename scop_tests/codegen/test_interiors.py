@@ -32,3 +32,17 @@ def test_each_iteration_still_runs_once():
     assert not code.remarks
     for h, w in [(1, 1), (1, 9), (2, 2), (3, 3), (3, 4), (9, 1), (5, 40)]:
         assert code.run(h, w, *np.random.default_rng(0).random((2, h, w), np.float32)) == OPTIMIZED
+
+
+def test_a_padded_stencil_gets_new_loops_for_its_interior():
+    def said(source):
+        return [
+            r.message for r in ps.parse(source).optimize(cpu="haswell").remarks if r.stage == "polyhedral"
+        ]
+
+    stencil = """void f(int h, int w, float a[h][w], float b[h][w]) {
+      for (int y = 0; y < h; y++)
+        for (int x = 0; x < w; x++) b[y][x] = (x > 0 ? a[y][x - 1] : 0) + (x < w - 1 ? a[y][x + 1] : 0);
+    }"""
+    assert "the interior runs without" in said(stencil)[0]
+    assert "the interior" not in said(stencil.replace("x > 0", "x > y"))[0]

@@ -83,9 +83,9 @@ def test_stages_are_joined(name):
         array: int(count) for array, count in re.findall(r"(\S+) is not needed .* only (\d+)", said)
     } == rows
     functions = [each.compile(optimize=False).f for each in (program, optimized)]
-    for h, w in [(70, 70), (70, 65), (1, 70), (0, 70), (5, 5), (-8, -9)]:
-        a = np.random.default_rng(0).random(70 * 70, np.float32)
-        wanted, got = np.ones((2, 70 * 70), np.float32)
+    for h, w in [(200, 200), (70, 65), (1, 70), (0, 70), (5, 5), (-8, -9)]:
+        a = np.random.default_rng(0).random(200 * 200, np.float32)
+        wanted, got = np.ones((2, 200 * 200), np.float32)
         assert functions[0](h, w, a, wanted) == functions[1](h, w, a, got)
         np.testing.assert_array_equal(got, wanted)
 
@@ -114,7 +114,7 @@ def test_a_stage_does_not_move_past_what_it_depends_on(first, gap):
 
 def test_stages_stay_apart_if_no_ring_comes_of_it():
     body = (
-        f"float *t = NEW; {FIRST} float *u = NEW; FOR(i,0,h*w) u[i] = t[i] - t[0]; look(); {LAST} return 0;"
+        f"float *t = NEW; {FIRST} float *u = NEW; FOR(i,0,h*w) u[i] = t[i] - t[h*w-1]; look(); {LAST} return 0;"
     )
     assert not any(
         "moved down" in remark.message for remark in program_of(body).optimize(cpu="haswell").remarks
