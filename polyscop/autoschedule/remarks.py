@@ -52,7 +52,7 @@ def chosen(scop: Scop, plan: Plan, unchanged: tuple[Work, ...]) -> list[Remark]:
 def rings(scop: Scop) -> list[Remark]:
     """A remark on each array of which only some rows are kept, at the longest statement that uses it."""
     said: dict[str, Remark] = {}
-    for statement in sorted(scop.statements, key=lambda statement: -len(statement.instructions)):
+    for statement in sorted((s for s in scop.statements if s.loops), key=lambda s: -len(s.instructions)):
         for array in (access.array for access in statement.accesses):
             if any(periods := array.periods[array.refills :]):
                 position, count = max((k, period) for k, period in enumerate(periods) if period)

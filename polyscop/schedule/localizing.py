@@ -53,13 +53,12 @@ def localize(scop: Scop, arrays: Sequence[Array]) -> Scop:
 
 def _has_plain_uses(scop: Scop, array: Array) -> bool:
     uses = uses_of(scop, array)
-    return len({access.is_write for _, access in uses}) == 2 and all(
-        statement.loops
-        and access.exact
+    return len({access.is_write for statement, access in uses if statement.loops}) == 2 and all(
+        access.exact
         and access.origin is Origin.EXPLICIT
         and isinstance(access.value, MemoryInstruction)
         and access.value.accessed_type == array.element_type
-        for statement, access in uses
+        for _, access in uses
     )
 
 
@@ -122,7 +121,8 @@ def _replace_web(scop: Scop, array: Array, web: set[MemoryAccess], name: str) ->
     death = death_of(scop, array)
     if not unset.is_empty() and not (death and death.starts_as_zeros):
         raise PolyscopError(f"the loops read values that were put in {array.source_name} before them")
-    for fill in reversed(list(_fills(uses[0], temporary, unset))):
+    deepest = max(uses + uses_of(scop, array), key=lambda use: len(use[0].loops))
+    for fill in reversed(list(_fills(deepest, temporary, unset))):
         order = _in_order(fill).sequence(result.schedule)
         result = replace(result, statements=(fill, *result.statements), schedule=order)
     return result
@@ -130,7 +130,7 @@ def _replace_web(scop: Scop, array: Array, web: set[MemoryAccess], name: str) ->
 
 def _refilling_loops(scop: Scop, uses: list[Use]) -> int:
     """How many loops, from the outside, pass no value through the web and are in none of its subscripts."""
-    if len({statement.loops[0] for statement, _ in uses}) > 1:
+    if len({statement.loops[:1] for statement, _ in uses}) > 1:
         return 0
 
     def is_unused(depth: int) -> bool:

@@ -113,9 +113,8 @@ def test_a_stage_does_not_move_past_what_it_depends_on(first, gap):
 
 
 def test_stages_stay_apart_if_no_ring_comes_of_it():
-    body = (
-        f"float *t = NEW; {FIRST} float *u = NEW; FOR(i,0,h*w) u[i] = t[i] - t[h*w-1]; look(); {LAST} return 0;"
-    )
+    second = "FOR(i,0,h*w) u[i] = t[i] - t[h*w-1];"
+    body = f"float *t = NEW; {FIRST} float *u = NEW; {second} look(); {LAST} return 0;"
     assert not any(
         "moved down" in remark.message for remark in program_of(body).optimize(cpu="haswell").remarks
     )

@@ -62,6 +62,11 @@ PIPELINES = {
             free(t);""",
         [(3, None)],
     ),
+    "borders and corners set by hand": (
+        f"""if (h < 2 || w < 3) return; {MALLOC} {ACROSS} FOR(y,1,h-1) t[y*w] = t[y*w+1], t[y*w+w-1] = 2;
+            t[0] = t[w-1] = 3; t[(h-1)*w] = t[(h-1)*w+w-1] = 4; {WIDE} free(t);""",
+        [(3, None)],
+    ),
     "constant rows": (
         """float *t = malloc(256L * h + 4); FOR(y,0,h) FOR(x,0,64) t[y*64+x] = a[y] * x;
            FOR(y,1,h) FOR(x,0,64) b[x] += t[(y-1)*64+x] * t[y*64+x]; free(t);""",
@@ -159,6 +164,15 @@ def test_a_ring_follows_the_order():
     assert (periods(local), periods(fused)) == ((), (3, None))
     assert periods(local.shift("y#2", 4).fuse("y")) == (6, None)
     assert "t[y % 3][x] =" in fused.to_c()
+
+
+def test_a_schedule_with_fills_is_printed_and_read_back():
+    scop = scop_of(PIPELINES["borders from calloc"][0])
+    schedule = ps.auto_schedule(scop, cpu="haswell")
+    assert "t[y % 3, 0] = 0.0" in schedule.to_python() and "__fill_" in str(schedule.scop)
+    assert schedule.scop.to_json()
+    for again in (ps.Schedule(scop, schedule.tree), ps.Schedule.from_jscop(scop, schedule.to_jscop())):
+        assert any(array.periods for array in again.scop.arrays)
 
 
 def test_explain_tells_of_the_ring():
