@@ -18,7 +18,8 @@ from polyscop.scop.source_names import loop_name
 from polyscop.support.diagnostics import BudgetExceeded, Location, Rejection, Remark
 from polyscop.support.entry import entry_point
 
-LOOP_STAGES = ("polyhedral", "vectorize-exits", "lockstep")
+_VECTORIZERS = ("vectorize-exits", "lockstep")  # They need no model.
+LOOP_STAGES = ("polyhedral", *_VECTORIZERS)
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,9 +46,8 @@ class LoopReport:
     def details(self) -> list[str]:
         """The reasons, hints and remarks, a line each."""
         reasons = [self.rejection] if self.rejection else self.approximations
-        reasons = [
-            replace(reason, hint="") if _is_in_lockstep(self.remarks) else reason for reason in reasons
-        ]
+        if any(remark.applied and remark.stage in _VECTORIZERS for remark in self.remarks):
+            reasons = [replace(reason, hint="") for reason in reasons]
         lines = [line for reason in reasons for line in str(reason).split("\n")]
         return lines + [f"{remark.stage}: {remark.message}" for remark in self.remarks]
 
@@ -130,7 +130,7 @@ def _outcome(twin: Twin, state: PassState, remarks: Mapping[Block, list[Remark]]
             if header := findings.headers.get(loop):
                 by_header[header] = max(by_header.get(header, report), report, key=_quality)
     was_skipped = "optnone" in twin.source.attributes
-    as_written = _reports(twin.source, detection.scops if was_skipped else (), detection.rejections)
+    as_written = _reports(twin.source, detection.scops, detection.rejections)
     for loop, written in as_written.items():
         header = twin[loop.header]
         report = (
@@ -140,10 +140,22 @@ def _outcome(twin: Twin, state: PassState, remarks: Mapping[Block, list[Remark]]
         around = (remarks.get(twin[outer.header], ()) for outer in loop.nest[:-1])
         if not report.modelled and any(map(_is_in_lockstep, around)):
             said = (Remark("lockstep", written.location, "runs in the lanes of the loop around it"),)
-        if report.modelled and written.rejection:
-            message = f"only the optimizer models it, not `scops` or `deps`: {written.rejection.message}"
+        if message := _difference(report, written):
             said = (Remark("model", written.location, message, applied=False), *said)
         yield replace(report, name=written.name, location=written.location, depth=written.depth, remarks=said)
+
+
+def _difference(report: LoopReport, written: LoopReport) -> str:
+    """Why the optimizer's `report` contradicts the one on the loop as `written`; empty if it does not."""
+    if written.rejection:
+        reason = written.rejection.message
+        return f"only the optimizer models it, not `scops` or `deps`: {reason}" if report.modelled else ""
+    if not report.modelled:
+        return "`scops` and `deps` model it as written; this is after the optimizer's rewrites"
+    if (report.parallel, bool(report.approximations)) == (written.parallel, bool(written.approximations)):
+        return ""
+    reason = f", where {written.approximations[0].message}" if written.approximations else ""
+    return f"this is after the optimizer's rewrites; `deps` has it as written{reason}: {written.dependences}"
 
 
 def _is_in_lockstep(remarks: Sequence[Remark]) -> bool:

@@ -83,7 +83,8 @@ def _extent(
             return measured
     if not touched.is_bounded():
         raise CannotGenerate(
-            f"the part of {array.source_name} that it touches is unknown, so overlap cannot be tested"
+            f"the part of {array.source_name} that it touches is unknown, so overlap cannot be tested; "
+            "no test is needed for a `restrict` parameter"
         )
     if array.starts:
         _check_rows_exist(scop, array, touched, context)

@@ -57,8 +57,11 @@ def find_layout(domains: Domains, references: Sequence[MemoryReference]) -> Arra
     """
     search = _ShapeSearch(domains, references)
     layout = search.in_groups() or search.best()
-    if references[0].starts is None:
+    if (starts := references[0].starts) is None:
         return layout
+    for reference in references if starts.is_table else ():  # New code can address only whole elements there.
+        if reference.type and search.data.size(reference.type) != search.unit:
+            raise Rejected(rejections.mixed_sizes(reference.instruction, starts.origin))
     footprints = {r: _in_its_row(domains, r, footprint) for r, footprint in layout.footprints.items()}
     return replace(layout, footprints=footprints)
 

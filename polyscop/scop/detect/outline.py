@@ -260,7 +260,7 @@ class Outline:
             if not all(self.values.is_affine_atom(leaf, loops) for leaf in side.leaves):
                 if cause is target.first and cause.opcode == "unreachable":
                     return  # The program promises that it is not taken.
-                raise Rejected(rejections.unpredictable_error(self.values, cause, side))
+                raise Rejected(rejections.unpredictable_error(self.values, block, cause, side))
         self._hoist(condition)
         self.error_edges.append(ErrorEdge(block, condition, cause))
 

@@ -6,7 +6,7 @@ from polyscop.analysis.loops import Loop, loop_forest
 from polyscop.analysis.scev import Address, Iteration, Polynomial, Unknown
 from polyscop.analysis.scev.evolution import has_evolution
 from polyscop.analysis.scev.operations import SYMBOLS
-from polyscop.ir import Alloca, Block, Call, Function, Instruction, Load, Phi, Undef, Value
+from polyscop.ir import Alloca, Block, Call, Function, Instruction, Load, Phi, Store, Undef, Value
 from polyscop.ir.debuginfo import block_location, location
 from polyscop.ir.effects import is_errno
 from polyscop.scop.detect.references import MemoryReference
@@ -23,6 +23,8 @@ from polyscop.scop.source_names import (
 from polyscop.support.diagnostics import Location, Rejection
 
 _SPLIT = "split the loop or the function, so that each part is smaller"
+_ONE_BLOCK = "keep the data in one block of memory and index it, as in a[i*m + j]"
+_ALLOCATORS = ("malloc", "calloc", "aligned_alloc", "free", "_Znwm", "_Znam")
 
 
 class Rejected(Exception):
@@ -50,6 +52,8 @@ def obstacle(instruction: Instruction) -> Rejection:
     if isinstance(instruction, Call):
         message = f"{action(instruction)} has effects that are not known"
         hint = "move it out of the loop, make it inlinable, or declare it __attribute__((const)) if it is"
+        if instruction.callee_name in _ALLOCATORS:
+            hint = "allocate the memory once, before the loop, and release it after"
         return Rejection("unknown-call", place, message, hint)
     if any(map(is_errno, instruction.operands)):
         message = "errno is used inside the loop, and library calls set it without saying so"
@@ -149,14 +153,45 @@ def non_affine_branch(values: RegionValues, block: Block, culprit: Polynomial) -
         return Rejection(
             "data-dependent-branch", place, f"a condition around a loop or an exit {cause}", hint
         )
-    hint = "count the loop with an integer that moves in fixed steps to a bound that is set before it"
     code = "data-dependent-exit" if is_data else "non-affine-bound"
-    return Rejection(code, place, f"the loop's exit test {cause}", hint)
+    return Rejection(code, place, f"the loop's exit test {cause}", _exit_hint(values, loop, culprit))
 
 
-def unpredictable_error(values: RegionValues, cause: Instruction, culprit: Polynomial) -> Rejection:
+def _exit_hint(values: RegionValues, loop: Loop, tested: Polynomial) -> str:
+    """There is none for a loop that is counted already, or that does nothing but search."""
+    parts = without_wraps(tested).split(values.evolution.iteration(loop))
+    leaves = (leaf for leaf in tested.leaves if isinstance(leaf, Unknown | Address))
+    if parts and not any(_varies(leaf.value, loop) for leaf in leaves):
+        return ""
+    if len(loop.exit_edges) == 1:
+        return "count the loop with an integer that moves in fixed steps to a bound that is set before it"
+    if _stores(loop) and not loop.children:
+        return "if the test does not need the loop's results, find where it stops in a loop of its own"
+    return ""
+
+
+def _varies(value: Value, loop: Loop) -> bool:
+    """Whether `value` is computed from a variable of `loop`, or from a call in it."""
+    pending = [value]
+    for current in pending:
+        if isinstance(current, Instruction) and current in loop:
+            if isinstance(current, Phi | Call):
+                return True
+            pending += [operand for operand in current.operands if operand not in pending]
+    return False
+
+
+def _stores(loop: Loop) -> bool:
+    return any(isinstance(instruction, Store) for block in loop.blocks for instruction in block)
+
+
+def unpredictable_error(
+    values: RegionValues, block: Block, cause: Instruction, culprit: Polynomial
+) -> Rejection:
     message = f"whether {action(cause)} is reached {_why_not_affine(values, culprit)[1]}"
-    return Rejection("data-dependent-call", location(cause), message, "make this check in a loop of its own")
+    loop = loop_forest(block.function).innermost(block)
+    hint = "make this check in a loop of its own" if loop is None or _stores(loop) else ""
+    return Rejection("data-dependent-call", location(cause), message, hint)
 
 
 def used_after_error(value: Instruction) -> Rejection:
@@ -169,18 +204,48 @@ def variant_base(access: Instruction, base: Value) -> Rejection:
     if isinstance(base, Call) and base.callee_name.startswith("llvm.threadlocal."):
         message = f"{value_name(function, base.arguments[0])} is thread-local"
         return Rejection("variant-base", location(access), message, "take its address before the loop")
+    hint = _ONE_BLOCK
     if isinstance(base, Load):
         message = f"a pointer is read from {array_name(function, base.pointer)} anew inside the loop"
+        loop = loop_forest(function).innermost(base.block)
+        if loop and not _varies(base.pointer, loop.nest[0]):
+            hint = "keep the pointer in a local variable while the loop runs"
     else:
         message = f"the pointer {value_name(function, base)} does not stay within one known array"
-    hint = "keep the data in one block of memory and index it, as in a[i*m + j]"
+        if _is_swapped(base):
+            hint = (
+                "repeat the loop's body for each buffer instead of swapping, as the optimizer does if it pays"
+            )
+    return Rejection("variant-base", location(access), message, hint)
+
+
+def _is_swapped(pointer: Value) -> bool:
+    """Whether a loop hands `pointer` the value that another of its variables had."""
+    return isinstance(pointer, Phi) and any(
+        isinstance(other, Phi) and other is not pointer and other.block is pointer.block
+        for other in pointer.operands
+    )
+
+
+def row_pointer_used(user: Instruction, table: Value) -> Rejection:
+    message = f"a row of {value_name(user.function, table)} is handed to memset, memcpy or memmove"
+    hint = "write a loop over its elements instead"
+    return Rejection("variant-base", location(user), message, hint)
+
+
+def mixed_sizes(access: Instruction, table: Value) -> Rejection:
+    message = (
+        f"the rows of {value_name(access.function, table)} are accessed with elements of different sizes"
+    )
+    hint = "access them with one type, or keep them in one block of memory and index it, as in a[i*m + j]"
     return Rejection("variant-base", location(access), message, hint)
 
 
 def unknown_subscript(values: RegionValues, reference: MemoryReference, culprit: Polynomial) -> Rejection:
+    """Only a table gets a hint. Elsewhere the model covers such an access, and the rest is optimized."""
     is_data, cause = _why_not_affine(values, culprit)
     message = f"the index into {value_name(reference.block.function, reference.base)} {cause}"
-    hint = "move this access to a loop of its own, so that the rest can be optimized"
+    hint = _ONE_BLOCK if reference.starts and reference.starts.is_table else ""
     code = "indirect-subscript" if is_data else "non-affine-subscript"
     return Rejection(code, location(reference.instruction), message, hint)
 

@@ -56,6 +56,11 @@ class RowStarts:
     steps: tuple[RowStep, ...]
 
     @property
+    def is_table(self) -> bool:
+        """Whether a row's start is a pointer in memory."""
+        return any(step.is_loaded for step in self.steps)
+
+    @property
     def entries(self) -> list[TableEntry]:
         """The indices that are read on the way to a row."""
         return [entry for step in self.steps for entry in table_entries(step.offset)]

@@ -94,11 +94,13 @@ def _check_uses(
     """A row's pointer may serve only for loads and stores, and nothing may write to a table itself."""
     accesses = {r.instruction for r in chosen if isinstance(r.instruction, MemoryInstruction)}
     origins = {path.origin for path in chosen.values()}
-    is_misused = any(
-        user not in hidden and (user not in accesses or (isinstance(user, Store) and user.value is pointer))
+    misusers = {
+        user
         for pointer in hidden
         for user in pointer.users
-    )
+        if user not in hidden
+        and (user not in accesses or (isinstance(user, Store) and user.value is pointer))
+    }
     # The test of the rows follows the pointers in outer tables before it knows that nothing overwrites them.
     outer = [MemoryLocation.of(load) for path in chosen.values() for load in path.loads[:-1]]
     writes = [reference for reference in references if reference.is_write]
@@ -107,7 +109,10 @@ def _check_uses(
         for write in writes
         for table in outer
     )
-    if is_misused or is_stale or any(write.base in origins for write in writes):
+    for reference, path in chosen.items():
+        if reference.instruction in misusers and reference.type is None:
+            raise Rejected(rejections.row_pointer_used(reference.instruction, path.origin))
+    if misusers or is_stale or any(write.base in origins for write in writes):
         first = next(iter(chosen))
         raise Rejected(rejections.variant_base(first.instruction, first.base))
 
