@@ -12,7 +12,7 @@ from polyscop.autoschedule.fusion import fuse_neighbours
 from polyscop.autoschedule.group import Group
 from polyscop.autoschedule.isl_scheduler import isl_plan
 from polyscop.autoschedule.original import as_written, source_nests
-from polyscop.autoschedule.padding import padded_works
+from polyscop.autoschedule.padding import is_padded_stream, padded_works
 from polyscop.autoschedule.pipelines import Pipelines
 from polyscop.autoschedule.plan import Plan, SequencePlan, in_sequence, works_in
 from polyscop.autoschedule.scripting import follow_plan
@@ -197,6 +197,8 @@ def _improved(nest: Group, written: Plan, search: Search) -> Plan:
     before = cycles(written, nest, search.target)
     if nest.depth < 2 or before < _LEAST_CYCLES:
         return written
+    if is_padded_stream(nest):
+        return as_written(nest)  # Anew, so that it gets new loops.
     best = search.best(nest)
     if best and cycles(best, nest, search.target) * _LEAST_GAIN < before:
         return best

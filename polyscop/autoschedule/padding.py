@@ -9,6 +9,10 @@ from itertools import groupby
 
 import islpy as isl
 
+from polyscop.analysis.dominators import post_dominators
+from polyscop.autoschedule.group import Group, WorkDependence
+from polyscop.autoschedule.references import Stride
+from polyscop.autoschedule.rows import original_row
 from polyscop.autoschedule.plan import LoopPlan, Plan, paths
 from polyscop.autoschedule.work import Work
 
@@ -46,3 +50,34 @@ def _has_border(domains: list[isl.Set], direction: int) -> bool:
         return is_long and bool(moved(skipped, _WIDEST_BORDER).is_disjoint(whole))
 
     return any(map(stops_short, domains))
+
+
+def is_padded_stream(nest: Group) -> bool:
+    """Whether the busiest statement walks along rows, a new element each time, under a test of its position.
+
+    No other order is better then. But new loops have that test in their bounds, where it costs nothing.
+    """
+    work = nest.anchor
+    block, loop = work.statement.blocks[0], work.statement.loops[-1]
+    tests = post_dominators(block.function).frontiers.get(block, ())
+    return (
+        any(all(target in loop for target in test.successors) for test in tests if test in loop)
+        and any(len(reference.axes) == work.depth for reference in work.references)
+        and all(
+            reference.stride(work.depth - 1) in (Stride.UNIT, Stride.SHORT) for reference in work.references
+        )
+        and not any(
+            edge.is_carried_by(original_row(nest.only([work]), work.depth - 1))
+            for edge in _within_a_row(nest, work)
+        )
+    )
+
+
+def _within_a_row(nest: Group, work: Work) -> tuple[WorkDependence, ...]:
+    """The dependences of `work` on itself within one run of its innermost loop."""
+    own = nest.only([work])
+    for depth in range(work.depth - 1):
+        own = own.inside(original_row(own, depth))
+    return own.edges
+
+

@@ -11,6 +11,7 @@ as in a Gauss-Seidel sweep, each jammed row runs a few steps behind the one befo
 from collections.abc import Iterator
 from itertools import permutations
 
+from polyscop.analysis.loops import loop_forest
 from polyscop.autoschedule.group import Group, Row, Strip
 from polyscop.autoschedule.inner_body import lanes_for
 from polyscop.autoschedule.panels import in_panels
@@ -18,6 +19,7 @@ from polyscop.autoschedule.plan import LoopPlan, Plan, StripPlan
 from polyscop.autoschedule.planner import Planner
 from polyscop.autoschedule.references import Stride
 from polyscop.autoschedule.rows import find_skewed_row
+from polyscop.autoschedule.work import Work
 from polyscop.schedule.marks import Jam, Vectorize
 
 _JAMMED_ROWS = (2, 4, 6, 8)
@@ -36,7 +38,7 @@ def register_tiles(group: Group, rows: dict[int, Row], planner: Planner) -> Iter
     results = [axis for axis in group.free_axes(anchor) if any(axis in w.axes for w in anchor.writes)]
     if len(results) > 2:
         return  # One of them becomes an outer loop first.
-    lanes = lanes_for(list(group.works), planner.target)
+    lanes = 1 if any(map(_holds_loop, group.works)) else lanes_for(list(group.works), planner.target)
     vector_axes = [axis for axis in results if axis in rows and lanes > 1 and _is_regular(group, rows[axis])]
     is_straight = all(work.statement.exit is None for work in group.works)  # Branches do not overlap.
     if is_straight and (group.depth == 2 or len(results) == 1):
@@ -60,6 +62,12 @@ def register_tiles(group: Group, rows: dict[int, Row], planner: Planner) -> Iter
         yield from filter(None, [planner.cheapest(plans, group), planner.cheapest(blocked, group)])
     if is_straight and group.depth == 2 and len(group.components) == 1:
         yield from _skewed_rows(group, rows, lanes, planner)
+
+
+def _holds_loop(work: Work) -> bool:
+    """Whether a loop is hidden in the statement, so that it has no vector form."""
+    blocks = work.statement.blocks
+    return any(map(loop_forest(blocks[0].function).headed_by, blocks[1:]))
 
 
 def _is_regular(group: Group, row: Row) -> bool:

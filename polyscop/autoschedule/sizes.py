@@ -4,6 +4,7 @@ Data that fits in the cache gains nothing from tiles, and a loop shorter than a 
 The cost model is asked at growing sizes, and the first at which the plan wins becomes a run-time test.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import reduce
 
@@ -11,7 +12,7 @@ import islpy as isl
 
 from polyscop.autoschedule.cost import cycles
 from polyscop.autoschedule.group import Group
-from polyscop.autoschedule.plan import PackPlan, Plan, StripPlan, paths
+from polyscop.autoschedule.plan import LoopPlan, PackPlan, Plan, StripPlan, paths
 from polyscop.autoschedule.work import Work
 from polyscop.native import Target
 from polyscop.schedule.isl_text import condition_text
@@ -67,10 +68,29 @@ def _is_large(work: Work, above: tuple[Plan, ...], size: int) -> isl.Set:
 
     main = max(_sized_axes(work), key=lambda axis: (work.trips[axis], is_result(axis), axis))
     large = _is_long(work, main, size)
+    for axis, least in _needs_of_stream(work, above):
+        large = (
+            large.intersect(_is_long(work, axis, least)) if axis in work.guessed and axis != main else large
+        )
     if any(isinstance(node, PackPlan) for node in above):
         jammed = next(node for node in above if isinstance(node, StripPlan)).strip.row.axes.get(work)
         large = large.intersect(_is_long(work, jammed, _LEAST_REUSE)) if jammed in work.guessed else large
     return large
+
+
+def _needs_of_stream(work: Work, above: tuple[Plan, ...]) -> Iterator[tuple[int, int]]:
+    """Axes with their least lengths, for a statement that touches a new element in each instance.
+
+    It has little to gain from a new order, and loses that in strips that are never full, or in short loops.
+    """
+    if not any(len(reference.axes) == work.depth for reference in work.references):
+        return
+    strips = [node.strip for node in above if isinstance(node, StripPlan) and work in node.strip.row.axes]
+    loops = [node.row for node in above if isinstance(node, LoopPlan) and work in node.row.axes]
+    for strip in strips:
+        yield strip.row.axes[work], min(strip.width if strip.lanes == 1 else strip.lanes, _SURELY_WIDE_ENOUGH)
+    if loops and any(loops[-1].axes[work] in write.axes for write in work.writes):
+        yield loops[-1].axes[work], _SIZES[0]
 
 
 def _is_long(work: Work, axis: int, size: int) -> isl.Set:

@@ -198,3 +198,18 @@ def test_a_filter_gets_versions_for_the_usual_numbers_of_channels():
     assert "3 and 4 channels" in code.said
     for n, channels in ((0, 3), (70, 3), (70, 4), (70, 2)):
         code.agrees(n, channels, *(random(n * n * channels + k).astype(np.float32) for k in (1, 2)))
+
+
+@pytest.mark.parametrize("length", ["width", "m"])
+def test_an_array_of_variable_length_is_allocated_once(length):
+    code = Optimized(f"""long f(int n, int m, double *a, double *b, double *c) {{
+      const int width = 4;
+      FOR(i,0,n) FOR(j,0,n) {{
+        double sums[{length}];
+        FOR(r,0,{length}) sums[r] = 0;
+        FOR(k,0,n) FOR(r,0,{length}) sums[r] += a[(i*{length} + r)*n + k] * b[k*n + j];
+        FOR(r,0,{length}) c[(i*{length} + r)*n + j] = sums[r]; }}
+      return 0; }}""")
+    assert "allocated once" in code.said and "vectorized" in code.said
+    for n, m in ((0, 2**30), (1, 1), (37, 4), (33, 9)):
+        code.agrees(n, m, *(random(9 * n * n + k) for k in (1, 2, 3)))

@@ -1,5 +1,6 @@
 """Rewrites that turn a nest as people write it into one that the model can describe exactly.
 
+    stack_arrays     variable-length arrays are allocated before the nest
     pairs            complex numbers and other pairs are taken apart
     complex_numbers  complex products and quotients become straight-line code
     settings         flags and strides in memory are read before the nest
@@ -40,6 +41,7 @@ from polyscop.passes.normalize.row_extrema import shared_extrema, split_extrema
 from polyscop.passes.normalize.settings import has_settings, hoist_settings
 from polyscop.passes.normalize.shared_loads import part_bodies, shared_loads
 from polyscop.passes.normalize.skips import skips, split_at_skips
+from polyscop.passes.normalize.stack_arrays import hoist_stack_arrays, stack_instructions
 from polyscop.passes.normalize.versions import flags, split_at_flag, split_at_strides, strides
 from polyscop.passes.normalize.wagers import Wager
 from polyscop.passes.normalize.windows import short_loops, unroll_windows
@@ -67,6 +69,7 @@ class Rewrite:
 
 
 REWRITES = (  # In the order in which they run.
+    Rewrite(stack_instructions, hoist_stack_arrays),
     Rewrite(pair_users, split_pairs, simplifies_statements=True),
     Rewrite(complex_calls, straighten_complex, simplifies_statements=True),
     Rewrite(has_settings, hoist_settings, simplifies_statements=True),
@@ -100,11 +103,12 @@ def worth_trying(nest: Loop, is_exact: bool, is_served: bool) -> list[Rewrite]:
 
 
 def candidates(function: Function, is_obstacle: Callable[[Instruction], bool]) -> list[Loop]:
-    """The outermost nests that can be copied, and that hold no obstacle to the model."""
+    """The outermost nests that can be copied, and that hold no lasting obstacle to the model."""
     found: list[Loop] = []
     for loop in loop_forest(function).loops:
         is_new = not any(loop in nest for nest in found) and (loop.children or flat_loops(loop))
-        if is_new and not any(is_obstacle(i) for b in loop.blocks for i in b) and _can_be_copied(loop):
+        obstacles = {i for block in loop.blocks for i in block if is_obstacle(i)} if is_new else set()
+        if is_new and _can_be_copied(loop) and (not obstacles or obstacles <= set(stack_instructions(loop))):
             found.append(loop)
     return found
 
