@@ -11,9 +11,9 @@ import islpy as isl
 
 from polyscop.analysis.dominators import post_dominators
 from polyscop.autoschedule.group import Group, WorkDependence
+from polyscop.autoschedule.plan import LoopPlan, Plan, paths
 from polyscop.autoschedule.references import Stride
 from polyscop.autoschedule.rows import original_row
-from polyscop.autoschedule.plan import LoopPlan, Plan, paths
 from polyscop.autoschedule.work import Work
 
 _WIDEST_BORDER = 8
@@ -79,5 +79,3 @@ def _within_a_row(nest: Group, work: Work) -> tuple[WorkDependence, ...]:
     for depth in range(work.depth - 1):
         own = own.inside(original_row(own, depth))
     return own.edges
-
-

@@ -15,7 +15,7 @@ from polyscop.analysis.scev import Polynomial, extremum
 from polyscop.loops.affine import Tests, all_of, conjuncts, mentions, negation, slope, solve, where
 from polyscop.loops.conversion import can_hold
 from polyscop.loops.facts import follows, pruned
-from polyscop.loops.ir import COLD, ForLoop, If, Node, Nodes, Run, descendants, looped, map_nodes
+from polyscop.loops.ir import COLD, ForLoop, Hints, If, Node, Nodes, Run, descendants, looped, map_nodes
 
 _MARGIN = 16  # Iterations from a bound.
 _FEWEST_TESTS = 2  # On the loop's own counter. LLVM peels off one by itself.
@@ -27,7 +27,10 @@ def split_interiors(nodes: Nodes) -> Nodes:
             return None
         tests = conjuncts(_interior_tests(node, known))
         moving = [test for test in tests if mentions([test], [node.variable])]
-        return _split(node, tests, known) if len(moving) >= _FEWEST_TESTS else None
+        if len(moving) >= _FEWEST_TESTS:
+            return _split(node, tests, known, COLD)
+        tests = _range_tests(node)
+        return _split(node, tests, known, node.hints) if tests else None
 
     return map_nodes(nodes, change)
 
@@ -55,13 +58,27 @@ def _interior_tests(loop: ForLoop, known: Tests) -> Iterator[Polynomial]:
         yield from (test for test in conjuncts(decided) if slope(test, loop.variable) is not None)
 
 
-def _split(loop: ForLoop, tests: Tests, known: Tests) -> Nodes:
+def _range_tests(loop: ForLoop) -> Tests:
+    """The loop's only test, if that bounds the counter on both sides, as a padding of unknown width does."""
+    branch, *others = (node for node in descendants(loop.body) if isinstance(node, If))
+    tests = conjuncts(branch.tests)
+    if others or any(slope(test, loop.variable) is None for test in tests):
+        return ()
+    lows, highs = solve(tests, loop.variable)
+    return (
+        tests
+        if lows and highs and all(map(can_hold, ([high - low - 1] for low in lows for high in highs)))
+        else ()
+    )
+
+
+def _split(loop: ForLoop, tests: Tests, known: Tests, outside: Hints) -> Nodes:
     fixed = [test for test in tests if not mentions([test], [loop.variable])]
     lows, highs = solve(tests, loop.variable)
     end = loop.upper + 1
     first = where(all_of(fixed), extremum("min", [extremum("max", [loop.lower, *lows]), end]), end)
     last = extremum("min", [loop.upper, *highs])
     interior = replace(loop, lower=first, upper=last)
-    before = replace(loop, upper=first - 1, hints=COLD)
-    after = replace(loop, lower=extremum("max", [first, last + 1, loop.lower]), hints=COLD)
+    before = replace(loop, upper=first - 1, hints=outside)
+    after = replace(loop, lower=extremum("max", [first, last + 1, loop.lower]), hints=outside)
     return (before, *looped(interior, pruned(loop.body, known + loop.tests + tests)), after)

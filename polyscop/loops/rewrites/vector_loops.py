@@ -13,7 +13,7 @@ from dataclasses import replace
 from polyscop.analysis.scev import Polynomial, extremum
 from polyscop.ir import FloatType
 from polyscop.ir.effects import is_square_root
-from polyscop.loops.affine import ZERO, Tests, Variable, floor_divide, mentions
+from polyscop.loops.affine import ZERO, Tests, Variable, floor_divide, mentions, slope
 from polyscop.loops.ir import (
     COLD,
     ForLoop,
@@ -31,6 +31,8 @@ from polyscop.loops.ir import (
 )
 from polyscop.native import Target
 
+_LIGHT_BODY = 6  # Instructions, with the loads and the store.
+
 
 def vectorize_loops(nodes: Nodes, target: Target, refusals: list[str]) -> Nodes:
     def change(node: Node, _: Tests) -> Nodes | None:
@@ -45,6 +47,8 @@ def vectorize_loops(nodes: Nodes, target: Target, refusals: list[str]) -> Nodes:
             return _vectorized(node, target)
         if node.hints.unroll is None and any(run.lanes > 1 for run in _runs(node)):
             return (replace(node, hints=replace(node.hints, unroll=1)),)  # Its tile is unrolled enough.
+        if node.hints.unroll is None and _only_scatters(node):
+            return (replace(node, hints=replace(node.hints, unroll=1)),)
         return None
 
     return map_nodes(nodes, change)
@@ -75,6 +79,15 @@ def _with_lanes_for_roots(loop: ForLoop, target: Target) -> ForLoop:
         return loop
     assert isinstance(roots[0], FloatType)
     return replace(loop, hints=replace(loop.hints, lanes=target.vector_bits // roots[0].bits))
+
+
+def _only_scatters(loop: ForLoop) -> bool:
+    """Whether it does little but store to every few elements. LLVM's scatters are slower than scalar code."""
+    found = _runs(loop)
+    stores = {(r.storage, r.subscripts) for run in found for r in run.references if r.writes}
+    steps = [slope(subscripts[-1], loop.variable) for _, subscripts in stores if subscripts]
+    work = sum(len(run.recipe.instructions) * run.copies for run in found if run.recipe)
+    return len(stores) == len(steps) == 1 and abs(steps[0] or 0) > 1 and work <= _LIGHT_BODY
 
 
 def _runs(loop: ForLoop) -> list[Run]:
