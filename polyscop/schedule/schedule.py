@@ -32,6 +32,7 @@ from polyscop.schedule.listing import listing
 from polyscop.schedule.localizing import FILL
 from polyscop.schedule.marks import Directive, Jam, Parallel, Unroll, Vectorize
 from polyscop.schedule.nest import Nest, Node, Path, leaves, paths, restrict, walk
+from polyscop.schedule.other_models import names_in, other_models, renumbered
 from polyscop.schedule.packs import packs_for
 from polyscop.schedule.placement import from_placements
 from polyscop.schedule.replay import replay
@@ -118,6 +119,16 @@ class Schedule:
     @entry_point
     def order(self, order: Order, *others: str) -> Schedule:
         """Replace all loops and their directives: by an isl tree or map, or by placements."""
+        if others or not isinstance(order, str) or "{" not in order:
+            return self._order(order, *others)
+
+        def take(start: Schedule, is_first_try: bool) -> Schedule:
+            keeps_names = is_first_try or "domain:" not in order
+            return start._order(order if keeps_names else renumbered(order, start._draft.model))
+
+        return self._in_any_model(names_in(order), take)
+
+    def _order(self, order: Order, *others: str) -> Schedule:
         model = self._draft.model
         with budget(READ_OPERATIONS * (len(model.statements) + 1), "reading a schedule"):
             if others or (isinstance(order, str) and "{" not in order and "->" in order):
@@ -361,8 +372,13 @@ class Schedule:
         """Read the schedule from a JSCoP file, or from its parsed JSON."""
         expect(scop, Scop, "the subject of a Schedule", "one Scop")
         name, document = jscop_document(source)
+        return Schedule(scop, reassociate=reassociate)._in_any_model(
+            set(statement_names(document)), lambda start, _: start._from_jscop(document, name)
+        )
+
+    def _from_jscop(self, document: Any, name: str) -> Schedule:
         attempts, mismatches = [], []
-        for reading in Schedule(scop, reassociate=reassociate)._readings(" ".join(statement_names(document))):
+        for reading in self._readings(" ".join(statement_names(document))):
             try:
                 times = read_schedule(reading._draft.model, document, name)
                 attempts.append(partial(reading._ordered, times, str(times)))
@@ -375,6 +391,7 @@ class Schedule:
     def to_jscop(self) -> dict[str, Any]:
         """The JSCoP form, which has no place for unrolling, vectors or threads."""
         subject, model = self._draft.subject, self._draft.model
+        subject = subject if subject.source is model.source else model.source
         known = {statement.name for statement in subject.statements}
         return to_jscop(subject if all(s.name in known for s in model.statements) else model, self.tree)
 
@@ -446,6 +463,26 @@ class Schedule:
             order = given if isinstance(given, isl.Schedule) else from_map(model, given)
         return _first_legal([partial(self._after, Step("order", (text,)), order=order)])
 
+    def _in_any_model(self, names: set[str], take: Callable[[Schedule, bool], Schedule]) -> Schedule:
+        """Let `take` apply an order with these statements: here, or else to another model of the same code.
+
+        Its second argument says whether this is the first try.
+        """
+        draft = self._draft
+        try:
+            return take(self, True)
+        except (InputError, IllegalSchedule) as error:
+            if not names or _breaks_dependence(error) or draft.model is not draft.subject or draft.guards:
+                raise
+            for model in other_models(draft.subject, names):
+                other = replace(draft, variants=Variants(model), order=model.schedule)
+                try:
+                    return take(self._with(other, self._checks_each_step), False)
+                except (InputError, IllegalSchedule) as refusal:
+                    if _breaks_dependence(refusal):
+                        raise refusal from None
+            raise
+
     def _readings(self, text: str) -> Iterator[Schedule]:
         """This schedule, and its rewrites if `text` names statements that only those have.
 
@@ -503,6 +540,11 @@ def _first_legal(attempts: Iterable[Callable[[], Schedule]]) -> Schedule:
         except IllegalSchedule as refusal:
             refusals.append(refusal)
     raise refusals[0]
+
+
+def _breaks_dependence(error: PolyscopError) -> bool:
+    """Whether the order was refused although it fits the model."""
+    return isinstance(error, IllegalSchedule) and error.witness is not None
 
 
 def _amount(value: Any, what: str, low: int, high: int) -> int:

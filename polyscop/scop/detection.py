@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
@@ -41,22 +41,29 @@ class Detection:
 
 @entry_point
 def find_scops(
-    function: Function, granularity: str | None = None, approximate: bool = True, alternatives: bool = True
+    function: Function,
+    granularity: str | None = None,
+    approximate: bool = True,
+    alternatives: bool = True,
+    *,
+    plain: bool = False,
+    skipped: Set[Block] = frozenset(),
 ) -> Detection:
     """Find and model the SCoPs of `function`, which is not edited.
 
     `granularity` is "bb" for one statement per block, or None for one per independent computation.
     Without `approximate`, no SCoP has an inexact access or a loop within a statement.
     Without `alternatives`, nests of which only one can run are SCoPs of their own.
+    With `plain`, the models are plain ones; see `Outline`. No SCoP holds a block that is `skipped`.
     """
     if granularity not in (None, "bb"):
         raise InputError(f"unknown granularity {granularity!r}: use 'bb', or leave it out")
-    return _ScopSearch(function, granularity is None, approximate, alternatives).run()
+    return _ScopSearch(function, granularity is None, approximate, alternatives, plain, skipped).run()
 
 
-def _outline(region: Region, approximate: bool) -> Outline | Rejection:
+def _outline(region: Region, approximate: bool, plain: bool) -> Outline | Rejection:
     try:
-        return Outline(region, approximate)
+        return Outline(region, approximate, plain)
     except Rejected as rejected:
         return rejected.rejection
 
@@ -86,9 +93,17 @@ def _longest(attempt: Callable[[int], object], most: int) -> int:
 
 
 class _ScopSearch:
-    def __init__(self, function: Function, split: bool, approximate: bool, alternatives: bool) -> None:
+    def __init__(
+        self,
+        function: Function,
+        split: bool,
+        approximate: bool,
+        alternatives: bool,
+        plain: bool,
+        skipped: Set[Block],
+    ) -> None:
         self.function, self.split, self.approximate = function, split, approximate
-        self.alternatives = alternatives
+        self.alternatives, self.plain, self.skipped = alternatives, plain, skipped
         self.regions = regions(function)
         self.forest, self.tree = self.regions.loops, self.regions.dominators
         self.reasons: dict[Loop, Rejection] = {}
@@ -133,7 +148,7 @@ class _ScopSearch:
 
         @cache
         def outline(length: int) -> Outline | Rejection:
-            return _outline(Region.joining(chain[:length]), approximate=False)
+            return _outline(Region.joining(chain[:length]), approximate=False, plain=self.plain)
 
         @cache
         def model(length: int) -> Scop | Rejection | None:
@@ -152,7 +167,7 @@ class _ScopSearch:
                 and self.approximate
                 and (isinstance(outline(1), Rejection) or not is_hopeless)
             ):
-                found = self._model(_outline(chain[0], approximate=True))
+                found = self._model(_outline(chain[0], approximate=True, plain=self.plain))
         if not isinstance(found, Rejection):
             return Region.joining(chain[: max(length, 1)]), found
         if found.code == "budget-exceeded":
@@ -168,6 +183,8 @@ class _ScopSearch:
         while (piece := self.piece(entry)) is not None and (self.alternatives or not self._forks(piece)):
             blocks.update(piece.blocks)
             loops += sum(self.forest.headed_by(block) is not None for block in piece.blocks)
+            if not self.skipped.isdisjoint(piece.blocks):
+                break
             if chain and (
                 loops > limits.MAX_JOINED_LOOPS
                 or len(blocks) > limits.MAX_BLOCKS
