@@ -22,7 +22,7 @@ from polyscop.schedule import Schedule
 from polyscop.scop import Scop, find_scops
 from polyscop.scop.detect.references import is_obstacle
 from polyscop.scop.model import Origin
-from polyscop.stages import chains, join_stages
+from polyscop.stages import has_stages, join_stages
 from polyscop.support.diagnostics import Rejection, Remark
 
 STAGE = "polyhedral"
@@ -180,7 +180,7 @@ def optimize_loops(function: Function, goal: Goal) -> PolyhedralResult:
 
 def _with_joined_stages(function: Function, goal: Goal) -> _Trial | None:
     """A trial in which the nests that share buffers are brought together, if some buffer is then a ring."""
-    if len(function.instructions()) > MAX_INSTRUCTIONS or not chains(function):
+    if len(function.instructions()) > MAX_INSTRUCTIONS or not has_stages(function):
         return None
     if not join_stages(copy := Twin.snapshot(function).source):
         return None
