@@ -15,6 +15,7 @@ from polyscop.autoschedule.plan import LoopPlan, Plan, paths
 from polyscop.autoschedule.references import Stride
 from polyscop.autoschedule.rows import original_row
 from polyscop.autoschedule.work import Work
+from polyscop.passes.normalize.versions import is_fixed
 
 _WIDEST_BORDER = 8
 
@@ -59,10 +60,11 @@ def is_padded_stream(nest: Group) -> bool:
     """
     work = nest.anchor
     block, loop = work.statement.blocks[0], work.statement.loops[-1]
-    tests = post_dominators(block.function).frontiers.get(block, ())
+    deciders = post_dominators(block.function).iterated_frontier([block])
+    tests = [test for test in deciders if not is_fixed(test.terminator.operands[0], loop)]
     return (
         any(all(target in loop for target in test.successors) for test in tests if test in loop)
-        and any(len(reference.axes) == work.depth for reference in work.references)
+        and work.is_stream
         and all(
             reference.stride(work.depth - 1) in (Stride.UNIT, Stride.SHORT) for reference in work.references
         )

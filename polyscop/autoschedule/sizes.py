@@ -83,7 +83,7 @@ def _needs_of_stream(work: Work, above: tuple[Plan, ...]) -> Iterator[tuple[int,
 
     It has little to gain from a new order, and loses that in strips that are never full, or in short loops.
     """
-    if not any(len(reference.axes) == work.depth for reference in work.references):
+    if not work.is_stream:
         return
     strips = [node.strip for node in above if isinstance(node, StripPlan) and work in node.strip.row.axes]
     loops = [node.row for node in above if isinstance(node, LoopPlan) and work in node.row.axes]

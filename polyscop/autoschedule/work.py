@@ -47,6 +47,12 @@ class Work:
         """Roughly the cycles that all its instances take."""
         return prod(self.trips) * (len(self.references) + sum(op.timing.cycles for op in self.operations))
 
+    @property
+    def is_stream(self) -> bool:
+        """Whether each instance touches an element that no other does, so that there is little to reuse."""
+        plain = (r for r in self.references if all(len(subscript.used) < 2 for subscript in r.subscripts))
+        return any(len(reference.axes) == self.depth for reference in plain)
+
     def varying(self, operation: CostedOperation) -> set[int]:
         """The axes along which the operation's result differs."""
         return {axis for r in self.references if r.access in operation.delays for axis in r.axes}

@@ -32,7 +32,15 @@ from polyscop.ir import (
     Value,
 )
 from polyscop.ir.edit import split_predecessors
-from polyscop.ir.effects import errno_codes, has_side_effects, is_libm_call, is_marker, may_read, may_write
+from polyscop.ir.effects import (
+    call_attributes,
+    errno_codes,
+    has_side_effects,
+    is_libm_call,
+    is_marker,
+    may_read,
+    may_write,
+)
 from polyscop.scop.detect.references import is_memory_intrinsic, is_obstacle
 from polyscop.stages.chains import large_buffers, loop_at
 
@@ -113,8 +121,10 @@ class _Gap:
         self, instruction: Instruction, others: set[Value], hidden: list[Buffer] | None
     ) -> bool:
         """The stage does not touch the buffers `others`. If it writes only buffers, it touches `hidden`."""
-        if instruction in self.releases or is_allocation(instruction):
+        if instruction in self.releases:
             return True
+        if isinstance(instruction, Call) and is_allocation(instruction):  # `new` may throw.
+            return hidden is not None or "nounwind" in call_attributes(instruction)
         if isinstance(instruction, Call) and (
             instruction.intrinsic == "stacksave" or result_slot(instruction)
         ):

@@ -118,3 +118,18 @@ def test_stages_stay_apart_if_no_ring_comes_of_it():
     assert not any(
         "moved down" in remark.message for remark in program_of(body).optimize(cpu="haswell").remarks
     )
+
+
+@pytest.mark.parametrize(("also", "moves"), [("", True), ("seen[y*w+x] =", False)])
+def test_a_stage_that_others_see_does_not_move_past_a_new_that_may_throw(also, moves):
+    source = f"""#define FOR(i, from, to) for (int i = (from); i < (to); i++)
+    void f(int h, int w, long size, double *a, double *seen, double *out) {{
+      double *t = new double[(long)h * w];
+      FOR(y,0,h) FOR(x,0,w) {also} t[y*w+x] = a[y*w+x] * 2;
+      double *u = new double[size];
+      FOR(y,1,h-1) FOR(x,0,w) u[y*w+x] = t[y*w+x-w] + t[y*w+x+w];
+      FOR(y,2,h-2) FOR(x,0,w) out[y*w+x] = u[y*w+x-w] + u[y*w+x+w];
+      delete[] t; delete[] u; }}"""
+    said = []
+    ps.parse(source, "c++").run_passes(lambda f: said.extend(join_stages(f)))
+    assert any("moved" in words for _, words in said) == moves

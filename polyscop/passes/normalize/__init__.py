@@ -117,10 +117,11 @@ def _can_be_copied(nest: Loop) -> bool:
     """Whether `nest` is small, in the form that canonical IR has, and free of what must exist only once."""
     instructions = [instruction for block in nest.blocks for instruction in block]
     calls = (instruction for instruction in instructions if isinstance(instruction, Call))
-    loops = (loop for loop in loop_forest(nest.header.function).loops if loop in nest)
+    loops = [loop for loop in loop_forest(nest.header.function).loops if loop in nest]
     return (
         len(instructions) <= MAX_INSTRUCTIONS
         and all(len(loop.latches) == len(loop.entering) == 1 for loop in loops)
+        and all(loop.latches[0].terminator.targets.count(loop.header) == 1 for loop in loops)
         and len(nest.entering[0].successors) == 1
         and not nest.header.function.taken_blocks
         and all(block.terminator.opcode in ("br", "switch") for block in nest.blocks)
