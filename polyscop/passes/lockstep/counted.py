@@ -23,7 +23,14 @@ from polyscop.analysis.scev import (
 )
 from polyscop.analysis.scev.evolution import has_evolution
 from polyscop.ir import I64, PTR, Block, Branch, Call, Instruction, Load, Phi, Value
-from polyscop.ir.effects import always_continues, call_attributes, is_libm_call, is_speculatable, may_write
+from polyscop.ir.effects import (
+    always_continues,
+    call_attributes,
+    is_errno,
+    is_libm_call,
+    is_speculatable,
+    may_write,
+)
 from polyscop.passes.exits.shape import Unsuitable, check_permission
 
 MAX_INSTRUCTIONS = 400
@@ -114,8 +121,20 @@ class CountedLoop:
         loops = (loop for loop in self.forest.loops if loop in self.loop)
         if not self.forest.is_reducible or any(len(o.latches) != 1 or len(o.entering) != 1 for o in loops):
             raise Unsuitable("a loop in it has several entries or back edges")
-        if any(not isinstance(block.terminator, Branch) for block, _ in self.loop.exit_edges):
+        ends = (*self.loop.latches, *(block for block, _ in self.loop.exit_edges))
+        if any(not isinstance(block.terminator, Branch) for block in ends):
             raise Unsuitable("it ends at a switch")
+        if any(isinstance(each, Load) and is_errno(each.pointer) for each in self.instructions):
+            raise Unsuitable("it reads errno")
+        inner_stores = (
+            s
+            for s in self.instructions
+            if s.opcode == "store" and self.forest.innermost(s.block) is not self.loop
+        )
+        if any(inner_stores) and any(
+            isinstance(i, Call) and i.intrinsic.startswith("mem") for i in self.instructions
+        ):
+            raise Unsuitable("it moves a block of memory that its inner loops may also write")
         for instruction in (*self.instructions, self.loop.entering[0].terminator):
             if not _can_be_copied(instruction) or instruction.flags & {"atomic", "volatile"}:
                 raise Unsuitable.at(instruction, "must not be passed by later iterations")
