@@ -9,6 +9,7 @@ meanwhile, which LLVM cannot do when all are in one array. They are loaded only 
 touch them, and stored only where it is sure to write them or has changed them.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from polyscop.analysis.scev import Polynomial
@@ -155,17 +156,22 @@ def _is_reused(node: ForLoop | Run, group: list[_Use]) -> bool:
             for use in group
             if use.reference.writes and use.run.lanes > 1
         )
-        and (not _writes(group) or all(_has_own_dimension(point, first) for point in first.points))
+        and (not _writes(group) or _is_one_to_one(first.points, subscripts))
     )
 
 
-def _has_own_dimension(point: Point, use: _Use) -> bool:
-    """Whether some subscript of `use` varies with `point` and with no other point.
+def _is_one_to_one(points: Sequence[Point], subscripts: Tests) -> bool:
+    """Whether each copy in the tile surely touches a different element.
 
-    When that holds for all points, each copy in the tile touches a different element.
+    That is so if some subscript varies with one point alone, and the same then holds for the others.
     """
-    others = [other.variable for other in use.points if other != point]
-    return any(slope(s, point.variable) and not mentions([s], others) for s in use.reference.subscripts or ())
+    for point in points:
+        others = [other for other in points if other != point]
+        if any(
+            slope(s, point.variable) and not mentions([s], [o.variable for o in others]) for s in subscripts
+        ):
+            return _is_one_to_one(others, subscripts)
+    return not points
 
 
 def _guard(node: ForLoop | Run, group: list[_Use], known: Tests) -> Tests | None:

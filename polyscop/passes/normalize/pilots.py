@@ -102,6 +102,7 @@ def run_ahead(nest: Loop, kept: set[Instruction], stops: Sequence[Stop], otherwi
         _tidy(copy)
     remove_unreachable_blocks(function)
     holder = Builder.before(done.terminator).freeze(result)
+    Builder.before(done.terminator).fence()  # So that no SCoP holds the pilot.
     promote(function, [slot])
     return holder
 
