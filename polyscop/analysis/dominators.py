@@ -116,7 +116,7 @@ class DominatorTree:
         found: dict[Block, None] = {}
         pending = list(blocks)
         while pending:
-            fresh = [block for block in self.frontiers[pending.pop()] if block not in found]
+            fresh = [block for block in self.frontiers.get(pending.pop(), ()) if block not in found]
             found |= dict.fromkeys(fresh)
             pending += fresh
         return list(found)
