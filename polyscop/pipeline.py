@@ -22,7 +22,7 @@ from polyscop.native import Target, read_text
 from polyscop.passes import fold_phis, form_selects, gather_flags, gvn, nary_reassociate, vectorize_exits
 from polyscop.passes.lockstep import lockstep
 from polyscop.passes.multiply_add import pin_contraction
-from polyscop.polyhedral import Goal, LoopModels, optimize_loops
+from polyscop.polyhedral import Goal, LoopModels, normalize_for_model, optimize_loops
 from polyscop.schedule import Schedule
 from polyscop.scop import find_scops
 from polyscop.support.diagnostics import InputError, PolyscopError, Remark, expect
@@ -126,6 +126,7 @@ DEFAULT = (*BEFORE, Pass("polyhedral", _polyhedral), *AFTER)
 _UNRESTRICTED = (
     Pass("fold-phis", lambda state: fold_phis(state.function)),
     Pass("gvn", lambda state: gvn(state.function)),
+    Pass("normalize", lambda state: normalize_for_model(state.function)),
     Pass("nary-reassociate", lambda state: nary_reassociate(state.function)),
     Pass("vectorize-exits", lambda state: vectorize_exits(state.function, state.options.target)),
 )

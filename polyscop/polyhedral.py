@@ -178,6 +178,34 @@ def optimize_loops(function: Function, goal: Goal) -> PolyhedralResult:
     return result
 
 
+def normalize_for_model(function: Function) -> list[Remark]:
+    """Rewrite the nests that have no exact model, if one of their versions then has."""
+
+    def is_exact(nest: Loop, scops: Sequence[Scop]) -> bool:
+        return any(nest in _loops_in(scop, nest) and not _is_approximate(scop) for scop in scops)
+
+    if len(function.instructions()) > MAX_INSTRUCTIONS:
+        return []
+    scops = find_scops(function).scops
+    nests = {
+        function.blocks.index(n.header): n
+        for n in candidates(function, is_obstacle)
+        if not is_exact(n, scops)
+    }
+    wishes = {at: [r for r in worth_trying(nest, False, False) if not r.wagers] for at, nest in nests.items()}
+    outcomes = _rewrite(copy := Twin.snapshot(function).source, wishes)
+    scops, forest = find_scops(copy).scops, loop_forest(copy)
+    gains = {
+        at: rewrites
+        for at, rewrites in wishes.items()
+        if any(is_exact(nest, scops) for nest in filter(None, map(forest.headed_by, outcomes[at].headers)))
+    }
+    places = {at: nests[at].location for at in gains}
+    return [
+        Remark("normalize", places[at], outcome.words) for at, outcome in _rewrite(function, gains).items()
+    ]
+
+
 def _with_joined_stages(function: Function, goal: Goal) -> _Trial | None:
     """A trial in which the nests that share buffers are brought together, if some buffer is then a ring."""
     if len(function.instructions()) > MAX_INSTRUCTIONS or not has_stages(function):

@@ -213,3 +213,25 @@ def test_an_array_of_variable_length_is_allocated_once(length):
     assert "allocated once" in code.said and "vectorized" in code.said
     for n, m in ((0, 2**30), (1, 1), (37, 4), (33, 9)):
         code.agrees(n, m, *(random(9 * n * n + k) for k in (1, 2, 3)))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "FOR(t,0,m) { FOR(i,1,n) b[i] = a[i - 1] + a[i]; double *old = a; a = b; b = old; }",
+        "FOR(p,0,n*m) a[p % m * n + p / m] += b[p];",
+        "FOR(i,0,n) FOR(j,0,n) a[i*n + j] += *(m & 1 ? &b[j*n + i] : &b[i*n + j]);",
+    ],
+    ids=["swap", "flat counter", "flag"],
+)
+def test_the_pass_gives_analysis_an_exact_model(body):
+    def is_exact(scop):
+        return scop.depth == 2 and all(a.exact for statement in scop.statements for a in statement.accesses)
+
+    program = ps.parse(f"{FOR}void f(int n, int m, double *a, double *b) {{ {body} }}")
+    normalized = program.run_passes("normalize")
+    assert not any(map(is_exact, program.scops())) and any(map(is_exact, normalized.scops()))
+    results = [(random(25), random(26)) for _ in "ab"]
+    for each, arrays in zip((program, normalized), results, strict=True):
+        each.compile(optimize=False).f(5, 5, *arrays)
+    np.testing.assert_equal(*results)

@@ -193,3 +193,11 @@ def test_strided_arrays_may_lie_right_behind_each_other():
     code = generated(FOR + source + "a[i*m + j] = b[(i + 1)*m + j] + a[(i + 1)*m + j]; }")
     memory = random(2 * 6 * 5)
     assert code.run(6, 5, memory, (memory, 6 * 5)) == OPTIMIZED
+
+
+def test_validate_finds_a_row_whose_first_load_never_runs():
+    [scop] = ps.parse(f"""{FOR}void f(long n, double *memory, int *on) {{
+      double *volatile kept = memory; double *rows[2] = {{kept, kept}};
+      double **volatile table = rows, **a = table;
+      FOR(j,0,n) {{ if (on[j]) a[0][j] = 2; a[0][j] += 1; }} }}""").scops()
+    assert ps.validate(scop, 3, random(3), np.zeros(3, np.int32)).instances >= 3

@@ -65,6 +65,7 @@ class Rewrite:
     simplifies_statements: bool = False  # So that it helps even a nest that has new loops already.
     helps_exact_models: bool = True
     needs_tidying: bool = True
+    wagers: bool = False  # Whether it is of use only with new loops, which secure its `Wager`s.
     pays_alone: bool = False  # So that it is kept even if no new loops follow.
 
 
@@ -83,7 +84,9 @@ REWRITES = (  # In the order in which they run.
     Rewrite(short_loops, unroll_windows),
     Rewrite(has_forks, flatten_forks, simplifies_statements=True),
     Rewrite(shared_extrema, split_extrema, simplifies_statements=True),
-    Rewrite(skips, split_at_skips, most_copies=2),  # No copy may follow, or it would lose the wagers.
+    Rewrite(
+        skips, split_at_skips, most_copies=2, wagers=True
+    ),  # No copy may follow, or it would lose the wagers.
     Rewrite(shared_loads, part_bodies, simplifies_statements=True, needs_tidying=False),
 )
 

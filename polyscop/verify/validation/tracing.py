@@ -166,10 +166,14 @@ class _Instrumenter:
                 self._emit(builder, Visit(block), 0)
             for instruction in block:
                 self._touches(instruction)
-        for instruction in inside:
-            self._emit(
-                Builder.before(twin[instruction.block].terminator), Observe(instruction), twin[instruction]
-            )
+        equals: dict[Value, Sequence[Instruction]] = {
+            each: load.loads for load in scop.invariant_loads for each in load.loads
+        }
+        for subject in inside:  # A hoisted load stands for all of its address, and may itself never run.
+            for instruction in equals.get(subject) or (subject,):
+                self._emit(
+                    Builder.before(twin[instruction.block].terminator), Observe(subject), twin[instruction]
+                )
 
     def _emit(self, builder: Builder, event: Event, first: Value | int, second: Value | int = 0) -> None:
         def word(value: Value | int) -> Value:
