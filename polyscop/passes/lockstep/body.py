@@ -32,7 +32,7 @@ from polyscop.ir.effects import has_side_effects, is_complex_routine, is_square_
 from polyscop.passes.exits.shape import Unsuitable
 from polyscop.passes.lockstep.counted import (
     CountedLoop,
-    Strided,
+    StridedAddress,
     exits_of,
     is_constant_query,
     is_failure,
@@ -145,7 +145,7 @@ class VectorBody:
                 loop for loop in self.inner if any(b.terminator in self.varying for b, _ in exits_of(loop))
             )
 
-    def _address(self, load: Load) -> Strided | None:
+    def _address(self, load: Load) -> StridedAddress | None:
         found = self.counted.strided(load.pointer)
         if found is None:
             return None

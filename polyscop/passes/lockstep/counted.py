@@ -37,7 +37,7 @@ MAX_INSTRUCTIONS = 400
 
 
 @dataclass(frozen=True, slots=True)
-class Strided:
+class StridedAddress:
     """An address that moves by `stride` bytes in each iteration, as long as none of `wraps` wraps."""
 
     exact: Polynomial
@@ -183,7 +183,7 @@ class CountedLoop:
     def _counter(self, phi: Phi) -> tuple[Polynomial, Polynomial] | None:
         return self.evolution.recurrence(self.polynomial(phi), self.loop)
 
-    def strided(self, pointer: Value) -> Strided | None:
+    def strided(self, pointer: Value) -> StridedAddress | None:
         """How `pointer` follows this loop's counter. Its start and stride may have any other variables."""
         exact = self.polynomial(pointer)
         wraps = tuple(
@@ -192,9 +192,9 @@ class CountedLoop:
             if isinstance(atom, Wrap) and (parts := atom.operand.split(self.iteration)) and parts[1].constant
         )
         parts = exact.map_atoms(lambda a: a.operands[0] if a in wraps else a).split(self.iteration)
-        return Strided(exact, *parts, wraps) if parts and pointer_base(exact) else None
+        return StridedAddress(exact, *parts, wraps) if parts and pointer_base(exact) else None
 
-    def stream(self, pointer: Value) -> Strided | None:
+    def stream(self, pointer: Value) -> StridedAddress | None:
         """Like `strided`, but only if the start and the stride are known before the loop."""
         found = self.strided(pointer)
         varies = found and any(self.evolution.varies_in(p, self.loop) for p in (found.start, found.stride))

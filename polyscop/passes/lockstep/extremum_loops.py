@@ -37,7 +37,7 @@ from polyscop.passes.lockstep.body import VectorBody
 from polyscop.passes.lockstep.cost import gains, round_shape
 from polyscop.passes.lockstep.counted import CountedLoop
 from polyscop.passes.lockstep.extrema import RunningExtremum, choices, find_extrema
-from polyscop.passes.lockstep.frame import Frame
+from polyscop.passes.lockstep.frame import RoundFrame
 from polyscop.passes.lockstep.lanes import Lanes, Round, RoundShape
 from polyscop.passes.lockstep.masking import MaskedRun
 from polyscop.passes.lockstep.overlap import Overlaps
@@ -96,7 +96,7 @@ def _least(extrema: list[RunningExtremum]) -> int:
 
 
 def vectorize_extrema(plan: ExtremumPlan) -> None:
-    frame = Frame(plan.overlaps.counted, _least(plan.extrema))
+    frame = RoundFrame(plan.overlaps.counted, _least(plan.extrema))
     build = frame.build
     frame.count = build.intrinsic("smin", I64, frame.count, constant(I64, _MOST))
     contests = [Contest(frame, plan.shape, extremum) for extremum in plan.extrema]
@@ -136,7 +136,7 @@ def _round(plan: ExtremumPlan, round: Round, contests: list["Contest"]) -> None:
 class Contest:
     """The lanes' copies of the variables of one extremum."""
 
-    def __init__(self, frame: Frame, shape: RoundShape, extremum: RunningExtremum) -> None:
+    def __init__(self, frame: RoundFrame, shape: RoundShape, extremum: RunningExtremum) -> None:
         self.frame, self.build, self.shape, self.extremum = frame, frame.build, shape, extremum
         self._slots: dict[Value, list[Alloca]] = {}
         self._notes: list[Alloca] = []  # The first iteration of the vector in which each lane last improved.

@@ -32,7 +32,7 @@ from polyscop.passes.promotion import promote
 _MOST_ITERATIONS = 1 << 62
 
 
-class Frame:
+class RoundFrame:
     """Emits what comes before the rounds, which start if the loop has `least` iterations."""
 
     def __init__(self, counted: CountedLoop, least: int) -> None:

@@ -39,7 +39,7 @@ from polyscop.passes.exits.shape import Unsuitable
 from polyscop.passes.lockstep.body import VectorBody, outlives
 from polyscop.passes.lockstep.cost import gains, round_shape
 from polyscop.passes.lockstep.counted import CountedLoop, values_in
-from polyscop.passes.lockstep.frame import Frame
+from polyscop.passes.lockstep.frame import RoundFrame
 from polyscop.passes.lockstep.lanes import Round, RoundShape
 from polyscop.passes.lockstep.masking import MaskedRun
 from polyscop.passes.lockstep.overlap import Overlaps
@@ -174,7 +174,7 @@ def _steps_evenly(counted: CountedLoop, phi: Phi) -> bool:
 
 def run_in_lockstep(plan: LockstepPlan) -> None:
     counted, width = plan.overlaps.counted, plan.shape.width
-    frame = Frame(counted, plan.least)
+    frame = RoundFrame(counted, plan.least)
     losses = frame.slot(constant(I64, 0))  # The rounds in a row in which most lanes were idle.
     build, start = frame.build, frame.enter("round")
     size = build.intrinsic("smin", I64, frame.remaining(), constant(I64, width))

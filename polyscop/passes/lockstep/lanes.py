@@ -10,7 +10,7 @@ from functools import reduce
 
 from polyscop.ir import FALSE, FLOAT, I32, I64, TRUE, Alloca, IntType, Type, Value, VectorType, zero
 from polyscop.native import Target
-from polyscop.passes.lockstep.frame import Frame
+from polyscop.passes.lockstep.frame import RoundFrame
 from polyscop.passes.widening import Widener
 
 Lanes = list[Value]
@@ -37,7 +37,7 @@ class RoundShape:
 class Round:
     """The iterations from `frame.first` on: `size` of them, or as many as there are lanes."""
 
-    def __init__(self, frame: Frame, shape: RoundShape, size: Value | None = None) -> None:
+    def __init__(self, frame: RoundFrame, shape: RoundShape, size: Value | None = None) -> None:
         self.frame, self.build, self.shape = frame, frame.build, shape
         self.parts = [Widener(frame.build, shape.lanes) for _ in range(shape.vectors)]
         self.first = frame.get(frame.first)

@@ -7,7 +7,7 @@ from polyscop.analysis.loops import Loop
 from polyscop.analysis.scev import Address, Atom, Iteration, Polynomial, Unknown
 from polyscop.analysis.scev.atoms import as_integer
 from polyscop.ir import FALSE, I32, I64, PTR, TRUE, Alloca, Load, Poison, Store, Type, Value, constant, zero
-from polyscop.passes.lockstep.counted import Strided
+from polyscop.passes.lockstep.counted import StridedAddress
 from polyscop.passes.lockstep.lanes import Lanes, Round
 from polyscop.passes.lockstep.overlap import Overlaps, Written
 
@@ -46,7 +46,7 @@ class RoundMemory:
     def _give_up_if(self, condition: Value, is_run: Value) -> None:
         self.frame.give_up_if(condition if is_run is TRUE else self.build.select(is_run, condition, FALSE))
 
-    def _span(self, address: Strided, size: int, is_run: Value) -> Span:
+    def _span(self, address: StridedAddress, size: int, is_run: Value) -> Span:
         """The bytes that an access covers in this round, which is left if its subscript wraps."""
         build, ends = self.build, (self.round.first, self.round.last)
         for wrap in address.wraps:

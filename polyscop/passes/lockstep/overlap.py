@@ -14,14 +14,14 @@ from polyscop.ir import Instruction, Load, MemoryInstruction, Store, Value
 from polyscop.ir.debuginfo import location
 from polyscop.passes.exits.shape import Unsuitable
 from polyscop.passes.lockstep.body import VectorBody
-from polyscop.passes.lockstep.counted import Strided, may_change, values_in
+from polyscop.passes.lockstep.counted import StridedAddress, may_change, values_in
 
 
 @dataclass(eq=False)
 class Written:
     """The stores of a loop that have one address and type."""
 
-    address: Strided
+    address: StridedAddress
     size: int
     stores: list[Store] = field(default_factory=list)
 
@@ -30,7 +30,7 @@ class Written:
         """Whether each iteration has an element of its own."""
         return abs(self.address.stride.constant or 0) >= self.size
 
-    def matches(self, access: MemoryInstruction, address: Strided | None) -> bool:
+    def matches(self, access: MemoryInstruction, address: StridedAddress | None) -> bool:
         return address == self.address and access.accessed_type == self.stores[0].accessed_type
 
 
@@ -77,7 +77,7 @@ class Overlaps:
                 pending += value.operands
         return [value for value in found if isinstance(value, Load)]
 
-    def _threats(self, load: Load, address: Strided | None) -> list[Written]:
+    def _threats(self, load: Load, address: StridedAddress | None) -> list[Written]:
         threats = []
         for writer in (writer for writer in self.counted.writers if may_change(writer, load)):
             written = self.written.get(writer)
@@ -96,7 +96,7 @@ class Overlaps:
         return self._needs_test(one, second, other.address, range(1 - self.width, self.width))
 
     def _needs_test(
-        self, written: Written, access: MemoryInstruction, address: Strided, later: range
+        self, written: Written, access: MemoryInstruction, address: StridedAddress, later: range
     ) -> bool:
         """Whether only a run can tell if `access` meets `written`, any number of iterations in `later` on."""
         gap, stride = (address.start - written.address.start).constant, address.stride.constant
