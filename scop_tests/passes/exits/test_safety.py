@@ -190,7 +190,7 @@ def test_a_loop_with_several_entries_and_back_edges():
 def test_library_algorithms(call):
     header = 'extern "C" long f(double *a, double *b, double *, long n, long x)'
     source = f"#include <algorithm>\n{header} {{ return {call} - a; }}"
-    kernel = Kernel(c_to_ir(source, "c++"))
+    kernel = Kernel(c_to_ir(source, "c++"), AVX512)
     for position in (0, 7, 70, 290, 700):
         a, b = (placed(number, "double", np.ones(701)) for number in range(2))
         a[position] = 0
