@@ -50,7 +50,30 @@ def flows(scop: Model, hides: Callable[[MemoryAccess], bool]) -> dict[str, isl.U
 
     after_reads = isl.UnionAccessInfo.from_sink(writes).set_may_source(reads).set_kill(hiding)
     problems = (after_writes(reads), after_reads, after_writes(writes))
-    return {
-        kind: problem.set_schedule(scop.schedule).compute_flow().get_full_may_dependence()
-        for kind, problem in zip(KINDS, problems, strict=True)
-    }
+    found = {}
+    for kind, problem, ends in zip(
+        KINDS, problems, ((writes, reads), (reads, writes), (writes, writes)), strict=True
+    ):
+        try:
+            found[kind] = problem.set_schedule(scop.schedule).compute_flow().get_full_may_dependence()
+        except isl.Error as error:
+            if "involves some of the domain dimensions" not in str(error):
+                raise
+            found[kind] = _by_definition(scop.schedule.get_map(), *ends, hiding)
+    return found
+
+
+def _by_definition(
+    times: isl.UnionMap, sources: isl.UnionMap, sinks: isl.UnionMap, hiding: isl.UnionMap
+) -> isl.UnionMap:
+    """The pairs that touch one element with no hiding write between them.
+
+    This is slower than isl's flow analysis, but that fails on some domains with remainders.
+    """
+    before = times.lex_lt_union_map(times)
+
+    def earlier(accesses: isl.UnionMap) -> isl.UnionMap:
+        in_order = before.apply_range(sinks.domain_map().reverse())
+        return in_order.intersect(accesses.apply_range(sinks.range_map().reverse()))
+
+    return earlier(sources).subtract(before.apply_range(earlier(hiding))).coalesce()
