@@ -2,12 +2,13 @@
 
 from polyscop.native.canonical import canonicalize
 from polyscop.native.compiler import emit_assembly, emit_bitcode, emit_object, optimize
-from polyscop.native.library import Library
+from polyscop.native.library import Image, Library
 from polyscop.native.reading import LLVM_VERSION, read_bitcode, read_text
 from polyscop.native.target import Target
 
 __all__ = [
     "LLVM_VERSION",
+    "Image",
     "Library",
     "Target",
     "canonicalize",

@@ -8,6 +8,7 @@ import contextlib
 import ctypes
 import re
 import weakref
+from dataclasses import dataclass
 from functools import cache
 
 import llvmlite.binding as llvm
@@ -30,26 +31,50 @@ define internal i32 @atexit(ptr %function) {{
 """
 
 
-class Library:
-    """A module, compiled as it is and loaded. It is unloaded when the last reference to this object goes."""
+@dataclass(frozen=True)
+class Image:
+    """Machine code with all that is needed to load it. It pickles, and loading it compiles nothing."""
 
-    def __init__(self, text: str, target: Target) -> None:
+    code: bytes  # An object file.
+    functions: list[str]  # Names are spelled as in the IR, here and below.
+    references: dict[str, list[str]]
+    imports: list[str]
+    thread_locals: set[str]
+    constructors: list[str]
+    destructors: list[str]
+
+    @staticmethod
+    def of(text: str, target: Target) -> "Image":
+        """Compile a module as it is, for this machine."""
         target = target.limited_to(Target.host())
         text = outline.edit_definitions(normalized(text), exported)
-        self._references = outline.reference_graph(text)
-        self._missing = _missing_symbols(text)
-        text, self._thread_local = _without_thread_locals(text)
+        references, imports = outline.reference_graph(text), _imports(text)
+        text, thread_locals = _without_thread_locals(text)
         functions = [f.name for f in outline.definitions(text) if f.linkage != "available_externally"]
-        self._functions = {outline.unquote(name): name for name in functions}
         first, last = (
             [entry.function for entry in constructors.entries(text, table)]
             for table in (constructors.CONSTRUCTORS, constructors.DESTRUCTORS)
         )
+        code = emit_object(_with_own_handle(constructors.without_tables(text)), target)
+        return Image(code, functions, references, imports, thread_locals, first, last)
+
+
+class Library:
+    """A module, compiled as it is and loaded. It is unloaded when the last reference to this object goes."""
+
+    def __init__(self, module: str | Image, target: Target | None = None) -> None:
+        """`module` is an image, or IR to make one from for `target`, which by default is the host."""
+        image = module if isinstance(module, Image) else Image.of(module, target or Target.host())
+        self._references, self._thread_local = image.references, image.thread_locals
+        self._missing = {
+            name for name in image.imports if not _system_address(outline.unquote(name).removeprefix("\x01"))
+        }
+        self._functions = {outline.unquote(name): name for name in image.functions}
+        first, last = image.constructors, image.destructors
         self._require(first, "a global constructor")
         self._require(last, "a global destructor")
         imports = {outline.unquote(name): _system_address("abort") for name in self._missing}
-        image = emit_object(_with_own_handle(constructors.without_tables(text)), target)
-        jit, self._symbols = _load(image, imports, [*self._functions, _HANDLE])
+        jit, self._symbols = _load(image.code, imports, [*self._functions, _HANDLE])
         weakref.finalize(self, _unload, jit, self._symbols).atexit = False
         handle = ctypes.c_void_p(self._symbols[_HANDLE])
         for name in last:  # They then run in reverse, at unloading or else when the process exits.
@@ -84,17 +109,17 @@ class Library:
             )
 
 
-def _missing_symbols(text: str) -> set[str]:
+def _imports(text: str) -> list[str]:
+    """The symbols that this process must supply."""
     lines = outline.declarations(text)
     lines |= {name: line for name, line in outline.variables(text).items() if " = external " in line}
-    return {
+    return [
         name
         for name, line in lines.items()
         if not name.lstrip('"').startswith(("llvm.", "__dso_handle"))
         and name != "atexit"
         and " extern_weak " not in line
-        and not _system_address(outline.unquote(name).removeprefix("\x01"))
-    }
+    ]
 
 
 def _without_thread_locals(text: str) -> tuple[str, set[str]]:
