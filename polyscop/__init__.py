@@ -7,7 +7,7 @@ from polyscop import display
 from polyscop.autoschedule.entry import auto_schedule, isl_schedule
 from polyscop.explain import Explanation
 from polyscop.frontend.python import KernelError
-from polyscop.jit import Kernel, jit
+from polyscop.jit import Kernel, jit, njit, prange
 from polyscop.loops.entry import loop_ir
 from polyscop.program import Program, load, parse
 from polyscop.schedule import IllegalSchedule, Schedule
@@ -51,7 +51,9 @@ __all__ = [
     "jit",
     "load",
     "loop_ir",
+    "njit",
     "parse",
+    "prange",
     "survey",
     "validate",
 ]

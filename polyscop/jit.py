@@ -10,7 +10,7 @@ import functools
 import inspect
 import weakref
 from collections.abc import Callable, Hashable
-from types import MethodType, SimpleNamespace
+from types import FunctionType, MethodType, SimpleNamespace
 from typing import Any, NoReturn, cast, overload
 
 from polyscop.containment import start_children
@@ -28,6 +28,8 @@ from polyscop.frontend.python import (
     python_function,
     unwrapping_hint,
 )
+from polyscop.frontend.python.calls.settings import Settings, read_settings
+from polyscop.frontend.python.core.numba_types import is_signature
 from polyscop.frontend.source_text import SourceText
 from polyscop.ir import Function
 from polyscop.native import Library
@@ -47,14 +49,15 @@ _MAX_COMPILED = 5  # ...but compiling it is not.
 class Kernel(Inlinable):
     """A function that is compiled when it is first called with arguments of new types."""
 
-    def __init__(self, function: Callable[..., Any], options: Options) -> None:
+    def __init__(self, function: Callable[..., Any], settings: Settings) -> None:
         plain = python_function(function)
         if plain is None:
             message = f"jit needs a Python function, not {type(function).__name__}"
             hint = unwrapping_hint(function)
             raise KernelError(f"{message}\n  hint: {hint}" if hint else message)
         functools.update_wrapper(self, plain)
-        self.py_func, self.options = plain, options
+        self.py_func, self._settings = plain, settings
+        self.options = Options.of(threads=settings.threads, reassociate=settings.reassociate)
         self._read_function()
 
     def _read_function(self) -> None:
@@ -62,7 +65,13 @@ class Kernel(Inlinable):
         is_plain = all(p.kind <= p.POSITIONAL_OR_KEYWORD for p in self._parameters.parameters.values())
         self._plain_count = len(self._parameters.parameters) if is_plain else -1
         self._variants: dict[tuple[Signature, Refuted], KernelProgram] = {}
-        self.source = Source(self.py_func)
+        self._source = Source(self.py_func, self._settings.dialect)
+
+    @property
+    def source(self) -> Source:
+        if self._source.code is not self.py_func.__code__:  # As after IPython's %autoreload.
+            self._read_function()
+        return self._source
 
     def __call__(self, /, *arguments: Any, **named: Any) -> Any:
         program, words, arrays = self._prepare(arguments, named)
@@ -97,7 +106,7 @@ class Kernel(Inlinable):
         return tuple([classify(argument, words, arrays) for argument in arguments]), words, arrays
 
     def _prepare(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> tuple[KernelProgram, list, list]:
-        if self.source.code is not self.py_func.__code__:  # As after IPython's %autoreload.
+        if self._source.code is not self.py_func.__code__:  # As after IPython's %autoreload.
             self._read_function()
         signature, words, arrays = self.flatten(arguments, named)
         word_count, array_count = len(words), len(arrays)
@@ -195,10 +204,25 @@ class CompiledKernel:
 
 
 @overload
-def jit(function: Callable[..., Any], /, *, threads: int = 1, reassociate: bool = False) -> Kernel: ...
+def jit(function: FunctionType | Kernel, /, **options: Any) -> Kernel: ...
 @overload
-def jit(*, threads: int = 1, reassociate: bool = False) -> Callable[[Callable[..., Any]], Kernel]: ...
-def jit(function: Callable[..., Any] | None = None, /, *, threads: int = 1, reassociate: bool = False) -> Any:
-    """Make a function a kernel: `@jit`, or `@jit(threads=4)`."""
-    options = Options.of(threads=threads, reassociate=reassociate)
-    return functools.partial(Kernel, options=options) if function is None else Kernel(function, options)
+def jit(signature: Any = None, /, **options: Any) -> Callable[[Callable[..., Any]], Kernel]: ...
+def jit(function_or_signature: Any = None, /, **options: Any) -> Any:
+    """Make a function a kernel: `@jit`, `@jit(threads=4)` or `@jit("f8(f8[:])", fastmath=True)`.
+
+    threads=1           run the loops that are proven parallel on this many threads
+    reassociate=False   let floating-point reductions be reordered
+    cache=True          keep the compiled code on disk, for later processes
+
+    Numba's options and signatures are accepted too: `parallel=True` asks for a thread on each core, and
+    `fastmath=True` for `reassociate`.
+    """
+    if function_or_signature is None or is_signature(function_or_signature):
+        settings = read_settings(function_or_signature, **options)
+        Options.of(threads=settings.threads)  # Raises now, rather than when the decorator is applied.
+        return functools.partial(Kernel, settings=settings)
+    return Kernel(function_or_signature, read_settings(**options))
+
+
+njit = jit
+prange = range  # Which loops may run on threads is proved, not declared.

@@ -11,9 +11,10 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from importlib.machinery import SourceFileLoader
 from types import CodeType, FunctionType, MethodType
-from typing import Any
+from typing import Any, NamedTuple
 
 from polyscop.frontend.python.core.liveness import live_at_loops
+from polyscop.frontend.python.core.numba_types import Declaration
 from polyscop.frontend.python.core.values import Unsupported
 from polyscop.frontend.python.core.watching import Watch
 from polyscop.support.diagnostics import CompileError, Location
@@ -33,7 +34,10 @@ class Inlinable:
     """The base class of kernels: callables that behave as their `py_func` does, so that it may be inlined."""
 
     py_func: Any
-    source: Source
+
+    @property
+    def source(self) -> Source:
+        raise NotImplementedError
 
 
 def python_function(item: Any) -> FunctionType | None:
@@ -50,14 +54,27 @@ def unwrapping_hint(item: Any) -> str:
     """What to do about a callable, such as Numba's, that `python_function` does not see through."""
     if isinstance(item, MethodType) or not hasattr(item, "py_func"):
         return ""
-    return "it may compute in other types than its Python function does; if those are right, use its .py_func"
+    return (
+        "it may compute in other types than its Python function does; "
+        "if those are right, decorate that with ps.jit or use its .py_func"
+    )
+
+
+class Dialect(NamedTuple):
+    """Where a kernel's decorator asks for something else than the interpreter does."""
+
+    declarations: tuple[Declaration, ...] = ()
+    divides_as_numpy: bool = False  # Whether `x / 0` on Python's numbers is infinite rather than an error.
+
+
+_PLAIN_PYTHON = Dialect()
 
 
 class Source:
     """The text of a function as it was when this object was made."""
 
-    def __init__(self, function: FunctionType) -> None:
-        self.function = function
+    def __init__(self, function: FunctionType, dialect: Dialect = _PLAIN_PYTHON) -> None:
+        self.function, self.dialect = function, dialect
         self.code = function.__code__
         self.file = self.code.co_filename
         linecache.checkcache(self.file)

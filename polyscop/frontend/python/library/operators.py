@@ -142,7 +142,9 @@ def _on_numbers(code: Emitter, operation: Any, *operands: Number) -> Object:
     operands = tuple(cast(code, x, int) if x.type is bool else x for x in operands)
     if operation in integers.PREDICATES:
         return _compare(code, operation, *operands)
-    if operation in _DIVISIONS:
+    if operation is operator.truediv and code.place.source.dialect.divides_as_numpy:
+        operands = tuple(cast(code, operand, float) for operand in operands)
+    elif operation in _DIVISIONS:
         operands = (operands[0], _divisor(code, operands[1], operands[0].is_float))
     if all(operand.is_integer for operand in operands):
         return _on_ints(code, operation, *operands)

@@ -13,6 +13,7 @@ from polyscop import ir
 from polyscop.frontend.python.arrays import indexing, layouts
 from polyscop.frontend.python.arrays.elementwise import in_memory
 from polyscop.frontend.python.core.emitter import Emitter
+from polyscop.frontend.python.core.numba_types import without_numba
 from polyscop.frontend.python.core.source import Place, Source
 from polyscop.frontend.python.core.values import (
     NONE,
@@ -76,7 +77,7 @@ def lift(code: Emitter, item: Any) -> Object:
     if isinstance(item, complex):
         raise Unsupported("complex numbers are not supported")
     if not isinstance(item, np.ndarray):
-        return Static(item)
+        return Static(without_numba(item))
     known = code.findings.global_arrays
     for position, array in enumerate(known):
         if array is item:

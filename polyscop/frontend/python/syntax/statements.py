@@ -38,7 +38,7 @@ from polyscop.frontend.python.core.watching import Watch
 from polyscop.frontend.python.core.writer import Path
 from polyscop.frontend.python.flow.loops import LoopBuilder, counted
 from polyscop.frontend.python.flow.merging import merge
-from polyscop.frontend.python.library import catalog, prelude, ufuncs
+from polyscop.frontend.python.library import catalog, declared, prelude, ufuncs
 from polyscop.frontend.python.library.iteration import items_of
 from polyscop.frontend.python.primitives import geometry, integers
 from polyscop.frontend.python.syntax.expressions import RESULT, Expressions, lift, unsupported_syntax
@@ -61,6 +61,7 @@ class Statements(Expressions):
     def __init__(self, code: Emitter, source: Source, caller: Place | None) -> None:
         super().__init__(code, source, caller)
         self._returns: list[Path | None] = []
+        self._result_type: Any = None  # As the function's signature declares it.
         self._exits: list[tuple[list[Path | None], list[Path | None]]] = []  # Breaks and continues, by loop.
 
     def run(self, arguments: dict[str, Object]) -> Object:
@@ -69,8 +70,11 @@ class Statements(Expressions):
         outer, code.path.variables = code.path.variables, {}
         with code.at(Place(self.source, None, self.caller)):
             body = self.source.body
-            for name, value in arguments.items():
-                self._bind(name, value)
+            kinds, self._result_type = declared.best_fit(
+                self.source.dialect.declarations, [*arguments.values()]
+            )
+            for (name, value), kind in zip(arguments.items(), kinds, strict=True):
+                self._bind(name, declared.converted(code, value, kind))
             self._block(body)
             if code.is_reachable:
                 self._return(NONE)
@@ -129,7 +133,7 @@ class Statements(Expressions):
     def _return(self, value: Object) -> None:
         if isinstance(value, Items):
             raise Unsupported("an iterator cannot be returned")
-        self.code.path.variables = {RESULT: value}
+        self.code.path.variables = {RESULT: declared.converted(self.code, value, self._result_type)}
         self._returns.append(self.code.leave())
 
     def _raise(self, node: ast.expr) -> None:
@@ -299,8 +303,7 @@ class Statements(Expressions):
         elif (plain := python_function(function)) and name[:3] != "np.":
             self._watch_function(plain)
             # A kernel has its text from when it was defined.
-            is_current = function is not plain and function.source.code is plain.__code__
-            source = function.source if is_current else self._source_of(plain)
+            source = self._source_of(plain) if function is plain else function.source
         else:
             raise Unsupported(f"{name} is not supported in a kernel", unwrapping_hint(function))
         if len(self.code.place.chain()) > _MAX_CALL_DEPTH:
