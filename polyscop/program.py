@@ -155,6 +155,8 @@ class Program:
         """Generate code for these schedules of this program's SCoPs, and change nothing else."""
         if not all(isinstance(schedule, Schedule) for schedule in schedules):
             raise PolyscopError("give each schedule as an argument of its own, made with Schedule(scop)")
+        for schedule in schedules:
+            schedule.scop.require_code("compile")
         if any(schedule.scop.function.module is not self.module for schedule in schedules):
             raise PolyscopError(f"a schedule is for a SCoP of another program than {self.name}")
         options = Options.of(cpu or self.cpu, threads)

@@ -2,6 +2,7 @@
 
 from polyscop.autoschedule import choose_schedule
 from polyscop.autoschedule.isl_scheduler import isl_placements
+from polyscop.autoschedule.stated import choose_for_stated
 from polyscop.native import Target
 from polyscop.schedule.placement import placement_text
 from polyscop.schedule.schedule import Schedule
@@ -18,7 +19,10 @@ def auto_schedule(
     original = Schedule(scop, reassociate=reassociate)
     expect(cpu, str | None, "cpu", "a name")
     target = Target.named(cpu or "native")
-    chosen = choose_schedule(scop, target, threads, reassociate).schedule
+    if not scop.has_code:
+        chosen = choose_for_stated(scop, target, threads)
+    else:
+        chosen = choose_schedule(scop, target, threads, reassociate).schedule
     return original if chosen is None else chosen
 
 

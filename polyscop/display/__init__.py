@@ -9,7 +9,7 @@ from typing import Any
 from markupsafe import Markup
 
 from polyscop.display import model, programs
-from polyscop.display.markup import note, place, plural, styled
+from polyscop.display.markup import note, placed, plural, styled
 from polyscop.display.typesetting import latex
 from polyscop.explain import Explanation, LoopReport
 from polyscop.program import Program
@@ -37,15 +37,15 @@ _VIEWS: dict[type, Callable[[Any], Markup]] = {
 _FORMULAS = {Statement: "domain", MemoryAccess: "relation", Dependence: "relation", Dependences: "all"}
 _SUMMARIES: dict[type, Callable[[Any], object]] = {
     Explanation: lambda explanation: f"of {programs.summary(explanation.loops).lower()}",
-    LoopReport: lambda loop: f"{loop.name}, {place(loop.location)}: {loop.status}",
+    LoopReport: lambda loop: f"{placed(loop.name, loop.location)}: {loop.status}",
     Scop: lambda scop: f"in {model.scop_name(scop)}: {plural(len(scop.statements), 'statement')}",
-    Statement: lambda statement: f"{statement.name}, {place(statement.location)}",
+    Statement: lambda statement: placed(statement.name, statement.location),
     MemoryAccess: lambda access: f"{model.kind_name(access)} {access.origin.name} {access.relation}",
     Array: lambda array: array.name,
     Parameter: lambda parameter: parameter.name,
-    ModelledLoop: lambda loop: f"{loop.name}, {place(loop.location)}",
+    ModelledLoop: lambda loop: placed(loop.name, loop.location),
     Dependences: lambda dependences: f"in {model.scop_name(dependences.scop)}",
-    LoopDependences: lambda loop: f"{loop.name}, {place(loop.location)}: {loop.verdict}",
+    LoopDependences: lambda loop: f"{placed(loop.name, loop.location)}: {loop.verdict}",
     Dependence: str,
 }
 

@@ -56,6 +56,10 @@ def place(location: Location) -> str:
     return f"line {location.line}" if location.line else f"%{location.block}" * bool(location.block)
 
 
+def placed(name: str, location: Location) -> str:
+    return ", ".join(filter(None, (name, place(location))))
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count} {noun}" + "s" * (count != 1)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from markupsafe import Markup
 
 from polyscop.display.listings import block
-from polyscop.display.markup import code, element, folded, joined, note, place, plural, table, title
+from polyscop.display.markup import code, element, folded, joined, note, place, placed, plural, table, title
 from polyscop.display.typesetting import html
 from polyscop.ir.debuginfo import source_name
 from polyscop.polyhedra.helpers import function_text, maps_in
@@ -22,7 +22,7 @@ _MOST_STATEMENTS = 60
 
 
 def scop_name(scop: Model) -> str:
-    return f"{source_name(scop.function)}, {place(scop.location)}"
+    return placed(source_name(scop.function), scop.location)
 
 
 def kind_name(access: MemoryAccess) -> str:
@@ -69,7 +69,7 @@ def statement_view(statement: Statement, scop: Scop | None = None) -> Markup:
     written = [code(as_written(scop, statement, access)) if scop else "" for access in statement.accesses]
     return element(
         "div",
-        title(statement.name, f", {place(statement.location)}", ", a subregion" * bool(statement.exit)),
+        title(placed(statement.name, statement.location), ", a subregion" * bool(statement.exit)),
         block("\n".join(statement_lines(scop, statement)), "c") if scop else "",
         element("div", html(statement.domain), " where " * bool(counters), joined(counters, ", ")),
         _access_table(statement.accesses, written),

@@ -58,6 +58,7 @@ def cfg(subject: Program | Scop, function: str | None = None, *, ax: Canvas = No
             raise PolyscopError(f"name one function to draw, of: {', '.join(f.name for f in chosen[:20])}")
         return _control_flow(chosen[0], subject.scops(chosen[0].name), ax)
     scop = scop_of(subject)
+    scop.require_code("draw")
     return _control_flow(scop.function, [scop], ax)
 
 

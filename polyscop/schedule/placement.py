@@ -44,7 +44,10 @@ def constant_time(statement: Statement, number: int) -> isl.Aff:
 
 def placement_text(scop: Scop, placement: Placement) -> str:
     """The text that `from_placements` reads. Counters are named after the source's loop variables."""
-    names = variable_names(scop, [scop.describe(loop).name for loop in placement.statement.loops])
+    loops = [scop.describe(loop).name for loop in placement.statement.loops]
+    names = variable_names(
+        scop, loops if scop.has_code else placement.statement.domain.get_var_names(isl.dim_type.set)
+    )
     formulas = []
     for time in placement.times:
         for position, name in enumerate(names):
@@ -57,7 +60,7 @@ def placement_text(scop: Scop, placement: Placement) -> str:
 
 def from_placements(scop: Scop, texts: Sequence[str]) -> Nest:
     """The loops that these placements describe. Each instance must be in one of them."""
-    placements = [_read(scop, text) for text in texts]
+    placements = [read_placement(scop, text) for text in texts]
     missing = instances(scop)
     for placement in placements:
         whole = isl.Set.universe(placement.statement.domain.get_space())
@@ -67,7 +70,7 @@ def from_placements(scop: Scop, texts: Sequence[str]) -> Nest:
     return _nest(Namer(scop), running, 0, 0)
 
 
-def _read(scop: Scop, text: str) -> Placement:
+def read_placement(scop: Scop, text: str) -> Placement:
     mapping, has_condition, condition = text.partition(":")
     wanted = 'a placement such as "S[i, j] -> [j, i]"'
     times = read_over_parameters(scop, mapping, isl.MultiAff, wanted)

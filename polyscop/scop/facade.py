@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+
+import islpy as isl
 
 from polyscop.scop.dependences.queries import Dependences, dependences_of
 from polyscop.scop.exchange.jscop import to_jscop
 from polyscop.scop.exchange.serialization import Json, scop_to_json
 from polyscop.scop.model import Model
 from polyscop.scop.printing.text import scop_text
+from polyscop.scop.stated.builder import stated_model
+from polyscop.scop.stated.inputs import Maps, Sets
+from polyscop.support.entry import entry_point
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,6 +21,26 @@ class Scop(Model):
     """A static control part: loops whose bounds and subscripts the polyhedral model describes."""
 
     _source: Scop | None = field(default=None, repr=False)  # `replace` hands it on to every rewritten model.
+
+    @staticmethod
+    @entry_point
+    def from_isl(
+        domain: Sets,
+        reads: Maps = (),
+        writes: Maps = (),
+        schedule: Maps | isl.Schedule | None = None,
+        *,
+        may_writes: Maps = (),
+        context: Sets = (),
+        name: str = "model",
+    ) -> Scop:
+        """A model with no code, from isl text, islpy objects or lists of them.
+
+        `schedule` is the original order, as a map or a tree; a single statement needs none. `context` says
+        what is known of the parameters. Raises `InputError` if the parts do not make a model.
+        """
+        scop = stated_model(Scop, name, domain, reads, writes, may_writes, schedule, context)
+        return replace(scop, _source=scop)
 
     @property
     def source(self) -> Scop:

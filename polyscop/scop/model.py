@@ -178,6 +178,11 @@ class ModelledLoop:
         """The variable, negated if the loop counts down, so that it grows."""
         return self.value(statement) if self.step > 0 else self.value(statement).neg()
 
+    def progress(self, statement: Statement) -> isl.PwAff:
+        """The simplest function that grows within each run of the loop."""
+        depth = statement.loops.index(self.loop)
+        return isl.PwAff.var_on_domain(statement.domain.get_space(), isl.dim_type.set, depth)
+
 
 @dataclass(frozen=True, eq=False)
 class Model:
@@ -201,6 +206,7 @@ class Model:
     depth: int  # Of its deepest loop, which may have no statement.
     escaping: tuple[Instruction, ...]  # Used after the SCoP. One that never runs has no write.
     values: RegionValues = field(repr=False)
+    has_code: bool = True  # False for a model from `Scop.from_isl`, whose IR only stands in for code.
     cache: dict[object, Any] = field(default_factory=dict, init=False, repr=False)  # For analyses of it.
 
     @property
@@ -212,6 +218,14 @@ class Model:
             if assumption.holds is not None:
                 valid = valid.intersect(assumption.holds)
         return valid.coalesce()
+
+    def require_code(self, task: str) -> None:
+        """Refuse `task`, which completes "there is no code to ...", if this is only a model."""
+        if not self.has_code:
+            raise PolyscopError(
+                f"there is no code to {task}: {self.function.name} is only a model\n"
+                "  hint: write its loops in C or Python, and take the SCoP from `scops()`"
+            )
 
     def select(self, wanted: Iterable[Statement | str]) -> list[Statement]:
         """The statements with these names, or with those of these statements, in program order."""

@@ -45,6 +45,8 @@ class Counts:
 
         A multiply-add counts as two, a math function as one, and a negation as none.
         """
+        if not self.scop.has_code:
+            raise NotCountable(f"{self.scop.location} is only a model, and does not say what it computes")
         return self._total([(s.domain, _per_instance(s, _operations)) for s in self.statements])
 
     @cached_result

@@ -7,7 +7,7 @@ Distances are differences of the source's loop variables, in steps and in the di
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import islpy as isl
@@ -128,7 +128,7 @@ def per_access(scop: Model, flows: dict[str, isl.UnionMap], reductions: list[Red
     for kind, source, first, sink, second, flow in access_pairs(scop, flows):
         loops = tuple(scop.describe(loop) for loop in source.loops if loop in sink.loops)
         exact = is_certain(first) and is_certain(second) and first.array not in unsure
-        for carrier, part in _by_carrier(tidy_map(flow.range_factor_domain()), loops):
+        for carrier, part in _by_carrier(scop, tidy_map(flow.range_factor_domain()), source, sink):
             if not part.intersect_params(context).is_empty():
                 reduction = _reduction(reductions, first, second, carrier.loop if carrier else None)
                 pair = ((first, second),)
@@ -139,13 +139,14 @@ def per_access(scop: Model, flows: dict[str, isl.UnionMap], reductions: list[Red
 
 
 def _by_carrier(
-    relation: isl.Map, loops: Sequence[ModelledLoop]
+    scop: Model, relation: isl.Map, source: Statement, sink: Statement
 ) -> Iterator[tuple[ModelledLoop | None, isl.Map]]:
-    for depth, counter in enumerate(loops):
+    for loop in (scop.describe(loop) for loop in source.loops if loop in sink.loops):
         if relation.is_empty():
             return
-        yield counter, tidy_map(relation.order_lt(isl.dim_type.in_, depth, isl.dim_type.out, depth))
-        relation = relation.equate(isl.dim_type.in_, depth, isl.dim_type.out, depth)
+        earlier, later = loop.progress(source), loop.progress(sink)
+        yield loop, tidy_map(relation.intersect(earlier.lt_map(later)))
+        relation = relation.intersect(earlier.eq_map(later))
     yield None, tidy_map(relation)
 
 

@@ -212,6 +212,12 @@ class StatementText:
 
     def lines(self) -> list[str]:
         statement = self.statement
+        if not self.scop.has_code:
+            space = statement.domain.get_space()
+            point = (isl.PwAff.var_on_domain(space, isl.dim_type.set, k) for k in range(len(statement.loops)))
+            return [
+                self.notation.line(str(self.notation.call(statement.blocks[0].name, map(self.spell, point))))
+            ]
         if statement.exit is None:
             return self._straight(statement.instructions) + self._write_back(None)
         if not self._is_structured():

@@ -52,6 +52,7 @@ def validate(scop: Scop, *arguments: Any) -> Validation:
     """
     if not isinstance(scop, Scop):
         raise PolyscopError(f"validate takes one Scop, not a {type(scop).__name__}")
+    scop.require_code("run")
     _refuse(scop, _unread_operands(scop))
     totals, excuse = np.zeros(4, int), "the SCoP never ran"
     for run in runs(scop, trace(scop, arguments)):
