@@ -6,11 +6,11 @@ from itertools import permutations
 from polyscop.analysis.dominators import dominators
 from polyscop.analysis.scev import Atom, Iteration
 from polyscop.codegen.llvm.boundary import Version
-from polyscop.codegen.llvm.escapes import all_leaves, lent_values
 from polyscop.codegen.llvm.versioning import add_counter, make_room, reload_outside
 from polyscop.codegen.llvm.zeroing import defer_zeroing
 from polyscop.ir import Instruction, Twin, Value
 from polyscop.loops.building import build_routine
+from polyscop.loops.escapes import all_leaves, lent_values
 from polyscop.loops.recipes import CannotGenerate
 from polyscop.loops.routine import Routine
 from polyscop.native import Target
@@ -33,12 +33,8 @@ class Generator:
         `reassociate` says whether the user has allowed a reduction's rounding to change.
         """
         try:
-            routine = build_routine(schedule, self.target, self.threads)
-            check(routine, reassociate=reassociate)
+            routine = checked_routine(schedule, self.target, self.threads, reassociate)
             self._escaping = _with_routine(self._escaping, routine)
-        except Unproven as reason:
-            message = f"the loops stay as they were: the checker could not prove the new ones right: {reason}"
-            return False, [_refusal(schedule.scop, message)]
         except (BudgetExceeded, CannotGenerate) as reason:
             return False, [_refusal(schedule.scop, f"the loops stay as they were: {reason}")]
         return True, [_refusal(routine.scop, refusal) for refusal in dict.fromkeys(routine.refusals)]
@@ -69,14 +65,22 @@ def generate(schedules: Sequence[Schedule], twin: Twin, target: Target, threads:
     SCoPs that stay as they were and the directives that were left out.
     """
     generator = Generator(target, threads)
-    remarks = [
-        remark for schedule in schedules for remark in generator.add(schedule, _may_round(schedule))[1]
-    ]
+    remarks = [remark for schedule in schedules for remark in generator.add(schedule, may_round(schedule))[1]]
     generator.emit(twin)
     return remarks
 
 
-def _may_round(schedule: Schedule) -> bool:
+def checked_routine(schedule: Schedule, target: Target, threads: int, reassociate: bool) -> Routine:
+    """Raises `BudgetExceeded` or `CannotGenerate`. With `reassociate`, a reduction's rounding may change."""
+    routine = build_routine(schedule, target, threads)
+    try:
+        check(routine, reassociate=reassociate)
+    except Unproven as reason:
+        raise CannotGenerate(f"the checker could not prove the new ones right: {reason}") from None
+    return routine
+
+
+def may_round(schedule: Schedule) -> bool:
     """Whether the user has let reductions be reordered even where that changes the bits."""
     return any(step.name == "allow_reassociation" and not step.named.get("exact") for step in schedule.steps)
 

@@ -7,7 +7,6 @@ from polyscop.analysis.scev import Address, Atom, Iteration, Polynomial, Unknown
 from polyscop.codegen.llvm.arithmetic import Code, exact_type
 from polyscop.codegen.llvm.blocks import Workshop
 from polyscop.codegen.llvm.emission import LoopEmitter
-from polyscop.codegen.llvm.escapes import Source, exit_source, source_of
 from polyscop.codegen.llvm.failures import Failures
 from polyscop.codegen.llvm.lifetimes import mark_lifetimes
 from polyscop.codegen.llvm.memory import Memory
@@ -16,9 +15,10 @@ from polyscop.codegen.llvm.rows import rows_are_apart
 from polyscop.codegen.llvm.scans import measure
 from polyscop.codegen.llvm.versioning import Site
 from polyscop.ir import I64, TRUE, Alloca, Builder, Instruction, IntType, Phi, Poison, Twin, Value, zero
-from polyscop.loops.affine import Variable, magnitude
+from polyscop.loops.escapes import Source, exit_source, source_of
 from polyscop.loops.heap import LARGEST_ALLOCATION
 from polyscop.loops.ir import Home, Storage, linear_index
+from polyscop.loops.preamble import preamble
 from polyscop.loops.routine import Extent, Routine
 from polyscop.scop.model import InvariantLoad, Origin
 
@@ -121,33 +121,15 @@ class Version:
             self._require(code.all_of([is_sound, *(self._apart(*pair) for pair in measured)]))
 
     def _define_parameters(self) -> Value:
-        """Load what is invariant, and return whether the assumptions hold.
-
-        A load may depend on parameters and they on earlier loads. Each is done only if the original would
-        do it, which the model can tell only as long as no assumption has failed.
-        """
+        """Load what is invariant, and return whether the assumptions hold."""
+        code = self.code
         holds: Value = TRUE
-        waiting, tests = dict(self.routine.parameters), list(self.routine.assumptions)
-        for hoisted in (*self.routine.hoisted, None):
-            for variable, value in list(waiting.items()):
-                if all(self._is_ready(leaf) for leaf in value.leaves):
-                    holds = self.code.all_of([holds, self._define(variable, waiting.pop(variable))])
-            ready = [test for test in tests if not any(leaf in waiting for leaf in test.leaves)]
-            tests = [test for test in tests if test not in ready]
-            holds = self.code.all_of([holds, self.code.test(ready)])
-            if hoisted is not None:
-                self._hoist(hoisted[0], self.code.all_of([holds, self.code.test([hoisted[1]])]))
+        for each in preamble(self.routine):
+            code.variables |= {variable: code.integer(value) for variable, value in each.parameters.items()}
+            holds = code.all_of([holds, code.test(each.tests)])
+            if each.load is not None:
+                self._hoist(each.load, code.all_of([holds, code.test(each.when)]))
         return holds
-
-    def _is_ready(self, leaf: Atom) -> bool:
-        value = leaf.value if isinstance(leaf, Unknown | Address) else None
-        return value not in self.routine.givens.hoisted or value in self._hoisted
-
-    def _define(self, variable: Variable, value: Polynomial) -> Value:
-        """Bind `variable` to `value`. Returns the test that the value is within the variable's range."""
-        self.code.variables[variable] = self.code.integer(value)
-        limit = magnitude(Polynomial.of(variable))
-        return self.code.test([value + limit, -value + limit])
 
     def _hoist(self, group: InvariantLoad, condition: Value) -> None:
         code, before = self.code, self.code.block

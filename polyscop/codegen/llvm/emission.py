@@ -7,8 +7,9 @@ from polyscop.codegen.llvm.arithmetic import exact_type
 from polyscop.codegen.llvm.blocks import BlockGenerator, Workshop
 from polyscop.codegen.llvm.regions import BranchingGenerator, MaskingGenerator
 from polyscop.codegen.llvm.thread_state import errno_cell
-from polyscop.codegen.llvm.threads import on_threads, share_iterations
+from polyscop.codegen.llvm.threads import on_threads
 from polyscop.loops.ir import ForLoop, If, Nodes, Run
+from polyscop.loops.rewrites.sharing import share_iterations
 
 
 class LoopEmitter:

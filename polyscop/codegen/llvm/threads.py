@@ -12,9 +12,7 @@ hence the loop over workers. When there is little work, the caller runs that fun
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 
-from polyscop.analysis.scev import Polynomial, extremum
 from polyscop.codegen.llvm.blocks import Workshop
 from polyscop.codegen.llvm.thread_state import reporting_errno
 from polyscop.ir import (
@@ -36,8 +34,8 @@ from polyscop.ir import (
 )
 from polyscop.ir.debuginfo import describe_outlined
 from polyscop.ir.edit import values_from_outside
-from polyscop.loops.affine import Variable, floor_divide
-from polyscop.loops.ir import ForLoop, Nodes, Team
+from polyscop.loops.affine import Variable
+from polyscop.loops.ir import Team
 
 # The attributes, by their first letters, that hold for code moved out of a function: its CPU, unwind tables,
 # stack protection, sanitizers and the like.
@@ -55,18 +53,6 @@ _INHERITED = (
     ),
     *("noimplicitfloat", "null_pointer_is_valid", "speculative_load_hardening", "fn_ret_thunk_extern"),
 )
-
-
-def share_iterations(loop: ForLoop, team: Team) -> tuple[Variable, Nodes]:
-    """A variable for the number of a worker, and the part of the loop that this worker runs."""
-    threads, chunks = team.workers, team.chunks
-    worker = Variable("worker", threads)
-    chunk = Variable("chunk", chunks + threads)
-    size = floor_divide(loop.trips + (chunks - 1), chunks) * loop.step
-    lower = loop.lower + size * chunk
-    upper = extremum("min", [loop.upper, lower + size - 1])
-    part = replace(loop, lower=lower, upper=upper, team=None)
-    return worker, (ForLoop(chunk, Polynomial.of(worker), Polynomial.of(chunks - 1), threads, (part,)),)
 
 
 @contextmanager

@@ -4,7 +4,7 @@ from dataclasses import replace
 from math import prod
 
 from polyscop.analysis.scev import Polynomial, extremum
-from polyscop.loops.affine import ZERO, Tests, floor_divide, magnitude, mentions
+from polyscop.loops.affine import ZERO, Tests, Variable, floor_divide, magnitude, mentions
 from polyscop.loops.ir import ForLoop, If, Node, Nodes, Run, Team, descendants, map_nodes
 
 LEAST_WORK = 1 << 14  # Statement instances. Waking a team costs about as much as a few thousand of them.
@@ -19,6 +19,18 @@ def form_teams(nodes: Nodes, threads: int) -> Nodes:
         return (replace(node, team=Team(threads, chunks, (_work((node,)) - LEAST_WORK, node.trips - 2))),)
 
     return map_nodes(nodes, change)
+
+
+def share_iterations(loop: ForLoop, team: Team) -> tuple[Variable, Nodes]:
+    """A variable for the number of a worker, and the part of the loop that this worker runs."""
+    threads, chunks = team.workers, team.chunks
+    worker = Variable("worker", threads)
+    chunk = Variable("chunk", chunks + threads)
+    size = floor_divide(loop.trips + (chunks - 1), chunks) * loop.step
+    lower = loop.lower + size * chunk
+    upper = extremum("min", [loop.upper, lower + size - 1])
+    part = replace(loop, lower=lower, upper=upper, team=None)
+    return worker, (ForLoop(chunk, Polynomial.of(worker), Polynomial.of(chunks - 1), threads, (part,)),)
 
 
 def _is_uneven(loop: ForLoop) -> bool:
