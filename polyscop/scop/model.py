@@ -5,8 +5,8 @@ A model holds all that code generation needs. The IR that it refers to is never 
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Iterable
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Self
 
 import islpy as isl
@@ -51,6 +51,7 @@ class Array:
         0  # So many, in the dimension after `refills`, have places of their own before the ring.
     )
     ring_when: isl.Set | None = None  # The parameter values for which the periods apply; None for all.
+    variable: Hashable = None  # In an executable model, the same for all cells of one source variable.
 
 
 @dataclass(frozen=True, slots=True, eq=False)  # Two loads of A[i] are two accesses.
@@ -71,6 +72,9 @@ class MemoryAccess:
     exact: bool = True  # False if the relation only covers what is touched, as for an indirect subscript.
     conditional: bool = False  # Whether a subregion may skip it.
     reason: Rejection | None = None  # Why it is not exact.
+    text: str = ""  # At the source level, the reference as written: `u[i][k]`, `u(i, k)`, `rest`.
+    counterparts: tuple[MemoryAccess, ...] = field(default=(), repr=False)  # There, those of the IR level.
+    writes_back: bool = False  # Whether this write to a variable may only store the value that it had.
 
     @property
     def is_write(self) -> bool:
@@ -102,7 +106,7 @@ class MemoryAccess:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Statement:
-    """A block, part of one, or a subregion whose control flow is not affine.
+    """A block, part of one, or a subregion whose control flow is not affine; or a statement of the source.
 
     An operand of its instructions is a constant, one of those instructions, the value of an implicit
     read, or else has a polynomial from `Scop.recomputed`. In a subregion, a branch to a block that is
@@ -110,13 +114,21 @@ class Statement:
     """
 
     name: str  # In isl objects: `Stmt_body`.
-    domain: isl.Set  # Dimension k counts the iterations of `loops[k]` from 0.
+    domain: (
+        isl.Set
+    )  # Dimension k counts the iterations of `loops[k]`; at the source level it is its variable.
     loops: tuple[Loop, ...]
     blocks: tuple[Block, ...]  # One, or a subregion's with its entry first.
     instructions: tuple[Instruction, ...]  # What it runs, in order; a subregion's include its branches.
     accesses: tuple[MemoryAccess, ...]
     location: Location
     exit: Block | None = None  # The block after a subregion; None for any other statement.
+    text: str = ""  # At the source level, the statement as written, on one line and without a semicolon.
+    counterparts: tuple[Statement, ...] = field(default=(), repr=False)  # There, those of the IR level.
+    # In an executable model, a helper has the name of the source's statement that it does a part of. That
+    # is empty for one that hands values into or out of the SCoP.
+    part_of: str | None = None
+    edge: Block | None = None  # If it runs only when control goes from its block to this one.
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -149,12 +161,17 @@ class AliasGroup:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class ModelledLoop:
-    """A loop as the user wrote it. The model counts its iterations from 0 instead."""
+    """A loop as the user wrote it. The IR level counts its iterations from 0 instead."""
 
     loop: Loop
     name: str  # Of its variable. Two loops may have the same.
     location: Location
     variable: isl.PwAff  # From the counters of its nest: a start plus a constant step times its own.
+    _: KW_ONLY
+    is_counted: bool = False  # Whether the count stands in for a variable that has no such form.
+    # At the source level, where `variable` is simply the last dimension:
+    own_step: int | None = None
+    count: isl.PwAff | None = None  # How many iterations came before.
 
     @property
     def formula(self) -> str:
@@ -164,15 +181,19 @@ class ModelledLoop:
     @property
     def step(self) -> int:
         """By how much the variable changes in each iteration."""
+        if self.own_step is not None:
+            return self.own_step
         own = self.variable.dim(isl.dim_type.in_) - 1
         pieces = (piece.get_coefficient_val(isl.dim_type.in_, own) for _, piece in self.variable.get_pieces())
         return next((int(str(step)) for step in pieces if not step.is_zero()), 1)
 
     def value(self, statement: Statement) -> isl.PwAff:
         """What the variable holds in each instance of a statement in the loop."""
-        inner = len(statement.loops) - self.variable.dim(isl.dim_type.in_)
-        variable = self.variable.add_dims(isl.dim_type.in_, inner)
-        return variable.set_tuple_id(isl.dim_type.in_, statement.domain.get_tuple_id())
+        return _on(statement, self.variable)
+
+    def iterations(self, statement: Statement) -> isl.PwAff:
+        """How many iterations came before that of each instance, in its run of the loop."""
+        return self.progress(statement) if self.count is None else _on(statement, self.count)
 
     def time(self, statement: Statement) -> isl.PwAff:
         """The variable, negated if the loop counts down, so that it grows."""
@@ -180,8 +201,16 @@ class ModelledLoop:
 
     def progress(self, statement: Statement) -> isl.PwAff:
         """The simplest function that grows within each run of the loop."""
+        if self.own_step is not None:
+            return self.time(statement)
         depth = statement.loops.index(self.loop)
         return isl.PwAff.var_on_domain(statement.domain.get_space(), isl.dim_type.set, depth)
+
+
+def _on(statement: Statement, function: isl.PwAff) -> isl.PwAff:
+    """A function of a statement's outer dimensions as one of its instances."""
+    function = function.add_dims(isl.dim_type.in_, len(statement.loops) - function.dim(isl.dim_type.in_))
+    return function.set_tuple_id(isl.dim_type.in_, statement.domain.get_tuple_id())
 
 
 @dataclass(frozen=True, eq=False)
@@ -207,6 +236,10 @@ class Model:
     escaping: tuple[Instruction, ...]  # Used after the SCoP. One that never runs has no write.
     values: RegionValues = field(repr=False)
     has_code: bool = True  # False for a model from `Scop.from_isl`, whose IR only stands in for code.
+    # "ir" or "source"; or "executable" for the form of the source level that code is generated from.
+    level: str = "ir"
+    language: str = "c"  # At the source level, that of the texts: "c", "python" or "fortran".
+    notes: tuple[str, ...] = ()  # There, a sentence for each point in which it is not the source's view.
     cache: dict[object, Any] = field(default_factory=dict, init=False, repr=False)  # For analyses of it.
 
     @property
