@@ -23,6 +23,7 @@ from polyscop.support.diagnostics import (
     Remark,
 )
 from polyscop.survey import Survey, survey
+from polyscop.tuning import Tuning, tune
 from polyscop.verify.validation import ModelMismatch, validate
 
 __version__ = "0.1.1"
@@ -45,6 +46,7 @@ __all__ = [
     "Schedule",
     "Scop",
     "Survey",
+    "Tuning",
     "auto_schedule",
     "display",
     "isl_schedule",
@@ -55,6 +57,7 @@ __all__ = [
     "parse",
     "prange",
     "survey",
+    "tune",
     "validate",
 ]
 

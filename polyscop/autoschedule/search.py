@@ -35,6 +35,10 @@ class Search:
             self._known[group.key] = self.cheapest(list(self._candidates(group)), group)
         return self._known[group.key]
 
+    def ranked(self, group: Group) -> list[Plan]:
+        """The best plan of each kind for `group`, the cheapest first."""
+        return sorted(self._candidates(group), key=lambda plan: cycles(plan, group, self.target))
+
     def cheapest(self, plans: list[Plan], group: Group) -> Plan | None:
         """The one of `plans` with the fewest cycles, where earlier ones have a small advantage."""
         if len(plans) < 2:

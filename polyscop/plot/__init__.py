@@ -11,5 +11,15 @@ from polyscop.plot.elements import footprint
 from polyscop.plot.graphs import cfg, dependence_graph
 from polyscop.plot.iterations import domain, refusal, schedule
 from polyscop.plot.style import TooLargeToDraw
+from polyscop.plot.timings import trials
 
-__all__ = ["TooLargeToDraw", "cfg", "dependence_graph", "domain", "footprint", "refusal", "schedule"]
+__all__ = [
+    "TooLargeToDraw",
+    "cfg",
+    "dependence_graph",
+    "domain",
+    "footprint",
+    "refusal",
+    "schedule",
+    "trials",
+]

@@ -1,0 +1,10 @@
+"""Choose schedules by measuring them on the user's arguments.
+
+`session` drives the rest. `proposals` says what to try next, with `sizes` to vary a script. `compiling` makes
+machine code on an executor, and `measuring` runs it on `copies` of the arguments. `results` has the outcome.
+"""
+
+from polyscop.tuning.results import Trial, Tuning
+from polyscop.tuning.session import tune
+
+__all__ = ["Trial", "Tuning", "tune"]
