@@ -66,6 +66,7 @@ class Explanation:
 
     loops: tuple[LoopReport, ...]
     source: SourceText | None = field(default=None, compare=False)
+    notes: tuple[Remark, ...] = ()  # About the whole file.
 
     def __iter__(self) -> Iterator[LoopReport]:
         return iter(self.loops)
@@ -78,7 +79,8 @@ class Explanation:
 
     def __str__(self) -> str:
         functions = groupby(self.loops, lambda loop: loop.function)
-        return "\n".join("\n".join([f"{name}:", *map(str, own)]) for name, own in functions) or "no loops"
+        text = "\n".join("\n".join([f"{name}:", *map(str, own)]) for name, own in functions) or "no loops"
+        return "".join(f"{note.location}: {note.message}\n" for note in self.notes) + text
 
     def to_json(self) -> list[dict[str, Any]]:
         return [loop.to_json() for loop in self.loops]

@@ -12,11 +12,12 @@ from polyscop import native, pipeline
 from polyscop.analysis.loops import loop_forest
 from polyscop.containment import SizeCheck, contained, start_children
 from polyscop.explain import Explanation, explain_pipeline
-from polyscop.frontend import Defines, Includes
-from polyscop.frontend.clang import Translation
+from polyscop.frontend import Defines, Flags, Includes
 from polyscop.frontend.loading import ir_of, open_file, open_text
+from polyscop.frontend.openmp import ignored_directives
 from polyscop.frontend.rereading import Reading
 from polyscop.frontend.source_text import SourceText
+from polyscop.frontend.translation import Translation, compiler_options
 from polyscop.ir import Function, Module, read_module
 from polyscop.ir.debuginfo import source_name
 from polyscop.pipeline import Options, UserPass
@@ -96,7 +97,9 @@ class Program:
         program = self._for_cpu(options)
         names = [each.name for each in program.select(function) if loop_forest(each).loops]
         reports = contained(explain_pipeline, program.text, self.name, names, options)
-        return Explanation(tuple(reports), (self._origin or self).source)
+        return Explanation(
+            tuple(reports), (self._origin or self).source, tuple(ignored_directives(self.text))
+        )
 
     @entry_point
     def detect(self, function: Function, granularity: str | None = None) -> Detection:
@@ -232,6 +235,8 @@ class Program:
     def _derived(self, text: str, remarks: Sequence[Remark], options: Options) -> Program:
         program = Program(text, self.name)
         program.remarks, program.cpu, program._origin = tuple(remarks), options.cpu, self._origin or self
+        if self._origin is None:
+            program.remarks = (*ignored_directives(self.text), *remarks)
         return program
 
 
@@ -256,14 +261,16 @@ def load(
     *,
     includes: Includes = (),
     defines: Defines | None = None,
+    flags: Flags = (),
     canonicalize: bool = True,
     cpu: str | None = None,
 ) -> Program:
-    """Read a .c, .cpp, .ll or .bc file. With `canonicalize=False`, IR is modelled exactly as given.
+    """Read C, C++, Fortran or LLVM IR. With `canonicalize=False`, IR is modelled exactly as given.
 
-    `cpu` is the CPU that source is preprocessed for, and the default of the program's methods.
+    `flags` are the compiler's. `cpu` is the CPU that source is preprocessed for, and the default of the
+    program's methods; without it, that is what `-march` says, or else this one.
     """
-    opened = open_file(path, includes, defines)
+    opened = open_file(path, compiler_options(includes, defines, flags))
     return _loaded(opened, os.fspath(path), SourceText.of_file(path), canonicalize, cpu)
 
 
@@ -273,11 +280,12 @@ def parse(
     *,
     includes: Includes = (),
     defines: Defines | None = None,
+    flags: Flags = (),
     canonicalize: bool = True,
     cpu: str | None = None,
 ) -> Program:
-    """Like `load`, for source text in "c", "c++" or "ll"."""
-    opened = open_text(source, language, includes, defines)
+    """Like `load`, for source text in "c", "c++", "fortran" or "ll"."""
+    opened = open_text(source, language, compiler_options(includes, defines, flags))
     return _loaded(opened, "<source>", SourceText.of_string(source, language), canonicalize, cpu)
 
 
@@ -285,6 +293,7 @@ def _loaded(
     opened: str | Translation, name: str, source: SourceText | None, canonicalize: bool, cpu: str | None
 ) -> Program:
     start_children()
+    cpu = opened.cpu if cpu is None and isinstance(opened, Translation) else cpu
     target = Options.of(cpu).target
     text = ir_of(opened, target)
     program = Program(native.canonicalize(text) if canonicalize else text, name, source)

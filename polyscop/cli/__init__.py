@@ -8,17 +8,17 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from polyscop import __version__
-from polyscop.cli import analysing, optimizing, reporting, surveying
+from polyscop.cli import analysing, inputs, optimizing, reporting, surveying
 from polyscop.containment import in_this_process
 from polyscop.support.diagnostics import PolyscopError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
-        prog="polyscop", description="Model the loops of C, C++ or LLVM IR, and make them faster."
+        prog="polyscop", description="Model the loops of C, C++, Fortran or LLVM IR, and make them faster."
     )
     parser.add_argument("--version", action="version", version=f"polyscop {__version__}")
-    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    commands = parser.add_subparsers(metavar="COMMAND", required=True, parser_class=inputs.CommandParser)
     for group in (analysing, optimizing, reporting, surveying):
         group.add_commands(commands)
     options = parser.parse_args(arguments)

@@ -47,7 +47,7 @@ def opt(options: argparse.Namespace) -> None:
         schedules = [_schedule(program, options.function, path) for path in options.schedule or ()]
         program = program.optimize(*schedules, **settings)
     else:
-        program = load_program(options, canonicalize=language_of(options.file) in ("c", "c++"))
+        program = load_program(options, canonicalize=language_of(options.file) not in ("ll", "bc"))
         program = program.run_passes(*_names(options.passes), **settings)
     program.save(options.output)
     for remark in program.remarks if options.verbose else ():

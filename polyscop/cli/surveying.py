@@ -4,7 +4,7 @@ import argparse
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-from polyscop.cli.inputs import Commands, add_command, defines
+from polyscop.cli.inputs import Commands, add_command
 from polyscop.support.diagnostics import PolyscopError
 from polyscop.support.output import check_output
 from polyscop.survey import survey
@@ -39,7 +39,7 @@ def run(options: argparse.Namespace) -> None:
         options.paths,
         executor=pool,
         includes=options.includes,
-        defines=defines(options),
+        flags=options.flags,
         timeout=options.timeout,
         progress=sys.stderr.isatty(),
     )

@@ -6,135 +6,89 @@ Only clang's front end runs. It is told to optimize, so that it emits aliasing i
 
 import os
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
-from polyscop.frontend.compilers import Compiler, find_compiler
+from polyscop.frontend import openmp
 from polyscop.frontend.lifetimes import with_lifetimes
+from polyscop.frontend.translation import Translation, front_end_job, run_front_end
 from polyscop.native import Target, read_text
 from polyscop.native.retargeting import mark_own_targets
-from polyscop.support.diagnostics import ArgumentError, InputError, expect
+from polyscop.support.diagnostics import InputError
 from polyscop.support.processes import ChildFailed, run_program
+from polyscop.toolchain.compilers import CPU_OPTION, Compiler, find_compiler
+from polyscop.toolchain.flags import names_other_target
+from polyscop.toolchain.jobs import Job
 
-Includes = Iterable[str | os.PathLike[str]]
-Defines = Mapping[str, object]  # The value None defines a name as `-DNAME` does.
-
-_FLAGS = (
-    *("-S", "-emit-llvm", "-O2", "-Xclang", "-disable-llvm-passes"),
-    *("-g", "-fno-discard-value-names"),  # Names, lines, element types and signedness.
-    "-fPIC",
-    *("-w", "-Qunused-arguments", "-fno-color-diagnostics", "-ferror-limit=3"),
-)
-_NO_MARKERS = ("-Xclang", "-disable-lifetime-markers")  # See `lifetimes`.
-_ZIG_CACHES = ("ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR")
-_SHOWN_LINES = 20
+_DEFAULTS = ("-O2", "-g", "-fPIC", "-Qunused-arguments")
+_ALWAYS = ("-O2", "-ferror-limit", "3", "-Wsource-uses-openmp")
 
 
-@dataclass(frozen=True, slots=True)
-class Translation:
-    """All that clang needs to read a file or a string, except the CPU."""
-
-    file: str  # Empty for a string, which appears in locations as `<source>`.
-    text: str = field(repr=False)
-    language: str
-    options: tuple[str, ...]
-    folder: str  # The working folder, to which relative names refer.
-
-    @staticmethod
-    def of_file(name: str, language: str, includes: Includes, defines: Defines) -> "Translation":
-        file = os.path.join(".", name) if name.startswith(("-", "@")) else name  # Or it would be an option.
-        return Translation(file, "", language, _options(includes, defines), _working_folder())
-
-    @staticmethod
-    def of_text(text: str, language: str, includes: Includes, defines: Defines) -> "Translation":
-        options = ("-iquote", ".", *_options(includes, defines))
-        return Translation("", text, language, options, _working_folder())
-
-    def ir(self, target: Target) -> str:
-        """Canonical IR text, from source that is preprocessed for `target`."""
-        cpu, usual = _cpu_option(find_compiler(self.language), self.language, target)
-        options = [cpu]
-        ir = self._clang(*options, *_NO_MARKERS)
-        if "\ndefine " not in ir and self.language == "c":  # Clang drops static functions that nothing calls.
-            options.append("-femit-all-decls")
-            ir = self._clang(*options, *_NO_MARKERS)
-        name = self.file or "<source>"
-        text = read_text(mark_own_targets(ir, usual), name)
-        return with_lifetimes(text, lambda: read_text(self._clang(*options), name))
-
-    def _clang(self, *options: str) -> str:
-        return _run(find_compiler(self.language), self, options)
+def clang_ir(translation: Translation, target: Target | None) -> str:
+    """Canonical IR text, from source that is preprocessed for `target`, or for None as its flags say."""
+    compiler = find_compiler(translation.language)
+    is_for_target = target is not None and not names_other_target(translation.options)
+    cpu, usual = _cpu_option(compiler, target) if target and is_for_target else ((), "")
+    with tempfile.TemporaryDirectory(prefix="polyscop-") as scratch:
+        options = [*_DEFAULTS, "-x", translation.language, *translation.options, *cpu]
+        options += [] if translation.file else [f"-ffile-prefix-map={scratch}/="]
+        source = translation.file or _written(translation, scratch)
+        job = front_end_job([*compiler.command, *options, source], translation.folder, scratch)
+        job = for_model(job).with_options(*_ALWAYS)
+        ir, messages = run_front_end(without_markers(job), translation.folder)
+        if "\ndefine " not in ir and translation.language == "c":  # It drops unused static functions.
+            job = job.with_options("-femit-all-decls")
+            ir, _ = run_front_end(without_markers(job), translation.folder)
+        if not translation.file:
+            ir = ir.replace(f'source_filename = "{source}"', 'source_filename = "<source>"', 1)
+        ir = openmp.with_notes(
+            mark_own_targets(ir, usual) if usual else ir, openmp.ignored_by_clang(messages)
+        )
+        return model_text(job, ir, translation.name, lambda: run_front_end(job, translation.folder)[0])
 
 
-def include_folders(includes: Includes) -> tuple[str, ...]:
-    """As absolute paths. One folder needs no list around it."""
-    expect(includes, Iterable | os.PathLike, "includes", "a list of folders")
-    folders = [includes] if isinstance(includes, str | os.PathLike) else list(includes)
-    for folder in folders:
-        expect(folder, str | os.PathLike, "each of includes", "a path")
-    return tuple(map(os.path.abspath, folders))
+def for_model(job: Job) -> Job:
+    """The job with what a model needs in its IR: names, lines, element types and signedness."""
+    job = job.without("-discard-value-names").with_options("-disable-llvm-passes")
+    return job if job.describes_variables else job.with_options("-debug-info-kind=constructor")
 
 
-def macro_texts(defines: Defines) -> dict[str, str | None]:
-    expect(defines, Mapping, "defines", 'a dict such as {"N": 100}')
-    if "" in defines:
-        raise ArgumentError("a macro needs a name")
-    numbers = {name: int(value) if isinstance(value, bool) else value for name, value in defines.items()}
-    return {name: None if value is None else str(value) for name, value in numbers.items()}
+def without_markers(job: Job) -> Job:
+    """See `lifetimes`. Sanitizers need all markers, to find the uses of a variable outside its scope."""
+    return job if job.has("-fsanitize=*") else job.with_options("-disable-lifetime-markers")
 
 
-def _options(includes: Includes, defines: Defines) -> tuple[str, ...]:
-    return (
-        *(f"-I{folder}" for folder in include_folders(includes)),
-        *(f"-D{name}" if text is None else f"-D{name}={text}" for name, text in macro_texts(defines).items()),
-    )
+def model_text(job: Job, ir: str, name: str, ir_with_markers: Callable[[], str]) -> str:
+    """The canonical text of `ir`, which `without_markers(job)` has written."""
+    text = read_text(ir, name)
+    if without_markers(job) == job:
+        return text
+    return with_lifetimes(text, lambda: read_text(ir_with_markers(), name))
 
 
-def _working_folder() -> str:
-    try:
-        return os.getcwd()
-    except OSError:  # It has been deleted, which absolute names do not mind.
-        return os.sep
+def _written(translation: Translation, folder: str) -> str:
+    """A file with the translation's text."""
+    path = Path(folder, "source.c" if translation.language == "c" else "source.cpp")
+    numbered = '#line 1 "<source>"\n' + translation.text.removeprefix("\ufeff")
+    path.write_text(numbered, encoding="utf-8", errors="replace")
+    return str(path)
 
 
 @cache
-def _cpu_option(compiler: Compiler, language: str, target: Target) -> tuple[str, str]:
+def _cpu_option(compiler: Compiler, target: Target) -> tuple[tuple[str], str]:
     """The option for a CPU, and the IR of a function without attributes under that option.
 
     A compiler that does not know the CPU's name gets that of a generic CPU with the same vectors.
     """
     level = {512: "x86-64-v4", 256: "x86-64-v3" if target.has_fma else "sandybridge", 128: "x86-64"}
     generic = level[target.vector_bits] if target.is_x86 else "generic"
-    probe = Translation("", "void probe(void) {}", language, (), os.sep)
-    option = compiler.cpu_option("native" if target.is_this_machine else target.cpu)
-    try:
-        return option, _run(compiler, probe, [option])
-    except InputError:
-        option = compiler.cpu_option(generic)
-        return option, _run(compiler, probe, [option])
-
-
-def _run(compiler: Compiler, translation: Translation, options: Sequence[str]) -> str:
-    with tempfile.TemporaryDirectory(prefix="polyscop-") as folder:
-        source, output = translation.file, os.path.join(folder, "output.ll")
-        command = [*compiler.command, *_FLAGS, *options, *translation.options, "-x", translation.language]
-        if not source:
-            source = os.path.join(folder, "source.c" if translation.language == "c" else "source.cpp")
-            numbered = '#line 1 "<source>"\n' + translation.text.removeprefix("\ufeff")
-            Path(source).write_text(numbered, encoding="utf-8", errors="replace")
-            command.append(f"-ffile-prefix-map={folder}/=")
-        caches = os.path.join(folder, "cache")  # Or zig keeps every output in the home folder, for good.
-        try:
-            run_program(
-                [*command, source, "-o", output], translation.folder, dict.fromkeys(_ZIG_CACHES, caches)
-            )
-        except (OSError, ValueError) as error:
-            raise InputError(f"cannot run {command[0]}: {error}") from None
-        except ChildFailed as failure:
-            lines = failure.output.strip().splitlines()[:_SHOWN_LINES]
-            raise InputError("\n".join(lines) or f"{source}: the compiler failed with no message") from None
-        ir = Path(output).read_text(encoding="utf-8", errors="surrogateescape")
-    name = f'source_filename = "{source}"'
-    return ir if translation.file else ir.replace(name, 'source_filename = "<source>"', 1)
+    with tempfile.NamedTemporaryFile("w", prefix="polyscop-", suffix=".c", buffering=1) as probe:
+        probe.write("void probe(void) {}\n")
+        for name in ("native" if target.is_this_machine else target.cpu, generic):
+            command = [*compiler.command, CPU_OPTION + name, "-S", "-emit-llvm", "-o", "-", probe.name]
+            try:
+                return (CPU_OPTION + name,), run_program(command, os.sep)
+            except (OSError, ChildFailed) as error:
+                problem = str(error)
+    raise InputError(f"cannot run {compiler.command[0]}: {problem}")

@@ -9,7 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from polyscop import native
-from polyscop.frontend.clang import Translation
+from polyscop.frontend.loading import ir_of
+from polyscop.frontend.translation import Translation
 from polyscop.native import Target
 from polyscop.native.compiler import normalized
 from polyscop.native.retargeting import retarget
@@ -41,7 +42,7 @@ class Reading:
         return Reading(self.translation, self.canonicalize, target, text)
 
     def _read(self, target: Target) -> str:
-        text = self.translation.ir(target)
+        text = ir_of(self.translation, target)
         return native.canonicalize(text) if self.canonicalize else text
 
     def _source_is_unchanged(self) -> bool:

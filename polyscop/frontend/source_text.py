@@ -6,14 +6,14 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 
-from polyscop.frontend.loading import language_of
+from polyscop.frontend.loading import SOURCE_LANGUAGES, language_named, language_of
 from polyscop.support.diagnostics import Location
 
 
 @dataclass(frozen=True, slots=True)
 class SourceText:
     file: str
-    language: str  # "c", "c++" or "python".
+    language: str  # "c", "c++", "fortran" or "python".
     text: str = field(repr=False)
     first_line: int = 1  # Of `text` in the file.
 
@@ -21,16 +21,14 @@ class SourceText:
     def of_file(path: str | os.PathLike[str]) -> SourceText | None:
         """None for IR, which shows itself."""
         name, language = os.fspath(path), language_of(path)
-        if language not in ("c", "c++"):
+        if language is None or language not in SOURCE_LANGUAGES:
             return None
         return SourceText(name, language, Path(name).read_text("utf-8-sig", errors="replace"))
 
     @staticmethod
     def of_string(text: str, language: str) -> SourceText | None:
-        language = language.lower().removeprefix(".")
-        if language in ("ll", "llvm"):
-            return None
-        return SourceText("<source>", "c" if language == "c" else "c++", text)
+        language = language_named(language)
+        return SourceText("<source>", language, text) if language in SOURCE_LANGUAGES else None
 
     def holds(self, location: Location) -> bool:
         """Whether a location is in this text. Compilers drop leading folders from a file's name."""

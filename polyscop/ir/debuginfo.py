@@ -7,12 +7,13 @@ from itertools import pairwise
 
 from polyscop.ir.function import Block, Function
 from polyscop.ir.instructions import Instruction
-from polyscop.ir.module import MetadataNode
-from polyscop.ir.names import unquote
+from polyscop.ir.module import GlobalVariable, MetadataNode, Module
+from polyscop.ir.names import quote, unquote
 from polyscop.ir.values import Value
 from polyscop.support.diagnostics import Location
 
 _SUBPROGRAM = re.compile(r"!dbg (!\d+)")
+_GIVEN_NAME = "polyscop.name"
 _VARIABLE = re.compile(r", (!\d+), !DIExpression\((?:DW_OP_LLVM_fragment, (\d+), \d+)?\), (!\d+)\)")
 
 
@@ -126,8 +127,52 @@ def variables(function: Function) -> dict[Value, SourceVariable]:
                     field = int(found[2]) // 8 if found[2] else None
                     variable = SourceVariable(name, node.fields.get("type", ""), in_memory, is_inlined, field)
                     (own if field is None and not is_inlined else inlined).setdefault(value, variable)
-        function.cache[variables] = inlined | own
+        function.cache[variables] = inlined | _fortran_variables(function) | own
     return function.cache[variables]
+
+
+def is_fortran(function: Function) -> bool:
+    return "Fortran" in function.module.node(subprogram(function).fields.get("unit")).fields.get(
+        "language", ""
+    )
+
+
+def give_name(instruction: Instruction, name: str) -> None:
+    """Name a value of a Fortran procedure for which debug info has no variable, such as an array's bound."""
+    if name:
+        spelled = quote(name).strip('"')
+        instruction.metadata[_GIVEN_NAME] = instruction.function.module.add_metadata(f'!{{!"{spelled}"}}')
+
+
+def given_name(instruction: Instruction) -> str:
+    names = instruction.function.module.node(instruction.metadata.get(_GIVEN_NAME)).elements
+    return unquote(names[0].removeprefix("!")) if names else ""
+
+
+def fortran_globals(module: Module, variable: GlobalVariable) -> dict[int, SourceVariable]:
+    """The source's variables in a global, by their offsets in bytes."""
+    found = {}
+    for expression in map(module.node, _SUBPROGRAM.findall(variable.line)):
+        node = module.node(expression.fields.get("var"))
+        offset = re.search(r"plus_uconst, (\d+)", expression.fields.get("expr", ""))
+        described = SourceVariable(text_field(node, "name"), node.fields.get("type", ""), in_memory=True)
+        found[int(offset[1]) if offset else 0] = described
+    return found
+
+
+def _fortran_variables(function: Function) -> dict[Value, SourceVariable]:
+    """The values that `give_name` has named, and the globals, whose symbols are mangled."""
+    if not is_fortran(function):
+        return {}
+    module = function.module
+    found: dict[Value, SourceVariable] = {}
+    for each in (each for each in module.globals.values() if isinstance(each, GlobalVariable)):
+        if list(members := fortran_globals(module, each)) == [0]:
+            found[each] = members[0]
+    for instruction in function.instructions():
+        if name := given_name(instruction):
+            found[instruction] = SourceVariable(name, "", in_memory=False)
+    return found
 
 
 def source_variable(function: Function, value: Value) -> str:

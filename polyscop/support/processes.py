@@ -7,7 +7,8 @@ A child ends when its parent does.
     Child(modules)            a new interpreter; functions, arguments and results must pickle
     call_in_fork(function)    a copy of this process, for one call that needs its memory
     Service(modules)          a `Child` that all threads share, replaced before its leaks add up
-    run_program(command)      another program, such as the C compiler
+    run_program(command)      another program, for its output
+    call_program(command)     another program, for its status and its messages
 """
 
 from __future__ import annotations
@@ -199,6 +200,24 @@ def run_program(
     if done.returncode:
         raise ChildFailed(done.returncode, done.stderr.decode(errors="replace"))
     return done.stdout.decode(errors="replace")
+
+
+def call_program(
+    command: Sequence[str],
+    folder: str | None = None,
+    environment: Mapping[str, str] | None = None,
+    is_captured: bool = True,
+) -> tuple[int, str]:
+    """A program's status, as a shell gives it, and its standard error if that is captured. Raises `OSError`.
+
+    It has the other files of this process. Bytes that are not UTF-8 are decoded as surrogates.
+    """
+    errors = subprocess.PIPE if is_captured else None
+    done = subprocess.run(
+        command, stderr=errors, cwd=folder, env={**os.environ, **(environment or {})}, close_fds=False
+    )
+    status = done.returncode if done.returncode >= 0 else 128 - done.returncode
+    return status, (done.stderr or b"").decode(errors="surrogateescape")
 
 
 def _receive(answers: IO[bytes], gives_up: Callable[[], bool] | None) -> tuple[Any, Exception | None] | None:

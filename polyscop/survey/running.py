@@ -14,8 +14,8 @@ from uuid import uuid4
 
 from tqdm import tqdm
 
-from polyscop.frontend import Defines, Includes
-from polyscop.frontend.clang import include_folders, macro_texts
+from polyscop.frontend import Defines, Flags, Includes
+from polyscop.frontend.translation import compiler_options
 from polyscop.support.diagnostics import ArgumentError, PolyscopError, expect
 from polyscop.support.output import FilePath
 from polyscop.support.processes import Child, ChildFailed
@@ -33,11 +33,13 @@ def survey(
     executor: Executor | None = None,
     includes: Includes = (),
     defines: Defines | None = None,
+    flags: Flags = (),
     timeout: float = 120,
     progress: bool = False,
 ) -> Survey:
     """Survey source or IR files, folders of them, and compile_commands.json files.
 
+    In a compilation database, `includes`, `defines` and `flags` are added to each entry's own flags.
     `timeout` is in seconds for each file. By default, as many files run at once as there are CPUs.
     """
     expect(paths, Iterable | os.PathLike, "paths", "a path or a list of them")
@@ -51,7 +53,7 @@ def survey(
     listed = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
     for path in listed:
         expect(path, str | os.PathLike, "each of paths", "a path")
-    units = find_units(map(Path, listed), include_folders(includes), macro_texts(defines or {}))
+    units = find_units(map(Path, listed), compiler_options(includes, defines, flags))
     pool, name = executor or ThreadPoolExecutor(os.cpu_count()), uuid4().hex
     futures = {pool.submit(_analyse_apart, unit, timeout, name): unit for unit in units}
     try:

@@ -8,7 +8,7 @@ import pytest
 import polyscop as ps
 from polyscop import native
 from polyscop.cli import main
-from polyscop.frontend import compilers
+from polyscop.toolchain import compilers
 
 pytestmark = pytest.mark.skipif(not native.Target.host().is_x86, reason="names x86 CPUs")
 

@@ -5,8 +5,9 @@ from pathlib import Path
 import pytest
 
 from polyscop import native
-from polyscop.frontend import compilers, load_file, load_text, loading
+from polyscop.frontend import load_file, load_text, loading
 from polyscop.support.diagnostics import InputError
+from polyscop.toolchain import compilers
 from scop_tests.support import raw_function
 
 C = "/* café */\nint f(void) {\n  return 7;\n}\n"
