@@ -6,12 +6,13 @@ A call that fails some guards gets a variant that does without those, and so on 
 
 from __future__ import annotations
 
+import contextlib
 import functools
-import inspect
+import re
 import weakref
 from collections.abc import Callable, Hashable
 from types import FunctionType, MethodType, SimpleNamespace
-from typing import Any, NoReturn, cast, overload
+from typing import Any, NamedTuple, NoReturn, cast, overload
 
 from polyscop.containment import start_children
 from polyscop.frontend.python import (
@@ -28,26 +29,34 @@ from polyscop.frontend.python import (
     python_function,
     unwrapping_hint,
 )
+from polyscop.frontend.python.calls.caching import Shelf
+from polyscop.frontend.python.calls.dispatch import Dispatcher, Linkage, NotNative
 from polyscop.frontend.python.calls.settings import Settings, read_settings
 from polyscop.frontend.python.core.numba_types import is_signature
 from polyscop.frontend.source_text import SourceText
-from polyscop.ir import Function
-from polyscop.native import Library
+from polyscop.ir import Function, Module, read_module
+from polyscop.native import Image, Library
 from polyscop.pipeline import Options
 from polyscop.program import Program
-from polyscop.runtime import NativeModule
+from polyscop.runtime import NativeModule, load_openmp
+from polyscop.support import disk_cache
 from polyscop.support.diagnostics import ArgumentError
-from polyscop.support.entry import lock
+from polyscop.support.entry import cached_result, lock
 
 Signature = tuple[Hashable, ...]
 Refuted = frozenset[str] | None  # The guards that a variant does without; None stands for all.
 
 _MAX_VARIANTS = 24  # Of one signature. Lowering one is quick...
 _MAX_COMPILED = 5  # ...but compiling it is not.
+_MAX_DISPATCHERS = 32  # They are tried in turn.
+_PLACES = re.compile(r'\b(?:filename: "[^"]*"|line: \d+)')  # In debug info.
 
 
 class Kernel(Inlinable):
     """A function that is compiled when it is first called with arguments of new types."""
+
+    __slots__ = ("__call__",)  # So each kernel has its own, which Python calls without running any bytecode.
+    __call__: Callable[..., Any]
 
     def __init__(self, function: Callable[..., Any], settings: Settings) -> None:
         plain = python_function(function)
@@ -56,16 +65,17 @@ class Kernel(Inlinable):
             hint = unwrapping_hint(function)
             raise KernelError(f"{message}\n  hint: {hint}" if hint else message)
         functools.update_wrapper(self, plain)
-        self.py_func, self._settings = plain, settings
+        self.py_func, self.settings = plain, settings
         self.options = Options.of(threads=settings.threads, reassociate=settings.reassociate)
         self._read_function()
 
     def _read_function(self) -> None:
-        self._parameters = inspect.signature(self.py_func, follow_wrapped=False)
+        self._source = Source(self.py_func, self.settings.dialect)
+        self._parameters = self._source.signature
         is_plain = all(p.kind <= p.POSITIONAL_OR_KEYWORD for p in self._parameters.parameters.values())
         self._plain_count = len(self._parameters.parameters) if is_plain else -1
         self._variants: dict[tuple[Signature, Refuted], KernelProgram] = {}
-        self._source = Source(self.py_func, self._settings.dialect)
+        self._link_dispatchers()
 
     @property
     def source(self) -> Source:
@@ -73,9 +83,24 @@ class Kernel(Inlinable):
             self._read_function()
         return self._source
 
-    def __call__(self, /, *arguments: Any, **named: Any) -> Any:
+    def _call_in_python(self, /, *arguments: Any, **named: Any) -> Any:
+        """Make a call that no dispatcher has taken."""
         program, words, arrays = self._prepare(arguments, named)
-        return program.lowered.run(program.entry or self._compile(program), words, arrays)
+        if program.entry:
+            return program.lowered.run(program.entry, words, arrays)
+        del words, arrays  # They hold the local arrays.
+        with lock:
+            if not program.entry:
+                program.load()
+                self._link_dispatchers()
+        return self(*arguments, **named)
+
+    def _link_dispatchers(self) -> None:
+        """Have calls go through the latest programs' dispatchers, the oldest of those first."""
+        call: Callable[..., Any] = self._call_in_python
+        for program in reversed(self.programs[-_MAX_DISPATCHERS:]):
+            call = program.in_front_of(call)
+        self.__call__ = call
 
     def program(self, /, *arguments: Any, **named: Any) -> KernelProgram:
         """The program that a call with these arguments would run. Nothing is run."""
@@ -115,6 +140,7 @@ class Kernel(Inlinable):
             program = self._variants.get((signature, refuted)) or self._lower(signature, refuted)
             if not program.lowered.add_globals(words, arrays):
                 self._variants, refuted = {}, NO_GUARDS
+                self._link_dispatchers()
             elif (failed := program.lowered.admit(words, arrays)) is NO_GUARDS:
                 return program, words, arrays
             else:
@@ -122,7 +148,6 @@ class Kernel(Inlinable):
             del words[word_count:], arrays[array_count:]
 
     def _lower(self, signature: Signature, refuted: Refuted) -> KernelProgram:
-        start_children()
         with lock:
             variants = self._variants
             others = [program for program in variants.copy().values() if program.signature == signature]
@@ -132,35 +157,97 @@ class Kernel(Inlinable):
             ):
                 refuted = None
             if (signature, refuted) not in variants:
-                types = dict(zip(self._parameters.parameters, signature, strict=True))
-                program = KernelProgram(self, signature, lower(self.source, types, refuted))
-                # Nothing can call a variant once a function in its signature is gone.
-                forget = functools.partial(variants.pop, (signature, refuted))
+                program = KernelProgram(self, signature, refuted)
+                forget = functools.partial(self._forget, (signature, refuted))
                 program.reminders = [weakref.ref(item, forget) for item in droppable_objects(signature)]
                 variants[signature, refuted] = program
             return variants[signature, refuted]
 
-    def _compile(self, program: KernelProgram) -> Any:
-        with lock:
-            if program.entry is None:
-                options = self.options
-                module = program.compile(threads=options.threads, reassociate=options.reassociate)
-                program.entry = getattr(module, self.py_func.__name__).entry
-            return program.entry
+    def _forget(self, variant: tuple[Signature, Refuted], _: weakref.ref) -> None:
+        """Drop a variant that nothing can call any more, since a function in its signature is gone."""
+        self._variants.pop(variant, None)
+        self._link_dispatchers()
+
+
+class _MachineCode(NamedTuple):
+    image: Image
+    dispatcher: Dispatcher | None
 
 
 class KernelProgram(Program):
     """A kernel for one signature. Its `guards` are assumed in its IR, and tested before each call."""
 
-    def __init__(self, kernel: Kernel, signature: Signature, lowered: Lowered) -> None:
-        super().__init__(lowered.text, kernel.source.file, _text_of(kernel.source))
-        self.kernel, self.signature, self.lowered = kernel, signature, lowered
-        self.module.convention = lambda code: CompiledKernel(self, code, falls_back=False)
-        self.entry: Any = None  # The code that the kernel itself calls, once it has been compiled.
+    def __init__(self, kernel: Kernel, signature: Signature, refuted: Refuted) -> None:
+        """Lower the kernel without relying on the `refuted` guards, or find that in the disk cache."""
+        self.kernel, self.signature, self._refuted = kernel, signature, refuted
+        source = self._python = kernel.source
+        settings = None if refuted is None else sorted(refuted), kernel.options
+        is_cached = kernel.settings.is_cached and disk_cache.folder()
+        self._shelf = Shelf(source, signature, settings) if is_cached else None
+        self._machine_code: _MachineCode | None
+        self.lowered, self._machine_code = (self._shelf and self._shelf.load()) or (self._lower(), None)
+        lines = self.lowered.lines
+        excerpt = SourceText(source.file, "python", "\n".join(map(source.line, lines)), lines.start)
+        super().__init__(self.lowered.text, source.file, excerpt)
+        self.entry: Any = None  # The code that the kernel itself calls, once it has been loaded.
+        self._dispatcher: Library | None = None
         self.reminders: list[weakref.ref] = []  # Their callbacks take this program out of the kernel.
+
+    def _lower(self) -> Lowered:
+        start_children()
+        types = dict(zip(self._python.signature.parameters, self.signature, strict=True))
+        lowered = lower(self._python, types, self._refuted)
+        if self._shelf:
+            self._shelf.store(lowered, None)
+        return lowered
+
+    def load(self) -> None:
+        """Give the program its `entry`, and compile it first if the disk cache had no machine code."""
+        if self._machine_code is None:
+            self._machine_code = _MachineCode(self._image(), self._write_dispatcher())
+            if self._shelf:
+                self._shelf.store(self.lowered, self._machine_code)
+        image, dispatcher = self._machine_code
+        if any(name.startswith("GOMP_") for name in image.imports):
+            load_openmp()
+        self._dispatcher = Library(dispatcher.image) if dispatcher else None
+        self.entry = _entry_point(Library(image))
+
+    def _image(self) -> Image:
+        """The machine code. A function that has only moved, or whose globals are equal, shares it."""
+        options = self.kernel.options
+
+        def afresh() -> Image:
+            start_children()
+            optimized = self.optimize(threads=options.threads, reassociate=options.reassociate)
+            return Image.of(optimized.text, options.target)
+
+        key = "kernel", _PLACES.sub("", self.text), options
+        return disk_cache.remembered(key, afresh) if self._shelf else afresh()
+
+    def _write_dispatcher(self) -> Dispatcher | None:
+        if (
+            self._refuted is not None
+        ):  # Without guards, it would take the calls that other programs suit better.
+            with contextlib.suppress(NotNative):
+                return Dispatcher(self._python, self.signature, self.lowered, self._refuted)
+        return None
+
+    def in_front_of(self, otherwise: Callable[..., Any]) -> Callable[..., Any]:
+        """A native function that makes this program's usual calls, and leaves the rest to `otherwise`."""
+        if not (self._dispatcher and self._machine_code and self._machine_code.dispatcher):
+            return otherwise
+        linkage = Linkage(self._python, self.lowered, self.entry.module.address(ENTRY), otherwise)
+        return self._machine_code.dispatcher.function(self._dispatcher, linkage, self.entry)
 
     def __reduce__(self) -> NoReturn:
         raise ArgumentError("a kernel's program cannot be pickled; send the kernel")
+
+    @cached_result
+    def module(self) -> Module:
+        module = read_module(self.text, self.name)
+        module.convention = lambda code: CompiledKernel(self, code, falls_back=False)
+        return module
 
     @property
     def guards(self) -> list[str]:
@@ -173,9 +260,10 @@ class KernelProgram(Program):
         return SimpleNamespace(**{self.kernel.py_func.__name__: CompiledKernel(self, module)})
 
 
-def _text_of(source: Source) -> SourceText:
-    first, last = source.tree.lineno, source.tree.end_lineno or source.tree.lineno
-    return SourceText(source.file, "python", "\n".join(map(source.line, range(first, last + 1))), first)
+def _entry_point(module: NativeModule | Library) -> Any:
+    entry = cast(Any, EntryPoint(module.address(ENTRY)))
+    entry.module = module  # Keeps the machine code alive as long as the entry point.
+    return entry
 
 
 class CompiledKernel:
@@ -185,9 +273,7 @@ class CompiledKernel:
         self, program: KernelProgram, module: NativeModule | Library, falls_back: bool = True
     ) -> None:
         self._program, self._falls_back = program, falls_back
-        entry = cast(Any, EntryPoint(module.address(ENTRY)))
-        entry.module = module  # Keeps the machine code alive as long as the entry point.
-        self.entry = entry
+        self.entry = _entry_point(module)
 
     def __call__(self, /, *arguments: Any, **named: Any) -> Any:
         program, lowered = self._program, self._program.lowered

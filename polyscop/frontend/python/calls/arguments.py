@@ -40,8 +40,8 @@ from polyscop.frontend.python.primitives.conversions import SMALL
 _STATIC_CLASSES = (str, np.dtype, np.ufunc, BuiltinFunctionType)
 _DROPPABLE_CLASSES = (type, FunctionType, Inlinable)  # A signature refers to these weakly.
 _POSITIVE = (1e-30, 1e30)  # Far enough from zero and infinity for products of a few.
-_LONGEST_CONSTANT_STEP = 8
-_MOST_OVERLAP_GUARDS = 24  # Each can add a third of a microsecond to a call.
+LONGEST_CONSTANT_STEP = 8
+_MOST_OVERLAP_GUARDS = 120
 
 
 class Nested(NamedTuple):
@@ -63,7 +63,7 @@ class Strided(NamedTuple):
 def classify(value: Any, words: list[Any], arrays: list[np.ndarray]) -> Hashable:
     """Return the signature entry for an argument, and append what is passed to `words` and `arrays`.
 
-    This runs on every call.
+    `dispatch.inputs` does the same in native code.
     """
     kind: Any = type(value)
     if kind is int or kind is float or kind is bool:
@@ -107,7 +107,7 @@ def _strided(array: np.ndarray, words: list[Any]) -> Hashable:
     order = tuple(sorted(range(array.ndim), key=lambda axis: -abs(strides[axis])))
     *outer, shortest = (abs(strides[axis]) for axis in order)
     is_regular = _has_distinct_elements(array) if outer else shortest > 0
-    is_short = shortest <= _LONGEST_CONSTANT_STEP
+    is_short = shortest <= LONGEST_CONSTANT_STEP
     chain = [*outer, 1] if is_short else [*outer, shortest, 1]
     if not shortest or any(longer % shorter for longer, shorter in pairwise(chain)):
         order = order if is_regular else tuple(range(array.ndim))

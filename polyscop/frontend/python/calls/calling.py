@@ -2,20 +2,21 @@
 
 import ctypes
 import math
+import operator
 import re
 import struct
-import weakref
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from polyscop.frontend.python.calls.arguments import are_apart, classify
-from polyscop.frontend.python.calls.results import Decoder, PoolBlock
+from polyscop.frontend.python.calls.results import Decoder, Owners, PoolBlock
+from polyscop.frontend.python.calls.snapshots import Snapshot
 from polyscop.frontend.python.core.emitter import Emitter
-from polyscop.frontend.python.core.frame import CALLBACK_WORD
-from polyscop.frontend.python.core.watching import Snapshot
+from polyscop.frontend.python.core.frame import CALLBACK_WORD, Failure
 
 ENTRY = "polyscop.enter"
 EntryPoint = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p)  # Such calls release the GIL.
@@ -26,7 +27,7 @@ NO_GUARDS: frozenset[str] = frozenset()
 _FORMATS = {"array": "Q", "pointer": "Q", "unsigned": "Q", "int": "q", "shift": "q", "float": "d"}
 
 
-def _apply_ufunc(name: str, *operands: float) -> float:
+def apply_ufunc(name: str, *operands: float) -> float:
     with np.errstate(all="ignore"):
         return float(getattr(np, name)(*operands))
 
@@ -36,7 +37,7 @@ _GUARD_NAMES = {
     "inf": math.inf,
     "nan": math.nan,
     "apart": are_apart,
-    "ufunc": _apply_ufunc,
+    "ufunc": apply_ufunc,
 }
 
 
@@ -69,26 +70,56 @@ class _Scans:
         return max(self._extreme(array, np.maximum), -self.least(array))
 
 
+class FrameLayout(NamedTuple):
+    """What the caller needs of a `Frame`."""
+
+    size: int
+    failures: list[Failure]
+    warnings: dict[Callable[[], None], int]
+    pool_slots: list[int]
+    jobs: list[Callable[[Any, Any], None]]
+
+
 class Lowered:
-    """A kernel's IR for one signature, valid for the calls that pass its guards."""
+    """A kernel's IR for one signature, valid for the calls that pass its guards. `caching` pickles it."""
 
     def __init__(self, code: Emitter, text: str, decode: Decoder, global_types: list[Hashable]) -> None:
-        self.text = text
-        self.guards = tuple(code.prover.guards)
-        self._names = {
-            "w": code.interface.word_names,
-            "a": [array.pointer.name for array in code.interface.arrays],
-        }
-        self._test = _evaluator(self.guards)
-        self._watched = Snapshot(code.interface.watched.values())
-        self._globals = list(zip(map(weakref.ref, code.findings.global_arrays), global_types, strict=True))
-        self._locals, self._jobs = code.interface.local_arrays, code.frame.jobs
-        self._local_shapes = _evaluator(f"({', '.join(local.sizes)},)" for local in self._locals)
-        self._pack = struct.Struct("".join(_FORMATS[kind] for kind in code.interface.word_kinds)).pack
-        self._warnings = list(code.frame.warnings.items())
-        self._addresses = list(code.interface.foreign_pointers)
-        self._frame = ctypes.c_int64 * code.frame.size
-        self._failures, self._pool_slots, self._decode = code.frame.failures, code.frame.pool_slots, decode
+        interface, global_arrays = code.interface, code.findings.global_arrays
+        self.text, self.decode, self.guards = text, decode, tuple(code.prover.guards)
+        tree = code.place.chain()[-1].source.tree
+        self.lines = range(tree.lineno, (tree.end_lineno or tree.lineno) + 1)  # Of the kernel's function.
+        self.snapshot = Snapshot.of(interface.watched.values(), global_arrays)
+        numbers = {id(item): number for number, item in enumerate(self.snapshot.objects() or ())}
+        # For each, its number in the snapshot and its entry in a signature.
+        self.global_arrays = [
+            (numbers[id(a)], kind) for a, kind in zip(global_arrays, global_types, strict=True)
+        ]
+        self.local_arrays, self._foreign = interface.local_arrays, list(interface.foreign_pointers)
+        self.frame = FrameLayout(*(getattr(code.frame, name) for name in FrameLayout._fields))
+        self._names = {"w": interface.word_names, "a": [array.pointer.name for array in interface.arrays]}
+        self._format = "".join(_FORMATS[kind] for kind in interface.word_kinds)
+
+    def __getstate__(self) -> dict[str, Any]:
+        if any(type(pointer) is int for pointer in self._foreign):
+            raise TypeError("an address is of no use to another process")
+        return {name: value for name, value in vars(self).items() if not hasattr(Lowered, name)}
+
+    @cached_property
+    def addresses(self) -> list[int]:
+        """Those of the foreign pointers, in this process."""
+        return list(map(operator.index, self._foreign))
+
+    @cached_property
+    def _test(self) -> Callable[[list, list], tuple]:
+        return _evaluator(self.guards)
+
+    @cached_property
+    def _local_shapes(self) -> Callable[[list, list], tuple]:
+        return _evaluator(f"({', '.join(local.sizes)},)" for local in self.local_arrays)
+
+    @cached_property
+    def _frame_type(self) -> Any:
+        return ctypes.c_int64 * self.frame.size
 
     def readable_guards(self) -> list[str]:
         """The guards with the user's names for the words and arrays."""
@@ -96,9 +127,9 @@ class Lowered:
 
     def add_globals(self, words: list[Any], arrays: list[np.ndarray]) -> bool:
         """Append the global arrays to a call. False if any global is no longer what it was."""
-        return self._watched.is_current() and (
-            not self._globals
-            or all(classify(array(), words, arrays) == kind for array, kind in self._globals)
+        objects = self.snapshot.objects()
+        return objects is not None and all(
+            classify(objects[number], words, arrays) == kind for number, kind in self.global_arrays
         )
 
     def admit(self, words: list[Any], arrays: list[np.ndarray]) -> frozenset[str] | None:
@@ -112,15 +143,15 @@ class Lowered:
                 return frozenset(
                     guard for guard, holds in zip(self.guards, outcomes, strict=True) if not holds
                 )
-            if self._locals:
+            if self.local_arrays:
                 self._add_locals(words, arrays)
         except (ArithmeticError, ValueError, MemoryError):
             return None
-        words += self._addresses
+        words += self.addresses
         return NO_GUARDS
 
     def _add_locals(self, words: list[Any], arrays: list[np.ndarray]) -> None:
-        for local, shape in zip(self._locals, self._local_shapes(words, arrays), strict=True):
+        for local, shape in zip(self.local_arrays, self._local_shapes(words, arrays), strict=True):
             arrays.append((np.zeros if local.is_zeroed else np.empty)(shape, local.dtype))
             words.append(id(arrays[-1]))
             words += [shape[dimension] for dimension in local.passed]
@@ -128,27 +159,34 @@ class Lowered:
     def run(self, entry: Any, words: list[Any], arrays: list[np.ndarray]) -> Any:
         """Make an admitted call to code that was compiled from `text`."""
         try:
-            packed = self._pack(*words)
+            packed = struct.pack(self._format, *words)
         except struct.error:
             raise OverflowError("an int argument of a kernel must fit in 64 bits") from None
-        frame = self._frame()
-        owners: Any = arrays
+        frame = self._frame_type()
         try:
-            if self._jobs:
+            if self.frame.jobs:
                 self._run_with_jobs(entry, packed, frame, arrays)
             else:
                 entry(packed, frame)
         finally:
-            if self._pool_slots:
-                owners = dict(enumerate(arrays)) | {
-                    -slot: PoolBlock(frame[slot]) for slot in self._pool_slots
-                }
-        for warn, word in self._warnings:
+            owners = self._owners(frame, arrays)
+        return self._finish(frame, owners)
+
+    def finish_at(self, address: int, *arrays: np.ndarray) -> Any:
+        """Return or raise what a call has left in the frame at this address."""
+        frame = self._frame_type.from_buffer_copy(self._frame_type.from_address(address))
+        return self._finish(frame, self._owners(frame, arrays))
+
+    def _owners(self, frame: Any, arrays: Sequence[np.ndarray]) -> Owners:
+        return dict(enumerate(arrays)) | {-slot: PoolBlock(frame[slot]) for slot in self.frame.pool_slots}
+
+    def _finish(self, frame: Any, owners: Owners) -> Any:
+        for warn, word in self.frame.warnings.items():
             if frame[word]:
                 warn()
         if frame[0]:
             raise self._exception(frame)
-        return self._decode(frame, owners)
+        return self.decode(frame, owners)
 
     def _run_with_jobs(self, entry: Any, packed: bytes, frame: Any, arrays: list[np.ndarray]) -> None:
         raised: list[BaseException] = []
@@ -158,7 +196,7 @@ class Lowered:
         @_Callback
         def callback(job: int, _frame: int) -> bool:  # Passed so that LLVM knows that the job reads it.
             try:
-                self._jobs[job](frame, owners)
+                self.frame.jobs[job](frame, owners)
             except BaseException as error:
                 raised.append(error)
             return bool(raised)
@@ -169,7 +207,7 @@ class Lowered:
             raise raised.pop()
 
     def _exception(self, frame: Any) -> BaseException:
-        failure = self._failures[frame[0] - 1]
+        failure = self.frame.failures[frame[0] - 1]
         error = failure.make(frame[1], frame[2])
         error.add_note(f"raised by the kernel at {failure.location}")
         return error

@@ -4,7 +4,7 @@ import ctypes
 import struct
 import weakref
 from collections.abc import Callable, Sequence
-from functools import partial
+from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
@@ -43,55 +43,55 @@ class PoolBlock:
         free(self._address)
 
 
-def send(code: Emitter, value: Object) -> Decoder:
-    match value:
-        case Number():
-            return _send_number(code, value)
-        case ArrayView():
-            return _send_array(code, geometry.flattened(code, value))
-        case tuple():
-            parts = [send(code, item) for item in value]
-            return lambda frame, owners: tuple([part(frame, owners) for part in parts])
-        case OneOf(members):
-            options = [(_send_number(code, Number(bool, c, (0, 1))), send(code, m)) for c, m in members]
-            return lambda *call: next(decode for holds, decode in options if holds(*call))(*call)
-        case Static(item) if python_function(item):  # It comes from outside, and is alive during the call.
-            function = weakref.ref(item)
-            return lambda *_: function()
-        case Static(item) if value != MIXED:
-            return lambda *_: item
-    raise Unsupported(f"a kernel cannot return {describe(value)}")
+@dataclass(frozen=True, slots=True)
+class KnownResult:
+    item: Any
+
+    def __call__(self, frame: Any, owners: Owners) -> Any:
+        return self.item
 
 
-def _send_words(code: Emitter, values: Sequence[ir.Value], format: str) -> Callable[[Any], tuple]:
-    first = code.frame.reserve_words(len(values))
-    for word, value in enumerate(values, first):
-        code.insert(ir.Store(value, code.frame_word(word), 8))
-    return partial(struct.Struct(format).unpack_from, offset=8 * first)
+@dataclass(frozen=True, slots=True)
+class NumberResult:
+    word: int
+    type: type
+
+    def __call__(self, frame: Any, owners: Owners) -> Any:
+        return self.type(*struct.unpack_from(np.dtype(self.type).char, frame, 8 * self.word))
 
 
-def _send_number(code: Emitter, number: Number) -> Decoder:
-    known, kind, dtype = number.constant, number.type, number.dtype
-    if known is not None:
-        return lambda *_: known
-    stored = code.cast("zext", number.value, ir.I8) if ir_type(dtype) == ir.I1 else number.value
-    read = _send_words(code, [stored], dtype.char)
-    return lambda frame, _: kind(read(frame)[0])
+@dataclass(frozen=True, slots=True)
+class TupleResult:
+    parts: tuple[Decoder, ...]
+
+    def __call__(self, frame: Any, owners: Owners) -> Any:
+        return tuple([part(frame, owners) for part in self.parts])
 
 
-def _send_array(code: Emitter, array: ArrayView) -> Decoder:
-    dtype, rank = array.dtype, len(array.axes)
-    numbers = (array.owner, array.writable, *array.shape, *array.strides)
-    read = _send_words(code, [array.pointer, *(number.value for number in numbers)], "Q" + "q" * len(numbers))
+@dataclass(frozen=True, slots=True)
+class ChosenResult:
+    """A result whose type depends on the path. Each option comes after a bool, of which one is true."""
 
-    def decode(frame: Any, owners: Owners) -> np.ndarray:
-        words = read(frame)
-        address, owner, is_writable = words[0], owners[words[1]], words[2]
-        shape, steps = words[3 : 3 + rank], words[3 + rank :]
-        strides = tuple(
-            [(step if n > 1 else 1) * dtype.itemsize for n, step in zip(shape, steps, strict=True)]
-        )
-        if isinstance(owner, np.ndarray) and _is_whole(owner, address, shape, strides):
+    options: tuple[tuple[Decoder, Decoder], ...]
+
+    def __call__(self, frame: Any, owners: Owners) -> Any:
+        return next(option for is_chosen, option in self.options if is_chosen(frame, owners))(frame, owners)
+
+
+@dataclass(frozen=True, slots=True)
+class ArrayResult:
+    """From `word` on, the frame holds an address, an owner, whether it is writable, a shape and steps."""
+
+    word: int
+    dtype: np.dtype
+    rank: int
+
+    def __call__(self, frame: Any, owners: Owners) -> np.ndarray:
+        address, number, is_writable, *sizes = frame[self.word : self.word + 3 + 2 * self.rank]
+        owner, dtype, shape, steps = owners[number], self.dtype, tuple(sizes[: self.rank]), sizes[self.rank :]
+        strides = tuple([(s if n > 1 else 1) * dtype.itemsize for n, s in zip(shape, steps, strict=True)])
+        is_alike = isinstance(owner, np.ndarray) and owner.dtype == dtype
+        if is_alike and _is_whole(owner, address, shape, strides):
             return owner
         interface = {
             "data": (address, not is_writable),
@@ -101,7 +101,43 @@ def _send_array(code: Emitter, array: ArrayView) -> Decoder:
         }
         return np.asarray(SimpleNamespace(__array_interface__={**interface, "version": 3}, owner=owner))
 
-    return decode
+
+def send(code: Emitter, value: Object) -> Decoder:
+    match value:
+        case Number():
+            return _send_number(code, value)
+        case ArrayView():
+            array = geometry.flattened(code, value)
+            numbers = (array.owner, array.writable, *array.shape, *array.strides)
+            first = _send_words(code, [array.pointer, *(number.value for number in numbers)])
+            return ArrayResult(first, array.dtype, len(array.axes))
+        case tuple():
+            return TupleResult(tuple(send(code, item) for item in value))
+        case OneOf(members):
+            return ChosenResult(
+                tuple((_send_number(code, Number(bool, c, (0, 1))), send(code, m)) for c, m in members)
+            )
+        case Static(item) if python_function(item):  # It comes from outside, and is alive during the call.
+            function = weakref.ref(item)
+            return lambda *_: function()
+        case Static(item) if value != MIXED:
+            return KnownResult(item)
+    raise Unsupported(f"a kernel cannot return {describe(value)}")
+
+
+def _send_words(code: Emitter, values: Sequence[ir.Value]) -> int:
+    """Store the values to new words of the frame, and give the first of those."""
+    first = code.frame.reserve_words(len(values))
+    for word, value in enumerate(values, first):
+        code.insert(ir.Store(value, code.frame_word(word), 8))
+    return first
+
+
+def _send_number(code: Emitter, number: Number) -> Decoder:
+    if number.constant is not None:
+        return KnownResult(number.constant)
+    stored = code.cast("zext", number.value, ir.I8) if ir_type(number.dtype) == ir.I1 else number.value
+    return NumberResult(_send_words(code, [stored]), number.type)
 
 
 def _is_whole(array: np.ndarray, address: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:

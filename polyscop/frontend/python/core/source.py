@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import ast
-import builtins
 import inspect
-import linecache
-import sys
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from importlib.machinery import SourceFileLoader
 from types import CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
+from polyscop.frontend.python.core.finding import code_objects, lines_of
 from polyscop.frontend.python.core.liveness import live_at_loops
 from polyscop.frontend.python.core.numba_types import Declaration
 from polyscop.frontend.python.core.values import Unsupported
-from polyscop.frontend.python.core.watching import Watch
+from polyscop.frontend.python.core.watching import LookAtGlobal, LookInClosure, Watch
 from polyscop.support.diagnostics import CompileError, Location
 
 Definition = ast.FunctionDef | ast.Lambda
@@ -77,22 +75,32 @@ class Source:
         self.function, self.dialect = function, dialect
         self.code = function.__code__
         self.file = self.code.co_filename
-        linecache.checkcache(self.file)
-        self._lines = linecache.getlines(self.file, function.__globals__) or _command(function)
+        self._lines = lines_of(function)
+
+    @property
+    def text(self) -> str:
+        """That of the whole file or cell."""
+        return "".join(self._lines)
+
+    @cached_property
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.function, follow_wrapped=False)
 
     @cached_property
     def tree(self) -> Definition:
         name = self.function.__name__
         if self.code.co_flags & (inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
             raise Unsupported(f"{name} is a generator or coroutine, which a kernel cannot be")
-        text = "".join(self._lines)
-        if text and _is_compiled_plainly(self.function) and self.code not in _code_objects(text):
+        text = self.text
+        if text and _is_compiled_plainly(self.function) and self.code not in code_objects(text):
             raise Unsupported(
                 f"the file of {name} has been edited since it was imported", "reload its module"
             )
         found = [node for node in _definitions(text) if _defines(node, self.code)]
         if not found:
-            hint = "define it in a file, or in a notebook cell that has no %%time or %%timeit"
+            hint = (
+                "define it in a file, in a notebook, or at the prompt of IPython or of Python 3.13 or later"
+            )
             raise Unsupported(f"the source of {name} cannot be found", hint)
         return max(found, key=lambda node: node.col_offset)  # The innermost of nested lambdas.
 
@@ -112,14 +120,12 @@ class Source:
     def watch(self, name: str) -> Watch:
         """A quick way to see whether a free or global name has been bound to something else."""
         if name in self.code.co_freevars:
-            position = self.code.co_freevars.index(name)
-            return Watch(self.function, lambda function: function.__closure__[position].cell_contents)
-        return Watch(self.function, lambda function: function.__globals__.get(name, builtins))
+            return Watch(self.function, LookInClosure(self.code.co_freevars.index(name)))
+        return Watch(self.function, LookAtGlobal(name))
 
     def look_up(self, name: str) -> Any:
         """The present value of a free, global or built-in name. Raises KeyError or ValueError."""
-        is_own = name in self.code.co_freevars or name in self.function.__globals__
-        return self.watch(name).look(self.function) if is_own else vars(builtins)[name]
+        return self.watch(name).look(self.function)
 
     def line(self, number: int) -> str:
         return self._lines[number - 1].rstrip() if 0 < number <= len(self._lines) else ""
@@ -166,32 +172,10 @@ class Place:
         return KernelError("\n".join(lines), location)
 
 
-def _command(function: FunctionType) -> list[str]:
-    """The lines given to `python -c`, if the function comes from there."""
-    if (
-        function.__code__.co_filename != "<string>"
-        or function.__module__ != "__main__"
-        or sys.argv[:1] != ["-c"]
-    ):
-        return []
-    return sys.orig_argv[-len(sys.argv)].splitlines(keepends=True)
-
-
 def _is_compiled_plainly(function: FunctionType) -> bool:
     """Whether compiling its file must give its code again. Notebooks and import hooks rewrite the code."""
     loader = function.__globals__.get("__loader__")
     return type(loader) is SourceFileLoader and loader.path == function.__code__.co_filename
-
-
-@lru_cache(16)
-def _code_objects(text: str) -> list[CodeType]:
-    try:
-        found = [compile(text, "", "exec", dont_inherit=True)]
-    except SyntaxError:
-        return []
-    for code in found:
-        found += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
-    return found
 
 
 @lru_cache(16)
