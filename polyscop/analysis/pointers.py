@@ -94,7 +94,7 @@ def is_identified_object(value: Value) -> bool:
 
 def argument_attributes(call: Call, index: int) -> list[str]:
     """What the call and the callee promise about one argument."""
-    declared = call.callee.arguments if isinstance(call.callee, Function) else []
+    declared = call.callee.parameters if isinstance(call.callee, Function) else []
     own = call.argument_attributes[index].split()
     return own + declared[index].attributes if index < len(declared) else own
 

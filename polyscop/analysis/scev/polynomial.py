@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property
-from operator import attrgetter
+from collections.abc import Callable, ItemsView, Iterable, Iterator, Sequence
+from functools import cached_property, lru_cache, reduce
+from operator import attrgetter, mul
 
 Interval = tuple[int, int]  # Both ends belong to it.
 _key_of = attrgetter("key")
@@ -66,23 +66,43 @@ class Polynomial(Keyed):
 
     @staticmethod
     def of(item: Polynomial | Atom | int) -> Polynomial:
-        return item if isinstance(item, Polynomial) else Polynomial(_terms(item))
+        if isinstance(item, Polynomial):
+            return item
+        return _constant(item) if isinstance(item, int) else _in_order({(item,): 1}, f"1*{item.key}")
+
+    def _shifted(self, amount: int) -> Polynomial:
+        """This plus a number. The constant term comes first, so the others keep their order and text."""
+        if not amount:
+            return self
+        old = self.terms.get((), 0)
+        terms, key = {(): 0} | self.terms, self.key.partition("+")[2] if old else self.key
+        terms[()] = old + amount
+        if not terms[()]:
+            del terms[()]
+            return _in_order(terms, key)
+        return _in_order(terms, f"{terms[()]}+{key}" if key else str(terms[()]))
 
     def __add__(self, other: Polynomial | Atom | int) -> Polynomial:
-        added = _terms(other)
-        return Polynomial([*self.terms.items(), *added]) if added else self
+        if (number := _number(other)) is not None:
+            return self._shifted(number)
+        if isinstance(other, Polynomial) and (number := self.constant) is not None:
+            return other._shifted(number)
+        return Polynomial([*self.terms.items(), *_terms(other)])
 
     def __neg__(self) -> Polynomial:
         return Polynomial((monomial, -coefficient) for monomial, coefficient in self.terms.items())
 
     def __sub__(self, other: Polynomial | Atom | int) -> Polynomial:
-        added = [(monomial, -coefficient) for monomial, coefficient in _terms(other)]
-        return Polynomial([*self.terms.items(), *added]) if added else self
+        if (number := _number(other)) is not None:
+            return self._shifted(-number)
+        return Polynomial([*self.terms.items(), *((m, -coefficient) for m, coefficient in _terms(other))])
 
     def __mul__(self, other: Polynomial | Atom | int) -> Polynomial:
-        factors = _terms(other)
-        if factors == [((), 1)] or not self.terms:
+        if (number := _number(other)) == 1 or not self.terms:
             return self
+        if number is not None:
+            return Polynomial([(m, coefficient * number) for m, coefficient in self.terms.items()])
+        factors = _terms(other)
         return Polynomial(
             [(tuple(sorted(m + n, key=_key_of)), c * d) for m, c in self.terms.items() for n, d in factors]
         )
@@ -105,10 +125,10 @@ class Polynomial(Keyed):
                 return monomial[0]
         return None
 
-    @property
-    def atoms(self) -> list[Atom]:
+    @cached_property
+    def atoms(self) -> tuple[Atom, ...]:
         """The atoms of the terms, without those inside their operands."""
-        return list({atom.key: atom for monomial in self.terms for atom in monomial}.values())
+        return tuple({atom.key: atom for monomial in self.terms for atom in monomial}.values())
 
     def walk(self) -> Iterator[Atom]:
         """The atoms at every depth."""
@@ -120,16 +140,23 @@ class Polynomial(Keyed):
     @cached_property
     def leaves(self) -> dict[Atom, None]:
         """The atoms without operands at every depth, as an ordered set."""
-        return dict.fromkeys(atom for atom in self.walk() if not atom.operands)
+        found: dict[Atom, None] = {}
+        for atom in self.atoms:
+            for operand in atom.operands:
+                found |= operand.leaves
+            if not atom.operands:
+                found[atom] = None
+        return found
 
     @cached_property
     def interval(self) -> Interval:
         low = high = 0
         for monomial, coefficient in self.terms.items():
-            ends = [coefficient]
+            least = most = coefficient
             for atom in monomial:
-                ends = [end * bound for end in (min(ends), max(ends)) for bound in atom.interval]
-            low, high = low + min(ends), high + max(ends)
+                start, end = atom.interval
+                least, *_, most = sorted((least * start, least * end, most * start, most * end))
+            low, high = low + least, high + most
         return low, high
 
     @property
@@ -147,21 +174,15 @@ class Polynomial(Keyed):
 
     def map_atoms(self, mapping: Callable[[Atom], Polynomial | Atom]) -> Polynomial:
         """Replace each of `atoms` by what `mapping` gives for it."""
-        images = {atom: mapping(atom) for atom in self.atoms}
+        images = {atom.key: image for atom in self.atoms if (image := mapping(atom)) is not atom}
         terms: list[tuple[Monomial, int]] = []
-        for monomial, coefficient in self.terms.items():
-            if all(images[atom] is atom for atom in monomial):
+        for monomial, coefficient in self.terms.items() if images else ():
+            if images.keys().isdisjoint(map(_key_of, monomial)):
                 terms.append((monomial, coefficient))
                 continue
-            if len(monomial) == 1:
-                image = Polynomial.of(images[monomial[0]])
-                terms += ((factors, coefficient * scale) for factors, scale in image.terms.items())
-                continue
-            product = Polynomial.of(coefficient)
-            for atom in monomial:
-                product *= images[atom]
-            terms += product.terms.items()
-        return Polynomial(terms)
+            product = reduce(mul, [Polynomial.of(images.get(atom.key, atom)) for atom in monomial])
+            terms += [(factors, coefficient * scale) for factors, scale in product.terms.items()]
+        return Polynomial(terms) if images else self
 
     def substitute(self, leaves: dict[Atom, Polynomial]) -> Polynomial:
         """Replace leaves at every depth."""
@@ -171,7 +192,7 @@ class Polynomial(Keyed):
                 return atom.with_operands([operand.substitute(leaves) for operand in atom.operands])
             return leaves.get(atom, atom)
 
-        return self.map_atoms(image) if any(leaf in leaves for leaf in self.leaves) else self
+        return self.map_atoms(image) if self.leaves.keys() & leaves.keys() else self
 
     def describe(self, leaf: Callable[[Atom], str]) -> str:
         """Readable text, in which `leaf` names the leaves."""
@@ -188,9 +209,21 @@ class Polynomial(Keyed):
         return self.describe(str)
 
 
-def _terms(item: Polynomial | Atom | int) -> list[tuple[Monomial, int]]:
-    if isinstance(item, Polynomial):
-        return list(item.terms.items())
-    if isinstance(item, int):
-        return [((), item)] if item else []
-    return [((item,), 1)]
+def _terms(item: Polynomial | Atom | int) -> ItemsView[Monomial, int]:
+    return Polynomial.of(item).terms.items()
+
+
+def _number(item: Polynomial | Atom | int) -> int | None:
+    return item if isinstance(item, int) else item.constant if isinstance(item, Polynomial) else None
+
+
+@lru_cache(maxsize=1024)
+def _constant(number: int) -> Polynomial:
+    return Polynomial([((), int(number))])
+
+
+def _in_order(terms: dict[Monomial, int], key: str) -> Polynomial:
+    """The polynomial with these terms, which are in canonical form already, and the key for them."""
+    polynomial = Polynomial.__new__(Polynomial)
+    polynomial.terms, polynomial.key = terms, key
+    return polynomial

@@ -20,7 +20,7 @@ from polyscop.ir import Block, Function
 from polyscop.ir.edit import split_predecessors
 from polyscop.native import Target
 from polyscop.passes.exits.expressions import ExpressionPool
-from polyscop.passes.exits.plan import leaves_early, make_plan
+from polyscop.passes.exits.plan import is_plainly_counted, leaves_early, make_plan
 from polyscop.passes.exits.recurrences import Recurrences
 from polyscop.passes.exits.rounds import vectorize
 from polyscop.passes.exits.shape import Unsuitable, check_shape
@@ -42,8 +42,7 @@ def vectorize_exits(function: Function, target: Target, *, split: bool = False) 
 
 def _try_loop(header: Block, location: Location, target: Target, split: bool) -> Remark | None:
     loop = _with_one_entry(header)
-    recurrences = Recurrences(loop)
-    if not leaves_early(recurrences):
+    if is_plainly_counted(loop) or not leaves_early(recurrences := Recurrences(loop)):
         return None
     expressions = ExpressionPool(header.function.module)
     try:

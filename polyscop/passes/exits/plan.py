@@ -1,7 +1,10 @@
 """Decide whether and how to vectorize one loop. Nothing here changes the function."""
 
 from dataclasses import dataclass
+from functools import partial
 
+from polyscop.analysis.loops import Loop
+from polyscop.analysis.scev import ScalarEvolution
 from polyscop.ir import I1, Branch, Compare, IntType, Phi, PointerType, Value
 from polyscop.native import Target
 from polyscop.passes.exits import cost
@@ -59,16 +62,27 @@ class Plan:
         )
 
 
+def is_plainly_counted(loop: Loop) -> bool:
+    """Whether every iteration gets to the only exit, which compares counters. This is quick to tell."""
+    evolution = ScalarEvolution(loop.header.function, within=loop)
+    match loop.exit_edges:
+        case [(block, _)] if isinstance(block.terminator, Branch) and block.terminator.condition:
+            always = all(evolution.dominators.dominates(block, latch) for latch in loop.latches)
+            return always and _is_counted(block.terminator.condition, loop, evolution)
+    return False
+
+
+def _is_counted(test: Value, loop: Loop, evolution: ScalarEvolution) -> bool:
+    """Whether `test` compares values that move by loop-invariant steps, constant or not."""
+    if not isinstance(test, Compare) or not isinstance(test.left.type, IntType | PointerType):
+        return False
+    return all(evolution.recurrence(evolution.modular(side), loop) for side in test.operands)
+
+
 def leaves_early(recurrences: Recurrences) -> bool:
     """Whether the loop has an exit that depends on more than its counters."""
     loop, evolution = recurrences.loop, recurrences.evolution
-
-    def is_counted(test: Value) -> bool:
-        """Whether `test` compares values that move by loop-invariant steps, constant or not."""
-        if not isinstance(test, Compare) or not isinstance(test.left.type, IntType | PointerType):
-            return False
-        return all(evolution.recurrence(evolution.modular(side), loop) for side in test.operands)
-
+    is_counted = partial(_is_counted, loop=loop, evolution=evolution)
     for block in (block for block, _ in loop.exit_edges if block in recurrences.successors):
         if not isinstance(block.terminator, Branch):
             return True

@@ -68,8 +68,10 @@ class LockstepPlan:
 
 def plan_lockstep(counted: CountedLoop, target: Target) -> LockstepPlan | None:
     """None if no inner loop has control that depends on data. Raises `Unsuitable` if one has, in vain."""
-    loops = _leading_loops(counted)
-    if not any(_follows_data(counted, inner) for inner in counted.forest.loops if _is_in(inner, loops)):
+    below = (inner for inner in counted.forest.loops if inner.parent in counted.loop)
+    following = [inner for inner in below if _follows_data(counted, inner)]
+    loops = _leading_loops(counted) if following else []
+    if not any(_is_in(inner, loops) for inner in following):
         return None
     blocks = _blocks_before(counted.loop, [block for loop in loops for block in loop.blocks])
     inside = [(i, loop) for loop in loops for block in loop.blocks for i in block]

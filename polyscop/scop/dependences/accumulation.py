@@ -65,7 +65,8 @@ def accumulation(
         chain |= dict.fromkeys(users)
         pending += users
     chain |= dict.fromkeys(stores)
-    links = _Links(chain, starts, stores)
+    decided = {each for link in chain if isinstance(link, Branch) for each in _decided_by(link)}
+    links = _Links(chain, starts, stores, decided)
     operators = {links.operator(instruction) for instruction in chain if instruction not in starts}
     operators.discard(_PASSES_ON)
     if len(operators) != 1 or (operator := operators.pop()) is None:
@@ -132,6 +133,7 @@ class _Links:
     chain: Collection[Value]
     starts: Sequence[Instruction]
     stores: Sequence[Store]
+    decided: Collection[Instruction]  # By the branches in the chain.
 
     def operator(self, link: Instruction) -> str | None:
         """What `link` does to the accumulator; None if that has no place in a reduction."""
@@ -156,7 +158,7 @@ class _Links:
             return False
         if isinstance(link, Branch | Select) and own[0]:
             return isinstance(link.operands[0], Compare)  # `_extremum` vouches for what that decides.
-        if any(link in _decided_by(branch) for branch in self.chain if isinstance(branch, Branch)):
+        if link in self.decided:
             return True
         if isinstance(link, Select):
             return own[1] and own[2]
