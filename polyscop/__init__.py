@@ -1,73 +1,48 @@
-"""Polyhedral modelling, dependence analysis and code generation for LLVM IR, C and Python loops."""
+"""Polyhedral modelling, dependence analysis and code generation for LLVM IR, C and Python loops.
 
+The public names are listed in `api`. They are imported when the first of them is used, so that a command
+loads only the parts that it needs.
+"""
+
+import sys
 from importlib import import_module
-from typing import Any
+from importlib.util import find_spec
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
-from polyscop import display
-from polyscop.autoschedule.entry import auto_schedule, isl_schedule
-from polyscop.explain import Explanation
-from polyscop.frontend.python import KernelError
-from polyscop.jit import Kernel, jit, njit, prange
-from polyscop.loops.entry import loop_ir
-from polyscop.program import Program, load, parse
-from polyscop.schedule import IllegalSchedule, Schedule
-from polyscop.scop import Scop
-from polyscop.support.diagnostics import (
-    ArgumentError,
-    BudgetExceeded,
-    CompileError,
-    InputError,
-    Location,
-    PolyscopError,
-    Rejection,
-    Remark,
-)
-from polyscop.survey import Survey, survey
-from polyscop.tuning import Tuning, tune
-from polyscop.verify.validation import ModelMismatch, validate
+if TYPE_CHECKING:
+    from polyscop.api import *  # noqa: F403
 
 __version__ = "0.1.1"
 
-__all__ = [
-    "ArgumentError",
-    "BudgetExceeded",
-    "CompileError",
-    "Explanation",
-    "IllegalSchedule",
-    "InputError",
-    "Kernel",
-    "KernelError",
-    "Location",
-    "ModelMismatch",
-    "PolyscopError",
-    "Program",
-    "Rejection",
-    "Remark",
-    "Schedule",
-    "Scop",
-    "Survey",
-    "Tuning",
-    "auto_schedule",
-    "display",
-    "isl_schedule",
-    "jit",
-    "load",
-    "loop_ir",
-    "njit",
-    "parse",
-    "prange",
-    "survey",
-    "tune",
-    "validate",
-]
-
 # These load sympy, which takes longer than all the rest together.
 _ON_FIRST_USE = dict.fromkeys(("Counts", "NotCountable", "count"), "polyscop.scop.counting")
+_FUNCTIONS_NAMED_AS_MODULES = ("jit", "survey")
 
 
 def __getattr__(name: str) -> Any:
-    if name == "plot":  # It loads matplotlib.
-        return import_module("polyscop.plot")
-    if name not in _ON_FIRST_USE:
+    if name in _ON_FIRST_USE:
+        return getattr(import_module(_ON_FIRST_USE[name]), name)
+    is_public = name.isidentifier() and not name.startswith("_")
+    if is_public and name not in _FUNCTIONS_NAMED_AS_MODULES and find_spec(f"polyscop.{name}"):
+        return import_module(f"polyscop.{name}")
+    if is_public or name == "__all__":
+        public = import_module("polyscop.api")
+        globals().update({each: getattr(public, each) for each in ("__all__", *public.__all__)})
+    if name not in globals():
         raise AttributeError(f"module 'polyscop' has no attribute {name!r}")
-    return getattr(import_module(_ON_FIRST_USE[name]), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*__getattr__("__all__"), *globals()})
+
+
+class _Package(ModuleType):
+    def __setattr__(self, name: str, value: object) -> None:
+        """Python binds each module that it imports here, where it must not hide a function."""
+        if not (name in _FUNCTIONS_NAMED_AS_MODULES and isinstance(value, ModuleType)):
+            super().__setattr__(name, value)
+
+
+sys.modules[__name__].__class__ = _Package

@@ -6,7 +6,7 @@ import os
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from polyscop import native, pipeline
 from polyscop.analysis.loops import loop_forest
@@ -21,12 +21,14 @@ from polyscop.frontend.translation import Translation, compiler_options
 from polyscop.ir import Function, Module, read_module
 from polyscop.ir.debuginfo import source_name
 from polyscop.pipeline import Options, UserPass
-from polyscop.runtime import Extents, NativeModule
 from polyscop.schedule import Schedule
 from polyscop.scop import Detection, Scop, find_scops
 from polyscop.support.diagnostics import PolyscopError, Remark, expect
 from polyscop.support.entry import cached_result, entry_point
 from polyscop.support.output import write_file
+
+if TYPE_CHECKING:
+    from polyscop.runtime import Extents, NativeModule
 
 
 class Program:
@@ -179,6 +181,8 @@ class Program:
 
         Without schedules the automatic pipeline runs, or with `optimize=False`, LLVM alone.
         """
+        from polyscop.runtime import NativeModule  # It loads NumPy, which the commands do without.
+
         options = Options.of(cpu or self.cpu, threads, reassociate)
         program = self._before_llvm(schedules, options) if optimize or schedules else self._for_cpu(options)
         text = native.optimize(program.text, options.target, keep_static=True)

@@ -4,7 +4,6 @@ import argparse
 from pathlib import Path
 
 from polyscop.cli.inputs import Commands, add_file_command, add_target_options, load_program, target_options
-from polyscop.report import render
 from polyscop.support.diagnostics import PolyscopError
 from polyscop.support.output import check_output, write_file
 
@@ -18,6 +17,8 @@ def add_commands(commands: Commands) -> None:
 
 def report(options: argparse.Namespace) -> None:
     """write one web page with the source, models, dependences, pictures and schedules"""
+    from polyscop.report import render  # It is slow to load, and no other command needs it.
+
     if Path(options.output).suffix.lower() not in (".html", ".htm"):
         raise PolyscopError(f"cannot write {options.output}: the name must end in .html")
     check_output(options.output, [options.file])

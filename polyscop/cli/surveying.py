@@ -7,8 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 from polyscop.cli.inputs import Commands, add_command
 from polyscop.support.diagnostics import PolyscopError
 from polyscop.support.output import check_output
-from polyscop.survey import survey
-from polyscop.survey.records import check_records_file
 
 
 def add_commands(commands: Commands) -> None:
@@ -29,6 +27,9 @@ def add_commands(commands: Commands) -> None:
 
 def run(options: argparse.Namespace) -> None:
     """write one record for each loop of a code base, and a summary"""
+    from polyscop.survey import survey  # It is slow to load, and no other command needs it.
+    from polyscop.survey.records import check_records_file
+
     if options.jobs is not None and options.jobs < 1:
         raise PolyscopError("--jobs must be at least 1")
     if options.output:
