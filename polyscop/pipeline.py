@@ -18,15 +18,17 @@ from polyscop.autoschedule import permit_reassociation
 from polyscop.codegen import generate
 from polyscop.ir import Function, Module, Twin, print_module, read_module
 from polyscop.ir.effects import FLAG
-from polyscop.native import Target, read_text
+from polyscop.ir.patches import Patch
+from polyscop.native import Target, promising_functions, read_text
 from polyscop.passes import fold_phis, form_selects, gather_flags, gvn, nary_reassociate, vectorize_exits
 from polyscop.passes.lockstep import lockstep
 from polyscop.passes.multiply_add import pin_contraction
 from polyscop.polyhedral import Goal, LoopModels, normalize_for_model, optimize_loops
 from polyscop.schedule import Schedule
 from polyscop.scop import find_scops
-from polyscop.support.diagnostics import InputError, PolyscopError, Remark, expect
-from polyscop.support.entry import entry_point
+from polyscop.support.diagnostics import CompileError, InputError, PolyscopError, Remark, expect
+from polyscop.support.entry import entry_point, seldom_collecting
+from polyscop.support.processes import ChildFailed, map_in_forks, usable_cores
 
 MAX_THREADS = 1024  # OpenMP runtimes abort when they cannot start as many as they are asked for.
 _OPTNONE = "kept as written: the function is marked optnone"
@@ -153,6 +155,7 @@ def _remarks_of(name: str, result: object) -> list[Remark]:
 
 
 @entry_point
+@seldom_collecting()
 def run(
     text: str,
     file: str,
@@ -162,6 +165,7 @@ def run(
 ) -> tuple[str, list[Remark]]:
     """Run the `wanted` passes on a module, or for None the default ones. Return its new text and the remarks.
 
+    The default passes run only on the functions that have a promising loop; see `native.triage`.
     After each pass that `print_after` names, or after "all", the module is printed to standard error.
     """
     passes = DEFAULT if wanted is None else [_look_up(each) for each in wanted]
@@ -169,13 +173,41 @@ def run(
     if unknown := [name for name in print_after if name not in (*names, "all")]:
         raise PolyscopError(f"cannot print after {unknown[0]!r}; the passes that run are {', '.join(names)}")
     module = read_module(text, file)
-    states = [PassState(function, options) for function in module.functions]
+    functions = module.functions
+    if wanted is None:
+        promising = {f"@{name}" for name in promising_functions(text)}
+        functions = [function for function in functions if function.text in promising]
+        # The address of a label is spelled outside its function, where a patch would not renumber it.
+        if len(functions) > 1 and not print_after and promising.isdisjoint(module.taken_labels):
+            remarks = _run_side_by_side(module, functions, options)
+            return _finished(module), remarks
+    states = [PassState(function, options) for function in functions]
     for each in passes:
         run_pass(each, states)
         if each.name in print_after or "all" in print_after:
             print(f"; IR after {each.name}\n{print_module(module)}", file=sys.stderr)
     text = _finished(module) if wanted is None else print_module(module)
     return text, [remark for state in states for remark in state.remarks]
+
+
+def _run_side_by_side(module: Module, functions: Sequence[Function], options: Options) -> list[Remark]:
+    """Run the default passes on each function apart from the others, on all cores, the longest first."""
+
+    def optimize(function: Function) -> list[Remark]:
+        state = PassState(function, options)
+        for each in DEFAULT:
+            run_pass(each, [state])
+        return state.remarks
+
+    queue = sorted(functions, key=lambda function: -len(function.unparsed_body or ()))
+    try:
+        found = map_in_forks(lambda function: Patch.record(function, optimize), queue, usable_cores())
+    except ChildFailed as crash:
+        raise CompileError(f"the compiler's process failed: {crash}") from None
+    results = dict(zip(queue, found, strict=True))
+    for function in functions:
+        results[function][0].apply(module)
+    return [remark for function in functions for remark in results[function][1]]
 
 
 def _finished(module: Module) -> str:

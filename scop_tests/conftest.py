@@ -12,6 +12,7 @@ def pytest_configure():
     pytest.MonkeyPatch().setattr(target, "_CACHE_FOLDER", Path("/nonexistent"))
     os.environ["POLYSCOP_VERIFY"] = "1"  # LLVM verifies the IR after each pass.
     os.environ["POLYSCOP_NO_CACHE"] = "1"  # Tests patch the optimizer, and must leave the user's cache alone.
+    os.environ["POLYSCOP_JOBS"] = "1"  # What a patched optimizer notes in a fork would be lost.
 
 
 @pytest.fixture

@@ -124,6 +124,12 @@ class Module:
         self.metadata[reference] = re.sub(rf"({_STRING})|!self\b", lambda found: found[1] or reference, text)
         return reference
 
+    def forget(self, references: Iterable[str]) -> None:
+        """Call this after removing these nodes or any attribute groups, whose numbers will recur."""
+        self._attributes.clear()
+        for reference in references:
+            self._nodes.pop(reference, None)
+
     def node(self, reference: str | None) -> MetadataNode:
         """The node that `!12`, or a node written in place, stands for. Anything else gives an empty one."""
         reference = reference or ""

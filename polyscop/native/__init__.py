@@ -5,6 +5,7 @@ from polyscop.native.compiler import emit_assembly, emit_bitcode, emit_object, o
 from polyscop.native.library import Image, Library
 from polyscop.native.reading import LLVM_VERSION, read_bitcode, read_text
 from polyscop.native.target import Target
+from polyscop.native.triage import promising_functions
 
 __all__ = [
     "LLVM_VERSION",
@@ -16,6 +17,7 @@ __all__ = [
     "emit_bitcode",
     "emit_object",
     "optimize",
+    "promising_functions",
     "read_bitcode",
     "read_text",
 ]

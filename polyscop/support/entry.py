@@ -4,10 +4,11 @@ Functions are parsed and analysed on demand, and all threads share one isl conte
 thread works at a time. That costs little, since the analyses do not release the GIL anyway.
 """
 
+import gc
 import os
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cached_property, wraps
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
@@ -17,6 +18,7 @@ Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
 lock = threading.RLock()
+_OBJECTS_PER_COLLECTION = 100_000
 
 
 def _await_turn() -> None:
@@ -42,6 +44,17 @@ def entry_point(function: Callable[Parameters, Result]) -> Callable[Parameters, 
             raise InputError("the program has types or constants that are nested too deeply") from None
 
     return entered
+
+
+@contextmanager
+def seldom_collecting() -> Iterator[None]:
+    """Put off Python's garbage collection, which would go over the same IR again and again as it is built."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(thresholds[0] and max(thresholds[0], _OBJECTS_PER_COLLECTION))
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 class cached_result(cached_property[Result]):

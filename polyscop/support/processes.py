@@ -6,6 +6,7 @@ A child ends when its parent does.
 
     Child(modules)            a new interpreter; functions, arguments and results must pickle
     call_in_fork(function)    a copy of this process, for one call that needs its memory
+    map_in_forks(f, items)    several such copies, which share out a list of calls
     Service(modules)          a `Child` that all threads share, replaced before its leaks add up
     run_program(command)      another program, for its output
     call_program(command)     another program, for its status and its messages
@@ -30,11 +31,13 @@ from typing import IO, Any, TypeVar
 
 from polyscop.support import child as child_side
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _CALLS_PER_CHILD = 1000
 _SECONDS_PER_CHILD = 120.0  # Of work.
 _POLL_MILLISECONDS = 100
+_TICKET_BYTES = 4
 _HOME = Path(__file__).absolute().parents[2]
 
 
@@ -155,28 +158,66 @@ class Service:
 
 def call_in_fork(function: Callable[[], Result]) -> Result:
     """Call `function` in a copy of this process. Only its result has to pickle."""
+    with _forked(function) as result:
+        return result()
+
+
+def map_in_forks(function: Callable[[Item], Result], items: Sequence[Item], processes: int) -> list[Result]:
+    """`function` of each item. This process and copies of it, `processes` in all, each take the next item.
+
+    Only the results have to pickle. Any other effect of a call may be lost with its process.
+    """
+    with ExitStack() as resources:
+        tickets = resources.enter_context(tempfile.TemporaryFile(buffering=0))  # Forks share its position.
+        tickets.write(b"".join(index.to_bytes(_TICKET_BYTES) for index in range(len(items))))
+        tickets.seek(0)
+
+        def work() -> dict[int, Result]:
+            indices = map(int.from_bytes, iter(lambda: tickets.read(_TICKET_BYTES), b""))
+            return {index: function(items[index]) for index in indices}
+
+        shares = [work]
+        with suppress(OSError):  # The system allows no more processes.
+            while len(shares) < min(processes, len(items)):
+                shares.append(resources.enter_context(_forked(work)))
+        results = {index: result for share in shares for index, result in share().items()}
+    return [results[index] for index in range(len(items))]
+
+
+def usable_cores() -> int:
+    """How many processes may work at a time: `POLYSCOP_JOBS`, or else the cores that this one may use."""
+    if (wanted := os.environ.get("POLYSCOP_JOBS", "")).isdecimal():
+        return max(1, int(wanted))
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextmanager
+def _forked(function: Callable[[], Result]) -> Iterator[Callable[[], Result]]:
+    """Start `function` in a copy of this process that ends with the block. Yield a wait for its result."""
     parent, (reading, writing) = os.getpid(), os.pipe()
-    with ExitStack() as files:
-        answers, replies = (
-            files.enter_context(open(end, m)) for end, m in ((reading, "rb"), (writing, "wb"))
-        )
+    with open(reading, "rb") as answers, open(writing, "wb") as replies:
         if (pid := os.fork()) == 0:
             try:
                 child_side.when_orphaned(parent, lambda: os._exit(1))
                 child_side.reply(replies, function, ())
             finally:
                 os._exit(1)
+        status = None
+
+        def result() -> Result:
+            nonlocal status
+            if (answer := _receive(answers, None)) is None:
+                status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+                raise ChildFailed(status)
+            return _unpacked(answer)
+
         try:
             replies.close()
-            answer = _receive(answers, None)
-        except BaseException:
-            os.kill(pid, signal.SIGKILL)
-            raise
+            yield result
         finally:
-            status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-    if answer is None:
-        raise ChildFailed(status)
-    return _unpacked(answer)
+            if status is None:
+                os.kill(pid, signal.SIGKILL)
+                os.waitpid(pid, 0)
 
 
 def run_program(
