@@ -19,6 +19,7 @@ from polyscop.support.diagnostics import (
     Rejection,
     Remark,
 )
+from polyscop.support.effort import work_budget
 from polyscop.survey import Survey, survey
 from polyscop.tuning import Tuning, tune
 from polyscop.verify.validation import ModelMismatch, validate
@@ -54,4 +55,5 @@ __all__ = [
     "survey",
     "tune",
     "validate",
+    "work_budget",
 ]

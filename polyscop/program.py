@@ -24,6 +24,7 @@ from polyscop.pipeline import Options, UserPass
 from polyscop.schedule import Schedule
 from polyscop.scop import Detection, Scop, find_scops
 from polyscop.support.diagnostics import PolyscopError, Remark, expect
+from polyscop.support.effort import budget_factor
 from polyscop.support.entry import cached_result, entry_point
 from polyscop.support.output import write_file
 
@@ -43,7 +44,7 @@ class Program:
         self._origin: Program | None = None  # The program before any pass, which defines how to call it.
         self._reading: Reading | None = None  # For a program straight from C or C++.
         self._reread: dict[native.Target, Program | None] = {}  # None where the CPU makes no difference.
-        self._detections: dict[tuple[Function, str | None], Detection] = {}
+        self._detections: dict[tuple[Function, str | None, float], Detection] = {}
 
     def __str__(self) -> str:
         return self.text
@@ -107,9 +108,9 @@ class Program:
     def detect(self, function: Function, granularity: str | None = None) -> Detection:
         """The SCoPs of one of this program's functions, and why its other loops are in none."""
         expect(granularity, str | None, "granularity", '"bb" or None')
-        if (function, granularity) not in self._detections:
-            self._detections[function, granularity] = find_scops(function, granularity)
-        return self._detections[function, granularity]
+        if (key := (function, granularity, budget_factor())) not in self._detections:
+            self._detections[key] = find_scops(function, granularity)
+        return self._detections[key]
 
     def run_passes(
         self,

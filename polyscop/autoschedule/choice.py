@@ -22,7 +22,7 @@ from polyscop.autoschedule.threads import with_threads
 from polyscop.autoschedule.work import Work, works_of
 from polyscop.native import Target
 from polyscop.polyhedra.budget import budget
-from polyscop.polyhedra.helpers import bounds
+from polyscop.polyhedra.helpers import bounds, maps_in
 from polyscop.schedule.borders import split_borders
 from polyscop.schedule.exact_reductions import has_only_exact_reductions
 from polyscop.schedule.localizing import dying_arrays, touched_by
@@ -31,10 +31,13 @@ from polyscop.schedule.schedule import Schedule
 from polyscop.schedule.storage import label_of, scratch_labels
 from polyscop.schedule.witness import IllegalSchedule
 from polyscop.scop import Scop
+from polyscop.scop.dependences.flow import is_large
 from polyscop.scop.model import Array
 from polyscop.support.diagnostics import BudgetExceeded, PolyscopError, Remark
+from polyscop.support.effort import budget_factor, how_to_raise
 
 SEARCH_OPERATIONS = 10_000_000
+_MOST_PIECES = 300
 _LEAST_GAIN = 1.15
 _LEAST_CYCLES = 2000  # Below this, the run-time checks would eat the gain.
 _LEAST_RING_SIZE = 64  # The trip count from which rings are used. Smaller arrays stay in the cache anyway.
@@ -176,6 +179,7 @@ def _better(plain: _Proposal, intricate: _Proposal) -> _Proposal:
 def _propose(start: Schedule, target: Target, threads: int) -> _Proposal:
     """Plan each nest of `start.scop`, fuse neighbours, and give threads their share."""
     scop, found = start.scop, start.scop.dependences()
+    _refuse_too_many(scop)
     dependences = (found.without_reductions, found.reassociated[1]) if start.reassociate else (found.all,)
     with budget(SEARCH_OPERATIONS, "searching for a schedule"):
         whole = Group.of(works_of(scop), *dependences)
@@ -190,6 +194,17 @@ def _propose(start: Schedule, target: Target, threads: int) -> _Proposal:
     if len(unchanged) < len(whole.works):
         size = least_size(plan, in_sequence([old for _, old in nests]), whole, target)
     return _Proposal(start, plan, cycles(plan, whole, target), unchanged, size)
+
+
+def _refuse_too_many(scop: Scop) -> None:
+    """Searching and checking take minutes where there are thousands of dependences, and seldom succeed."""
+    count, most = (
+        sum(part.n_basic_map() for part in maps_in(scop.dependences().all)),
+        _MOST_PIECES * budget_factor(),
+    )
+    if is_large(scop) and count > most:
+        reason = f"the dependences have {count} convex pieces, and no order is sought above {most:g}"
+        raise BudgetExceeded("; ".join(filter(None, (reason, how_to_raise()))))
 
 
 def _improved(nest: Group, written: Plan, search: Search) -> Plan:

@@ -11,6 +11,7 @@ from polyscop import __version__
 from polyscop.cli import analysing, inputs, optimizing, reporting, surveying
 from polyscop.containment import in_this_process
 from polyscop.support.diagnostics import PolyscopError
+from polyscop.support.effort import budget_factor, work_budget
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -27,7 +28,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # Names may have letters that the terminal lacks.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with in_this_process():
+        factor = getattr(options, "budget", None)
+        with in_this_process(), work_budget(budget_factor() if factor is None else factor):
             options.run(options)
         sys.stdout.flush()
     except PolyscopError as error:

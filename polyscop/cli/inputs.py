@@ -70,6 +70,9 @@ def add_command(
         metavar="'FLAG...'",
         help="the compiler's flags. Those with one dash, as -DN=9 or -std=c11, may also stand alone",
     )
+    parser.add_argument(
+        "--budget", metavar="FACTOR", type=float, help="let analyses do FACTOR times the work"
+    )
     return parser
 
 

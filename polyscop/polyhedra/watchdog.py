@@ -81,7 +81,7 @@ def _is_readable(address: int, size: int) -> bool:
 
 
 @contextmanager
-def watchdog(seconds: float) -> Iterator[None]:
+def watchdog(seconds: float, call_seconds: int = CALL_SECONDS) -> Iterator[None]:
     """Abort isl after one long call, or soon after the block has used `seconds` of this thread's CPU time.
 
     The caller must set its limit on operations within the block, and `resume` the context afterwards.
@@ -97,7 +97,7 @@ def watchdog(seconds: float) -> Iterator[None]:
     deadline = time.clock_gettime(clock) + seconds
 
     def put_off() -> None:
-        timers.timer_settime(timer, 0, (ctypes.c_long * 4)(0, 0, CALL_SECONDS, 0), None)
+        timers.timer_settime(timer, 0, (ctypes.c_long * 4)(0, 0, call_seconds, 0), None)
 
     def keep_putting_off() -> None:
         while not done.wait(_HEARTBEAT_SECONDS) and time.clock_gettime(clock) < deadline:

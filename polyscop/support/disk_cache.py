@@ -22,6 +22,8 @@ from typing import Any, TypeVar
 import diskcache
 import platformdirs
 
+from polyscop.support.effort import budget_factor
+
 Result = TypeVar("Result")
 
 MAX_BYTES = 512 << 20
@@ -35,7 +37,7 @@ def remembered(key: object, compute: Callable[[], Result]) -> Result:
     """The result of `compute()`, from the cache if an earlier run has left it there under `key`.
 
     `repr(key)` must show all that decides the result, but for the versions of polyscop and its
-    dependencies, which are added here. The result must pickle, and is not kept if it is None.
+    dependencies and the work budget, which are added here. The result must pickle; None is not kept.
     """
     result = load(key)
     if result is None:
@@ -104,7 +106,9 @@ def _private_folder() -> Path:
 
 
 def _name(key: object) -> str:
-    return hashlib.sha256(repr((_versions(), key)).encode(errors="backslashreplace")).hexdigest()
+    return hashlib.sha256(
+        repr((_versions(), budget_factor(), key)).encode(errors="backslashreplace")
+    ).hexdigest()
 
 
 def _checksum(name: str, data: bytes) -> bytes:

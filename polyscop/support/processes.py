@@ -30,6 +30,7 @@ from pathlib import Path
 from typing import IO, Any, TypeVar
 
 from polyscop.support import child as child_side
+from polyscop.support.effort import budget_factor, call_with_budget
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -88,6 +89,7 @@ class Child:
         self, function: Callable[..., Result], *arguments: object, gives_up: Callable[[], bool] | None = None
     ) -> Result:
         """`function(*arguments)`. Raises `TimeoutError` once `gives_up`, which is asked often, says so."""
+        function, arguments = call_with_budget, (budget_factor(), function, *arguments)
         request, start = pickle.dumps((function, arguments, sys.getrecursionlimit())), time.monotonic()
         if self.calls:  # Before that, the log may say why the child could not start.
             self._log.seek(0)

@@ -5,10 +5,13 @@ import islpy as isl
 import pytest
 
 import polyscop as ps
+from polyscop.cli import main
 from polyscop.polyhedra import watchdog
 from polyscop.polyhedra.budget import budget
 from polyscop.scop import detection, limits
 from polyscop.scop.dependences import queries as dependences
+from polyscop.support.effort import budget_factor
+from polyscop.support.processes import Child
 
 EXPLODING = """void f(long n, long m, long p, long q, float *a) {
   for (long i = p; i < n; i++) for (long j = q; j < m; j++) for (long k = 0; k < n; k++)
@@ -68,3 +71,46 @@ def test_the_loops_in_a_nest_that_was_too_hard_get_less(monkeypatch):
     nest = "".join(f"for (int {i} = 0; {i} < n; {i}++) " for i in "ijklpqrs") + "a[i] += s;"
     assert ps.parse(f"void f(int n, int *a) {{ {nest} }}").scops() == []
     assert granted[0] == limits.MAX_OPERATIONS and granted[-1] == limits.MAX_OPERATIONS // 16
+
+
+SHIFT = """void f(int n, int a[n][n]) {
+  for (int i = 1; i < n; i++) for (int j = 0; j < n; j++) a[i][j] = a[i - 1][j]; }"""
+
+
+def test_what_was_too_hard_is_tried_again_with_the_budget_that_the_error_names():
+    program = ps.parse(SHIFT)
+    with ps.work_budget(1e-5):
+        assert not program.scops()
+        assert "--budget 10" in program.explain()[0].rejection.hint
+    [scop] = program.scops()
+    with ps.work_budget(1e-5), pytest.raises(ps.BudgetExceeded, match=r"polyscop.work_budget\(10\)"):
+        scop.dependences()
+    with ps.work_budget(10):
+        assert not scop.dependences().raw.is_empty()
+        with pytest.raises(ps.BudgetExceeded, match="--budget 100`"), budget(10, "counting"):
+            isl.Set("{ [i, j] : 0 <= j <= i < 300 }").count_val()
+
+
+def test_child_processes_get_the_budget(monkeypatch):
+    monkeypatch.setenv("POLYSCOP_BUDGET", "3")
+    with Child(["polyscop.support.effort"]) as child:
+        with ps.work_budget(7):
+            assert child.call(budget_factor) == 7
+        assert child.call(budget_factor) == 3
+
+
+def test_the_option_of_the_commands(tmp_path, capsys):
+    (tmp_path / "f.c").write_text(SHIFT)
+    for factor, status, words in (
+        ("0.00001", 0, "budget exceeded"),
+        ("10", 0, "parallel"),
+        ("-1", 1, "above 0"),
+    ):
+        assert main(["explain", str(tmp_path / "f.c"), f"--budget={factor}"]) == status
+        assert words in "".join(capsys.readouterr())
+
+
+@pytest.mark.parametrize("factor", [0, "10", float("nan"), 1e9])
+def test_a_budget_is_a_positive_factor(factor):
+    with pytest.raises(ps.ArgumentError), ps.work_budget(factor):
+        pass

@@ -6,11 +6,11 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from itertools import islice, pairwise
+from itertools import islice, pairwise, product
 
 import islpy as isl
 
-from polyscop.analysis.scev import Polynomial
+from polyscop.analysis.scev import Division, Polynomial
 from polyscop.ir import IntType, Type
 from polyscop.scop.construct import sets
 from polyscop.scop.construct.domains import Domains
@@ -192,12 +192,14 @@ class _ShapeSearch:
         declared = declared_strides(self.values, self.references)
         if stated := self._sizes_with(declared or written_strides(self.values, self.references, self.unit)):
             yield [], stated, False
-        for may_straddle in (False, True):
-            for strides in constant_strides(self.values, self.references, self.unit):
-                fixed = [Polynomial.of(outer // inner) for outer, inner in pairwise([*strides, self.unit])]
-                outermost = [split(offset, fixed)[0] for offset in (*self.offsets.values(), *ends)]
-                for sizes in islice(variable_sizes(self.values, outermost), MAX_GUESSES):
-                    yield strides, sizes + fixed, may_straddle
+        tries = list(product((False, True), constant_strides(self.values, self.references, self.unit)))
+        if not self.values.plain and any(isinstance(a, Division) for end in ends for a in end.atoms):
+            tries.sort(key=lambda each: not each[1])  # Flat, `a[t % 2][i][j]` is far too slow to analyse.
+        for may_straddle, strides in tries:
+            fixed = [Polynomial.of(outer // inner) for outer, inner in pairwise([*strides, self.unit])]
+            outermost = [split(offset, fixed)[0] for offset in (*self.offsets.values(), *ends)]
+            for sizes in islice(variable_sizes(self.values, outermost), MAX_GUESSES):
+                yield strides, sizes + fixed, may_straddle
         yield [], [], False
 
     def _subscripts(

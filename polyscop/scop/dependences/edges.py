@@ -9,6 +9,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cache
+from itertools import product
 
 import islpy as isl
 
@@ -16,6 +18,7 @@ from polyscop.analysis.loops import Loop
 from polyscop.polyhedra.budget import budget
 from polyscop.polyhedra.helpers import bounds, integer, maps_in, tidy_map
 from polyscop.scop.dependences.flow import QUERY_OPERATIONS
+from polyscop.scop.dependences.nearest import constants, may_agree
 from polyscop.scop.dependences.reductions import Reduction
 from polyscop.scop.kinds import AccessKind
 from polyscop.scop.model import Array, MemoryAccess, Model, ModelledLoop, Statement
@@ -96,6 +99,7 @@ def access_pairs(
     scop: Model, flows: dict[str, isl.UnionMap]
 ) -> Iterator[tuple[str, Statement, MemoryAccess, Statement, MemoryAccess, isl.Map]]:
     """Each kind and pair of accesses with its part of `flows`, which may be empty, in program order."""
+    subscripts = cache(lambda access: constants(access.relation))
     order = {statement.name: index for index, statement in enumerate(scop.statements)}
     for kind, relation in flows.items():
         keyed = {}
@@ -106,9 +110,19 @@ def access_pairs(
         for source_index, sink_index, array in sorted(keyed):
             source, sink = scop.statements[source_index], scop.statements[sink_index]
             flow = keyed[source_index, sink_index, array]
-            for first in _accesses(source, array, writes=kind != "WAR"):
-                for second in _accesses(sink, array, writes=kind != "RAW"):
-                    yield kind, source, first, sink, second, through(flow, first, second)
+            pairs = list(
+                product(_accesses(source, array, kind != "WAR"), _accesses(sink, array, kind != "RAW"))
+            )
+            for first, second in pairs:
+                if may_agree(subscripts(first), subscripts(second)):
+                    yield (
+                        kind,
+                        source,
+                        first,
+                        sink,
+                        second,
+                        through(flow, first, second) if pairs[1:] else flow,
+                    )
 
 
 def _accesses(statement: Statement, array: str, writes: bool) -> list[MemoryAccess]:

@@ -1,4 +1,4 @@
-"""Which instance's access to an element comes before which, by isl's flow analysis.
+"""Which instance's access to an element comes before which: by isl's flow analysis, or else by `nearest`.
 
     kind   sinks    sources   hidden by
     RAW    reads    writes    a must-write in between
@@ -12,16 +12,19 @@ indivisible step: it never depends on itself.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
 
 import islpy as isl
 
 from polyscop.polyhedra.helpers import union
-from polyscop.scop.model import MemoryAccess, Model
+from polyscop.scop.dependences.nearest import NearestWrites
+from polyscop.scop.model import Array, MemoryAccess, Model
 
 KINDS = ("RAW", "WAR", "WAW")
 FLOW_OPERATIONS = 3_000_000
-QUERY_OPERATIONS = 10_000_000  # For questions about dependences that are known already.
+QUERY_OPERATIONS = 10_000_000  # For a large SCoP, and for questions about dependences that are known.
+_MOST_PAIRS_FOR_ISL = 500
 
 
 def accessed(scop: Model, wanted: Callable[[MemoryAccess], bool]) -> isl.UnionMap:
@@ -39,6 +42,31 @@ def flows(scop: Model, hides: Callable[[MemoryAccess], bool]) -> dict[str, isl.U
 
     `hides` picks the writes that kill earlier ones.
     """
+    if not is_large(scop):
+        try:
+            return _by_isl(scop, hides)
+        except isl.Error as error:  # It fails so on some domains with remainders.
+            if "involves some of the domain dimensions" not in str(error):
+                raise
+    earlier, later = (NearestWrites(scop, hides, forwards) for forwards in (False, True))
+    return {
+        "RAW": earlier.flow(of_writes=False),
+        "WAR": later.flow(of_writes=False),
+        "WAW": earlier.flow(of_writes=True),
+    }
+
+
+def is_large(scop: Model) -> bool:
+    """Whether there are many pairs of a write and an access to its array, counted by their convex pieces."""
+    touching, writing = Counter[Array](), Counter[Array]()
+    for statement in scop.statements:
+        for access in statement.accesses:
+            touching[access.array] += statement.domain.n_basic_set()
+            writing[access.array] += statement.domain.n_basic_set() * access.is_write
+    return sum(count * writing[array] for array, count in touching.items()) > _MOST_PAIRS_FOR_ISL
+
+
+def _by_isl(scop: Model, hides: Callable[[MemoryAccess], bool]) -> dict[str, isl.UnionMap]:
     written = {access.array for s in scop.statements for access in s.accesses if access.is_write}
     reads = accessed(scop, lambda access: not access.is_write and access.array in written)
     writes = accessed(scop, lambda access: access.is_write)
@@ -50,30 +78,7 @@ def flows(scop: Model, hides: Callable[[MemoryAccess], bool]) -> dict[str, isl.U
 
     after_reads = isl.UnionAccessInfo.from_sink(writes).set_may_source(reads).set_kill(hiding)
     problems = (after_writes(reads), after_reads, after_writes(writes))
-    found = {}
-    for kind, problem, ends in zip(
-        KINDS, problems, ((writes, reads), (reads, writes), (writes, writes)), strict=True
-    ):
-        try:
-            found[kind] = problem.set_schedule(scop.schedule).compute_flow().get_full_may_dependence()
-        except isl.Error as error:
-            if "involves some of the domain dimensions" not in str(error):
-                raise
-            found[kind] = _by_definition(scop.schedule.get_map(), *ends, hiding)
-    return found
-
-
-def _by_definition(
-    times: isl.UnionMap, sources: isl.UnionMap, sinks: isl.UnionMap, hiding: isl.UnionMap
-) -> isl.UnionMap:
-    """The pairs that touch one element with no hiding write between them.
-
-    This is slower than isl's flow analysis, but that fails on some domains with remainders.
-    """
-    before = times.lex_lt_union_map(times)
-
-    def earlier(accesses: isl.UnionMap) -> isl.UnionMap:
-        in_order = before.apply_range(sinks.domain_map().reverse())
-        return in_order.intersect(accesses.apply_range(sinks.range_map().reverse()))
-
-    return earlier(sources).subtract(before.apply_range(earlier(hiding))).coalesce()
+    return {
+        kind: problem.set_schedule(scop.schedule).compute_flow().get_full_may_dependence()
+        for kind, problem in zip(KINDS, problems, strict=True)
+    }

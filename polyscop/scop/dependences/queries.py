@@ -12,13 +12,14 @@ from polyscop.polyhedra.budget import budget
 from polyscop.polyhedra.helpers import tidy, union
 from polyscop.scop.dependences import edges
 from polyscop.scop.dependences.edges import Dependence
-from polyscop.scop.dependences.flow import FLOW_OPERATIONS, KINDS, QUERY_OPERATIONS, flows
+from polyscop.scop.dependences.flow import FLOW_OPERATIONS, KINDS, QUERY_OPERATIONS, flows, is_large
 from polyscop.scop.dependences.reductions import Reduction, find_reductions, find_single_updates, updates
 from polyscop.scop.dependences.serialization import dependence_to_json, reduction_to_json
 from polyscop.scop.exchange.serialization import Json, assumptions_to_json, counter_to_json, location_to_json
 from polyscop.scop.kinds import AccessKind, Origin
 from polyscop.scop.model import MemoryAccess, Model, ModelledLoop
 from polyscop.support.diagnostics import BudgetExceeded, Location, PolyscopError
+from polyscop.support.effort import budget_factor
 from polyscop.support.entry import cached_result, entry_point
 
 
@@ -117,7 +118,7 @@ class Dependences:
         def hides(access: MemoryAccess) -> bool:
             return access.kind is AccessKind.MUST_WRITE and not self.memory_based and access not in movable
 
-        with budget(FLOW_OPERATIONS, self._task):
+        with budget(QUERY_OPERATIONS if is_large(self.scop) else FLOW_OPERATIONS, self._task):
             return flows(self.scop, hides)
 
     @cached_result
@@ -249,15 +250,15 @@ class Dependences:
 @entry_point
 def dependences_of(scop: Model, memory_based: bool = False) -> Dependences:
     """The dependences of `scop`, computed once. Raises `BudgetExceeded` if they are too hard to tell."""
-    key = Dependences, memory_based
-    if key not in scop.cache:
+    key, failure = (Dependences, memory_based), (Dependences, memory_based, budget_factor())
+    if key not in scop.cache and failure not in scop.cache:
         try:
             scop.cache[key] = Dependences(scop, memory_based)
         except BudgetExceeded as reason:  # Asking again would take as long, for the same answer.
-            scop.cache[key] = str(reason)
-    if isinstance(found := scop.cache[key], str):
-        raise BudgetExceeded(found)
-    return found
+            scop.cache[failure] = str(reason)
+    if key not in scop.cache:
+        raise BudgetExceeded(scop.cache[failure])
+    return scop.cache[key]
 
 
 def _loop_to_json(loop: LoopDependences, numbers: dict[Dependence, int]) -> Json:

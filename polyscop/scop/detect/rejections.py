@@ -21,6 +21,7 @@ from polyscop.scop.source_names import (
     without_wraps,
 )
 from polyscop.support.diagnostics import Location, Rejection
+from polyscop.support.effort import how_to_raise
 
 _SPLIT = "split the loop or the function, so that each part is smaller"
 _ONE_BLOCK = "keep the data in one block of memory and index it, as in a[i*m + j]"
@@ -281,7 +282,7 @@ def too_large_at(block: Block, things: str, limit: int) -> Rejection:
 
 def over_budget(block: Block) -> Rejection:
     message = "work budget exceeded while building the model"
-    return Rejection("budget-exceeded", block_location(block), message, _SPLIT)
+    return Rejection("budget-exceeded", block_location(block), message, how_to_raise() or _SPLIT)
 
 
 def stale_load(load: Instruction, needed: Instruction, write: Instruction) -> Rejection:
