@@ -97,7 +97,7 @@ def explain_pipeline(text: str, file: str, names: Collection[str], options: Opti
     """Run the default passes on the named functions of a module, and report what they saw and did."""
     written, module = read_module(text, file), read_module(text, file)
     twins = [Twin.into(function, module) for function in written.functions if function.name in names]
-    states = [PassState(twin.target, options) for twin in twins]
+    states = [PassState.by_default(twin.target, options) for twin in twins]
     remarks: dict[Block, list[Remark]] = defaultdict(list)  # By the header of their loop.
     for each in pipeline.DEFAULT:
         places = [_headers_by_place(state.function) for state in states]
@@ -131,7 +131,7 @@ def _outcome(twin: Twin, state: PassState, remarks: Mapping[Block, list[Remark]]
         for loop, report in _reports(modelled, findings.scops, findings.rejections).items():
             if header := findings.headers.get(loop):
                 by_header[header] = max(by_header.get(header, report), report, key=_quality)
-    was_skipped = "optnone" in twin.source.attributes
+    was_skipped = state.is_brief or "optnone" in twin.source.attributes
     as_written = _reports(twin.source, detection.scops, detection.rejections)
     for loop, written in as_written.items():
         header = twin[loop.header]

@@ -18,6 +18,7 @@ from polyscop.autoschedule import permit_reassociation
 from polyscop.codegen import generate
 from polyscop.ir import Function, Module, Twin, print_module, read_module
 from polyscop.ir.effects import FLAG
+from polyscop.ir.instructions import DIVISIONS
 from polyscop.ir.patches import Patch
 from polyscop.native import Target, promising_functions, read_text
 from polyscop.passes import fold_phis, form_selects, gather_flags, gvn, nary_reassociate, vectorize_exits
@@ -26,11 +27,14 @@ from polyscop.passes.multiply_add import pin_contraction
 from polyscop.polyhedral import Goal, LoopModels, normalize_for_model, optimize_loops
 from polyscop.schedule import Schedule
 from polyscop.scop import find_scops
+from polyscop.scop.detect.references import is_obstacle
 from polyscop.support.diagnostics import CompileError, InputError, PolyscopError, Remark, expect
 from polyscop.support.entry import entry_point, seldom_collecting
 from polyscop.support.processes import ChildFailed, map_in_forks, usable_cores
 
 MAX_THREADS = 1024  # OpenMP runtimes abort when they cannot start as many as they are asked for.
+_SHORT_FUNCTION = 150  # Instructions.
+_LEAST_SHARE_OF_LOOPS = 0.2
 _OPTNONE = "kept as written: the function is marked optnone"
 
 
@@ -63,6 +67,13 @@ class PassState:
     remarks: list[Remark] = field(default_factory=list)
     has_new_loops: bool = False
     findings: list[LoopModels] = field(default_factory=list)  # The polyhedral pass's models.
+    is_brief: bool = False  # Whether the costly passes are left out.
+
+    @staticmethod
+    def by_default(function: Function, options: Options) -> "PassState":
+        """The state for the default passes, which are brief with a function that has little to gain."""
+        is_brief = options.threads == 1 and not options.reassociate and _has_little_to_gain(function)
+        return PassState(function, options, is_brief=is_brief)
 
 
 @dataclass(frozen=True)
@@ -70,9 +81,23 @@ class Pass:
     name: str
     run: Callable[[PassState], list[Remark]]
     is_trusted: bool = True  # Otherwise the IR is always verified after it.
+    is_costly: bool = False  # Whether it works on all of a function, however little of that is in loops.
 
 
 UserPass = Callable[[Function], object]
+
+
+def _has_little_to_gain(function: Function) -> bool:
+    """Whether `function` is long, and its loops without obstacles are single ones and a small part of it.
+
+    A loop that divides may be a nest in disguise.
+    """
+    if (size := len(function.instructions())) <= _SHORT_FUNCTION:
+        return False
+    bodies = {loop: [i for block in loop.blocks for i in block] for loop in loop_forest(function).loops}
+    plain = {loop: body for loop, body in bodies.items() if not any(map(is_obstacle, body))}
+    has_nest = any(loop.children or any(i.opcode in DIVISIONS for i in body) for loop, body in plain.items())
+    return not has_nest and sum(map(len, plain.values())) < _LEAST_SHARE_OF_LOOPS * size
 
 
 def _polyhedral(state: PassState) -> list[Remark]:
@@ -113,18 +138,18 @@ def _lockstep(state: PassState) -> list[Remark]:
 BEFORE = (
     Pass("pin-contraction", lambda state: pin_contraction(state.function)),
     Pass("early-fold-phis", lambda state: fold_phis(state.function, before_model=True)),
-    Pass("early-gvn", lambda state: gvn(state.function, before_model=True)),
+    Pass("early-gvn", lambda state: gvn(state.function, before_model=True), is_costly=True),
     Pass("selects", lambda state: form_selects(state.function)),
     Pass("permit-reassociation", _permit_reassociation),
 )
 # These write code that cannot be modelled, and leave out each rewrite that would hinder LLVM's O3.
 AFTER = (
     Pass("late-vectorize-exits", lambda s: vectorize_exits(s.function, s.options.target, split=True)),
-    Pass("late-nary-reassociate", _late_nary_reassociate),
-    Pass("late-gvn", _late_gvn),
+    Pass("late-nary-reassociate", _late_nary_reassociate, is_costly=True),
+    Pass("late-gvn", _late_gvn, is_costly=True),
     Pass("lockstep", _lockstep),
 )
-DEFAULT = (*BEFORE, Pass("polyhedral", _polyhedral), *AFTER)
+DEFAULT = (*BEFORE, Pass("polyhedral", _polyhedral, is_costly=True), *AFTER)
 _UNRESTRICTED = (
     Pass("fold-phis", lambda state: fold_phis(state.function)),
     Pass("gvn", lambda state: gvn(state.function)),
@@ -181,7 +206,8 @@ def run(
         if len(functions) > 1 and not print_after and promising.isdisjoint(module.taken_labels):
             remarks = _run_side_by_side(module, functions, options)
             return _finished(module), remarks
-    states = [PassState(function, options) for function in functions]
+    start = PassState.by_default if wanted is None else PassState
+    states = [start(function, options) for function in functions]
     for each in passes:
         run_pass(each, states)
         if each.name in print_after or "all" in print_after:
@@ -194,7 +220,7 @@ def _run_side_by_side(module: Module, functions: Sequence[Function], options: Op
     """Run the default passes on each function apart from the others, on all cores, the longest first."""
 
     def optimize(function: Function) -> list[Remark]:
-        state = PassState(function, options)
+        state = PassState.by_default(function, options)
         for each in DEFAULT:
             run_pass(each, [state])
         return state.remarks
@@ -220,6 +246,8 @@ def _finished(module: Module) -> str:
 def run_pass(each: Pass, states: Sequence[PassState]) -> None:
     """Run one pass on functions of one module. With `POLYSCOP_VERIFY` set, LLVM then verifies the module."""
     for state in states:
+        if state.is_brief and each.is_costly:
+            continue
         if "optnone" not in state.function.attributes:
             state.remarks += each.run(state)
         elif each.name == "polyhedral":

@@ -22,6 +22,7 @@ from polyscop.loops.strips import StripMiner
 from polyscop.loops.thread_locals import names_thread_local
 from polyscop.native import Target
 from polyscop.polyhedra.budget import budget
+from polyscop.polyhedra.helpers import loosened
 from polyscop.schedule import Schedule
 from polyscop.schedule.rings import turns
 from polyscop.scop import Scop
@@ -96,7 +97,7 @@ def _dependences(schedule: Schedule) -> isl.UnionMap:
         return isl.UnionMap.from_domain_and_range(schedule.tree.get_domain(), schedule.tree.get_domain())
     with budget(OPERATIONS, "generating code"):
         return dependences.union(turns(schedule.scop)).intersect_params(
-            isl.Set.from_basic_set(schedule.scop.assumed_context.simple_hull())
+            isl.Set.from_basic_set(loosened(schedule.scop.assumed_context).simple_hull())
         )
 
 

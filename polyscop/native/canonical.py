@@ -31,9 +31,8 @@ def canonicalize(text: str) -> str:
     try:
         if _is_from_o0(text):
             text = outline.edit_attribute_groups(text, _allow_optimization)
-        text = _run(_inline_small_callees(_run(_with_layout(text), *_TIDY)), "loop_simplify")
-        text = outline.edit_definitions(libm.mark_literal_calls(text), _split_entry)
-        return in_child(worker.reprint, text)
+        text = libm.mark_literal_calls(_inline_small_callees(_run(_with_layout(text), *_TIDY)))
+        return _run(outline.edit_definitions(text, _split_entry), "loop_simplify")
     except LLVMError as error:
         raise InputError(f"LLVM cannot simplify this module: {error}") from None
 

@@ -1,9 +1,12 @@
 """Small conveniences that islpy lacks."""
 
+import re
 from collections.abc import Iterable
 from functools import reduce
 
 import islpy as isl
+
+_HUGE_NUMBER = re.compile(r"\d{9}")
 
 
 def integer(number: int) -> isl.Val:
@@ -31,6 +34,21 @@ def bounds(points: isl.Set, position: int = 0) -> tuple[isl.Val, isl.Val]:
     pieces = [isl.Set.from_basic_set(piece) for piece in points.get_basic_sets() if not piece.is_empty()]
     low = reduce(isl.Val.min, (piece.dim_min_val(position) for piece in pieces))
     return low, reduce(isl.Val.max, (piece.dim_max_val(position) for piece in pieces))
+
+
+def has_huge_numbers(subject: object) -> bool:
+    """Whether an isl object has numbers like the bounds of an `int`, which make isl several times slower."""
+    return bool(_HUGE_NUMBER.search(str(subject)))
+
+
+def loosened(points: isl.Set) -> isl.Set:
+    """A superset of `points`: it lacks the constraints that have huge numbers."""
+    result = isl.Set.empty(points.get_space())
+    for piece in points.remove_unknown_divs().get_basic_sets():
+        small = (constraint for constraint in piece.get_constraints() if not has_huge_numbers(constraint))
+        parts = map(isl.BasicSet.from_constraint, small)
+        result = result.union(reduce(isl.BasicSet.intersect, parts, isl.BasicSet.universe(piece.get_space())))
+    return result.coalesce()
 
 
 def tidy_map(part: isl.Map) -> isl.Map:

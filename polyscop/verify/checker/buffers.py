@@ -14,7 +14,7 @@ import islpy as isl
 from polyscop.analysis.scev import Atom
 from polyscop.loops.ir import ForLoop, Home, Storage
 from polyscop.loops.routine import Routine
-from polyscop.polyhedra.helpers import sets_in, union
+from polyscop.polyhedra.helpers import maps_in, sets_in, union
 from polyscop.scop import Scop
 from polyscop.scop.model import AccessKind, Array
 from polyscop.verify.checker.claims import IN, Claims, over, require
@@ -94,14 +94,12 @@ class _BufferScope:
         times = union(
             [self._times(reads, "read"), self._times(writes, "write"), self._times(spoiling, "spoil")]
         )
-        flow = (
-            isl.UnionAccessInfo.from_sink(places)
-            .set_must_source(stores)
-            .set_schedule_map(times)
-            .compute_flow()
-        )
-        self._never(flow.get_may_no_source(), f"{name} is read before it is filled")
-        sources, wanted = flow.get_may_dependence().reverse(), self._relation(reads, "read", _element)
+        # One call for each read, since the watchdog allows a call only so long.
+        problems = (isl.UnionAccessInfo.from_sink(union([place])) for place in maps_in(places))
+        flows = [each.set_must_source(stores).set_schedule_map(times).compute_flow() for each in problems]
+        self._never(union(flow.get_may_no_source() for flow in flows), f"{name} is read before it is filled")
+        sources = union(flow.get_may_dependence() for flow in flows).reverse()
+        wanted = self._relation(reads, "read", _element)
         given = self._relation(
             [e for e in writes if e.run.is_instance or len(e.run.references) > 1], "write", _element
         )

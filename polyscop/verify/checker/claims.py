@@ -14,7 +14,7 @@ from polyscop.analysis.scev import Atom, Division, Extremum, Polynomial
 from polyscop.analysis.scev.operations import SignChoice
 from polyscop.loops.ir import ForLoop, If, Point, Run
 from polyscop.loops.routine import Routine
-from polyscop.polyhedra.helpers import integer
+from polyscop.polyhedra.helpers import integer, loosened
 from polyscop.support.diagnostics import PolyscopError
 
 PARAM, IN, OUT = isl.dim_type.param, isl.dim_type.in_, isl.dim_type.out
@@ -45,13 +45,14 @@ class Claims:
         )
         self.in_range = self.all_hold(ranges)
         self.valid = routine.scop.assumed_context.intersect(self.in_range)
+        self._roughly_valid = loosened(self.valid)
 
     def is_empty(self, wrong: Any, around: Sequence[isl.Set] = ()) -> bool:
         """Whether a set or map has no point where the assumptions and the conditions `around` it hold.
 
         Most claims hold without those, which make isl's work much harder, so they are added one by one.
         """
-        for known in (*reversed(around), self.valid):
+        for known in (*reversed(around), self._roughly_valid, self.valid):
             if wrong.is_empty():
                 return True
             wrong = wrong.intersect_params(known)
@@ -123,8 +124,9 @@ class Claims:
     def _operation(self, atom: Atom) -> isl.PwAff:
         if isinstance(atom, SignChoice):
             test, if_negative, otherwise = atom.operands
-            chosen = self.function(otherwise).intersect_params(self.holds(test))
-            return chosen.union_add(self.function(if_negative).intersect_params(self.holds(-test - 1)))
+            holds = self.holds(test).coalesce()
+            chosen = self.function(otherwise).intersect_params(holds)
+            return chosen.union_add(self.function(if_negative).intersect_params(holds.complement()))
         operands = [self.function(operand) for operand in atom.operands]
         if isinstance(atom, Extremum):
             return reduce(isl.PwAff.min if atom.kind == "min" else isl.PwAff.max, operands)

@@ -11,6 +11,7 @@ to a row that is a period or more further on, so that no element is overwritten 
 """
 
 from collections.abc import Sequence
+from functools import reduce
 from itertools import product
 
 import islpy as isl
@@ -42,7 +43,13 @@ def check_order(routine: Routine, claims: Claims, reassociate: bool) -> None:
         claims.never(
             ran.subtract(statement.domain), f"{statement.name} runs where the source does not run it"
         )
-        claims.never(statement.domain.subtract(ran), f"an instance of {statement.name} never runs")
+        claims.never(_without(statement.domain, ran), f"an instance of {statement.name} never runs")
+
+
+def _without(points: isl.Set, others: isl.Set) -> isl.Set:
+    """The difference. The simplest pieces go first, which leaves little to do for those with many floors."""
+    pieces = sorted(others.get_basic_sets(), key=lambda piece: piece.dim(isl.dim_type.div))
+    return reduce(isl.Set.subtract, map(isl.Set.from_basic_set, pieces), points)
 
 
 def _commuting(scop: Scop, reassociate: bool) -> dict[MemoryAccess, object]:
