@@ -7,14 +7,24 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
-from polyscop import __version__
-from polyscop.cli import analysing, inputs, optimizing, reporting, surveying
-from polyscop.containment import in_this_process
+from polyscop import __version__, driver
 from polyscop.support.diagnostics import PolyscopError
 from polyscop.support.effort import budget_factor, work_budget
 
+_COMPILERS = {"cc": driver.cc, "c++": driver.cxx}
+
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    words = sys.argv[1:] if arguments is None else list(arguments)
+    if words and words[0] in _COMPILERS:  # Their words are clang's to parse, and they have to start quickly.
+        return _COMPILERS[words[0]](words[1:])
+    return _run_command(words)
+
+
+def _run_command(arguments: Sequence[str]) -> int:
+    from polyscop.cli import analysing, inputs, optimizing, reporting, surveying
+    from polyscop.containment import in_this_process
+
     parser = argparse.ArgumentParser(
         prog="polyscop", description="Model the loops of C, C++, Fortran or LLVM IR, and make them faster."
     )
@@ -22,6 +32,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(metavar="COMMAND", required=True, parser_class=inputs.CommandParser)
     for group in (analysing, optimizing, reporting, surveying):
         group.add_commands(commands)
+    for name in _COMPILERS:
+        commands.add_parser(name, help=f"stand in for {name} in a build, with clang's options")
     options = parser.parse_args(arguments)
     if sys.stdout is None:
         parser.error("standard output is closed")

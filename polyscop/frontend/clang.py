@@ -35,7 +35,7 @@ def clang_ir(translation: Translation, target: Target | None) -> str:
         options += [] if translation.file else [f"-ffile-prefix-map={scratch}/="]
         source = translation.file or _written(translation, scratch)
         job = front_end_job([*compiler.command, *options, source], translation.folder, scratch)
-        job = for_model(job).with_options(*_ALWAYS)
+        job = for_model(job.without("-debug-info-kind=line*")).with_options(*_ALWAYS)
         ir, messages = run_front_end(without_markers(job), translation.folder)
         if "\ndefine " not in ir and translation.language == "c":  # It drops unused static functions.
             job = job.with_options("-femit-all-decls")
@@ -51,7 +51,7 @@ def clang_ir(translation: Translation, target: Target | None) -> str:
 def for_model(job: Job) -> Job:
     """The job with what a model needs in its IR: names, lines, element types and signedness."""
     job = job.without("-discard-value-names").with_options("-disable-llvm-passes")
-    return job if job.describes_variables else job.with_options("-debug-info-kind=constructor")
+    return job if job.has("-debug-info-kind=*") else job.with_options("-debug-info-kind=constructor")
 
 
 def without_markers(job: Job) -> Job:

@@ -9,6 +9,7 @@ It is pinned: to `llvm.fma` where the CPU has the instruction, to a product and 
 """
 
 import re
+from collections.abc import Collection
 from dataclasses import replace
 
 from polyscop.native import libm, outline
@@ -52,6 +53,58 @@ def mark_own_targets(text: str, usual: str) -> str:
         )
 
     return outline.edit_attribute_groups(text, marked)
+
+
+def usual_target(text: str, cpu: str, most_bits: int = 512) -> tuple[str, Target]:
+    """The module with its own targets marked, and the target of the other functions, which name `cpu`.
+
+    Those are the functions with the fewest features. Vectors have at most `most_bits`.
+    """
+    groups = outline.attribute_groups(text)
+    found = (groups.get(function.attribute_group, "") for function in outline.definitions(text))
+    usual = min(
+        filter(_cpu_and_features, found),
+        key=lambda group: _cpu_and_features(group)[-1].count("+"),
+        default="",
+    )
+    features = "".join(_cpu_and_features(usual)[1:])
+    target, enabled = replace(Target.named(cpu), features=features), features.split(",")
+    if target.is_x86:
+        bits = 512 if "+avx512f" in enabled else 256 if "+avx" in enabled else 128
+        target = replace(
+            target,
+            vector_bits=min(bits, most_bits),
+            vector_registers=32 if bits == 512 else 16,
+            has_fma="+fma" in enabled or "+fma4" in enabled,
+        )
+    return mark_own_targets(text, usual), target
+
+
+def retarget_some(text: str, names: Collection[str], target: Target) -> str:
+    """Prepare the functions that have new loops for the compiler that wrote the module, and keep their CPU.
+
+    Their math is pinned as `retarget` pins it, and their vectors get the full width. The threads' parts of
+    a function count with it.
+    """
+    groups, written = outline.attribute_groups(text), {f.name: f for f in outline.definitions(text)}
+    first = 1 + max((int(number[1:]) for number in groups), default=0)
+    wide = {number: f"#{first + position}" for position, number in enumerate(groups)}
+
+    def prepared(function: Definition) -> Definition:
+        name, group = outline.unquote(function.name), function.attribute_group
+        if name not in names and name.partition(".thread")[0] not in names:
+            return written.get(function.name, function)
+        return (
+            replace(function, header=re.sub(rf" {group}(?= |$)", f" {wide[group]}", function.header))
+            if group
+            else function
+        )
+
+    text = outline.edit_definitions(_pin_multiply_add(libm.pin_calls(text), target), prepared)
+    width = f'"prefer-vector-width"="{target.vector_bits}"'
+    return text + "".join(
+        f"\nattributes {wide[n]} = {{ {_VECTOR_WIDTH.sub('', groups[n])} {width} }}" for n in groups
+    )
 
 
 def foreign_triple(text: str, target: Target) -> str:

@@ -84,6 +84,9 @@ def _problem(found: list[str]) -> str:
 
 @cache
 def _version(driver: str) -> int:
+    """Most installations have it in their path, which saves starting the program."""
+    if named := re.search(r"(?:/[cf]lang-(\d+)|/llvm-(\d+)/bin/[cf]lang)$", os.path.realpath(driver)):
+        return int(named[1] or named[2])
     try:
         banner = run_program([driver, "--version"], timeout=30)
     except (OSError, ChildFailed):

@@ -53,11 +53,6 @@ class Job:
         """The option that says what to produce, such as `-emit-obj`."""
         return next((word for word in reversed(self.words) if word in _ACTIONS), "")
 
-    @property
-    def describes_variables(self) -> bool:
-        """Whether it emits more debug info than lines."""
-        return any(not kind.startswith("line-") for kind in self.suffixes("-debug-info-kind=")[-1:])
-
     def value(self, option: str) -> str:
         """The word after the last `option`; empty without one."""
         pairs = pairwise(self.words)
