@@ -10,11 +10,15 @@ from typing import TYPE_CHECKING, Any
 
 from polyscop import native, pipeline
 from polyscop.analysis.loops import loop_forest
+from polyscop.analysis.marked import Mark
 from polyscop.containment import SizeCheck, contained, start_children
 from polyscop.explain import Explanation, explain_pipeline
 from polyscop.frontend import Defines, Flags, Includes
-from polyscop.frontend.loading import ir_of, open_file, open_text
+from polyscop.frontend.fragments import Fragment
+from polyscop.frontend.loading import open_file, open_text
 from polyscop.frontend.openmp import ignored_directives
+from polyscop.frontend.preparing import Preparation, read_source
+from polyscop.frontend.purity import Names, function_names
 from polyscop.frontend.rereading import Reading
 from polyscop.frontend.source_text import SourceText
 from polyscop.frontend.translation import Translation, compiler_options
@@ -23,7 +27,8 @@ from polyscop.ir.debuginfo import source_name
 from polyscop.pipeline import Options, UserPass
 from polyscop.schedule import Schedule
 from polyscop.scop import Detection, Scop, find_scops
-from polyscop.support.diagnostics import PolyscopError, Remark, expect
+from polyscop.scop.marked import empty_marks, find_marked_scops
+from polyscop.support.diagnostics import InputError, PolyscopError, Rejection, Remark, expect
 from polyscop.support.effort import budget_factor
 from polyscop.support.entry import cached_result, entry_point
 from polyscop.support.output import write_file
@@ -41,6 +46,8 @@ class Program:
         self.source = source  # None for a program that was read as IR, or that passes have made.
         self.remarks: tuple[Remark, ...] = ()  # What the passes that made this program did.
         self.cpu: str | None = None  # The CPU that it was loaded or made for, if not this one.
+        self.marks: tuple[Mark, ...] = ()  # The regions that `scops` keeps to, if there are any.
+        self.fragment: Fragment | None = None  # What was made up for source that has no function.
         self._origin: Program | None = None  # The program before any pass, which defines how to call it.
         self._reading: Reading | None = None  # For a program straight from C or C++.
         self._reread: dict[native.Target, Program | None] = {}  # None where the CPU makes no difference.
@@ -83,8 +90,28 @@ class Program:
         return found
 
     def scops(self, function: str | None = None, *, granularity: str | None = None) -> list[Scop]:
-        """The SCoPs that hold a loop. With `granularity="bb"` each block is one statement."""
-        return [scop for each in self.select(function) for scop in self.detect(each, granularity).scops]
+        """The SCoPs that hold a loop. With `granularity="bb"` each block is one statement.
+
+        If the source has marks, they are the marked regions. For each that is none, a warning says why.
+        """
+        found = [scop for each in self.select(function) for scop in self.detect(each, granularity).scops]
+        for reason in self.unmodelled_regions(function, granularity):
+            warnings.warn(str(reason), stacklevel=2)
+        return found
+
+    def unmodelled_regions(
+        self, function: str | None = None, granularity: str | None = None
+    ) -> list[Rejection]:
+        """Why marked regions are no SCoPs."""
+        functions = self.select(function) if self.marks else []
+        reasons = [reason for each in functions for reason in self.detect(each, granularity).unmodelled]
+        return reasons + (empty_marks(self.module, self.marks) if self.marks and function is None else [])
+
+    def without_marks(self) -> Program:
+        """The same IR, in which SCoPs are found everywhere. Schedules for either program fit both."""
+        program = Program(self.text, self.name, self.source)
+        vars(program).update(vars(self), module=self.module, marks=(), _detections={})
+        return program
 
     @entry_point
     def explain(
@@ -100,16 +127,25 @@ class Program:
         program = self._for_cpu(options)
         names = [each.name for each in program.select(function) if loop_forest(each).loops]
         reports = contained(explain_pipeline, program.text, self.name, names, options)
-        return Explanation(
-            tuple(reports), (self._origin or self).source, tuple(ignored_directives(self.text))
-        )
+        notes = (*ignored_directives(self.text), *self._notes_on_marks(function))
+        return Explanation(tuple(reports), (self._origin or self).source, notes)
+
+    def _notes_on_marks(self, function: str | None) -> list[Remark]:
+        """What was assumed of a fragment, and why marked regions are no SCoPs."""
+        said = [(mark.location, f"assumed: {words}") for mark in self.marks[:1] for words in mark.assumed]
+        said += [(reason.location, reason.message) for reason in self.unmodelled_regions(function)]
+        return [Remark("model", place, words, applied=False) for place, words in said]
 
     @entry_point
     def detect(self, function: Function, granularity: str | None = None) -> Detection:
         """The SCoPs of one of this program's functions, and why its other loops are in none."""
         expect(granularity, str | None, "granularity", '"bb" or None')
         if (key := (function, granularity, budget_factor())) not in self._detections:
-            self._detections[key] = find_scops(function, granularity)
+            self._detections[key] = (
+                find_marked_scops(function, self.marks, granularity)
+                if self.marks
+                else find_scops(function, granularity)
+            )
         return self._detections[key]
 
     def run_passes(
@@ -195,10 +231,13 @@ class Program:
         return module
 
     def _extents(self, function: Function) -> Extents:
-        return SizeCheck(self.text, function, lambda: self.detect(function).scops)
+        plain = self.without_marks() if self.marks else self
+        return SizeCheck(self.text, function, lambda: plain.detect(function).scops)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write this program as it is: text (.ll), bitcode (.bc), assembly (.s) or an object file (.o)."""
+        if (fragment := (self._origin or self).fragment) and fragment.left_out:
+            raise InputError(fragment.left_out)
         write_file(path, _FORMATS[output_format(path)](self.text, Options.of(self.cpu).target))
 
     def _after(
@@ -226,6 +265,7 @@ class Program:
     def _as_read(self, reading: Reading, cpu: str | None) -> Program:
         program = Program(reading.text, self.name, self.source)
         program.cpu, program._reading = cpu, reading
+        program.marks, program.fragment = reading.preparation.marks, reading.preparation.fragment
         return program
 
     def _depends_on_cpu(self, options: Options) -> PolyscopError:
@@ -269,14 +309,20 @@ def load(
     flags: Flags = (),
     canonicalize: bool = True,
     cpu: str | None = None,
+    pure: Names = (),
+    marks: bool = True,
 ) -> Program:
     """Read C, C++, Fortran or LLVM IR. With `canonicalize=False`, IR is modelled exactly as given.
 
     `flags` are the compiler's. `cpu` is the CPU that source is preprocessed for, and the default of the
     program's methods; without it, that is what `-march` says, or else this one.
+
+    `pure` names functions that touch no memory. With `marks=False`, `#pragma scop` means nothing. C may be a
+    fragment, with no function around it.
     """
+    preparation = Preparation(canonicalize, function_names(pure))
     opened = open_file(path, compiler_options(includes, defines, flags))
-    return _loaded(opened, os.fspath(path), SourceText.of_file(path), canonicalize, cpu)
+    return _loaded(opened, os.fspath(path), SourceText.of_file(path), cpu, preparation, marks)
 
 
 def parse(
@@ -288,21 +334,31 @@ def parse(
     flags: Flags = (),
     canonicalize: bool = True,
     cpu: str | None = None,
+    pure: Names = (),
+    marks: bool = True,
 ) -> Program:
     """Like `load`, for source text in "c", "c++", "fortran" or "ll"."""
+    preparation = Preparation(canonicalize, function_names(pure))
     opened = open_text(source, language, compiler_options(includes, defines, flags))
-    return _loaded(opened, "<source>", SourceText.of_string(source, language), canonicalize, cpu)
+    return _loaded(opened, "<source>", SourceText.of_string(source, language), cpu, preparation, marks)
 
 
 def _loaded(
-    opened: str | Translation, name: str, source: SourceText | None, canonicalize: bool, cpu: str | None
+    opened: str | Translation,
+    name: str,
+    source: SourceText | None,
+    cpu: str | None,
+    preparation: Preparation,
+    uses_marks: bool,
 ) -> Program:
     start_children()
-    cpu = opened.cpu if cpu is None and isinstance(opened, Translation) else cpu
-    target = Options.of(cpu).target
-    text = ir_of(opened, target)
-    program = Program(native.canonicalize(text) if canonicalize else text, name, source)
-    program.cpu = cpu
-    if isinstance(opened, Translation):
-        program._reading = Reading(opened, canonicalize, target, program.text)
-    return program
+    if isinstance(opened, str):
+        program = Program(preparation.applied_to(opened, name), name, source)
+        program.cpu = Options.of(cpu).cpu
+        return program
+    options = Options.of(opened.cpu if cpu is None else cpu)
+    translation, ir, preparation = read_source(
+        opened, source.text if source else "", options.target, preparation, uses_marks
+    )
+    reading = Reading(name, translation, preparation, options.target, preparation.applied_to(ir, name))
+    return Program("", name, source)._as_read(reading, options.cpu)

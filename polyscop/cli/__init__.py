@@ -4,6 +4,7 @@ import argparse
 import io
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -41,7 +42,12 @@ def _run_command(arguments: Sequence[str]) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         factor = getattr(options, "budget", None)
-        with in_this_process(), work_budget(budget_factor() if factor is None else factor):
+        with (
+            in_this_process(),
+            work_budget(budget_factor() if factor is None else factor),
+            warnings.catch_warnings(),
+        ):
+            warnings.showwarning = _show_warning
             options.run(options)
         sys.stdout.flush()
     except PolyscopError as error:
@@ -57,3 +63,7 @@ def _run_command(arguments: Sequence[str]) -> int:
         print(f"polyscop: {error}", file=sys.stderr)
         return 1
     return 0
+
+
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    print(f"polyscop: warning: {message}", file=sys.stderr)

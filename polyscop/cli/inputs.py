@@ -84,6 +84,12 @@ def add_file_command(
     parser.add_argument(
         "--no-canonicalize", dest="canonicalize", action="store_false", help="take the IR exactly as given"
     )
+    parser.add_argument(
+        "--pure", metavar="NAME", action="append", default=[], help="this function touches no memory"
+    )
+    parser.add_argument(
+        "--ignore-marks", dest="marks", action="store_false", help="find SCoPs without regard to #pragma scop"
+    )
     return parser
 
 
@@ -106,4 +112,6 @@ def load_program(options: argparse.Namespace, canonicalize: bool = True) -> Prog
         flags=options.flags,
         canonicalize=canonicalize and options.canonicalize,
         cpu=getattr(options, "cpu", None),
+        pure=[name for names in options.pure for name in names.split(",") if name],
+        marks=options.marks,
     )

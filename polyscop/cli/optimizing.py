@@ -3,6 +3,7 @@
 import argparse
 import json
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -59,7 +60,17 @@ def _names(listed: str) -> list[str]:
 
 
 def _schedule(program: Program, function: str | None, path: str) -> Schedule:
-    """The schedule in a script or a JSCoP file, for the one SCoP that it fits."""
+    """The schedule in a script or a JSCoP file, for the one SCoP that it fits: a marked one, or else any."""
+    try:
+        return _schedule_among(program, function, path)
+    except InputError:
+        if program.marks:
+            with suppress(InputError):
+                return _schedule_among(program.without_marks(), function, path)
+        raise
+
+
+def _schedule_among(program: Program, function: str | None, path: str) -> Schedule:
     data = read_schedule_file(path)
     text = data.decode(json.detect_encoding(data), errors="replace")
     if text.lstrip().startswith(("{", "[")):

@@ -16,7 +16,7 @@ from polyscop.frontend.translation import Translation, front_end_job, run_front_
 from polyscop.native import Target, read_text
 from polyscop.native.retargeting import mark_own_targets
 from polyscop.support.diagnostics import InputError
-from polyscop.support.processes import ChildFailed, run_program
+from polyscop.support.processes import ChildFailed, call_program, run_program
 from polyscop.toolchain.compilers import CPU_OPTION, Compiler, find_compiler
 from polyscop.toolchain.flags import names_other_target
 from polyscop.toolchain.jobs import Job
@@ -27,25 +27,45 @@ _ALWAYS = ("-O2", "-ferror-limit", "3", "-Wsource-uses-openmp")
 
 def clang_ir(translation: Translation, target: Target | None) -> str:
     """Canonical IR text, from source that is preprocessed for `target`, or for None as its flags say."""
-    compiler = find_compiler(translation.language)
-    is_for_target = target is not None and not names_other_target(translation.options)
-    cpu, usual = _cpu_option(compiler, target) if target and is_for_target else ((), "")
     with tempfile.TemporaryDirectory(prefix="polyscop-") as scratch:
-        options = [*_DEFAULTS, "-x", translation.language, *translation.options, *cpu]
-        options += [] if translation.file else [f"-ffile-prefix-map={scratch}/="]
-        source = translation.file or _written(translation, scratch)
-        job = front_end_job([*compiler.command, *options, source], translation.folder, scratch)
+        job, usual = _job(translation, target, scratch)
         job = for_model(job.without("-debug-info-kind=line*")).with_options(*_ALWAYS)
         ir, messages = run_front_end(without_markers(job), translation.folder)
         if "\ndefine " not in ir and translation.language == "c":  # It drops unused static functions.
             job = job.with_options("-femit-all-decls")
             ir, _ = run_front_end(without_markers(job), translation.folder)
         if not translation.file:
-            ir = ir.replace(f'source_filename = "{source}"', 'source_filename = "<source>"', 1)
+            ir = ir.replace(f'source_filename = "{job.source}"', 'source_filename = "<source>"', 1)
         ir = openmp.with_notes(
             mark_own_targets(ir, usual) if usual else ir, openmp.ignored_by_clang(messages)
         )
         return model_text(job, ir, translation.name, lambda: run_front_end(job, translation.folder)[0])
+
+
+def preprocessed(translation: Translation, target: Target | None) -> str:
+    """The source with its macros expanded, and with line markers."""
+    with tempfile.TemporaryDirectory(prefix="polyscop-") as scratch:
+        job = _job(translation, target, scratch)[0].without("-P")
+        return run_front_end(job, translation.folder, "-E")[0]
+
+
+def clang_messages(translation: Translation, target: Target | None) -> str:
+    """All the errors and warnings that clang has for the source, with no guesses at misspelt names."""
+    with tempfile.TemporaryDirectory(prefix="polyscop-") as scratch:
+        job = _job(translation, target, scratch)[0].without("-w", "-Wno-*", "-Wfatal-errors")
+        job = job.with_options("-ferror-limit", "0", "-fno-spell-checking")
+        return call_program(job.words, translation.folder)[1]
+
+
+def _job(translation: Translation, target: Target | None, scratch: str) -> tuple[Job, str]:
+    """The job that reads the source, and the second result of `_cpu_option` if a CPU is chosen for it."""
+    compiler = find_compiler(translation.language)
+    is_for_target = target is not None and not names_other_target(translation.options)
+    cpu, usual = _cpu_option(compiler, target) if target and is_for_target else ((), "")
+    options = [*_DEFAULTS, "-x", translation.language, *translation.options, *cpu]
+    options += [] if translation.file else [f"-ffile-prefix-map={scratch}/="]
+    source = translation.file or _written(translation, scratch)
+    return front_end_job([*compiler.command, *options, source], translation.folder, scratch), usual
 
 
 def for_model(job: Job) -> Job:

@@ -8,8 +8,8 @@ import warnings
 from contextlib import suppress
 from dataclasses import dataclass
 
-from polyscop import native
 from polyscop.frontend.loading import ir_of
+from polyscop.frontend.preparing import Preparation
 from polyscop.frontend.translation import Translation
 from polyscop.native import Target
 from polyscop.native.compiler import normalized
@@ -21,8 +21,9 @@ from polyscop.support.diagnostics import InputError
 class Reading:
     """How a program's IR was made from its source, and what came of that."""
 
+    name: str
     translation: Translation
-    canonicalize: bool
+    preparation: Preparation
     target: Target
     text: str
 
@@ -39,11 +40,10 @@ class Reading:
         ours, theirs = (normalized(retarget(version, target)) for version in (self.text, text))
         if ours == theirs or not self._source_is_unchanged():
             return None
-        return Reading(self.translation, self.canonicalize, target, text)
+        return Reading(self.name, self.translation, self.preparation, target, text)
 
     def _read(self, target: Target) -> str:
-        text = ir_of(self.translation, target)
-        return native.canonicalize(text) if self.canonicalize else text
+        return self.preparation.applied_to(ir_of(self.translation, target), self.name)
 
     def _source_is_unchanged(self) -> bool:
         """Warns if it is not: a program stands for its source as that was loaded."""

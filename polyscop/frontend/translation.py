@@ -110,11 +110,11 @@ def _with_headers_as_text(job: Job, folder: str) -> Job:
     return job if header in job.words else Job((*job.words[:2], "-include", header, *job.words[2:]))
 
 
-def run_front_end(job: Job, folder: str | None) -> tuple[str, str]:
-    """The IR of a job's source, and the front end's warnings. None of them counts as an error."""
+def run_front_end(job: Job, folder: str | None, action: str = "-emit-llvm") -> tuple[str, str]:
+    """The IR of a job's source, or what `action` asks for, and the warnings. None counts as an error."""
     with tempfile.TemporaryDirectory(prefix="polyscop-") as scratch:
         output = Path(scratch, "output.ll")
-        words = job.writing_ir(str(output)).words
+        words = job.writing_ir(str(output)).without("-emit-llvm").with_options(action).words
         try:
             status, warnings = errors = call_program(words, folder)
             status, messages = call_program([*words, "-w"], folder) if status else errors

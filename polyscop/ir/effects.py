@@ -30,6 +30,8 @@ _COMPLEX_ROUTINES = ("__mulsc3", "__muldc3", "__divsc3", "__divdc3")
 _ERRNO_FUNCTIONS = ("__errno_location", "__errno", "__error", "_errno")
 _MEMORY_ENTRY = re.compile(r"(?:(\w+): )?(none|readwrite|read|write)")
 FLAG = "polyscop.flag"
+STATED_PURE = '"polyscop-pure"'  # The attribute of a function that the user has stated to touch no memory.
+FREE_SUBSCRIPTS = '"polyscop-free-subscripts"'  # That of one in which rows need not start at the subscript 0.
 _MARKERS = ("llvm.lifetime.", "llvm.assume", "llvm.experimental.noalias.scope.decl", "llvm.invariant.")
 
 

@@ -17,6 +17,7 @@ from itertools import pairwise
 
 from polyscop.analysis.dominators import post_order
 from polyscop.analysis.loops import Loop
+from polyscop.analysis.marked import uncut
 from polyscop.analysis.regions import Region, regions
 from polyscop.ir import Block, Function
 from polyscop.polyhedra.budget import budget
@@ -37,6 +38,7 @@ _BEYOND_LIMITS = ("too-large", "budget-exceeded")  # Approximate subscripts woul
 class Detection:
     scops: tuple[Scop, ...]  # In program order. Each holds a loop.
     rejections: dict[Loop, Rejection]  # For every loop that is not among a SCoP's `loops`.
+    unmodelled: tuple[Rejection, ...] = ()  # For every marked region that is no SCoP.
 
 
 @entry_point
@@ -56,9 +58,19 @@ def find_scops(
     Without `alternatives`, nests of which only one can run are SCoPs of their own.
     With `plain`, the models are plain ones; see `Outline`. No SCoP holds a block that is `skipped`.
     """
+    return _ScopSearch(function, splits_blocks(granularity), approximate, alternatives, plain, skipped).run()
+
+
+def model_region(region: Region, split: bool) -> Detection | Rejection:
+    """The one SCoP that is all of `region`, which has a loop, with reasons for the loops that it lacks."""
+    return _ScopSearch(region.entry.function, split, True, True, False, frozenset()).whole(region)
+
+
+def splits_blocks(granularity: str | None) -> bool:
+    """Whether a block can be several statements."""
     if granularity not in (None, "bb"):
         raise InputError(f"unknown granularity {granularity!r}: use 'bb', or leave it out")
-    return _ScopSearch(function, granularity is None, approximate, alternatives, plain, skipped).run()
+    return granularity is None
 
 
 def _outline(region: Region, approximate: bool, plain: bool) -> Outline | Rejection:
@@ -126,6 +138,21 @@ class _ScopSearch:
         left_out = (loop for loop in self.forest.loops if loop not in modelled)
         return Detection(tuple(scops), {x: self.reasons.get(x) or rejections.no_effect(x) for x in left_out})
 
+    def whole(self, region: Region) -> Detection | Rejection:
+        loops = [loop for loop in self.forest.loops if loop in region]
+        found = self._model(exact := _outline(region, approximate=False, plain=False))
+        if isinstance(found, Rejection) and (
+            isinstance(exact, Rejection) or found.code not in _BEYOND_LIMITS
+        ):
+            found = self._model(_outline(region, approximate=True, plain=False))
+        if isinstance(found, Rejection):
+            return found
+        reasons = {loop: self.reasons.get(loop) or rejections.no_effect(loop) for loop in loops}
+        if found is None or not found.loops:
+            return reasons[loops[0]]
+        modelled = {described.loop for described in found.loops}
+        return Detection((found,), {loop: reasons[loop] for loop in loops if loop not in modelled})
+
     def _blocks_that_dominate_loops(self) -> set[Block]:
         found: set[Block] = set()
         for loop in self.forest.loops:
@@ -190,7 +217,7 @@ class _ScopSearch:
                 or len(blocks) > limits.MAX_BLOCKS
                 or not blocks.issuperset(self.regions.predecessors(entry))
                 or entry in self.regions.dead_ends
-                or any(map(is_obstacle, entry))
+                or any(map(is_obstacle, uncut(entry)))
             ):
                 break
             chain.append(piece)

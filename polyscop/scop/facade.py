@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import islpy as isl
 
+from polyscop.analysis.marked import Mark
 from polyscop.scop.dependences.queries import Dependences, dependences_of
 from polyscop.scop.exchange.jscop import to_jscop
 from polyscop.scop.exchange.serialization import Json, scop_to_json
@@ -20,6 +21,7 @@ from polyscop.support.entry import entry_point
 class Scop(Model):
     """A static control part: loops whose bounds and subscripts the polyhedral model describes."""
 
+    mark: Mark | None = None  # The region of the source that it is, if that was marked.
     _source: Scop | None = field(default=None, repr=False)  # `replace` hands it on to every rewritten model.
 
     @staticmethod

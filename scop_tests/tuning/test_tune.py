@@ -95,7 +95,8 @@ def test_the_automatic_choice_stays_unless_it_is_beaten(substituted):
 def test_the_original_can_win(substituted):
     tuning = substituted("", "usleep(30000)", "usleep(30000)")
     assert tuning.best is tuning.original
-    assert str(tuning.program.apply(*tuning.schedules)) == str(tuning.program)
+    [remark] = tuning.program.apply(*tuning.schedules).remarks
+    assert "the loops stay as they were" in remark.message
 
 
 def test_a_call_that_is_wrong_in_itself_is_an_error(program, substituted, arguments):

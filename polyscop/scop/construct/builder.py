@@ -9,8 +9,9 @@ from typing import TypeVar
 
 import islpy as isl
 
-from polyscop.ir import Block, Load, Value
+from polyscop.ir import Block, Call, Load, Value
 from polyscop.ir.debuginfo import block_location, location
+from polyscop.ir.effects import STATED_PURE, call_attributes
 from polyscop.polyhedra.names import IslNames
 from polyscop.scop.construct import sets
 from polyscop.scop.construct.aliasing import alias_groups, apart_by_type, no_overlap, rows_apart
@@ -21,8 +22,8 @@ from polyscop.scop.detect.outline import Outline
 from polyscop.scop.detect.references import MemoryReference
 from polyscop.scop.facade import Scop
 from polyscop.scop.kinds import AccessKind, Origin
-from polyscop.scop.model import Array, InvariantLoad, MemoryAccess, ModelledLoop, Statement
-from polyscop.scop.source_names import declared_name, value_name
+from polyscop.scop.model import Array, Assumption, InvariantLoad, MemoryAccess, ModelledLoop, Statement
+from polyscop.scop.source_names import callee_name, declared_name, value_name
 from polyscop.support.diagnostics import Location
 
 IslObject = TypeVar("IslObject", isl.Set, isl.Map, isl.PwAff)
@@ -68,6 +69,7 @@ class _ScopBuilder:
                 *(no_overlap(group, place) for group in groups),
                 *rows_apart(self.function, self.accessed, place),
                 *assumed,
+                *_stated_pure(statements),
             ),
             alias_groups=tuple(groups),
             apart_by_type=tuple(apart_by_type(self.function, self.accessed, groups)),
@@ -185,6 +187,16 @@ class _ScopBuilder:
         loads = tuple(read.instruction for read in reads if isinstance(read.instruction, Load))
         when = self._aligned(self.relations.hoisted_when[load])
         return InvariantLoad(loads, access, self.outline.values.addresses[load], when)
+
+
+def _stated_pure(statements: tuple[Statement, ...]) -> list[Assumption]:
+    """One assumption for each function that is called on the user's word."""
+    calls = [i for statement in statements for i in statement.instructions if isinstance(i, Call)]
+    first = {call.callee: call for call in reversed(calls) if STATED_PURE in call_attributes(call)}
+    return [
+        Assumption("pure", f"{callee_name(call)} touches no memory, as stated", location(call), None)
+        for call in reversed(first.values())
+    ]
 
 
 def _location(part: Part) -> Location:

@@ -12,6 +12,7 @@ import islpy as isl
 
 from polyscop.analysis.scev import Division, Polynomial
 from polyscop.ir import IntType, Type
+from polyscop.ir.effects import FREE_SUBSCRIPTS
 from polyscop.scop.construct import sets
 from polyscop.scop.construct.domains import Domains
 from polyscop.scop.construct.groups import find_grouping
@@ -123,12 +124,32 @@ class _ShapeSearch:
         for strides, sizes, may_straddle in self._guesses():
             if (self.base, tuple(sizes)) in self.affine.refuted:
                 continue
-            fitting = Fitting(self.domains, self.base, sizes, may_straddle)
+            margins = [] if may_straddle or not sizes else self._margins(sizes, strides)
+            fitting = Fitting(self.domains, self.base, sizes, may_straddle, margins)
             footprints = self._footprints(fitting, strides)
             if footprints and (strides or self._is_plausible(fitting)):
                 self.affine.obligations += fitting.obligations
                 return ArrayLayout(self.element_type, list(map(self._size, sizes)), footprints)
         raise AssertionError("a flat array needs no assumption")
+
+    def _margins(self, sizes: list[Polynomial], strides: list[int]) -> list[isl.PwAff]:
+        """How far below zero each inner subscript goes, in a function whose arrays have no declared bounds.
+
+        Rows of any one range name different elements, and in the order of their addresses.
+        """
+        if FREE_SUBSCRIPTS not in self.domains.outline.function.attributes or self.references[0].starts:
+            return []
+        reached = [sets.universe(1).fix_val(sets.SET, 0, 0) for _ in sizes]
+        for reference in self.references:
+            place, subscripts = reference.instruction, self._subscripts(reference, sizes, strides)
+            if reference.type is None or not all(self.affine.is_affine(each, place) for each in subscripts):
+                return []
+            functions = (isl.Map.from_pw_aff(self.affine.function(each, place)) for each in subscripts[1:])
+            values = (self.domains[reference.block].apply(function) for function in functions)
+            reached = list(map(isl.Set.union, reached, values))
+        if not all(each.dim_has_lower_bound(sets.SET, 0) for each in reached):
+            return []
+        return [each.coalesce().dim_min(0).neg().coalesce() for each in reached]
 
     def _footprints(self, fitting: Fitting, strides: list[int]) -> dict[MemoryReference, Footprint] | None:
         footprints = {}

@@ -47,6 +47,9 @@ class Fitting:
     base: Value
     sizes: Sequence[Polynomial]
     may_straddle: bool = False  # Whether a subscript may run over into the next or the previous row.
+    margins: Sequence[
+        isl.PwAff
+    ] = ()  # For each size, how far before the subscript 0 the rows begin, if at all.
     obligations: list[Obligation] = field(default_factory=list)
 
     def fit(
@@ -69,7 +72,7 @@ class Fitting:
             for carry in (0, 1, -1):
                 moved = subscripts[position] + self.sizes[position - 1] * carry
                 bounds = self._range(moved, place, overflow)
-                if bounds and self._assume(position, _beyond(bounds, limit), place):
+                if bounds and self._assume(position, self._leaving(position, bounds, limit), place):
                     subscripts[position - 1] -= carry
                     overflow = None
                     break
@@ -81,6 +84,13 @@ class Fitting:
                 bounds, overflow = straddled
             found.insert(0, bounds)
         return [self._range(subscripts[0], place, overflow), *found]
+
+    def _leaving(self, position: int, bounds: SubscriptRange, limit: isl.PwAff) -> isl.Set:
+        """Where a subscript is outside its row."""
+        if self.margins:
+            margin = self.margins[position - 1].insert_domain(limit.get_domain_space())
+            bounds = SubscriptRange(bounds.low.add(margin), bounds.high.add(margin))
+        return _beyond(bounds, limit)
 
     def _straddle(
         self, position: int, bounds: SubscriptRange, size: isl.PwAff, place: Instruction

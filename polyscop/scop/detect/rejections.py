@@ -52,7 +52,7 @@ def obstacle(instruction: Instruction) -> Rejection:
         return Rejection("stack-allocation", place, message, "declare the array before the loop")
     if isinstance(instruction, Call):
         message = f"{action(instruction)} has effects that are not known"
-        hint = "move it out of the loop, make it inlinable, or declare it __attribute__((const)) if it is"
+        hint = "move it out of the loop, make it inlinable, or state with --pure that it touches no memory"
         if instruction.callee_name in _ALLOCATORS:
             hint = "allocate the memory once, before the loop, and release it after"
         return Rejection("unknown-call", place, message, hint)
@@ -205,6 +205,8 @@ def variant_base(access: Instruction, base: Value) -> Rejection:
     if isinstance(base, Call) and base.callee_name.startswith("llvm.threadlocal."):
         message = f"{value_name(function, base.arguments[0])} is thread-local"
         return Rejection("variant-base", location(access), message, "take its address before the loop")
+    if isinstance(base, Undef):
+        return Rejection("variant-base", location(access), "a pointer is used that was never set")
     hint = _ONE_BLOCK
     if isinstance(base, Load):
         message = f"a pointer is read from {array_name(function, base.pointer)} anew inside the loop"
