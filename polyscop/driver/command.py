@@ -36,9 +36,7 @@ def cxx(arguments: Sequence[str] | None = None) -> int:
 
 
 def _main(language: str, arguments: Sequence[str] | None) -> int:
-    signal.signal(
-        signal.SIGTERM, lambda number, _: sys.exit(128 + number)
-    )  # Clean up when a build is stopped.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # This way it cleans up.
     try:
         return _run(find_compiler(language), sys.argv[1:] if arguments is None else arguments)
     except (PolyscopError, OSError) as error:
@@ -64,15 +62,13 @@ def _run(compiler: Compiler, arguments: Sequence[str]) -> int:
             listed = _with_zigs_link(listed, compiler, words, scratch)
         elif not chosen:
             return _hand_over(command)
-        status, said = _run_jobs(
-            listed, {job: Compilation(job, compiler, threads, scratch) for job in chosen}
-        )
+        compilations = {job: Compilation(job, compiler, threads, scratch) for job in chosen}
+        status, said = _run_jobs(listed, compilations)
     if status == 0 or links_apart:
         messages.show(said)
         return status
-    if (
-        status := _hand_over(command)
-    ) == 0:  # If the fault is the user's, clang has reported it in its own way.
+    status = _hand_over(command)  # If the fault is the user's, clang reports it in its own way.
+    if status == 0:
         messages.show(messages.failure("polyscop", said))
     return status
 

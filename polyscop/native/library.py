@@ -8,6 +8,7 @@ import contextlib
 import ctypes
 import re
 import weakref
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 
@@ -62,19 +63,24 @@ class Image:
 class Library:
     """A module, compiled as it is and loaded. It is unloaded when the last reference to this object goes."""
 
-    def __init__(self, module: str | Image, target: Target | None = None) -> None:
-        """`module` is an image, or IR to make one from for `target`, which by default is the host."""
+    def __init__(
+        self, module: str | Image, target: Target | None = None, provided: Mapping[str, int] | None = None
+    ) -> None:
+        """`module` is an image, or IR to make one from for `target`, which by default is the host.
+
+        `provided` gives the addresses of symbols that are not to be looked up in this process.
+        """
         image = module if isinstance(module, Image) else Image.of(module, target or Target.host())
         self._references, self._thread_local = image.references, image.thread_locals
         self._missing = {
             name for name in image.imports if not _system_address(outline.unquote(name).removeprefix("\x01"))
-        }
+        }.difference(provided or ())
         self._functions = {outline.unquote(name): name for name in image.functions}
         first, last = image.constructors, image.destructors
         self._require(first, "a global constructor")
         self._require(last, "a global destructor")
         imports = {outline.unquote(name): _system_address("abort") for name in self._missing}
-        jit, self._symbols = _load(image.code, imports, [*self._functions, _HANDLE])
+        jit, self._symbols = _load(image.code, {**imports, **(provided or {})}, [*self._functions, _HANDLE])
         weakref.finalize(self, _unload, jit, self._symbols).atexit = False
         handle = ctypes.c_void_p(self._symbols[_HANDLE])
         for name in last:  # They then run in reverse, at unloading or else when the process exits.

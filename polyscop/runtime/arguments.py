@@ -2,8 +2,10 @@
 
 import ctypes
 import operator
+import struct
 from collections.abc import Callable
-from numbers import Real
+from itertools import accumulate
+from numbers import Number, Real
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,9 @@ from polyscop.runtime.signature import Pointer, Scalar
 from polyscop.support.diagnostics import ArgumentError
 
 Converter = Callable[[Any], Any]
+
+_CFI_VERSION = 20240719
+_CFI_TYPES = {"i1": 7, "i2": 8, "i4": 9, "i8": 10, "f4": 27, "f8": 28, "c8": 34, "c16": 35}
 
 
 def ctypes_type(parameter: Scalar | Pointer | None) -> Any:
@@ -24,6 +29,8 @@ def ctypes_type(parameter: Scalar | Pointer | None) -> Any:
 def converter(function: str, parameter: Scalar | Pointer) -> Converter:
     """A function from the user's argument to a number or an address."""
     subject = f"{function}(): {parameter.name}"
+    if isinstance(parameter, Pointer) and parameter.fortran_rank is not None:
+        return _fortran_converter(subject, parameter)
     if isinstance(parameter, Pointer):
         return _pointer_converter(subject, parameter)
     if parameter.dtypes[0].kind == "f":
@@ -33,7 +40,7 @@ def converter(function: str, parameter: Scalar | Pointer) -> Converter:
 
 def check_extent(subject: str, value: Any, start: int, end: int) -> None:
     """Check that the bytes from `start` up to `end`, counted from the array's first, are there."""
-    if isinstance(value, ctypes.c_void_p) or start >= end:
+    if isinstance(value, ctypes.c_void_p | Number) or start >= end:
         return
     if value is None:
         raise ArgumentError(f"{subject} is None, but these arguments make the function access it")
@@ -94,6 +101,34 @@ def _pointer_converter(subject: str, parameter: Pointer) -> Converter:
     return convert
 
 
+def _fortran_converter(subject: str, parameter: Pointer) -> Converter:
+    """A number is put in a cell of its own, so only an array shows what the procedure assigns."""
+    address_of, dtype = _pointer_converter(subject, parameter), parameter.dtypes[0]
+    number = _integer_converter(subject, (dtype,)) if dtype.kind in "iub" else _float_converter(subject)
+
+    def convert(value: Any) -> Any:
+        if parameter.fortran_rank == 0 and isinstance(value, Number | np.bool_):
+            return np.array(value if dtype.kind == "c" else number(value), dtype).ctypes.data_as(
+                ctypes.c_void_p
+            )
+        address = address_of(value)
+        if not parameter.has_descriptor or value is None:
+            return address
+        if not isinstance(value, np.ndarray) or value.ndim != parameter.fortran_rank:
+            raise ArgumentError(f"{subject} must be an array of {parameter.fortran_rank} dimensions")
+        return _descriptor(value)
+
+    return convert
+
+
+def _descriptor(array: np.ndarray) -> bytes:
+    """The `CFI_cdesc_t` of ISO_Fortran_binding.h, as flang lays it out."""
+    code = _CFI_TYPES.get(array.dtype.str[1:], -1)
+    head = struct.pack("PNibbbb", array.ctypes.data, array.itemsize, _CFI_VERSION, array.ndim, code, 0, 0)
+    strides = accumulate(array.shape, operator.mul, initial=array.itemsize)
+    return head + b"".join(struct.pack("nnn", 1, *each) for each in zip(array.shape, strides, strict=False))
+
+
 def _as_array(subject: str, value: Any) -> np.ndarray:
     """A view of bytes, a bytearray or any other buffer."""
     try:
@@ -108,7 +143,9 @@ def _array_problem(array: np.ndarray, parameter: Pointer) -> str:
         return f"must have dtype {parameter.dtypes[0]}, not {array.dtype}"
     if array.dtype.hasobject:
         return "holds Python objects"
-    if not flags.c_contiguous:
+    if parameter.fortran_rank is not None and not flags.f_contiguous:
+        return "must be in Fortran order; np.asfortranarray makes such a copy"
+    if parameter.fortran_rank is None and not flags.c_contiguous:
         return "must be C-contiguous; np.ascontiguousarray makes such a copy"
     if not flags.aligned:
         return "is not aligned for its dtype"

@@ -7,9 +7,9 @@ from typing import Any
 
 from polyscop.ir import Function, IntType, Module
 from polyscop.ir.debuginfo import source_name
-from polyscop.native import Library, Target
+from polyscop.native import Image, Library, Target
 from polyscop.runtime.arguments import check_extent, converter, ctypes_type
-from polyscop.runtime.openmp import load_openmp
+from polyscop.runtime.openmp import llvm_openmp_symbols, load_openmp
 from polyscop.runtime.overlap import overlap, pairs_apart_by_type
 from polyscop.runtime.signature import signature_of
 from polyscop.support.diagnostics import ArgumentError, CompileError
@@ -86,7 +86,8 @@ class NativeModule:
     ) -> None:
         if "@GOMP_" in text:
             load_openmp()
-        self._library = Library(text, target)
+        image = Image.of(text, target)
+        self._library = Library(image, provided=llvm_openmp_symbols(image.imports))
         compiled = set(self._library.functions)
         self._sources = [function for function in source.functions if function.name in compiled]
         self._extents_of = extents_of

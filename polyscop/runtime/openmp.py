@@ -2,6 +2,8 @@
 
 import ctypes
 import os
+from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 
 from polyscop.support.diagnostics import CompileError
@@ -31,6 +33,28 @@ def load_openmp() -> ctypes.CDLL:
     raise CompileError(
         "threads need an OpenMP runtime, and none was found\n"
         "  hint: install libgomp or libomp (apt install libgomp1, brew install libomp), or use one thread"
+    )
+
+
+def llvm_openmp_symbols(imports: Sequence[str]) -> dict[str, int]:
+    """The addresses that a program needs whose directives clang or flang has compiled.
+
+    Such code calls LLVM's runtime, which must also answer its `omp_` calls even if GCC's is loaded.
+    """
+    if not any(name.startswith("__kmpc_") for name in imports):
+        return {}
+    runtime = _llvm_runtime()
+    wanted = (name for name in imports if name.startswith(("__kmpc_", "omp_")) and hasattr(runtime, name))
+    return {name: ctypes.cast(runtime[name], ctypes.c_void_p).value or 0 for name in wanted}
+
+
+def _llvm_runtime() -> ctypes.CDLL:
+    for name in RUNTIMES[1:]:
+        with suppress(OSError):
+            return ctypes.CDLL(name)
+    raise CompileError(
+        "code that was read with -fopenmp needs LLVM's OpenMP runtime, and that was not found\n"
+        "  hint: install libomp (apt install libomp-dev, brew install libomp)"
     )
 
 

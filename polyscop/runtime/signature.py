@@ -48,9 +48,12 @@ class Pointer:
     inner_shape: tuple[int | None, ...] = ()
     may_be_written: bool = True
     may_be_null: bool = False
+    fortran_rank: int | None = None  # 0 for a number that Fortran takes by its address.
+    has_descriptor: bool = False
 
     def __str__(self) -> str:
         shape = ", ".join([":", *(":" if size is None else str(size) for size in self.inner_shape)])
+        shape = shape if self.fortran_rank is None else ", ".join(":" * self.fortran_rank)
         element = self.dtypes[0] if self.dtypes else "any"
         return f"{self.name}: {'' if self.may_be_written else 'const '}{element}[{shape}]"
 
@@ -87,6 +90,8 @@ def _check_callable(function: Function, declared: list[SourceType]) -> None:
         raise _not_callable(function, f"its calling convention is {conventions.pop()}")
     if function.signature.variadic:
         raise _not_callable(function, "it takes a variable number of arguments")
+    if any(source.is_fortran and source.is_record for source in declared):
+        raise _not_callable(function, "it takes a string, a derived type, an allocatable or a pointer")
     if any(attribute.startswith(("byval", "sret")) for attribute in attributes) or any(
         source.is_record and not source.is_pointer for source in declared
     ):
@@ -114,6 +119,17 @@ def _parameter(function: Function, name: str, argument: Argument, source: Source
         return _scalar(function, name, argument.type, source, argument.attributes)
     uses = pointer_uses(argument)
     is_read_only = source.is_const or "readonly" in argument.attributes
+    if source.is_fortran:  # What becomes of the address in a descriptor is not followed.
+        may_be_written = uses.is_written or uses.escapes or source.has_descriptor
+        return Pointer(
+            name,
+            source.dtypes,
+            (),
+            may_be_written,
+            uses.is_tested_for_null,
+            source.rank,
+            source.has_descriptor,
+        )
     return Pointer(
         name,
         source.dtypes if source.is_pointer else _accessed_dtypes(uses),

@@ -1,4 +1,4 @@
-"""The C types of a function's parameters, read from debug info and reduced to what NumPy can express."""
+"""The types of a function's parameters, read from debug info and reduced to what NumPy can express."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from polyscop.ir import Function, Module
 from polyscop.ir.debug_types import bare, dimensions, is_const, is_pointer, pointee
-from polyscop.ir.debuginfo import subprogram, text_field
+from polyscop.ir.debuginfo import is_fortran, source_variable, subprogram, text_field
 
 _KINDS = {
     "DW_ATE_float": "f",
@@ -31,18 +31,24 @@ class SourceType:
     is_const: bool = False
     inner_shape: tuple[int | None, ...] = ()  # (3, None) for `double a[][3][n]`.
     is_record: bool = False
+    is_fortran: bool = False  # An array, with its columns contiguous, or a number that is passed by address.
+    rank: int = 0  # Of a Fortran array.
+    has_descriptor: bool = False  # It has assumed shape.
 
 
 def source_types(function: Function) -> list[SourceType]:
     """The result's type and then the parameters'; empty without debug info."""
     module = function.module
     listed = module.node(module.node(subprogram(function).fields.get("type")).fields.get("types"))
-    return [_source_type(module, reference) for reference in listed.elements]
+    read = _fortran_type if is_fortran(function) else _source_type
+    return [read(module, reference) for reference in listed.elements]
 
 
 def source_names(function: Function) -> dict[int, str]:
     """The names of the parameters, by position."""
     module = function.module
+    if is_fortran(function):
+        return {k: source_variable(function, argument) for k, argument in enumerate(function.arguments)}
     retained = map(module.node, module.node(subprogram(function).fields.get("retainedNodes")).elements)
     return {
         int(node.fields["arg"]) - 1: text_field(node, "name") for node in retained if "arg" in node.fields
@@ -63,6 +69,22 @@ def _source_type(module: Module, type: str) -> SourceType:
     )
 
 
+def _fortran_type(module: Module, type: str) -> SourceType:
+    """Whatever is not made of numbers, or is an allocatable or a pointer, counts as a record."""
+    counts, element = dimensions(module, type)
+    fields, dtypes = bare(module, type).fields, _dtypes(module, element)
+    is_record = type != "null" and (
+        not dtypes or is_pointer(module, type) or bool({"allocated", "associated"} & set(fields))
+    )
+    return SourceType(
+        dtypes,
+        is_record=is_record,
+        is_fortran=True,
+        rank=len(counts),
+        has_descriptor="dataLocation" in fields,
+    )
+
+
 def _dtypes(module: Module, type: str) -> tuple[np.dtype, ...]:
     if is_pointer(module, type):
         return np.dtype(np.uintp), np.dtype(np.intp)
@@ -70,6 +92,8 @@ def _dtypes(module: Module, type: str) -> tuple[np.dtype, ...]:
     if node.kind != "DIBasicType":
         return ()
     dtype = _DTYPES.get((_KINDS.get(node.fields.get("encoding", ""), ""), int(node.fields.get("size", 0))))
+    if text_field(node, "name").startswith("logical"):  # Fortran's is as wide as an integer.
+        dtype = _DTYPES.get(("i", int(node.fields.get("size", 0))))
     if dtype is None:
         return ()
     return tuple(dict.fromkeys((dtype, *BYTE_DTYPES))) if text_field(node, "name") == "char" else (dtype,)

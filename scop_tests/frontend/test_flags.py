@@ -1,5 +1,6 @@
 """A compiler's flags, in `load`, on the command line and in a compilation database."""
 
+import ctypes.util
 import json
 import os
 from pathlib import Path
@@ -10,6 +11,7 @@ import pytest
 import polyscop as ps
 from polyscop import native
 from polyscop.cli import main
+from polyscop.runtime.openmp import load_openmp
 from polyscop.toolchain import compilers
 from polyscop.toolchain.flags import flag_words
 
@@ -103,3 +105,16 @@ def test_a_survey_reads_each_entry_as_it_is_built():
     found = [(r.error, r.file, r.parallel) for r in ps.survey("compile_commands.json")]
     assert found == [("", os.path.abspath("k.c"), True), ("", os.path.abspath("plus.c"), False)]
     assert sorted(os.listdir("build")) == ["first.h", "flags.rsp"]
+
+
+@pytest.mark.skipif(not ctypes.util.find_library("omp"), reason="needs libomp")
+def test_openmp_programs_keep_their_threads_beside_another_runtime():
+    load_openmp()
+    source = """int omp_get_thread_num(void);
+        int threads(void) {
+          int seen[2] = {0, 0};
+        #pragma omp parallel num_threads(2)
+          seen[omp_get_thread_num()] = 1;
+          return seen[0] + seen[1];
+        }"""
+    assert ps.parse(source, flags="-fopenmp").compile().threads() == 2

@@ -3,6 +3,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import polyscop as ps
@@ -159,3 +160,31 @@ def test_a_missing_flang_is_named(monkeypatch):
     Path("sums.f").write_text(FIXED)
     with pytest.raises(ps.InputError, match="needs LLVM's flang"):
         ps.load("sums.f")
+
+
+@needs_flang
+def test_procedures_are_called_with_numbers_and_arrays():
+    source = """
+        function scale(by, a, b, count)
+          real(8) :: by, a(:, 0:), b(:, :), scale
+          integer :: count
+          b = by * a
+          count = size(a)
+          scale = a(2, 0)
+        end
+        subroutine grow(a)
+          real, allocatable :: a(:)
+          allocate(a(3))
+        end
+    """
+    compiled, a, count = ps.parse(source, "fortran").compile(), np.random.rand(5, 7).T, np.zeros(1, np.int32)
+    b = np.zeros_like(a)
+    assert compiled.scale(3, a, b, count=count) == a[1, 0]
+    assert np.array_equal(b, 3 * a) and count == 35
+    with pytest.raises(ps.ArgumentError, match="a must be in Fortran order"):
+        compiled.scale(3, a.copy(), b, count)
+    with pytest.raises(ps.CompileError, match="an allocatable"):
+        compiled.grow  # noqa: B018
+    sums = np.zeros(5)
+    ps.parse(FIXED, "fortran", flags="-ffixed-form").compile().sums(5, square := a[:5].copy("F"), sums)
+    assert np.array_equal(sums, [sum(column) for column in square.T])
