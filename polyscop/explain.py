@@ -135,9 +135,8 @@ def _outcome(twin: Twin, state: PassState, remarks: Mapping[Block, list[Remark]]
     as_written = _reports(twin.source, detection.scops, detection.rejections)
     for loop, written in as_written.items():
         header = twin[loop.header]
-        report = (
-            written if was_skipped else by_header.get(header, replace(written, rejection=no_effect(loop)))
-        )
+        report = by_header.get(header, replace(written, rejection=no_effect(loop)))
+        report = written if was_skipped or header in state.shared_blocks else report
         said = tuple(remarks.get(header, ()))
         around = (remarks.get(twin[outer.header], ()) for outer in loop.nest[:-1])
         if not report.modelled and any(map(_is_in_lockstep, around)):

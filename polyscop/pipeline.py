@@ -16,7 +16,7 @@ from typing import Any
 from polyscop.analysis.loops import loop_forest
 from polyscop.autoschedule import permit_reassociation
 from polyscop.codegen import generate
-from polyscop.ir import Function, Module, Twin, print_module, read_module
+from polyscop.ir import Block, Function, Module, Twin, print_module, read_module
 from polyscop.ir.effects import FLAG
 from polyscop.ir.instructions import DIVISIONS
 from polyscop.ir.patches import Patch
@@ -25,6 +25,7 @@ from polyscop.passes import fold_phis, form_selects, gather_flags, gvn, nary_rea
 from polyscop.passes.lockstep import lockstep
 from polyscop.passes.multiply_add import pin_contraction
 from polyscop.polyhedral import Goal, LoopModels, normalize_for_model, optimize_loops
+from polyscop.repeats import share_repeats
 from polyscop.schedule import Schedule
 from polyscop.scop import find_scops
 from polyscop.scop.detect.references import is_obstacle
@@ -67,6 +68,7 @@ class PassState:
     remarks: list[Remark] = field(default_factory=list)
     has_new_loops: bool = False
     findings: list[LoopModels] = field(default_factory=list)  # The polyhedral pass's models.
+    shared_blocks: set[Block] = field(default_factory=set)  # Of the nests that calls have replaced.
     is_brief: bool = False  # Whether the costly passes are left out.
 
     @staticmethod
@@ -106,6 +108,18 @@ def _polyhedral(state: PassState) -> list[Remark]:
     state.findings = result.findings
     state.has_new_loops |= result.has_new_loops
     return result.remarks
+
+
+def _share_repeats(state: PassState) -> list[Remark]:
+    def optimize(shared: Function) -> list[Remark] | None:
+        own = PassState(shared, state.options)
+        own.remarks += _polyhedral(own)
+        for each in AFTER if own.has_new_loops else ():
+            own.remarks += each.run(own)
+        return own.remarks if own.has_new_loops else None
+
+    remarks, state.shared_blocks = share_repeats(state.function, optimize)
+    return remarks
 
 
 def _permit_reassociation(state: PassState) -> list[Remark]:
@@ -149,7 +163,12 @@ AFTER = (
     Pass("late-gvn", _late_gvn, is_costly=True),
     Pass("lockstep", _lockstep),
 )
-DEFAULT = (*BEFORE, Pass("polyhedral", _polyhedral, is_costly=True), *AFTER)
+DEFAULT = (
+    *BEFORE,
+    Pass("share-repeats", _share_repeats),
+    Pass("polyhedral", _polyhedral, is_costly=True),
+    *AFTER,
+)
 _UNRESTRICTED = (
     Pass("fold-phis", lambda state: fold_phis(state.function)),
     Pass("gvn", lambda state: gvn(state.function)),

@@ -22,7 +22,7 @@ from polyscop.loops.preamble import preamble
 from polyscop.loops.routine import Extent, Routine
 from polyscop.scop.model import InvariantLoad, Origin
 
-_BROKEN_PROMISES = ("memory(", "nofree", "nosync", "speculatable")  # By allocations, threads and fences.
+BROKEN_PROMISES = ("memory(", "nofree", "nosync", "speculatable")  # By allocations, threads and fences.
 
 
 class Version:
@@ -59,7 +59,7 @@ class Version:
         }
         self._hoisted |= on_heap
         memory.bases |= {storage: on_heap[storage.base] for storage in storages if storage.base in on_heap}
-        kept = [text for text in code.function.attributes if not text.startswith(_BROKEN_PROMISES)]
+        kept = [text for text in code.function.attributes if not text.startswith(BROKEN_PROMISES)]
         code.module.set_attributes(code.function, kept)
         start = code.new_block("optimized")
         code.continue_in(start)
