@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
 
 import islpy as isl
 
 from polyscop.polyhedra.helpers import integer
 
 
-@dataclass(frozen=True, slots=True)
-class LinearForm:
+class LinearForm(NamedTuple):
     """A sum of multiples of a statement's coordinates and of the SCoP's parameters, plus a constant."""
 
     terms: tuple[int, ...]
@@ -43,14 +43,14 @@ class LinearForm:
         return LinearForm(terms, (0,) * domain.dim(isl.dim_type.param))
 
     @property
-    def used(self) -> list[int]:
+    def used(self) -> tuple[int, ...]:
         """The coordinates that this depends on."""
-        return [index for index, factor in enumerate(self.terms) if factor]
+        return _nonzero(self.terms)
 
     def plus(self, other: LinearForm, factor: int = 1) -> LinearForm:
         return LinearForm(
-            tuple(a + factor * b for a, b in zip(self.terms, other.terms, strict=True)),
-            tuple(a + factor * b for a, b in zip(self.parameters, other.parameters, strict=True)),
+            tuple([a + factor * b for a, b in zip(self.terms, other.terms, strict=True)]),
+            tuple([a + factor * b for a, b in zip(self.parameters, other.parameters, strict=True)]),
             self.constant + factor * other.constant,
         )
 
@@ -84,3 +84,8 @@ class LinearForm:
                 if factor:
                     aff = aff.set_coefficient_val(kind, index, integer(factor))
         return aff
+
+
+@lru_cache(maxsize=1024)
+def _nonzero(terms: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(index for index, factor in enumerate(terms) if factor)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import cached_property
 from itertools import pairwise
 
 import islpy as isl
@@ -29,7 +30,7 @@ class Stride(Enum):
     WIDE = auto()
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class AccessPattern:
     """An access, with its subscripts as functions of the axes."""
 
@@ -38,11 +39,11 @@ class AccessPattern:
     element_bytes: int
     pitches: tuple[int, ...]  # The elements that one step of each subscript skips; a guess if not stated.
 
-    @property
+    @cached_property
     def axes(self) -> set[int]:
         return {axis for subscript in self.subscripts for axis in subscript.used}
 
-    @property
+    @cached_property
     def rank(self) -> int:
         """How many subscripts move through a dimension that may be long."""
         is_long = [True, *(outer > _SHORT_STRIDE * inner for outer, inner in pairwise(self.pitches))]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from math import prod
 
 import islpy as isl
@@ -18,7 +19,7 @@ from polyscop.scop import Scop
 from polyscop.scop.model import Statement
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Work:
     statement: Statement
     domain: isl.Set  # With all of the SCoP's parameters.
@@ -38,11 +39,11 @@ class Work:
     def depth(self) -> int:
         return len(self.axes)
 
-    @property
+    @cached_property
     def writes(self) -> list[AccessPattern]:
         return [reference for reference in self.references if reference.access.is_write]
 
-    @property
+    @cached_property
     def weight(self) -> float:
         """Roughly the cycles that all its instances take."""
         return prod(self.trips) * (len(self.references) + sum(op.timing.cycles for op in self.operations))
@@ -55,7 +56,12 @@ class Work:
 
     def varying(self, operation: CostedOperation) -> set[int]:
         """The axes along which the operation's result differs."""
-        return {axis for r in self.references if r.access in operation.delays for axis in r.axes}
+        return self._varying[id(operation)]
+
+    @cached_property
+    def _varying(self) -> dict[int, set[int]]:
+        axes = {reference.access: reference.axes for reference in self.references}
+        return {id(each): set().union(*map(axes.__getitem__, each.delays)) for each in self.operations}
 
     def axis(self, index: int) -> LinearForm:
         """The function whose value is that axis."""

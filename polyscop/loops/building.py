@@ -22,7 +22,7 @@ from polyscop.loops.strips import StripMiner
 from polyscop.loops.thread_locals import names_thread_local
 from polyscop.native import Target
 from polyscop.polyhedra.budget import budget
-from polyscop.polyhedra.helpers import loosened
+from polyscop.polyhedra.helpers import context_for
 from polyscop.schedule import Schedule
 from polyscop.schedule.rings import turns
 from polyscop.scop import Scop
@@ -96,9 +96,9 @@ def _dependences(schedule: Schedule) -> isl.UnionMap:
     except BudgetExceeded:
         return isl.UnionMap.from_domain_and_range(schedule.tree.get_domain(), schedule.tree.get_domain())
     with budget(OPERATIONS, "generating code"):
-        return dependences.union(turns(schedule.scop)).intersect_params(
-            isl.Set.from_basic_set(loosened(schedule.scop.assumed_context).simple_hull())
-        )
+        dependences = dependences.union(turns(schedule.scop))
+        context = context_for(dependences, schedule.scop.assumed_context)
+        return dependences.intersect_params(isl.Set.from_basic_set(context.simple_hull()))
 
 
 def _arrays(scop: Scop) -> list[Array]:

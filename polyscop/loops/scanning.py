@@ -11,7 +11,7 @@ from polyscop.loops.conversion import Names, from_condition, from_expression
 from polyscop.loops.ir import ForLoop, Hints, Nodes, Packed, Run, Tile, guarded, looped
 from polyscop.loops.recipes import CannotGenerate
 from polyscop.loops.strips import LoopNote, Note, TileNote
-from polyscop.polyhedra.helpers import has_huge_numbers, loosened, operands_of
+from polyscop.polyhedra.helpers import context_for, operands_of
 
 _Kind = isl.ast_node_type
 _HEADROOM = 1 << 17  # How far later rewrites may step a counter past its bounds.
@@ -46,9 +46,7 @@ class Scanner:
         iterators = isl.IdList.alloc(isl.DEFAULT_CONTEXT, 0)
         for depth in range(_depth(tree.get_root())):
             iterators = iterators.add(isl.Id(f"{self.prefix}{depth}"))
-        if not has_huge_numbers(tree):  # Then the bounds of the parameters' types decide nothing.
-            context = loosened(context)
-        build = isl.AstBuild.from_context(context).set_iterators(iterators)
+        build = isl.AstBuild.from_context(context_for(tree, context)).set_iterators(iterators)
         ast, least = build.node_from_schedule(tree), dict[str, int]()
         while True:  # Loops at one depth have equal variables, so each must have room for all their values.
             scope = _Bindings(names, least=least)

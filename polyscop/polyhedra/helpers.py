@@ -36,19 +36,19 @@ def bounds(points: isl.Set, position: int = 0) -> tuple[isl.Val, isl.Val]:
     return low, reduce(isl.Val.max, (piece.dim_max_val(position) for piece in pieces))
 
 
-def has_huge_numbers(subject: object) -> bool:
-    """Whether an isl object has numbers like the bounds of an `int`, which make isl several times slower."""
-    return bool(_HUGE_NUMBER.search(str(subject)))
-
-
 def loosened(points: isl.Set) -> isl.Set:
-    """A superset of `points`: it lacks the constraints that have huge numbers."""
+    """A superset of `points`, without numbers like the bounds of an `int`. Those make isl much slower."""
     result = isl.Set.empty(points.get_space())
     for piece in points.remove_unknown_divs().get_basic_sets():
-        small = (constraint for constraint in piece.get_constraints() if not has_huge_numbers(constraint))
+        small = (each for each in piece.get_constraints() if not _HUGE_NUMBER.search(str(each)))
         parts = map(isl.BasicSet.from_constraint, small)
         result = result.union(reduce(isl.BasicSet.intersect, parts, isl.BasicSet.universe(piece.get_space())))
     return result.coalesce()
+
+
+def context_for(subject: object, context: isl.Set) -> isl.Set:
+    """`context`, which is loosened if the isl object `subject` has no huge numbers for it to decide."""
+    return context if _HUGE_NUMBER.search(str(subject)) else loosened(context)
 
 
 def tidy_map(part: isl.Map) -> isl.Map:
