@@ -43,7 +43,7 @@ class LinearForm(NamedTuple):
         return LinearForm(terms, (0,) * domain.dim(isl.dim_type.param))
 
     @property
-    def used(self) -> tuple[int, ...]:
+    def used(self) -> list[int]:
         """The coordinates that this depends on."""
         return _nonzero(self.terms)
 
@@ -87,5 +87,5 @@ class LinearForm(NamedTuple):
 
 
 @lru_cache(maxsize=1024)
-def _nonzero(terms: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(index for index, factor in enumerate(terms) if factor)
+def _nonzero(terms: tuple[int, ...]) -> list[int]:
+    return [index for index, factor in enumerate(terms) if factor]

@@ -127,7 +127,7 @@ def _through_arrays(work: Work, other: Work, at_other: LinearForm) -> Iterator[t
                 continue
             reads = (not ours.access.is_write) + (not theirs.access.is_write)
             for own, given in zip(ours.subscripts, theirs.subscripts, strict=True):
-                if given.used == (axis,) and abs(given.terms[axis]) == 1:
+                if given.used == [axis] and abs(given.terms[axis]) == 1:
                     sign = given.terms[axis] * at_other.terms[axis]
                     yield 1 + reads, own.times(sign).plus(at_other.plus(given, -sign).offset(work.depth))
 
