@@ -3,14 +3,19 @@
 import argparse
 import json
 import sys
+from pathlib import Path
 
 from polyscop.cli.inputs import Commands, add_file_command, add_target_options, load_program, target_options
 from polyscop.scop import Scop
+from polyscop.scop.exchange.openscop_reader import read_openscop
+from polyscop.scop.facade import scop_of
 from polyscop.support.diagnostics import PolyscopError
+
+_OPENSCOP = (".scop", ".openscop")
 
 
 def add_commands(commands: Commands) -> None:
-    for run, formats in ((scops, ["jscop"]), (deps, []), (explain, [])):
+    for run, formats in ((scops, ["jscop", "openscop"]), (deps, []), (explain, [])):
         parser = add_file_command(commands, run.__name__, run)
         parser.add_argument("--function", metavar="F", help="only this function")
         parser.add_argument("--format", choices=["text", "json", *formats], default="text")
@@ -24,7 +29,10 @@ def add_commands(commands: Commands) -> None:
 
 
 def _chosen_scops(options: argparse.Namespace) -> list[Scop]:
-    found = load_program(options).scops(options.function, granularity=options.granularity)
+    if options.file.endswith(_OPENSCOP):
+        found = list(map(scop_of, read_openscop(Path(options.file))))
+    else:
+        found = load_program(options).scops(options.function, granularity=options.granularity)
     if not found:
         print("polyscop: no loop was modelled; `polyscop explain` says why", file=sys.stderr)
     if options.index is None:
@@ -49,6 +57,8 @@ def scops(options: argparse.Namespace) -> None:
                 f"a JSCoP file holds one SCoP, not {len(found)}; choose with --function or --index"
             )
         _print_json(found[0].to_jscop())
+    elif options.format == "openscop":
+        print(*(scop.to_openscop() for scop in found), sep="\n", end="")
     else:
         for scop in found:
             print(scop)

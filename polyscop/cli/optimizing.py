@@ -16,6 +16,7 @@ from polyscop.schedule.jscop_reader import parse_jscop, read_schedule_file
 from polyscop.schedule.script import Script, read_script
 from polyscop.scop import Scop
 from polyscop.scop.exchange.jscop import region_name
+from polyscop.scop.exchange.openscop_reader import is_openscop, one_model
 from polyscop.support.diagnostics import InputError, PolyscopError
 from polyscop.support.output import check_output
 
@@ -27,7 +28,9 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument("-o", dest="output", metavar="OUT", required=True, help="a .ll, .bc, .s or .o file")
     way = parser.add_mutually_exclusive_group()
     way.add_argument("--passes", metavar="A,B", help=f"run only these, from: {', '.join(PASSES)}")
-    way.add_argument("--schedule", metavar="FILE", action="append", help="apply this script or JSCoP file")
+    way.add_argument(
+        "--schedule", metavar="FILE", action="append", help="apply this script, JSCoP or OpenScop file"
+    )
     parser.add_argument("--function", metavar="F", help="the function that --schedule is for")
     parser.add_argument(
         "--print-after", metavar="A,B", default="", help="print the IR after these passes, or all"
@@ -60,7 +63,7 @@ def _names(listed: str) -> list[str]:
 
 
 def _schedule(program: Program, function: str | None, path: str) -> Schedule:
-    """The schedule in a script or a JSCoP file, for the one SCoP that it fits: a marked one, or else any."""
+    """The schedule in a script, JSCoP or OpenScop file, for the one SCoP that it fits, marked or not."""
     try:
         return _schedule_among(program, function, path)
     except InputError:
@@ -73,6 +76,8 @@ def _schedule(program: Program, function: str | None, path: str) -> Schedule:
 def _schedule_among(program: Program, function: str | None, path: str) -> Schedule:
     data = read_schedule_file(path)
     text = data.decode(json.detect_encoding(data), errors="replace")
+    if is_openscop(text):
+        return _from_openscop(program, function, path)
     if text.lstrip().startswith(("{", "[")):
         return _from_jscop(program, function, path, parse_jscop(data, path))
     return _from_script(program, function, path, read_script(text, path))
@@ -127,6 +132,19 @@ def _from_jscop(program: Program, function: str | None, path: str, document: Any
         if fitting:
             return _only(_closest(fitting, document), path, "choose with --function")
     raise _no_scop(program, path, mismatches)
+
+
+def _from_openscop(program: Program, function: str | None, path: str) -> Schedule:
+    fitting, mismatches = [], dict[object, str]()
+    one_model(Path(path), None)  # A malformed file is no mismatch.
+    for scop in program.scops(function):
+        try:
+            fitting.append(Schedule.from_openscop(scop, Path(path)))
+        except InputError as error:
+            mismatches[scop.location] = str(error)
+    if not fitting:
+        raise _no_scop(program, path, mismatches)
+    return _only(fitting, path, "choose with --function")
 
 
 def _closest(fitting: list[Schedule], document: Any) -> list[Schedule]:

@@ -32,6 +32,7 @@ from polyscop.schedule.listing import listing
 from polyscop.schedule.localizing import FILL
 from polyscop.schedule.marks import Directive, Jam, Parallel, Unroll, Vectorize
 from polyscop.schedule.nest import Nest, Node, Path, leaves, paths, restrict, walk
+from polyscop.schedule.openscop import scattering
 from polyscop.schedule.other_models import names_in, other_models, renumbered
 from polyscop.schedule.packs import packs_for
 from polyscop.schedule.placement import from_placements
@@ -43,6 +44,8 @@ from polyscop.schedule.variants import Variants
 from polyscop.schedule.witness import IllegalSchedule
 from polyscop.scop import Scop
 from polyscop.scop.exchange.jscop import to_jscop
+from polyscop.scop.exchange.openscop_reader import OpenScopSource, one_model
+from polyscop.scop.exchange.openscop_writer import to_openscop
 from polyscop.scop.model import Assumption, Origin
 from polyscop.support.diagnostics import BudgetExceeded, InputError, PolyscopError, expect
 from polyscop.support.entry import entry_point
@@ -394,6 +397,21 @@ class Schedule:
         subject = subject if subject.source is model.source else model.source
         known = {statement.name for statement in subject.statements}
         return to_jscop(subject if all(s.name in known for s in model.statements) else model, self.tree)
+
+    @staticmethod
+    @entry_point
+    def from_openscop(
+        scop: Scop, source: OpenScopSource, index: int | None = None, *, reassociate: bool = False
+    ) -> Schedule:
+        """Read the scattering of an OpenScop file, or of its text. `index` picks one of several SCoPs."""
+        start = Schedule(scop, reassociate=reassociate)
+        return start.order(scattering(scop, one_model(source, index)))
+
+    def to_openscop(self) -> str:
+        """The model under this order in OpenScop, which has no place for unrolling, vectors or threads."""
+        subject, known = self._draft.subject, {statement.name for statement in self._draft.subject.statements}
+        model = subject if all(statement.name in known for statement in self.scop.statements) else self.scop
+        return to_openscop(model, self.tree, subject.bodies)
 
     def to_c(self) -> str:
         """The loop nest as C for people to read."""
