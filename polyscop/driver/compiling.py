@@ -52,7 +52,7 @@ class Compilation:
 
     def _improve(self, ir: str) -> tuple[bytes | None, str]:
         """What `optimizing.improve` makes of the file, and what there is to say about that."""
-        if not has_promising_loop(ir) and not messages.remark_option(self.job, applied=False):
+        if not has_promising_loop(ir, self.threads) and not messages.remark_option(self.job, applied=False):
             return None, ""
 
         def improve() -> tuple[bytes | None, list[Remark]]:

@@ -10,6 +10,7 @@ from polyscop import native
 from polyscop.driver.messages import remark_option
 from polyscop.frontend.clang import for_model, model_text, without_markers
 from polyscop.frontend.translation import run_front_end
+from polyscop.native.isolation import llvm_service
 from polyscop.native.retargeting import retarget_some, usual_target
 from polyscop.support.diagnostics import Remark
 from polyscop.support.disk_cache import remembered
@@ -26,6 +27,7 @@ def improve(
     `plain_ir` is what the job's front end makes of the file. With `to_machine_code` the result is the job's
     output, an object or assembly.
     """
+    llvm_service.start()
     reading = for_model(job.without(*BY_PRODUCTS)).with_options("-w")
     ir, _ = run_front_end(without_markers(reading), None)
     widths = [int(bits) for bits in job.suffixes("-mprefer-vector-width=")[-1:] if bits.isdecimal()]
