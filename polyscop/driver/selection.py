@@ -21,7 +21,7 @@ _LEFT_TO_CLANG = (
 )
 # A clang that is older than our LLVM cannot read its IR. llvmlite then writes the object, and lacks these.
 _NEEDING_CLANGS_BACK_END = (
-    *("-emit-llvm", "-emit-llvm-bc", "-fsanitize*", "-fxray-*", "-fpass-plugin=*", "-mllvm", "-mcmodel=*"),
+    *("-emit-llvm", "-emit-llvm-bc", "-fsanitize*", "-fxray-*", "-fpass-plugin=*", "-mcmodel=*"),
     *("-split-dwarf-*", "-ffunction-sections", "-fdata-sections", "-fbasic-block-*", "-femulated-tls"),
     *("-stack-usage-file", "-fno-use-init-array", "-fno-zero-initialized-in-bss"),
 )

@@ -38,7 +38,10 @@ def pairs_apart_by_type(function: Function) -> list[tuple[int, int]]:
 def overlap(one: Any, other: Any) -> bool:
     """Whether two contiguous arguments share a byte. Nothing is known of a bare address."""
     if not (isinstance(one, np.ndarray) and isinstance(other, np.ndarray)):
-        if any(value is None or isinstance(value, ctypes.c_void_p | Number | np.generic) for value in (one, other)):
+        if any(
+            value is None or isinstance(value, ctypes.c_void_p | Number | np.generic)
+            for value in (one, other)
+        ):
             return False
         one, other = np.asarray(memoryview(one)), np.asarray(memoryview(other))
     return np.may_share_memory(one, other)
