@@ -8,6 +8,8 @@ from polyscop import native
 from polyscop.containment import in_this_process
 from polyscop.explain import LoopReport, explain_loops
 from polyscop.frontend.loading import ir_of, open_file
+from polyscop.frontend.preparing import Preparation, read_source
+from polyscop.frontend.source_text import SourceText
 from polyscop.ir import read_module
 from polyscop.ir.debuginfo import compilation_folder
 from polyscop.scop import find_scops
@@ -41,7 +43,9 @@ def _ir(unit: Unit) -> str:
         return opened
     opened = replace(opened, folder=unit.folder)
     if not unit.compiler:
-        return ir_of(opened, native.Target.named(opened.cpu or "native"))
+        source, target = SourceText.of_file(unit.path), native.Target.named(opened.cpu or "native")
+        _, ir, found = read_source(opened, source.text if source else "", target, Preparation(False), False)
+        return found.applied_to(ir, unit.path)  # It may be a fragment.
     if opened.language == "c" and "++" in os.path.basename(unit.compiler):
         opened = replace(opened, language="c++")
     while True:

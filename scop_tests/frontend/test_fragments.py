@@ -26,6 +26,15 @@ import polyscop as ps
             "for (i = 0; i < N; i++) s += twice(AT(a, i)) + x;",
             "int N, double x, int a_size1, float a[][a_size1], float *s",
         ),
+        (
+            "double **a; const int w[] = {1, 2}, v[] = {3}; int i;\n"
+            "for (i = 0; i < n; i++) a[i][0] = w[1] + v[0];",
+            "int n, int a_size1, double a[][a_size1]",
+        ),
+        (
+            "for (x = 0; x < top; x += 0.5) for (i = 0; i < n; i++) a[i] += x;",
+            "double top, int n, double a[], double *x",
+        ),
         ("for (; i < n; i++) for (int j = 0; j < m; j++) a[j] = i;", "int n, int m, double a[], int *i"),
     ],
 )
@@ -50,6 +59,18 @@ def test_tiled_loops_with_the_usual_macros_are_exact_and_run():
     a, last = np.zeros(20), np.zeros(1)
     program.compile().fragment(lo=-7, hi=5, a=a, last=last)
     assert (list(np.flatnonzero(a)), a.max(), last[0]) == (list(range(2, 15)), 1, 5)
+
+
+def test_results_are_kept_on_a_return():
+    program, s = ps.parse("for (i = 0; i < n; i++) { if (a[i] < 0) return; s += a[i]; }"), np.ones(1)
+    program.compile().fragment(n=3, a=np.array([2.0, -1, 4]), s=s)
+    assert s[0] == 3
+
+
+def test_a_survey_reads_fragments(tmp_path):
+    (path := tmp_path / "k.c").write_text("\nfor (i = 0; i < n; i++) a[i] = 0;")
+    [record] = ps.survey(path)
+    assert (record.file, record.line, record.parallel) == (str(path), 2, True)
 
 
 def test_a_subscript_below_zero_stays_in_its_dimension():

@@ -18,6 +18,7 @@ from polyscop.support.diagnostics import InputError
 _CONTROL = re.compile(r"(?:\w+\s*:\s*)?(?:for|while|do|if|switch)\b")
 _STATEMENT = re.compile(rf"{_CONTROL.pattern}|\{{|\w+\s*(?:\[[^;]*\]\s*)?[-+*/%&|^]?=|\w+\s*:")
 _DECLARATION = re.compile(r"(?!(?:else|do|return|goto)\b)\w+[\s*]+[A-Za-z_(]")
+_FUNCTION = re.compile(r"[^={]*\)\s*\{")
 _TYPE = re.compile(r"(?:(?:register|signed|unsigned|char|short|int|long|float|double|\w+_t)\b\s*)+")
 _DECLARATOR = re.compile(r"\s*((?:\*\s*)*)(\w+)\s*((?:\[[^][]*\]\s*)*)(=(?:[^,;(){}]|\([^;{}]*?\))*)?[,;]")
 
@@ -74,15 +75,19 @@ def lay_out(text: str, file: str) -> FragmentLayout:
 
 
 def _start_of_body(text: str, code: str, parts: list[tuple[int, int]]) -> int:
-    """At the first statement or the plain declarations just before it, but not within an `#if`."""
-    start = None
+    """At the first statement or at plain declarations with no function or include after; not in an `#if`."""
+    start, first, is_continued = None, 0, False
     for first, end in parts:
-        if _declarators(code, first, end):
+        if is_continued or code[first] == ";":  # The rest of a declaration that has braces.
+            is_continued = code[end - 1] == "}"
+        elif _declarators(code, first, end):
             start = first if start is None else start
-        elif _STATEMENT.match(code, first) or (not _DECLARATION.match(code, first) and code[first] != ";"):
+        elif _STATEMENT.match(code, first) or not _DECLARATION.match(code, first):
             break
-        elif code[first] != ";":
+        elif _FUNCTION.match(code, first, end):
             start = None
+        else:
+            is_continued = code[end - 1] == "}"
     conditions: list[int] = []
     for directive in DIRECTIVE.finditer(without_comments(text), 0, first):
         if directive[1] == "include" and start is not None and start < directive.start():

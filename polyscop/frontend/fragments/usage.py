@@ -66,8 +66,9 @@ class Usage:
                     self._demand(sources if counters else [])
 
     def _is_stepped(self, source: Value) -> bool:
-        stores = self._stored.get(source, [])
-        return any(store.pointer is source and store.block.name.startswith("for.inc") for store in stores)
+        """By an integer: `x += 0.1` shows as a conversion."""
+        stores = (store for store in self._stored.get(source, []) if store.block.name.startswith("for.inc"))
+        return any(s.pointer is source and getattr(s.operands[0], "opcode", "") != "fptosi" for s in stores)
 
     def _find_integers(self) -> None:
         instructions = self._function.instructions()

@@ -11,6 +11,8 @@ FUNCTION = "fragment"
 MACROS = {
     "min": "#define min(x, y) ((x) < (y) ? (x) : (y))",
     "max": "#define max(x, y) ((x) > (y) ? (x) : (y))",
+    "MIN": "#define MIN(x, y) ((x) < (y) ? (x) : (y))",
+    "MAX": "#define MAX(x, y) ((x) > (y) ? (x) : (y))",
     "floord": "#define floord(n, d) ((n) < 0 ? -((-(n) + (d) - 1) / (d)) : (n) / (d))",
     "ceild": "#define ceild(n, d) ((n) < 0 ? -(-(n) / (d)) : ((n) + (d) - 1) / (d))",
 }
@@ -86,11 +88,12 @@ def wrapped(layout: FragmentLayout, fragment: Fragment, library: Iterable[str]) 
     pointers = [f"{each.type} *polyscop_{each.name} = {each.name};" for each in results]
     local = [f"{each.type} {each.name} = *polyscop_{each.name};" for each in results]
     local += [f"{each.type} {each.name};" for each in fragment.variables if each.is_counter]
+    returning = ["#define return goto polyscop_end"] * bool(results)
     return in_function(
         layout,
-        [*fragment.macros, *library, *(f"{prototype};" for prototype in fragment.functions)],
+        [*fragment.macros, *returning, *library, *(f"{prototype};" for prototype in fragment.functions)],
         f"({fragment._parameters}) {{ {' '.join(pointers)} {{ {' '.join(local)}",
-        f"{' '.join(f'*polyscop_{each.name} = {each.name};' for each in results)} }} }}",
+        f"polyscop_end:; {' '.join(f'*polyscop_{each.name} = {each.name};' for each in results)} }} }}",
     )
 
 
