@@ -14,7 +14,7 @@ from polyscop.ir.debuginfo import location, source_name
 from polyscop.pipeline import Options, PassState
 from polyscop.scop import Detection, Scop, find_scops
 from polyscop.scop.detect.rejections import no_effect
-from polyscop.scop.source_names import loop_name
+from polyscop.scop.source_names import library_function, loop_name
 from polyscop.support.diagnostics import BudgetExceeded, Location, Rejection, Remark
 from polyscop.support.entry import entry_point
 
@@ -46,8 +46,6 @@ class LoopReport:
     def details(self) -> list[str]:
         """The reasons, hints and remarks, a line each."""
         reasons = [self.rejection] if self.rejection else self.approximations
-        if any(remark.applied and remark.stage in _VECTORIZERS for remark in self.remarks):
-            reasons = [replace(reason, hint="") for reason in reasons]
         lines = [line for reason in reasons for line in str(reason).split("\n")]
         return lines + [f"{remark.stage}: {remark.message}" for remark in self.remarks]
 
@@ -143,7 +141,17 @@ def _outcome(twin: Twin, state: PassState, remarks: Mapping[Block, list[Remark]]
             said = (Remark("lockstep", written.location, "runs in the lanes of the loop around it"),)
         if message := _difference(report, written):
             said = (Remark("model", written.location, message, applied=False), *said)
+        if library_function(loop) or any(remark.applied and remark.stage in _VECTORIZERS for remark in said):
+            report = _without_hints(report)
         yield replace(report, name=written.name, location=written.location, depth=written.depth, remarks=said)
+
+
+def _without_hints(report: LoopReport) -> LoopReport:
+    """For a loop that is fast already, or that the user cannot edit."""
+    covered = tuple(replace(reason, hint="") for reason in report.approximations)
+    return replace(
+        report, rejection=report.rejection and replace(report.rejection, hint=""), approximations=covered
+    )
 
 
 def _difference(report: LoopReport, written: LoopReport) -> str:

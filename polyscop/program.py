@@ -24,6 +24,7 @@ from polyscop.frontend.source_text import SourceText
 from polyscop.frontend.translation import Translation, compiler_options
 from polyscop.ir import Function, Module, read_module
 from polyscop.ir.debuginfo import source_name
+from polyscop.ir.wording import is_library
 from polyscop.pipeline import Options, UserPass
 from polyscop.schedule import Schedule
 from polyscop.scop import Detection, Scop, find_scops
@@ -125,7 +126,8 @@ class Program:
         """Every loop: modelled, parallel, optimized, or why not."""
         options = Options.of(cpu or self.cpu, threads, reassociate)
         program = self._for_cpu(options)
-        names = [each.name for each in program.select(function) if loop_forest(each).loops]
+        wanted = (each for each in program.select(function) if function or not is_library(each))
+        names = [each.name for each in wanted if loop_forest(each).loops]
         reports = contained(explain_pipeline, program.text, self.name, names, options)
         notes = (*ignored_directives(self.text), *self._notes_on_marks(function))
         return Explanation(tuple(reports), (self._origin or self).source, notes)

@@ -17,9 +17,12 @@ from polyscop.autoschedule.plan import (
     paths,
 )
 from polyscop.autoschedule.work import Work
+from polyscop.ir import Instruction
 from polyscop.schedule.borders import BORDER
 from polyscop.schedule.isl_text import condition_text
 from polyscop.scop import Scop
+from polyscop.scop.model import MemoryAccess, Origin
+from polyscop.scop.source_names import own_name
 from polyscop.support.diagnostics import Remark
 
 STAGE = "polyhedral"
@@ -64,6 +67,17 @@ def rings(scop: Scop) -> list[Remark]:
     return list(said.values())
 
 
+def _target(write: MemoryAccess) -> str:
+    """The user's name for what is written; empty for a value of the compiler's."""
+    array, value = write.array.replaces or write.array, write.value
+    is_in_memory = write.origin is Origin.EXPLICIT or (
+        array.origin is Origin.EXPLICIT and array.value is not None
+    )
+    if is_in_memory or not isinstance(value, Instruction):
+        return array.source_name
+    return own_name(value.function, value)
+
+
 class _Describer:
     def __init__(self, work: Work, names: list[str]) -> None:
         self.work, self.names = work, names
@@ -71,12 +85,12 @@ class _Describer:
     def steps(self, placed: dict[Work, tuple[Plan, ...]]) -> Iterator[str]:
         above = placed[self.work]
         rows = [row for node in above for row in self._loops(node) if self.work in row.axes]
-        arrays = dict.fromkeys(write.access.array.source_name for write in self.work.writes)
+        arrays = ", ".join(dict.fromkeys(filter(None, (_target(write.access) for write in self.work.writes))))
         same = [row.axes[self.work] for row in rows] == [
             a for a in range(self.work.depth) if a not in self.work.implied
         ]
         order = "order kept" if same else f"reordered to {', '.join(map(self._name, rows))}"
-        yield f"loops {', '.join(self.names)} that compute {', '.join(arrays)}: {order}"
+        yield f"loops {', '.join(self.names)}{arrays and f' that compute {arrays}'}: {order}"
         yield from ["its own tiles undone"] if self.work.implied else []
         yield from dict.fromkeys(word for other in placed for word in self._regrouping(other, placed))
         rows += [row for node in above if isinstance(node, TilePlan) for row, _ in node.sizes]

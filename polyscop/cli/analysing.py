@@ -3,12 +3,15 @@
 import argparse
 import json
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 from polyscop.cli.inputs import Commands, add_file_command, add_target_options, load_program, target_options
 from polyscop.scop import Scop
+from polyscop.scop.dependences.queries import Dependences
 from polyscop.scop.exchange.openscop_reader import read_openscop
 from polyscop.scop.facade import scop_of
+from polyscop.scop.printing.blackboard import heading, is_as_written
 from polyscop.support.diagnostics import PolyscopError
 
 _OPENSCOP = (".scop", ".openscop")
@@ -26,6 +29,7 @@ def add_commands(commands: Commands) -> None:
             parser.add_argument("--index", metavar="N", type=int, help="only the Nth SCoP, counting from 0")
         if run is deps:
             parser.add_argument("--memory-based", action="store_true", help="keep pairs with a write between")
+            parser.add_argument("--all", action="store_true", help="list those of scalars and reductions too")
 
 
 def _chosen_scops(options: argparse.Namespace) -> list[Scop]:
@@ -71,11 +75,26 @@ def deps(options: argparse.Namespace) -> None:
         _print_json([dependences.to_json() for dependences in found])
         return
     for dependences in found:
-        scop = dependences.scop
-        lines = [f"Function: {scop.function.name}, SCoP at {scop.location}", dependences, "\tLoops:"]
-        lines += [f"\t\t{loop}" for loop in dependences.loops]
-        lines += ["\tAssuming:"] * bool(scop.assumptions) + [f"\t\t{a.description}" for a in scop.assumptions]
-        print(*lines, sep="\n")
+        is_listed = options.all or is_as_written(dependences.scop)
+        print(*(_one_by_one(dependences, options.all) if is_listed else _as_polly(dependences)), sep="\n")
+
+
+def _one_by_one(dependences: Dependences, is_complete: bool) -> Iterator[str]:
+    scop = dependences.scop
+    yield f"Dependences in {heading(scop)}\n\n{dependences.to_text(all=is_complete)}"
+    if not is_complete and (hidden := len(dependences.per_access) - len(dependences.essential)):
+        yield f"(--all lists the {hidden} dependences of private scalars and reductions.)"
+    yield ""
+    yield from map(str, dependences.loops)
+    yield from dict.fromkeys(f"assuming that {assumption.description}" for assumption in scop.assumptions)
+    yield ""
+
+
+def _as_polly(dependences: Dependences) -> Iterator[str]:
+    scop = dependences.scop
+    yield from (f"Function: {scop.function.name}, SCoP at {scop.location}", str(dependences), "\tLoops:")
+    yield from (f"\t\t{loop}" for loop in dependences.loops)
+    yield from ["\tAssuming:"] * bool(scop.assumptions) + [f"\t\t{a.description}" for a in scop.assumptions]
 
 
 def explain(options: argparse.Namespace) -> None:

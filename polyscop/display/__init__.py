@@ -12,12 +12,14 @@ from polyscop.display import model, programs
 from polyscop.display.markup import note, placed, plural, styled
 from polyscop.display.typesetting import latex
 from polyscop.explain import Explanation, LoopReport
+from polyscop.polyhedra.writing import relation_text
 from polyscop.program import Program
 from polyscop.schedule import Schedule
 from polyscop.scop import Scop
 from polyscop.scop.dependences.edges import Dependence
 from polyscop.scop.dependences.queries import Dependences, LoopDependences
 from polyscop.scop.model import Array, MemoryAccess, ModelledLoop, Parameter, Statement
+from polyscop.scop.printing.blackboard import access_text, statement_text
 from polyscop.support.diagnostics import BudgetExceeded
 from polyscop.support.entry import entry_point
 
@@ -34,7 +36,12 @@ _VIEWS: dict[type, Callable[[Any], Markup]] = {
     Dependence: model.dependence_view,
     Schedule: model.schedule_view,
 }
-_FORMULAS = {Statement: "domain", MemoryAccess: "relation", Dependence: "relation", Dependences: "all"}
+_FORMULAS: dict[type, Callable[[Any], object]] = {
+    Statement: lambda statement: relation_text(statement.domain),
+    MemoryAccess: lambda access: relation_text(access.relation),
+    Dependence: lambda dependence: dependence.relation_text,
+    Dependences: lambda dependences: dependences.all,
+}
 _SUMMARIES: dict[type, Callable[[Any], object]] = {
     Explanation: lambda explanation: f"of {programs.summary(explanation.loops).lower()}",
     LoopReport: lambda loop: f"{placed(loop.name, loop.location)}: {loop.status}",
@@ -46,8 +53,12 @@ _SUMMARIES: dict[type, Callable[[Any], object]] = {
     ModelledLoop: lambda loop: placed(loop.name, loop.location),
     Dependences: lambda dependences: f"in {model.scop_name(dependences.scop)}",
     LoopDependences: lambda loop: f"{placed(loop.name, loop.location)}: {loop.verdict}",
-    Dependence: str,
+    Dependence: lambda dependence: dependence.headline,
 }
+
+
+def _in_full(self: Statement | MemoryAccess) -> str:
+    return statement_text(self) if isinstance(self, Statement) else access_text(self)
 
 
 def _registered(table: dict[type, Any], subject: object) -> Any:
@@ -63,7 +74,7 @@ def _html(self: object) -> str:
 
 
 def _latex(self: object) -> str:
-    return f"${latex(getattr(self, _registered(_FORMULAS, self)))}$"
+    return f"${latex(_registered(_FORMULAS, self)(self))}$"
 
 
 def _summary(self: object) -> str:
@@ -74,6 +85,7 @@ for _name, _method, _kinds in (
     ("_repr_html_", _html, list(_VIEWS)),
     ("_repr_latex_", _latex, list(_FORMULAS)),
     ("__repr__", _summary, list(_SUMMARIES)),
+    ("__str__", _in_full, [Statement, MemoryAccess]),
 ):
     for _kind in _kinds:
         setattr(_kind, _name, _method)

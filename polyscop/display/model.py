@@ -2,17 +2,30 @@
 
 from collections.abc import Sequence
 
+import islpy as isl
 from markupsafe import Markup
 
 from polyscop.display.listings import block
-from polyscop.display.markup import code, element, folded, joined, note, place, placed, plural, table, title
+from polyscop.display.markup import (
+    MOST_ROWS,
+    code,
+    element,
+    folded,
+    joined,
+    note,
+    place,
+    placed,
+    plural,
+    table,
+    title,
+)
 from polyscop.display.typesetting import html
 from polyscop.ir.debuginfo import source_name
 from polyscop.polyhedra.helpers import function_text, maps_in
+from polyscop.polyhedra.writing import relation_text
 from polyscop.schedule import Schedule
 from polyscop.scop import Scop
 from polyscop.scop.dependences.edges import Dependence
-from polyscop.scop.dependences.flow import KINDS
 from polyscop.scop.dependences.queries import Dependences
 from polyscop.scop.model import MemoryAccess, Model, Origin, Statement
 from polyscop.scop.printing.statement_text import as_written, statement_lines
@@ -35,6 +48,7 @@ def scop_view(scop: Scop) -> Markup:
     return joined(
         [
             title(f"SCoP in {scop_name(scop)}: {sizes}"),
+            *map(note, scop.notes),
             _facts(scop),
             *(statement_view(statement, scop) for statement in scop.statements[:_MOST_STATEMENTS]),
             note(f"and {plural(rest, 'more statement')}") if rest > 0 else "",
@@ -50,13 +64,13 @@ def _facts(scop: Scop) -> Markup:
     )
     names = (p.name + f" = {p.source_name}" * (p.source_name not in ("", p.name)) for p in scop.parameters)
     assumptions = [
-        element("div", each.description, *((": ", html(each.holds)) if each.holds is not None else ()))
+        element("div", each.description, *((": ", _formula(each.holds)) if each.holds is not None else ()))
         for each in scop.assumptions
     ]
     facts = {
         "Parameters": joined(map(code, names), ", "),
         "Arrays": joined(map(code, shapes), ", "),
-        "Loaded once": joined((html(load.access.relation) for load in scop.invariant_loads), ", "),
+        "Loaded once": joined((_formula(load.access.relation) for load in scop.invariant_loads), ", "),
         "Assumes": joined(assumptions),
     }
     rows = (element("tr", element("th", name), element("td", fact)) for name, fact in facts.items() if fact)
@@ -64,17 +78,24 @@ def _facts(scop: Scop) -> Markup:
 
 
 def statement_view(statement: Statement, scop: Scop | None = None) -> Markup:
-    """With its SCoP, a statement can be shown in the source's terms too."""
-    counters = _counters(statement, scop)
-    written = [code(as_written(scop, statement, access)) if scop else "" for access in statement.accesses]
+    """A statement of the IR level can be shown in the source's terms too, given its SCoP."""
+    is_own = all(statement.domain.get_var_names(isl.dim_type.set))  # Its dimensions have the user's names.
+    counters = [] if is_own else _counters(statement, scop)
+    texts = (each.text or (scop and as_written(scop, statement, each)) for each in statement.accesses)
+    lines = [statement.text] if statement.text else statement_lines(scop, statement) if scop else []
+    is_subregion = statement.exit and not statement.text
     return element(
         "div",
-        title(placed(statement.name, statement.location), ", a subregion" * bool(statement.exit)),
-        block("\n".join(statement_lines(scop, statement)), "c") if scop else "",
-        element("div", html(statement.domain), " where " * bool(counters), joined(counters, ", ")),
-        _access_table(statement.accesses, written),
+        title(placed(statement.name, statement.location), ", a subregion" * bool(is_subregion)),
+        block("\n".join(lines), scop.language if scop else "text") if lines else "",
+        element("div", _formula(statement.domain), " where " * bool(counters), joined(counters, ", ")),
+        _access_table(statement.accesses, [code(text) if text else "" for text in texts]),
         css="ps-card",
     )
+
+
+def _formula(relation: isl.Set | isl.Map) -> Markup:
+    return html(relation_text(relation))
 
 
 def _counters(statement: Statement, scop: Scop | None) -> list[Markup]:
@@ -84,12 +105,18 @@ def _counters(statement: Statement, scop: Scop | None) -> list[Markup]:
 
 
 def access_view(access: MemoryAccess) -> Markup:
-    return _access_table([access], [code(access.array.source_name)])
+    return _access_table([access], [code(access.text or access.array.source_name)])
 
 
 def _access_table(accesses: Sequence[MemoryAccess], written: Sequence[object]) -> Markup:
     rows = [
-        (kind_name(access), access.origin.name, text, html(access.relation), _caveat(access))
+        (
+            kind_name(access),
+            "" if access.text else access.origin.name,
+            text,
+            _formula(access.relation),
+            _caveat(access),
+        )
         for access, text in zip(accesses, written, strict=True)
     ]
     return table(("Kind", "Origin", "Of", "Relation", "Note"), rows)
@@ -104,45 +131,45 @@ def _caveat(access: MemoryAccess) -> str:
 def dependences_view(dependences: Dependences) -> Markup:
     basis = "Memory" if dependences.memory_based else "Value"
     loops = [(code(loop.name), place(loop.location), loop.verdict) for loop in dependences.loops]
-    relations = [
-        (kind, html(part))
-        for kind in KINDS
-        for part in sorted(maps_in(getattr(dependences, kind.lower())), key=str)
-    ]
     return joined(
         [
             title(f"{basis}-based dependences in {scop_name(dependences.scop)}"),
+            *map(note, dependences.scop.notes),
             table(("Loop", "At", "Verdict"), loops),
-            _dependence_table(dependences.per_statement) or note("No instance depends on another."),
-            folded("Relations", table(("Kind", "Earlier → later"), relations)) if relations else "",
+            _dependence_table(dependences.essential),
+            *(folded(each.sentence, _dependence_table(each.dependences)) for each in dependences.summaries),
+            "" if dependences.per_access else note("No instance depends on another."),
         ]
     )
 
 
 def dependence_view(dependence: Dependence) -> Markup:
-    return _dependence_table([dependence]) + html(dependence.relation)
+    return _dependence_table([dependence])
 
 
 def _dependence_table(dependences: Sequence[Dependence]) -> Markup:
+    def end(statement: Statement, reference: str) -> Markup:
+        return joined([statement.name, ": ", code(reference)])
+
     rows = [
         (
             each.kind,
-            code(", ".join(dict.fromkeys(array.source_name for array in each.arrays))),
-            each.source.name,
-            each.sink.name,
+            *map(end, (each.source, each.sink), each.references),
             code(each.carrier.name) if each.carrier else "no loop",
-            code(each.vector) if each.loops else "",
+            code(each.course.partition(" ")[2]) if each.loops else "",
+            html(each.relation_text),
             ", ".join(
                 [f"reduction {each.reduction}"] * bool(each.reduction) + ["may happen"] * (not each.exact)
             ),
         )
-        for each in dependences
+        for each in dependences[:MOST_ROWS]
     ]
-    return table(("Kind", "On", "From", "To", "Carried by", "Distance", "Note"), rows)
+    rest = note(f"and {len(dependences) - len(rows)} more") if len(dependences) > len(rows) else ""
+    return table(("Kind", "From", "To", "Carried by", "Vector", "Relation", "Note"), rows) + rest
 
 
 def schedule_view(schedule: Schedule) -> Markup:
-    times = [(html(part),) for part in sorted(maps_in(schedule.tree.get_map()), key=str)]
+    times = [(_formula(part),) for part in sorted(maps_in(schedule.tree.get_map()), key=str)]
     return joined(
         [
             title(f"Schedule for {scop_name(schedule.scop)}"),

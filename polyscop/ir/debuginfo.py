@@ -138,7 +138,7 @@ def is_fortran(function: Function) -> bool:
 
 
 def give_name(instruction: Instruction, name: str) -> None:
-    """Name a value of a Fortran procedure for which debug info has no variable, such as an array's bound."""
+    """Name a value for which debug info has no variable, such as the bound of a Fortran array."""
     if name:
         spelled = quote(name).strip('"')
         instruction.metadata[_GIVEN_NAME] = instruction.function.module.add_metadata(f'!{{!"{spelled}"}}')

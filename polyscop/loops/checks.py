@@ -8,6 +8,7 @@ import islpy as isl
 
 from polyscop.analysis.scev import Polynomial, extremum
 from polyscop.ir import I64
+from polyscop.ir.wording import language
 from polyscop.loops.affine import ZERO, Variable, magnitude
 from polyscop.loops.conversion import Names, from_function, from_set
 from polyscop.loops.ir import Home, Storage
@@ -82,9 +83,9 @@ def _extent(
         if measured and measured.measurement and (measured.measurement.scans or not touched.is_bounded()):
             return measured
     if not touched.is_bounded():
+        advice = "; no test is needed for a `restrict` parameter" * (language(scop.function) == "c")
         raise CannotGenerate(
-            f"the part of {array.source_name} that it touches is unknown, so overlap cannot be tested; "
-            "no test is needed for a `restrict` parameter"
+            f"the part of {array.source_name} that it touches is unknown, so overlap cannot be tested{advice}"
         )
     if array.starts:
         _check_rows_exist(scop, array, touched, context)

@@ -8,6 +8,7 @@ from polyscop.loops.ir import Storage
 from polyscop.loops.recipes import CannotGenerate
 from polyscop.loops.routine import Routine
 from polyscop.scop.model import Origin
+from polyscop.scop.source_names import value_name
 
 # A cell, an evolution, a value from before the SCoP, or None for a value that is never computed.
 Source = Storage | Polynomial | Value | None
@@ -19,7 +20,7 @@ def source_of(routine: Routine, value: Value) -> Source:
     cell = _cell(routine, value, Origin.SCALAR) if value in routine.scop.escaping else None
     evolution = None if cell else routine.givens.evolution(value, routine.scop.exit)
     if evolution and not all(map(routine.givens.is_given_leaf, evolution.leaves)):
-        raise CannotGenerate(f"the last value of %{value.name} is unknown")
+        raise CannotGenerate(f"the last value of {value_name(routine.scop.function, value)} is unknown")
     return cell or evolution
 
 
@@ -62,5 +63,6 @@ def lent_values(routine: Routine, borrower: Routine) -> Sequence[Instruction]:
         if source is None or (
             isinstance(source, Polynomial) and not set(source.leaves) <= set(all_leaves(routine))
         ):
-            raise CannotGenerate(f"it depends on %{value.name}, which another SCoP does not hand on")
+            name = value_name(routine.scop.function, value)
+            raise CannotGenerate(f"it depends on {name}, which another SCoP does not hand on")
     return lent

@@ -1,6 +1,7 @@
 """The dependences between statements, and a function's control flow with its SCoPs."""
 
 from collections.abc import Sequence
+from textwrap import wrap
 
 from matplotlib.axes import Axes
 
@@ -8,7 +9,7 @@ from polyscop.analysis.dominators import dominators
 from polyscop.ir import Block, Branch, Function
 from polyscop.ir.debuginfo import block_location, source_name
 from polyscop.plot.iterations import scop_of
-from polyscop.plot.ladder import Edge, Ladder
+from polyscop.plot.ladder import MOST_LETTERS, Edge, Ladder
 from polyscop.plot.style import BLUE, KINDS, ORANGE, Canvas, Style
 from polyscop.program import Program
 from polyscop.schedule import Schedule
@@ -18,26 +19,58 @@ from polyscop.scop.model import Statement
 from polyscop.scop.printing.statement_text import statement_lines
 from polyscop.support.diagnostics import PolyscopError
 
+_MOST_SINGLE_EDGES = 60
 _BRANCH: Style = {"color": "0.15", "linewidth": 1}
 _BACK_EDGE: Style = {**_BRANCH, "linestyle": (0, (4, 2))}
 
 
-def dependence_graph(scop: Scop | Schedule, *, ax: Canvas = None) -> Axes:
-    """The statements in program order. An edge names its arrays and distances; `?` marks an inexact one."""
+def dependence_graph(scop: Scop | Schedule, *, all: bool = False, ax: Canvas = None) -> Axes:
+    """The statements in program order, with an edge for each dependence; `?` marks an inexact one.
+
+    Private scalars and reductions get a line below the graph, and edges only with `all`.
+    """
     scop = scop_of(scop)
     if not scop.statements:
         raise PolyscopError("there is nothing to draw: the SCoP has no statement")
-    merged: dict[tuple[int, int, str], list[Dependence]] = {}
-    for dependence in scop.dependences().per_access:
-        ends = scop.statements.index(dependence.source), scop.statements.index(dependence.sink)
-        merged.setdefault((*ends, dependence.kind), []).append(dependence)
-    edges = [Edge(a, b, kind, KINDS[kind], _edge_label(each)) for (a, b, kind), each in merged.items()]
-    ladder = Ladder(ax, [_statement_node(scop, statement) for statement in scop.statements], edges)
+    found = scop.dependences()
+    nodes = [_statement_node(scop, statement) for statement in scop.statements]
+    edges = _edges(scop, found.per_access if all else found.essential)
+    ladder = Ladder(ax, nodes, edges, [summary.sentence for summary in found.summaries])
     return ladder.finish(f"{source_name(scop.function)}: dependences between statements")
 
 
+def _edges(scop: Scop, dependences: Sequence[Dependence]) -> list[Edge]:
+    """If there are many, those of one kind and pair of statements share an edge."""
+    is_crowded = len(dependences) > _MOST_SINGLE_EDGES
+    groups: dict[object, list[Dependence]] = {}
+    for each in dependences:
+        groups.setdefault((each.source, each.sink, each.kind) if is_crowded else each, []).append(each)
+    return [
+        Edge(
+            scop.statements.index(first.source),
+            scop.statements.index(first.sink),
+            first.kind,
+            KINDS[first.kind],
+            _edge_label([first, *rest]) if rest else _own_label(first),
+        )
+        for first, *rest in groups.values()
+    ]
+
+
+def _own_label(dependence: Dependence) -> str:
+    """`A[i][j] → A[i-1][j] by i (1,0)`"""
+    first, second, vector = (
+        t.replace(" ", "") for t in (*dependence.references, dependence.course.partition(" ")[2])
+    )
+    carrier = f"by {dependence.carrier.name}" if dependence.carrier else ""
+    ends = " → ".join(dict.fromkeys((first, second))) + "?" * (not dependence.exact)
+    return " ".join(filter(None, (ends, carrier, vector)))
+
+
 def _statement_node(scop: Scop, statement: Statement) -> list[str]:
-    """Its name and its code, or the last assignment of that."""
+    """Its name and its code, or at the IR level the last assignment of that."""
+    if statement.text:
+        return [statement.name, *wrap(statement.text, MOST_LETTERS, max_lines=3, placeholder=" …")]
     code = [line.strip() for line in statement_lines(scop, statement) if line.endswith(";")]
     return [statement.name, *("… " * (len(code) > 1) + line for line in code[-1:])]
 

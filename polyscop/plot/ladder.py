@@ -13,6 +13,7 @@ Distances are in lines of text, downwards.
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from textwrap import wrap
 
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
@@ -37,7 +38,7 @@ _LINE = 1.35  # The height of a line of text, in font sizes.
 _LETTER = 0.63 / _LINE  # The width of a letter, in lines.
 _GAP = 1.3  # Between boxes.
 _LANE = 0.7
-_MOST_LETTERS = 48
+MOST_LETTERS, _MOST_IN_LABEL = 48, 72
 _LEFT, _RIGHT = -1, 1
 
 
@@ -56,8 +57,10 @@ class Edge:
 
 
 class Ladder:
-    def __init__(self, canvas: Canvas, nodes: Sequence[Sequence[str]], edges: Sequence[Edge]) -> None:
-        """Each node is some lines of text."""
+    def __init__(
+        self, canvas: Canvas, nodes: Sequence[Sequence[str]], edges: Sequence[Edge], notes: Sequence[str] = ()
+    ) -> None:
+        """Each node is some lines of text. The `notes` go below the graph."""
         if len(nodes) > MAX_NODES or len(edges) > MAX_EDGES:
             raise TooLargeToDraw(
                 f"a graph of {len(nodes)} nodes and {len(edges)} edges is too large to draw; "
@@ -69,7 +72,10 @@ class Ladder:
         self.tops, self.bottoms, self.ends = self._stack(beside)
         self.lanes = self._lanes(beside)
         left, right = (f([*self.lanes.values(), s * (self.half + 1)]) + s for f, s in ((min, -1), (max, 1)))
-        size = (right - left, self.bottoms[-1] + 2)
+        below = [line for note in notes for line in wrap(printable(note), 2 * MOST_LETTERS)]
+        spare = max(0, max(map(len, below), default=0) * _LETTER - (right - left)) / 2
+        left, right = left - spare, right + spare
+        size = (right - left, self.bottoms[-1] + 2 + len(below) + bool(below) / 2)
         width, height = (lines * _LINE * FONT_SIZE / POINTS_PER_INCH for lines in size)
         self.ax = axes_on(canvas, (max(width, 4) + 0.1, height + 0.9))
         self.ax.set(xlim=(left, right), ylim=(size[1] - 1, -1))
@@ -83,6 +89,15 @@ class Ladder:
             self._draw_node(index)
         for edge in edges:
             self._draw_edge(edge)
+        for number, line in enumerate(below):
+            self.ax.text(
+                (left + right) / 2,
+                self.bottoms[-1] + 1.5 + number,
+                line,
+                ha="center",
+                va="center",
+                **self.font,
+            )
 
     def _stack(self, edges: Sequence[Edge]) -> tuple[list[float], list[float], dict[Edge, list[float]]]:
         """The top and bottom of each box, and the heights at which each edge leaves and arrives."""
@@ -106,7 +121,11 @@ class Ladder:
         lanes = {}
         for side in (_LEFT, _RIGHT):
             own = [edge for edge in edges if edge.side == side]
-            start = self.half + 2.1 + max((len(_shortened(e.label)) for e in own), default=0) * _LETTER
+            start = (
+                self.half
+                + 2.1
+                + max((len(_shortened(e.label, _MOST_IN_LABEL)) for e in own), default=0) * _LETTER
+            )
             taken: list[tuple[float, float, int]] = []
             for edge in sorted(own, key=lambda edge: abs(self.ends[edge][0] - self.ends[edge][1])):
                 top, bottom = sorted(self.ends[edge])
@@ -132,7 +151,7 @@ class Ladder:
             (leaves, arrives), wall, lane = self.ends[edge], edge.side * self.half, self.lanes[edge]
             corners = [(wall, leaves), (lane, leaves), (lane, arrives), (wall, arrives)]
             if edge.label:
-                place = (wall + edge.side * 1.4, leaves, _shortened(edge.label))
+                place = (wall + edge.side * 1.4, leaves, _shortened(edge.label, _MOST_IN_LABEL))
                 backing = {"facecolor": "white", "edgecolor": "none", "pad": 0.5}
                 align = "left" if edge.side == _RIGHT else "right"
                 self.ax.text(*place, ha=align, va="center", bbox=backing, **self.font)
@@ -152,5 +171,5 @@ class Ladder:
         return finish(self.ax, title, list(self.keys.values()), gap=0.2)
 
 
-def _shortened(text: str) -> str:
-    return printable(text if len(text) <= _MOST_LETTERS else text[: _MOST_LETTERS - 1] + "…")
+def _shortened(text: str, most: int = MOST_LETTERS) -> str:
+    return printable(text if len(text) <= most else text[: most - 1] + "…")

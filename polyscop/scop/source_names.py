@@ -17,12 +17,30 @@ from polyscop.analysis.scev import (
     scalar_evolution,
 )
 from polyscop.analysis.scev.evolution import has_evolution
-from polyscop.ir import Call, Cast, Compare, Function, Global, Instruction, IntType, Load, Phi, Value
+from polyscop.ir import (
+    Alloca,
+    Argument,
+    Call,
+    Cast,
+    Compare,
+    Function,
+    GetElementPtr,
+    Global,
+    Instruction,
+    IntType,
+    Load,
+    Phi,
+    Select,
+    Value,
+)
 from polyscop.ir.debug_types import member_at, pointee
-from polyscop.ir.debuginfo import source_name, variables
+from polyscop.ir.debuginfo import given_name, location, variables
+from polyscop.ir.wording import action, callee_name, inlined_from, language
 
 _MAX_LOADS = 4  # In one name, as in `a->b->c`.
-_LENGTH_PREFIX, _RUST_HASH = re.compile(r"[1-9]\d*"), re.compile(r"h[0-9a-f]{16}")
+_MAX_INPUTS, _MAX_CHOICES = 16, 3  # Values that are searched for names, and names that are given.
+_VARIABLE = re.compile(r'!DILocalVariable\(name: "([^"]*)"')
+_OF_AN_AXIS = re.compile(r"(?<=\.shape)(\d+)$")
 _COMPILER_SUFFIX = re.compile(r"(\.(\d+|addr|i\d*|lcssa\d*|us\d*|ph))+$")
 
 
@@ -74,35 +92,85 @@ def _field(function: Function, load: Load, loads: int) -> tuple[str, str] | None
 
 
 def value_name(function: Function, value: Value) -> str:
-    """A name for `value` in messages: the user's if there is one. It is never empty."""
-    while isinstance(value, Cast) and value not in variables(function):
-        value = value.value
-    stem = _COMPILER_SUFFIX.sub("", value.name) if isinstance(value, Instruction) else value.name
-    if name := declared_name(function, value) or stem:
+    """A name for `value` in messages: the user's if there is one, else words for it. It is never empty."""
+    if name := own_name(function, value):
         return name
+    if isinstance(value, Instruction) and (
+        isinstance(value, Cast | GetElementPtr) or value.opcode == "freeze"
+    ):
+        return value_name(function, value.operands[0])
     if isinstance(value, Load):
         return f"{array_name(function, value.pointer)}[...]"
-    if isinstance(value, Call) and value.callee_name:
+    if isinstance(value, Call) and action(value) == f"the call to {callee_name(value)}":
         return f"{callee_name(value)}(...)"
-    if isinstance(value, Phi) and (load := next((v for v in value.operands if isinstance(v, Load)), None)):
-        return f"{array_name(function, load.pointer)}_element"  # An optimizer keeps it in a register.
+    if names := _names_of_inputs(function, value):
+        return " or ".join(names[:_MAX_CHOICES])
     if value in function.arguments:
         return f"argument {function.arguments.index(value) + 1}"
-    return getattr(value, "text", "an unnamed value")
+    if isinstance(value, Instruction):
+        place = location(value)
+        return f"a value from line {place.line}" if place.line else "an intermediate value"
+    return "a constant" if isinstance(value, Global) else getattr(value, "text", "a value")
 
 
-def callee_name(call: Call) -> str:
-    """The name of the called function, for messages.
+def own_name(function: Function, value: Value) -> str:
+    """The user's name for `value`; empty if it has none. Names in the IR count only without debug info."""
+    while isinstance(value, Cast) and value not in variables(function):
+        value = value.value
+    if not variables(function):
+        return declared_name(function, value) or _stem(value)
+    name = declared_name(function, value)
+    if isinstance(value, Global):
+        return name or _global_name(value)
+    if isinstance(value, Load) and isinstance(value.pointer, Global) and name == value.pointer.name:
+        return own_name(function, value.pointer)
+    if isinstance(value, Argument) and language(function) == "python":
+        return _OF_AN_AXIS.sub(r"[\1]", name or value.name)
+    if not name and isinstance(value, Phi | Alloca) and _is_variable(function, _stem(value)):
+        name = _stem(value)
+    return "" if name.startswith("__") else name  # Such a name is a library's.
 
-    Without debug info, it is the last identifier of a mangled C++ or Rust name.
-    """
-    name = source_name(call.callee) if isinstance(call.callee, Function) else call.callee_name
-    rest, identifiers = name if name.startswith(("_Z", "_R")) else "", [name]
-    while found := _LENGTH_PREFIX.search(rest):
-        end = found.end() + int(found[0])
-        identifiers += [rest[found.end() : end]] if end <= len(rest) else []
-        rest = rest[end if end <= len(rest) else found.end() :]
-    return next(word for word in reversed(identifiers) if not _RUST_HASH.fullmatch(word) or word == name)
+
+def _is_variable(function: Function, name: str) -> bool:
+    """Whether a name in the IR is that of a variable. A copy of a value has no debug record of its own."""
+    if _is_variable not in function.cache:
+        nodes = (_VARIABLE.match(text) for text in function.module.metadata.values())
+        function.cache[_is_variable] = {found[1] for found in nodes if found}
+    return name in function.cache[_is_variable] or (language(function) == "python" and name.isidentifier())
+
+
+def _stem(value: Value) -> str:
+    return _COMPILER_SUFFIX.sub("", value.name) if isinstance(value, Instruction) else value.name
+
+
+def _global_name(variable: Global) -> str:
+    """Without the function's name that clang puts before a static variable. A literal has none."""
+    return "" if variable.name.startswith(".") else _COMPILER_SUFFIX.sub("", variable.name).rpartition(".")[2]
+
+
+def _names_of_inputs(function: Function, value: Value) -> list[str]:
+    """The names of what a PHI or a select chooses among, looking through those that have none."""
+    pending, names = [value], []
+    for current in pending:
+        if name := own_name(function, current):
+            names.append(name)
+        elif isinstance(current, Load):
+            names.append(value_name(function, current))
+        elif isinstance(current, Phi | Select) and len(pending) < _MAX_INPUTS:
+            inputs = current.operands[isinstance(current, Select) :]
+            pending += [each for each in dict.fromkeys(inputs) if each not in pending]
+    return list(dict.fromkeys(names))
+
+
+def scalar_name(function: Function, value: Value) -> str:
+    """What the IR level calls a scalar: by the user's name, or else by the compiler's."""
+    while isinstance(value, Cast) and value not in variables(function):
+        value = value.value
+    if name := declared_name(function, value) or _stem(value):
+        return name
+    if isinstance(value, Phi) and (load := next((v for v in value.operands if isinstance(v, Load)), None)):
+        return f"{array_name(function, load.pointer)}_element"  # An optimizer keeps it in a register.
+    return value_name(function, value)
 
 
 def container_of(function: Function, length: Polynomial) -> str:
@@ -123,7 +191,7 @@ def array_name(function: Function, pointer: Value) -> str:
     for _ in range(_MAX_LOADS):
         base = pointer_base(scalar_evolution(function).signed(pointer))
         assert base is not None
-        if not isinstance(base.value, Load) or base.value.name or declared_name(function, base.value):
+        if not isinstance(base.value, Load) or own_name(function, base.value):
             return value_name(function, base.value)
         pointer = base.value.pointer
     return "memory"
@@ -148,10 +216,30 @@ def loop_variable(loop: Loop) -> Phi | None:
 
 
 def loop_name(loop: Loop) -> str:
-    """The name of the loop's variable, else of its header."""
+    """The name of the loop's variable. Else that of its element, of the library's function or its keyword."""
     function, phi = loop.header.function, loop_variable(loop)
-    name = phi and (declared_name(function, phi) or _COMPILER_SUFFIX.sub("", phi.name))
-    return name or loop.header.name or f"loop{loop.depth}"
+    if phi and (name := given_name(phi) or own_name(function, phi)):
+        return name
+    if not variables(function):
+        return loop.header.name or f"loop{loop.depth}"
+    elements = (user for user in (phi.users if phi else ()) if user in variables(function))
+    element = next((own_name(function, each) for each in elements if isinstance(each, Load)), "")
+    return library_function(loop) or element or ("for" if loop.header.name.startswith("for") else "while")
+
+
+def library_function(loop: Loop) -> str:
+    """The function in another file that the loop was inlined from; empty for a loop of the user's."""
+    function = loop.header.function
+    found = inlined_from(function, loop.latches[0].terminator.metadata.get("dbg"))
+    return found if language(function) == "c" else ""
+
+
+def the_loop(loop: Loop) -> str:
+    """The loop as the subject of a sentence."""
+    name = loop_name(loop)
+    if name in ("for", "while"):
+        return f"the {name} loop"
+    return f"the loop in {name}" if name == library_function(loop) else f"the loop over {name}"
 
 
 def in_source_variables(polynomial: Polynomial) -> Polynomial:

@@ -53,7 +53,8 @@ def test_tables_of_accesses_dependences_and_reasons():
     write = ["must-write", "EXPLICIT", "A[i][j]"]
     assert write in [row[:3] for row in Page(shift._repr_html_()).rows]
     name = shift.statements[0].name
-    assert ["RAW", "A", name, name, "i", "(1, -1)"] in Page(shift.dependences()._repr_html_()).rows
+    row = ["RAW", f"{name}: A[i][j]", f"{name}: A[i - 1][j + 1]", "i", "(1, -1)"]
+    assert row in [row[:5] for row in Page(shift.dependences()._repr_html_()).rows]
     assert "the call to log_value" in Page(program().explain("noisy")._repr_html_()).text
     assert str(ps.Schedule(shift)) in Page(ps.Schedule(shift)._repr_html_()).text
 

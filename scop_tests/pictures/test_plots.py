@@ -116,7 +116,9 @@ def test_the_footprint_of_an_iteration_and_of_a_tile():
 def test_the_graphs_have_every_edge_and_no_overlapping_text():
     gemm = scop("gemm")
     graph = plot.dependence_graph(gemm, ax=Figure())
-    assert len(graph.lines) == len({(d.source, d.sink, d.kind) for d in gemm.dependences().per_access})
+    assert len(graph.lines) == len(gemm.dependences().essential)
+    assert len(plot.dependence_graph(gemm, all=True, ax=Figure()).lines) == len(gemm.dependences().per_access)
+    assert any(" over k." in text.get_text() for text in graph.texts)
     flow = plot.cfg(program(), "$_$", ax=Figure())
     assert len(flow.lines) == sum(len(block.successors) for block in scop("$_$").function.blocks)
     assert len(patches(flow, "SCoP")) == len(patches(flow, "subregion")) == 1

@@ -73,7 +73,7 @@ def test_distance_direction_and_carrier():
     assert (dependence.carrier.name, dependence.carrier.location.line) == ("i", 3)
     assert [(loop.name, loop.is_parallel) for loop in found.loops] == [("i", False), ("j", True)]
     assert found.loop("i").obstacles == (dependence,)
-    assert str(dependence).endswith("carried by i, distance (1, -1)")
+    assert dependence.headline.endswith("carried by i, distance (1, -1)")
 
 
 @pytest.mark.parametrize(

@@ -33,7 +33,7 @@ from polyscop.ir import (
     Value,
     constant,
 )
-from polyscop.ir.debuginfo import source_variable
+from polyscop.ir.debuginfo import source_variable, variables
 from polyscop.passes.exits.body import Body, Stream
 from polyscop.passes.exits.narrowing import hull, signedness
 from polyscop.passes.exits.recurrences import LinearValue
@@ -80,7 +80,10 @@ def _identity(operation: str, type: IntType) -> Value:
 
 
 def variable_name(phi: Phi) -> str:
+    """For messages. A name in the IR counts only without debug info, and one of a library never."""
     name = source_variable(phi.function, phi)
+    if name.startswith("__") or (variables(phi.function) and phi not in variables(phi.function)):
+        name = ""
     return f"`{name}`" if name else "a value"
 
 

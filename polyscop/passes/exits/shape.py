@@ -20,6 +20,7 @@ from polyscop.ir import (
 )
 from polyscop.ir.debuginfo import location
 from polyscop.ir.effects import has_side_effects, is_marker, is_square_root
+from polyscop.ir.wording import action
 
 MAX_OPERANDS = 500  # The loop is copied several times, and expressions over it are walked recursively.
 VECTORIZED = '!{!"llvm.loop.isvectorized", i32 1}'
@@ -36,10 +37,7 @@ class Unsuitable(Exception):
     @staticmethod
     def at(instruction: Instruction, problem: str) -> "Unsuitable":
         """The reason that `instruction` is unsuitable. `problem` continues a sentence about it."""
-        name = instruction.opcode
-        if isinstance(instruction, Call) and instruction.callee_name:
-            name = f"call of {instruction.callee_name}"
-        return Unsuitable(f"the {name} at {location(instruction)} {problem}")
+        return Unsuitable(f"{action(instruction)} at {location(instruction)} {problem}")
 
 
 def check_permission(loop: Loop) -> None:

@@ -15,11 +15,13 @@ from typing import cast
 
 from polyscop.analysis.loops import Loop, loop_forest
 from polyscop.analysis.scev import (
+    Atom,
     Expander,
     Extremum,
     Iteration,
     Polynomial,
     ScalarEvolution,
+    Wrap,
     modular,
     scalar_evolution,
 )
@@ -40,7 +42,7 @@ from polyscop.ir import (
     Value,
     constant,
 )
-from polyscop.ir.debuginfo import variables
+from polyscop.ir.debuginfo import give_name, variables
 from polyscop.ir.effects import has_side_effects
 from polyscop.passes.normalize.copying import Outcome
 from polyscop.passes.normalize.versions import split_at
@@ -193,6 +195,27 @@ def _tests(flat: FlatLoop, builder: Builder) -> list[Value]:
     return [*tests, builder.compare("eq", total, Expander(builder).integer(flat.trips, _WIDE))]
 
 
+def _formula(flat: FlatLoop, position: int) -> str:
+    """A digit in the source's names, as in `p / width % height`."""
+    names = variables(flat.loop.header.function)
+
+    def name(leaf: Atom) -> str:
+        value = getattr(leaf, "value", None)
+        return names[value].name if value in names else "size"
+
+    def factor(polynomial: Polynomial) -> str:
+        while any(isinstance(atom, Wrap) for atom in polynomial.atoms):
+            polynomial = polynomial.map_atoms(lambda atom: atom.operand if isinstance(atom, Wrap) else atom)
+        text = polynomial.describe(name)
+        return text if text.isidentifier() or text.isdigit() else f"({text})"
+
+    counter = next((names[phi].name for phi in flat.steps if phi in names), "count")
+    quotient = f" / {factor(flat.weights[position])}" if position else ""
+    return (
+        counter + quotient + (f" % {factor(flat.lengths[position])}" if flat.weights[position + 1 :] else "")
+    )
+
+
 class _Nesting:
     """Keeps a flat loop for its lowest digit, and puts a loop for each further digit around it."""
 
@@ -262,12 +285,14 @@ class _Nesting:
         return header, latch, carried
 
     def _name_digits(self) -> None:
-        """A digit that the source keeps in a variable gets its name."""
+        """A digit gets the name of the variable that the source keeps it in, or else its formula: `p % m`."""
         names = variables(self.header.function)
+        for position, digit in enumerate(self.digits):
+            give_name(digit, _formula(self.flat, position))
         for division, field in self.flat.fields.items():
             low, high = self._positions(field)
             if high == low + 1 and division in names:
-                self.digits[low].name = names[division].name
+                give_name(self.digits[low], names[division].name)
 
     def _positions(self, field: _Field) -> tuple[int, int]:
         low, high = (

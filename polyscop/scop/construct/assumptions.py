@@ -18,7 +18,7 @@ from polyscop.scop.construct.domains import Domains
 from polyscop.scop.detect import rejections
 from polyscop.scop.detect.rejections import Rejected
 from polyscop.scop.model import Assumption
-from polyscop.scop.source_names import loop_name
+from polyscop.scop.source_names import the_loop
 from polyscop.support.diagnostics import Location
 
 MAX_EXACT_PIECES = 8  # Beyond that, keeping track of what exactly is violated costs more than all the rest.
@@ -57,7 +57,7 @@ class Assumptions:
         for loop, endless in self.domains.endless.items():
             runs = self.domains[loop.header].params()
             never_ends = runs.is_empty() and not endless.intersect(self.context).is_empty()
-            text = f"the loop over {loop_name(loop)} ends"
+            text = f"{the_loop(loop)} ends"
             if never_ends or not self.assume("bounded", text, loop.location, endless, runs.union(endless)):
                 if wraps := [o for o in obligations if isinstance(o.guess, Wrap) and o.place in loop]:
                     raise Refuted(wraps)

@@ -12,6 +12,7 @@ import islpy as isl
 from polyscop.ir import Block, Call, Load, Value
 from polyscop.ir.debuginfo import block_location, location
 from polyscop.ir.effects import STATED_PURE, call_attributes
+from polyscop.ir.wording import callee_name
 from polyscop.polyhedra.names import IslNames
 from polyscop.scop.construct import sets
 from polyscop.scop.construct.aliasing import alias_groups, apart_by_type, no_overlap, rows_apart
@@ -23,7 +24,7 @@ from polyscop.scop.detect.references import MemoryReference
 from polyscop.scop.facade import Scop
 from polyscop.scop.kinds import AccessKind, Origin
 from polyscop.scop.model import Array, Assumption, InvariantLoad, MemoryAccess, ModelledLoop, Statement
-from polyscop.scop.source_names import callee_name, declared_name, value_name
+from polyscop.scop.source_names import declared_name, scalar_name, value_name
 from polyscop.support.diagnostics import Location
 
 IslObject = TypeVar("IslObject", isl.Set, isl.Map, isl.PwAff)
@@ -121,7 +122,8 @@ class _ScopBuilder:
             stem = named.name or declared_name(self.function, named).lstrip("*")
             name = f"MemRef_{stem}" if stem else f"MemRef{len(self.arrays)}"
             name = self.names.fresh(f"{name}__phi" if origin is Origin.PHI else name)
-            array = Array(name, value_name(self.function, named), origin, value, value.type)
+            source_name = (value_name if origin is Origin.EXPLICIT else scalar_name)(self.function, named)
+            array = Array(name, source_name, origin, value, value.type)
             if layout:
                 shape = (
                     *[None] * (1 + len(starts.steps if starts else ())),

@@ -8,20 +8,25 @@ Distances are differences of the source's loop variables, in steps and in the di
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import product
 
 import islpy as isl
 
 from polyscop.analysis.loops import Loop
+from polyscop.ir import Instruction
 from polyscop.polyhedra.budget import budget
 from polyscop.polyhedra.helpers import bounds, integer, maps_in, tidy_map
+from polyscop.polyhedra.writing import named, relation_text, wrapped
 from polyscop.scop.dependences.flow import QUERY_OPERATIONS
 from polyscop.scop.dependences.nearest import constants, may_agree
 from polyscop.scop.dependences.reductions import Reduction
-from polyscop.scop.kinds import AccessKind
+from polyscop.scop.kinds import AccessKind, Origin
 from polyscop.scop.model import Array, MemoryAccess, Model, ModelledLoop, Statement
+from polyscop.scop.printing.blackboard import verb
+from polyscop.scop.printing.statement_text import as_written
+from polyscop.scop.source_names import own_name, scalar_name, value_name
 from polyscop.support.entry import cached_result, entry_point
 
 _DIRECTIONS = {(-1, -1): ">", (-1, 0): ">=", (-1, 1): "*", (0, 0): "=", (0, 1): "<=", (1, 1): "<"}
@@ -41,6 +46,7 @@ class Dependence:
     carrier: ModelledLoop | None  # The outermost loop in which the two instances differ.
     exact: bool  # False if some of the pairs may never happen.
     reduction: Reduction | None  # The reduction that this is all about, if any.
+    scop: Model = field(repr=False)
 
     @property
     def arrays(self) -> tuple[Array, ...]:
@@ -75,13 +81,74 @@ class Dependence:
                 ranges.append(bounds(gaps))
         return ranges
 
+    @cached_result
+    def references(self) -> tuple[str, str]:
+        """The source's and the sink's accesses as they are written: `("A[i][j]", "A[i - 1][j]")`."""
+        with budget(QUERY_OPERATIONS, "printing a dependence"):
+            first, second = (
+                " and ".join(_reference(self.scop, statement, access) for access in dict.fromkeys(accesses))
+                for statement, accesses in zip(
+                    (self.source, self.sink), zip(*self.accesses, strict=True), strict=True
+                )
+            )
+        return first, second
+
+    @property
+    def ends(self) -> tuple[str, str]:
+        """What the source and the sink do: `("S1 writes A[i][j]", "S1 reads A[i - 1][j]")`."""
+        (first, second), texts = self.accesses[0], self.references
+        return f"{self.source.name} {verb(first)} {texts[0]}", f"{self.sink.name} {verb(second)} {texts[1]}"
+
+    @property
+    def course(self) -> str:
+        """The vector after the word for it: `distance (1, -1)`, `distance (1, *)` or `direction (=, <)`."""
+        if None in self.distance and not any(self.distance):
+            return f"direction ({', '.join(self.direction)})"
+        return f"distance {self.vector}" if self.loops else ""
+
+    @cached_result
+    def relation_text(self) -> str:
+        """`relation` in a tidy form, which isl reads."""
+        return relation_text(named(self.relation, self.source.domain, self.sink.domain))
+
+    @property
+    def headline(self) -> str:
+        """All but the relation, on one line."""
+        facts = [f"carried by {self.carrier.name if self.carrier else 'no loop'}", self.course]
+        facts += [f"reduction {self.reduction}"] * bool(self.reduction) + ["approximate"] * (not self.exact)
+        return f"{self.kind}  {', '.join(self.ends)}; {', '.join(filter(None, facts))}"
+
     def __str__(self) -> str:
-        names = ", ".join(dict.fromkeys(array.source_name for array in self.arrays))
-        parts = [f"{self.kind} on {names} from {self.source.name} to {self.sink.name}"]
-        parts.append(f"carried by {self.carrier.name}" if self.carrier else "carried by no loop")
-        parts += [f"distance {self.vector}"] if self.loops else []
-        parts += [f"reduction {self.reduction}"] if self.reduction else []
-        return ", ".join(parts if self.exact else [*parts, "approximate"])
+        return "\n".join([self.headline, *wrapped(" " * len(f"{self.kind}  "), self.relation_text)])
+
+
+def _reference(scop: Model, statement: Statement, access: MemoryAccess) -> str:
+    """The access as written, with its number among those of its statement that read the same."""
+    if (key := (_reference, statement, access.array)) not in scop.cache:
+        own = [each for each in statement.accesses if each.array is access.array]
+        is_cell = scop.level == "ir" and access.array.origin is not Origin.EXPLICIT
+        texts = {a: a.text or (a.array.name if is_cell else as_written(scop, statement, a)) for a in own}
+        twins = {a: [b for b in own if (texts[b], b.is_write) == (texts[a], a.is_write)] for a in own}
+        scop.cache[key] = {a: texts[a] + f" (#{twins[a].index(a) + 1})" * (len(twins[a]) > 1) for a in own}
+    return str(scop.cache[key][access])
+
+
+def is_nameless(array: Array) -> bool:
+    """Whether `array` is the cell of a value that the compiler has made, and that is no variable."""
+    value = array.value
+    if array.origin is Origin.EXPLICIT or not isinstance(value, Instruction):
+        return False
+    return array.source_name == scalar_name(value.function, value) and not own_name(value.function, value)
+
+
+def name_of(array: Array) -> str:
+    """What messages call an array or a scalar."""
+    value = array.value
+    return (
+        value_name(value.function, value)
+        if isinstance(value, Instruction) and is_nameless(array)
+        else array.source_name
+    )
 
 
 def _position(counter: ModelledLoop, statement: Statement) -> isl.Map:
@@ -147,7 +214,9 @@ def per_access(scop: Model, flows: dict[str, isl.UnionMap], reductions: list[Red
                 reduction = _reduction(reductions, first, second, carrier.loop if carrier else None)
                 pair = ((first, second),)
                 found.append(
-                    Dependence(kind, source, sink, pair, part, context, loops, carrier, exact, reduction)
+                    Dependence(
+                        kind, source, sink, pair, part, context, loops, carrier, exact, reduction, scop
+                    )
                 )
     return found
 

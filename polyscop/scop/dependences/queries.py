@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from textwrap import indent
 
 import islpy as isl
 
@@ -11,13 +12,15 @@ from polyscop.analysis.loops import Loop
 from polyscop.polyhedra.budget import budget
 from polyscop.polyhedra.helpers import tidy, union
 from polyscop.scop.dependences import edges
-from polyscop.scop.dependences.edges import Dependence
+from polyscop.scop.dependences.edges import Dependence, is_nameless, name_of
 from polyscop.scop.dependences.flow import FLOW_OPERATIONS, KINDS, QUERY_OPERATIONS, flows, is_large
 from polyscop.scop.dependences.reductions import Reduction, find_reductions, find_single_updates, updates
 from polyscop.scop.dependences.serialization import dependence_to_json, reduction_to_json
+from polyscop.scop.dependences.summary import Summary, summaries
 from polyscop.scop.exchange.serialization import Json, assumptions_to_json, counter_to_json, location_to_json
 from polyscop.scop.kinds import AccessKind, Origin
 from polyscop.scop.model import MemoryAccess, Model, ModelledLoop
+from polyscop.scop.printing.blackboard import is_as_written
 from polyscop.support.diagnostics import BudgetExceeded, Location, PolyscopError
 from polyscop.support.effort import budget_factor
 from polyscop.support.entry import cached_result, entry_point
@@ -45,8 +48,9 @@ class LoopDependences:
     @property
     def private(self) -> tuple[str, ...]:
         """The scalars that each iteration can have a copy of, since no value passes between iterations."""
-        names = (d.arrays[0].source_name for d in self.carried if d.reduction is None and _only_reuses(d))
-        flowing = {dependence.arrays[0].source_name for dependence in self._binding}
+        arrays = (d.arrays[0] for d in self.carried if d.reduction is None and _only_reuses(d))
+        flowing = {name_of(dependence.arrays[0]) for dependence in self._binding}
+        names = (name_of(array) for array in arrays if not is_nameless(array))
         return tuple(dict.fromkeys(name for name in names if name not in flowing))
 
     @property
@@ -85,7 +89,7 @@ class LoopDependences:
             return "parallel" + (f" with a private {', '.join(self.private)}" if self.private else "")
         if self.is_parallel_but_for_reductions:
             return f"parallel but for a reduction ({', '.join(dict.fromkeys(map(str, self.reductions)))})"
-        what = dict.fromkeys(f"{d.kind} on {d.arrays[0].source_name}" for d in self.obstacles)
+        what = dict.fromkeys(f"{d.kind} on {name_of(d.arrays[0])}" for d in self.obstacles)
         return f"sequential: it {'carries' if self.exact else 'may carry'} {', '.join(what)}"
 
     def __str__(self) -> str:
@@ -241,8 +245,30 @@ class Dependences:
             "dependences": [dependence_to_json(dependence) for dependence in numbers],
         }
 
+    @cached_result
+    def summaries(self) -> tuple[Summary, ...]:
+        """A sentence for each private scalar and each reduction. Memory-based dependences have none."""
+        return () if self.memory_based else tuple(summaries(self.per_access))
+
+    @cached_result
+    def essential(self) -> tuple[Dependence, ...]:
+        """Those of `per_access` that none of the `summaries` stands for."""
+        covered = {dependence for summary in self.summaries for dependence in summary.dependences}
+        return tuple(dependence for dependence in self.per_access if dependence not in covered)
+
+    @entry_point
+    def to_text(self, *, all: bool = False) -> str:
+        """The dependences one by one. Those of private scalars and reductions are summed up, unless `all`."""
+        lines = [f"note: {note}" for note in self.scop.notes] + [str(each) for each in self.essential]
+        for summary in self.summaries:
+            lines += [summary.sentence, *(indent(str(each), "  ") for each in summary.dependences if all)]
+        return "\n".join(lines + ["No instance depends on another."] * (not self.per_access))
+
     @entry_point
     def __str__(self) -> str:
+        """`to_text()`, or at the IR level the three relations in Polly's layout."""
+        if is_as_written(self.scop):
+            return self.to_text()
         relations = zip(KINDS, (self.raw, self.war, self.waw), strict=True)
         return "\n".join(f"\t{kind} dependences:\n\t\t{relation}" for kind, relation in relations)
 

@@ -6,17 +6,18 @@ from polyscop.analysis.loops import Loop, loop_forest
 from polyscop.analysis.scev import Address, Iteration, Polynomial, Unknown
 from polyscop.analysis.scev.evolution import has_evolution
 from polyscop.analysis.scev.operations import SYMBOLS
-from polyscop.ir import Alloca, Block, Call, Function, Instruction, Load, Phi, Store, Undef, Value
+from polyscop.ir import Alloca, Block, Call, Function, Instruction, Load, Phi, Select, Store, Undef, Value
 from polyscop.ir.debuginfo import block_location, location
 from polyscop.ir.effects import is_errno
+from polyscop.ir.wording import action, callee_name, inlined_from, is_library, language
 from polyscop.scop.detect.references import MemoryReference
 from polyscop.scop.detect.values import RegionValues
 from polyscop.scop.source_names import (
     array_name,
-    callee_name,
     expression,
     in_source_variables,
     loop_name,
+    the_loop,
     value_name,
     without_wraps,
 )
@@ -35,27 +36,19 @@ class Rejected(Exception):
         self.rejection = rejection
 
 
-def action(instruction: Instruction) -> str:
-    """Name `instruction` in words that can be the subject of a sentence."""
-    if not isinstance(instruction, Call):
-        return f"the `{instruction.opcode}` instruction"
-    if isinstance(instruction.callee, Function):
-        return f"the call to {callee_name(instruction)}"
-    is_assembly = getattr(instruction.callee, "text", "").startswith("asm ")
-    return "inline assembly" if is_assembly else "a call through a pointer"
+def _in_c(function: Function, hint: str) -> str:
+    """`hint` for a user of C, C++ or IR, and none for another, who could not follow it."""
+    return hint if language(function) == "c" else ""
 
 
 def obstacle(instruction: Instruction) -> Rejection:
     place = location(instruction)
     if isinstance(instruction, Alloca) or getattr(instruction, "intrinsic", "").startswith("stack"):
         message = "stack memory is allocated inside the loop"
-        return Rejection("stack-allocation", place, message, "declare the array before the loop")
+        return Rejection("stack-allocation", place, message, "make the array before the loop")
     if isinstance(instruction, Call):
         message = f"{action(instruction)} has effects that are not known"
-        hint = "move it out of the loop, make it inlinable, or state with --pure that it touches no memory"
-        if instruction.callee_name in _ALLOCATORS:
-            hint = "allocate the memory once, before the loop, and release it after"
-        return Rejection("unknown-call", place, message, hint)
+        return Rejection("unknown-call", place, message, _call_hint(instruction))
     if any(map(is_errno, instruction.operands)):
         message = "errno is used inside the loop, and library calls set it without saying so"
         return Rejection("ordered-access", place, message, "clear errno before the loop and test it after")
@@ -65,6 +58,27 @@ def obstacle(instruction: Instruction) -> Rejection:
         return Rejection("ordered-access", place, f"{message}, so its accesses must keep their order", hint)
     message = f"{action(instruction)} cannot be modelled"
     return Rejection("unsupported-instruction", place, message, "move it out of the loop")
+
+
+def _call_hint(call: Call) -> str:
+    callee, out = call.callee, "move it out of the loop"
+    if language(call.function) == "python":
+        return "make the array once, before the loop" if action(call) == "an allocation" else out
+    if language(call.function) == "fortran" or not isinstance(callee, Function):
+        return out
+    if call.callee_name in _ALLOCATORS:
+        return "allocate the memory once, before the loop, and release it after"
+    if (
+        action(call) != f"the call to {callee_name(call)}"
+        or "alwaysinline" in callee.attributes
+        or is_library(callee)
+    ):
+        return out
+    if callee.is_declaration:
+        return f"{out}, define it in this file, or state with --pure that it touches no memory"
+    return f"{out}, or " + (
+        "drop its `noinline`" if "noinline" in callee.attributes else "mark it __attribute__((always_inline))"
+    )
 
 
 def irreducible(branch: Instruction) -> Rejection:
@@ -100,7 +114,7 @@ def _why_not_affine(values: RegionValues, polynomial: Polynomial) -> tuple[bool,
     if _has_product(polynomial):
         name = loop_name(_stepped(polynomial) or loops[-1])
         return False, f"is not affine, since the step of {name} is not constant"
-    return True, f"depends on how far the loop over {loop_name(loops[-1])} gets"
+    return True, f"depends on how far {the_loop(loops[-1])} gets"
 
 
 def _has_product(polynomial: Polynomial) -> bool:
@@ -189,8 +203,15 @@ def _stores(loop: Loop) -> bool:
 def unpredictable_error(
     values: RegionValues, block: Block, cause: Instruction, culprit: Polynomial
 ) -> Rejection:
-    message = f"whether {action(cause)} is reached {_why_not_affine(values, culprit)[1]}"
-    loop = loop_forest(block.function).innermost(block)
+    reason, loop = _why_not_affine(values, culprit)[1], loop_forest(block.function).innermost(block)
+    if language(block.function) == "python":  # Most of its checks are implicit, and cannot be moved.
+        return Rejection("data-dependent-call", location(cause), f"whether an exception is raised {reason}")
+    is_within_call = inlined_from(block.function, cause.metadata.get("dbg"))
+    message = (
+        f"what {action(cause)} does {reason}"
+        if is_within_call
+        else f"whether {action(cause)} is reached {reason}"
+    )
     hint = "make this check in a loop of its own" if loop is None or _stores(loop) else ""
     return Rejection("data-dependent-call", location(cause), message, hint)
 
@@ -207,18 +228,21 @@ def variant_base(access: Instruction, base: Value) -> Rejection:
         return Rejection("variant-base", location(access), message, "take its address before the loop")
     if isinstance(base, Undef):
         return Rejection("variant-base", location(access), "a pointer is used that was never set")
-    hint = _ONE_BLOCK
+    hint = _in_c(function, _ONE_BLOCK)
     if isinstance(base, Load):
         message = f"a pointer is read from {array_name(function, base.pointer)} anew inside the loop"
         loop = loop_forest(function).innermost(base.block)
         if loop and not _varies(base.pointer, loop.nest[0]):
-            hint = "keep the pointer in a local variable while the loop runs"
+            hint = _in_c(function, "keep the pointer in a local variable while the loop runs")
     else:
-        message = f"the pointer {value_name(function, base)} does not stay within one known array"
+        noun = _in_c(function, "the pointer ")
+        message = f"{noun}{value_name(function, base)} does not stay within one known array"
         if _is_swapped(base):
             hint = (
                 "repeat the loop's body for each buffer instead of swapping, as the optimizer does if it pays"
             )
+        elif isinstance(base, Select):
+            hint = "choose the array before the loop, or give each array a branch of its own"
     return Rejection("variant-base", location(access), message, hint)
 
 
@@ -248,7 +272,9 @@ def unknown_subscript(values: RegionValues, reference: MemoryReference, culprit:
     """Only a table gets a hint. Elsewhere the model covers such an access, and the rest is optimized."""
     is_data, cause = _why_not_affine(values, culprit)
     message = f"the index into {value_name(reference.block.function, reference.base)} {cause}"
-    hint = _ONE_BLOCK if reference.starts and reference.starts.is_table else ""
+    hint = (
+        _in_c(reference.block.function, _ONE_BLOCK) if reference.starts and reference.starts.is_table else ""
+    )
     code = "indirect-subscript" if is_data else "non-affine-subscript"
     return Rejection(code, location(reference.instruction), message, hint)
 
@@ -290,7 +316,8 @@ def over_budget(block: Block) -> Rejection:
 def stale_load(load: Instruction, needed: Instruction, write: Instruction) -> Rejection:
     name, other = value_name(load.function, load), value_name(load.function, needed)
     message = f"{name} cannot be read early, since line {location(write).line} may change {other} first"
-    hint = f"copy {other} to a local variable before the loop, or declare the written pointer restrict"
+    hint = f"copy {other} to a local variable before the loop"
+    hint += _in_c(load.function, ", or declare the written pointer restrict")
     return Rejection("conditional-load", location(load), message, hint)
 
 

@@ -45,7 +45,7 @@ from polyscop.ir.effects import is_marker, may_write
 from polyscop.scop.kinds import Origin
 from polyscop.scop.model import Array, MemoryAccess, Model, Statement
 from polyscop.scop.printing.notation import ATOM, CHOICE, SUM, UNARY, Notation, Text
-from polyscop.scop.source_names import expression, loop_variable, value_name
+from polyscop.scop.source_names import expression, loop_variable, scalar_name
 
 _OPERATORS = SYMBOLS | {"add": "+", "sub": "-", "mul": "*"}
 _OPERATORS |= {"fadd": "+", "fsub": "-", "fmul": "*", "fdiv": "/", "frem": "%"}
@@ -158,7 +158,7 @@ class StatementText:
             return self._induction(value, evolution)
         is_local = isinstance(value, Instruction) and value.block in self.scop.blocks
         if not isinstance(value, Instruction) or not is_local or isinstance(value, Phi) or depth > _MAX_DEPTH:
-            return Text(value_name(self.scop.function, value))
+            return Text(scalar_name(self.scop.function, value))
         return self._operation(value, depth)
 
     def _induction(self, phi: Phi, evolution: Polynomial) -> Text:
@@ -322,7 +322,7 @@ class StatementText:
         return self.notation.line(f"{prefix}{self._name(value)} = {text}")
 
     def _name(self, value: Value) -> Text:
-        name = value_name(self.scop.function, value)
+        name = scalar_name(self.scop.function, value)
         name = fresh_name(name if name.isidentifier() else "t", self.taken)
         self.taken.add(name)
         self.settled.add(value)

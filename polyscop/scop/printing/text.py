@@ -1,4 +1,4 @@
-"""A model as text, in the layout of Polly's `-polly-print-scops`, with the assumptions spelled out."""
+"""The IR level as text, in the layout of Polly's `-polly-print-scops`, with the assumptions spelled out."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from polyscop.ir import is_sized
 from polyscop.polyhedra.helpers import by_statement, function_text
 from polyscop.scop.kinds import AccessKind, Origin
 from polyscop.scop.model import Array, MemoryAccess, Model, Statement
+from polyscop.scop.printing.blackboard import is_as_written, model_text
 from polyscop.support.entry import entry_point
 
 _KINDS = {AccessKind.READ: "Read", AccessKind.MUST_WRITE: "MustWrite", AccessKind.MAY_WRITE: "MayWrite"}
@@ -17,6 +18,8 @@ _KINDS = {AccessKind.READ: "Read", AccessKind.MUST_WRITE: "MustWrite", AccessKin
 
 @entry_point
 def scop_text(scop: Model) -> str:
+    if is_as_written(scop):
+        return model_text(scop)
     assumed = scop.assumed_context.gist(scop.context)
     lines = [
         f"Function: {scop.function.name}",

@@ -10,6 +10,7 @@ import islpy as isl
 
 from polyscop.analysis.scev import Polynomial, scalar_evolution
 from polyscop.polyhedra.budget import budget
+from polyscop.polyhedra.writing import relation_text
 from polyscop.scop import limits
 from polyscop.scop.detect.values import RegionValues
 from polyscop.scop.kinds import AccessKind, Origin
@@ -36,6 +37,12 @@ class _Use:
     @property
     def array(self) -> str:
         return str(self.relation.get_tuple_name(_OUT))
+
+    @property
+    def text(self) -> str:
+        """The element, as in `A[i - 1, j]`; or the array alone, if that takes several formulas."""
+        elements = set(re.findall(rf"\] -> ({self.array}\[[^\]]*\])", relation_text(self.relation)))
+        return elements.pop().removesuffix("[]") if len(elements) == 1 else f"{self.array}[...]"
 
 
 def stated_model(
@@ -236,7 +243,7 @@ def _statement(
         Location(leaf.name),
     )
     accesses = tuple(
-        MemoryAccess(use.kind, Origin.EXPLICIT, arrays[use.array], use.relation, place, value)
+        MemoryAccess(use.kind, Origin.EXPLICIT, arrays[use.array], use.relation, place, value, text=use.text)
         for use, value in zip(uses, code.add_body(leaf, reads, len(uses) - reads), strict=True)
     )
     loops = tuple(code.loop(path[-1]) for path in paths if leaf in path[-1].times)

@@ -68,7 +68,7 @@ def test_an_empty_loop_reads_nothing():
         (f"{FOR} if (((volatile T *)a)[i]) break;", "is volatile or atomic"),
         (f"{FOR} if (__atomic_load_n(a + i, __ATOMIC_RELAXED)) break;", "is volatile or atomic"),
         (f"{FOR} if (!a[i] || x / a[i] > 3) break;", "may trap"),
-        (f"void g(void); {FOR} {{ if (!a[i]) break; g(); }}", "call of g at <source>:2"),
+        (f"void g(void); {FOR} {{ if (!a[i]) break; g(); }}", "call to g at <source>:2"),
         (f"{FOR} if (b[a[i]]) break;", "constant step"),
         (f"{FOR} {{ if (!a[i]) break; out[a[i]]++; }}", "constant step"),
         (f"{FOR} {{ if (!a[i]) break; a[i + 1] = a[i] - 1; }}", "of a nearby iteration"),
