@@ -115,14 +115,14 @@ def test_the_footprint_of_an_iteration_and_of_a_tile():
 
 def test_the_graphs_have_every_edge_and_no_overlapping_text():
     gemm = scop("gemm")
-    graph = plot.dependence_graph(gemm, ax=Figure())
-    assert len(graph.lines) == len(gemm.dependences().essential)
-    assert len(plot.dependence_graph(gemm, all=True, ax=Figure()).lines) == len(gemm.dependences().per_access)
+    graph = plot.dependence_graph(gemm, all=True, ax=Figure())
+    assert len(graph.lines) == len(gemm.dependences().per_access)
+    assert len(plot.dependence_graph(gemm, ax=Figure()).lines) == len(gemm.dependences().essential)
     assert any(" over k." in text.get_text() for text in graph.texts)
     flow = plot.cfg(program(), "$_$", ax=Figure())
     assert len(flow.lines) == sum(len(block.successors) for block in scop("$_$").function.blocks)
     assert len(patches(flow, "SCoP")) == len(patches(flow, "subregion")) == 1
-    for ax in (graph, flow, plot.dependence_graph(gemm, ax=Figure((4, 3)).subplots())):
+    for ax in (graph, flow, plot.dependence_graph(gemm, all=True, ax=Figure((4, 3)).subplots())):
         ax.figure.draw_without_rendering()
         boxes = [each.get_window_extent() for each in (*ax.texts, ax.title, ax.get_legend())]
         assert not any(first.overlaps(second) for first, second in combinations(boxes, 2))
