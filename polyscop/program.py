@@ -28,6 +28,7 @@ from polyscop.ir.wording import is_library
 from polyscop.pipeline import Options, UserPass
 from polyscop.schedule import Schedule
 from polyscop.scop import Detection, Scop, find_scops
+from polyscop.scop.facade import check_level
 from polyscop.scop.marked import empty_marks, find_marked_scops
 from polyscop.support.diagnostics import InputError, PolyscopError, Rejection, Remark, expect
 from polyscop.support.effort import budget_factor
@@ -73,7 +74,9 @@ class Program:
     @cached_result
     def module(self) -> Module:
         """The IR as objects, for reading only."""
-        return read_module(self.text, self.name)
+        module = read_module(self.text, self.name)
+        module.source = (self._origin or self).source
+        return module
 
     @property
     def functions(self) -> list[str]:
@@ -90,15 +93,19 @@ class Program:
             raise PolyscopError(f"{self.name} has no function {name!r}; its functions: {known}")
         return found
 
-    def scops(self, function: str | None = None, *, granularity: str | None = None) -> list[Scop]:
-        """The SCoPs that hold a loop. With `granularity="bb"` each block is one statement.
+    def scops(
+        self, function: str | None = None, *, granularity: str | None = None, level: str = "ir"
+    ) -> list[Scop]:
+        """The SCoPs that hold a loop, in the terms of the IR or, with `level="source"`, of the source.
 
-        If the source has marks, they are the marked regions. For each that is none, a warning says why.
+        With `granularity="bb"` each block of the IR is one statement. If the source has marks, the SCoPs are
+        the marked regions. For each that is none, a warning says why.
         """
+        check_level(level, granularity)
         found = [scop for each in self.select(function) for scop in self.detect(each, granularity).scops]
         for reason in self.unmodelled_regions(function, granularity):
             warnings.warn(str(reason), stacklevel=2)
-        return found
+        return [scop.at_level(level) for scop in found]
 
     def unmodelled_regions(
         self, function: str | None = None, granularity: str | None = None
@@ -206,7 +213,8 @@ class Program:
         options = Options.of(cpu or self.cpu, threads)
         if self._for_cpu(options) is not self:
             raise self._depends_on_cpu(options)
-        return self._generated(*pipeline.apply_schedules(self.text, self.name, schedules, options), options)
+        lowered = [schedule.executable for schedule in schedules]
+        return self._generated(*pipeline.apply_schedules(self.text, self.name, lowered, options), options)
 
     def compile(
         self,

@@ -17,6 +17,9 @@ def auto_schedule(
 ) -> Schedule:
     """The order that the automatic pipeline gives this SCoP: the original, if it finds none better."""
     original = Schedule(scop, reassociate=reassociate)
+    if scop.executable:
+        below = auto_schedule(scop.executable, cpu=cpu, threads=threads, reassociate=reassociate)
+        return below.at_source_level(scop)
     expect(cpu, str | None, "cpu", "a name")
     target = Target.named(cpu or "native")
     if not scop.has_code:
@@ -30,6 +33,8 @@ def auto_schedule(
 def isl_schedule(scop: Scop, *, reassociate: bool = False) -> Schedule:
     """The order that isl's own scheduler finds once scalars are expanded. It has no tiles or directives."""
     start = Schedule(scop, reassociate=reassociate).expand()
+    if scop.executable:
+        return isl_schedule(scop.executable, reassociate=reassociate).at_source_level(scop)
     model, found = start.scop, start.scop.dependences()
     placements = isl_placements(model, found.without_reductions if reassociate else found.all)
     if not placements:

@@ -15,6 +15,7 @@ from polyscop.scop.printing.blackboard import heading, is_as_written
 from polyscop.support.diagnostics import PolyscopError
 
 _OPENSCOP = (".scop", ".openscop")
+_LEVEL_HELP = "the source's terms or the IR's (default: source for the text of a source file, else ir)"
 
 
 def add_commands(commands: Commands) -> None:
@@ -25,6 +26,7 @@ def add_commands(commands: Commands) -> None:
         if run is explain:
             add_target_options(parser)
         else:
+            parser.add_argument("--level", choices=["source", "ir"], help=_LEVEL_HELP)
             parser.add_argument("--granularity", choices=["bb"], help="one statement for each basic block")
             parser.add_argument("--index", metavar="N", type=int, help="only the Nth SCoP, counting from 0")
         if run is deps:
@@ -36,7 +38,10 @@ def _chosen_scops(options: argparse.Namespace) -> list[Scop]:
     if options.file.endswith(_OPENSCOP):
         found = list(map(scop_of, read_openscop(Path(options.file))))
     else:
-        found = load_program(options).scops(options.function, granularity=options.granularity)
+        program = load_program(options)
+        is_for_people = options.format == "text" and program.source and not options.granularity
+        level = options.level or ("source" if is_for_people else "ir")
+        found = program.scops(options.function, granularity=options.granularity, level=level)
     if not found:
         print("polyscop: no loop was modelled; `polyscop explain` says why", file=sys.stderr)
     if options.index is None:

@@ -1,5 +1,8 @@
 """Questions about the source's types, which are given as references to debug metadata."""
 
+from itertools import accumulate
+from operator import mul
+
 from polyscop.ir.debuginfo import text_field
 from polyscop.ir.module import MetadataNode, Module
 
@@ -90,3 +93,10 @@ def row_sizes(module: Module, type: str) -> list[int]:
     for count in reversed(counts):
         sizes.append(sizes[-1] * count)
     return [size for size in reversed(sizes[1:]) if size]
+
+
+def column_sizes(module: Module, type: str) -> list[int]:
+    """The bytes in a column of a Fortran array, in a plane and so on, as far as those are constant."""
+    counts, element = dimensions(module, type)
+    sizes = accumulate(counts[:-1], mul, initial=_number(bare(module, element), "size") // 8)
+    return list(filter(None, sizes))[1:]

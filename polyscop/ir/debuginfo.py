@@ -14,7 +14,8 @@ from polyscop.support.diagnostics import Location
 
 _SUBPROGRAM = re.compile(r"!dbg (!\d+)")
 _GIVEN_NAME = "polyscop.name"
-_VARIABLE = re.compile(r", (!\d+), !DIExpression\((?:DW_OP_LLVM_fragment, (\d+), \d+)?\), (!\d+)\)")
+# The end of a debug record: its variable, the bit offset of a fragment, and its location.
+DESCRIBED = re.compile(r", (!\d+), !DIExpression\((?:DW_OP_LLVM_fragment, (\d+), \d+)?\), (!\d+)\)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,7 +114,7 @@ def variables(function: Function) -> dict[Value, SourceVariable]:
         own: dict[Value, SourceVariable] = {}
         inlined: dict[Value, SourceVariable] = {}
         for record in (r for instruction in function.instructions() for r in instruction.debug_records):
-            found = _VARIABLE.fullmatch(record.pieces[-1])
+            found = DESCRIBED.fullmatch(record.pieces[-1])
             if found and len(record.values) == 1:
                 node, value = module.node(found[1]), record.values[0]
                 if type(value) is Value:  # The reader's stand-in for a value that is defined later.

@@ -59,6 +59,7 @@ class Module:
         self.name = name  # The input's file name, for locations in IR without debug info.
         # From a loaded copy of this module to a Python callable, if its code is not called as C is.
         self.convention: Callable[[Any], Callable[..., Any]] | None = None
+        self.source: Any = None  # The `SourceText` that it was made from, if that is known.
         self.header: list[str] = []  # Target, inline assembly, types and comdats.
         self.layout = DataLayout()
         self.type_definitions: dict[str, str] = {}

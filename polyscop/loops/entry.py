@@ -15,4 +15,4 @@ def loop_ir(schedule: Schedule, *, cpu: str | None = None, threads: int = 1) -> 
     schedule.scop.require_code("lower")
     expect(cpu, str | None, "cpu", "a name")
     expect(threads, int, "threads", "a number")
-    return routine_text(build_routine(schedule, Target.named(cpu or "native"), threads))
+    return routine_text(build_routine(schedule.executable, Target.named(cpu or "native"), threads))

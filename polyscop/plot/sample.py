@@ -131,7 +131,10 @@ class Sample:
         for statement in sorted(self.statements, key=lambda statement: -len(statement.loops)):
             instances = self._selected(statement)
             depths = range(len(statement.loops))
-            for wanted in (instances, *(instances.lower_bound_val(_SET, k, size // 2) for k in depths)):
+            for wanted in (
+                instances,
+                *(instances - self._earlier_than(statement, k, size // 2) for k in depths),
+            ):
                 if not (narrower := self.context & wanted.params()).is_empty():
                     self.context = narrower
         chosen = {}
@@ -144,8 +147,13 @@ class Sample:
         instances = self._within_limits(statement)
         for depth, name in enumerate(self.names(statement)):
             if self.first is not None and name not in self.limits:
-                instances = instances.upper_bound_val(_SET, depth, integer(self.first - 1))
+                instances &= self._earlier_than(statement, depth, self.first)
         return instances
+
+    def _earlier_than(self, statement: Statement, depth: int, count: int) -> isl.Set:
+        """The points in the first `count` iterations of the loop at `depth`."""
+        iterations = self.scop.describe(statement.loops[depth]).iterations(statement)
+        return iterations.neg().add_constant_val(integer(count)).pos_set()
 
     def _within_limits(self, statement: Statement) -> isl.Set:
         instances, names = statement.domain, self.names(statement)
@@ -172,7 +180,13 @@ class Sample:
         running = (s for s in self.statements if not self.instances[s.name].is_empty())
         statement = max(running, key=lambda statement: len(statement.loops))
         if depth < len(statement.loops):
-            start = self.instances[statement.name].lexmin()
+            counts = (
+                isl.Map.from_pw_aff(self.scop.describe(n).iterations(statement)) for n in statement.loops
+            )
+            order = reduce(isl.Map.flat_range_product, counts).intersect_domain(
+                self.instances[statement.name]
+            )
+            start = order.intersect_range(order.range().lexmin()).domain()
             [variables] = _evaluated(start, self._variables(statement), 1).values()
             self.limits[self.names(statement)[depth]] = range(variables[depth], variables[depth] + 1)
             self.instances = {s.name: self.instances[s.name] & self._selected(s) for s in self.statements}

@@ -1,7 +1,7 @@
 """Small conveniences that islpy lacks."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import reduce
 
 import islpy as isl
@@ -92,12 +92,13 @@ def operands_of(expression: isl.AstExpr) -> list[isl.AstExpr]:
     return [expression.op_get_arg(index) for index in range(expression.op_get_n_arg())]
 
 
-def function_text(function: isl.PwAff) -> str:
-    """A function of parameters and counters as a C expression."""
+def function_text(function: isl.PwAff, names: Sequence[str] = ()) -> str:
+    """A function of parameters and counters as a C expression. The counters are `names`, or else i0, i1..."""
     depth = function.dim(isl.dim_type.in_)
     for position in range(depth):
+        name = names[position] if names else f"i{position}"
         function = function.set_dim_id(
-            isl.dim_type.in_, position, isl.Id.read_from_str(function.get_ctx(), f"i{position}")
+            isl.dim_type.in_, position, isl.Id.read_from_str(function.get_ctx(), name)
         )
     function = function.move_dims(
         isl.dim_type.param, 0, isl.dim_type.in_, 0, depth

@@ -10,8 +10,10 @@ _DIMENSION = re.compile(r"[ioec]\d+")  # What isl calls counters, subscripts, ex
 
 
 class IslNames:
-    def __init__(self) -> None:
+    def __init__(self, are_tuples: bool = False) -> None:
+        """The names of tuples and of their dimensions, unlike parameters, may look like isl's own."""
         self._taken: set[str] = set()
+        self._are_tuples = are_tuples
 
     def fresh(self, wanted: str) -> str:
         """`wanted` in ASCII letters, digits and underscores, with a number after it if it is taken."""
@@ -19,7 +21,7 @@ class IslNames:
         stem = re.sub(r"\W", "_", "".join(map(_spelled, letters)).replace("->", "_"), flags=re.ASCII)
         if not stem or stem[0].isdigit():
             stem = f"_{stem}"
-        if stem.lower() in _KEYWORDS or _DIMENSION.fullmatch(stem):
+        if stem.lower() in _KEYWORDS or (_DIMENSION.fullmatch(stem) and not self._are_tuples):
             stem += "_"
         name, count = stem, 1
         while name in self._taken:

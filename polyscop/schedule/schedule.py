@@ -21,7 +21,7 @@ import islpy as isl
 from polyscop.native import Target
 from polyscop.polyhedra.budget import budget
 from polyscop.polyhedra.helpers import union
-from polyscop.schedule import borders, selection, storage, transforms
+from polyscop.schedule import borders, selection, source_level, storage, transforms
 from polyscop.schedule.draft import Draft, check_draft
 from polyscop.schedule.exact_reductions import has_only_exact_reductions
 from polyscop.schedule.flat import check_names, from_map
@@ -31,7 +31,7 @@ from polyscop.schedule.legality import CHECK_OPERATIONS, check, instances, witho
 from polyscop.schedule.listing import listing
 from polyscop.schedule.localizing import FILL
 from polyscop.schedule.marks import Directive, Jam, Parallel, Unroll, Vectorize
-from polyscop.schedule.nest import Nest, Node, Path, leaves, paths, restrict, walk
+from polyscop.schedule.nest import Nest, Node, Path, from_tree, leaves, paths, restrict, to_tree, walk
 from polyscop.schedule.openscop import scattering
 from polyscop.schedule.other_models import names_in, other_models, renumbered
 from polyscop.schedule.packs import packs_for
@@ -46,6 +46,7 @@ from polyscop.scop import Scop
 from polyscop.scop.exchange.jscop import to_jscop
 from polyscop.scop.exchange.openscop_reader import OpenScopSource, one_model
 from polyscop.scop.exchange.openscop_writer import to_openscop
+from polyscop.scop.facade import source_view
 from polyscop.scop.model import Assumption, Origin
 from polyscop.support.diagnostics import BudgetExceeded, InputError, PolyscopError, expect
 from polyscop.support.entry import entry_point
@@ -67,7 +68,8 @@ class Schedule:
         """`tree` is a schedule tree, a map from instances to times, or the isl text of either."""
         if not isinstance(scop, Scop):
             raise PolyscopError(f"a Schedule is made from one Scop, not from a {type(scop).__name__}")
-        self._draft = Draft(scop, Variants(scop), scop.schedule)
+        model = scop.executable or scop
+        self._draft = Draft(scop, Variants(model), model.schedule)
         self._checks_each_step = True
         self._result: tuple[Scop, isl.Schedule] | None = None  # Once the draft is checked.
         start = self.allow_reassociation() if reassociate else self
@@ -79,11 +81,28 @@ class Schedule:
     @property
     def scop(self) -> Scop:
         """The SCoP that `tree` orders: the given one, or that with its storage rewritten and its guards."""
-        return self._checked()[0]
+        scop, _ = self._checked()
+        if not self._is_source_level:
+            return scop
+        shown, guards = source_view(self._draft.model).scop, self._draft.guards
+        return replace(shown, assumptions=shown.assumptions + guards) if guards else shown
 
     @property
+    @entry_point
     def tree(self) -> isl.Schedule:
-        return self._checked()[1]
+        _, tree = self._checked()
+        if not self._is_source_level:
+            return tree
+        return self.scop.schedule if self._draft.is_source_order else to_tree(self.nest)
+
+    @property
+    def executable(self) -> Schedule:
+        """The schedule that code is generated from: this one, unless it is of the source level."""
+        if (subject := self._draft.subject.executable) is None:
+            return self
+        schedule = self._with(replace(self._draft, subject=subject), self._checks_each_step)
+        schedule._result = self._checked()
+        return schedule
 
     @property
     def reassociate(self) -> bool:
@@ -104,6 +123,9 @@ class Schedule:
     @entry_point
     def nest(self) -> Nest:
         """The loops as a tree, around the instances of `scop`. Before a check, around all that steps see."""
+        if self._is_source_level:
+            with budget(CHECK_OPERATIONS, "reading a schedule"):
+                return source_level.lifted(source_view(self._draft.model), self._nest)
         return restrict(self._nest, self.scop) if self._checks_each_step else self._nest
 
     @property
@@ -137,7 +159,9 @@ class Schedule:
             if others or (isinstance(order, str) and "{" not in order and "->" in order):
                 for text in (order, *others):
                     expect(text, str, "each placement", "a string")
-                nest = from_placements(model, (order, *others))
+                nest = self._read(
+                    " ".join((order, *others)), lambda shown: from_placements(shown, (order, *others))
+                )
                 return self._after(Step("order", (order, *others)), order=nest)
             given = (
                 read_isl(order, (isl.UnionMap, isl.Schedule), "the schedule")
@@ -204,7 +228,8 @@ class Schedule:
         """Give each part of the body a loop of its own, or split once, after an inner loop or a statement."""
         place = None if after is None else self._part(after)
         step = Step("distribute", (loop,), {} if after is None else {"after": after})
-        return self._each(step, lambda path: transforms.distributed(path[-1], place))
+        helpers = {statement.name for statement in self._draft.model.statements if statement.part_of}
+        return self._each(step, lambda path: transforms.distributed(path[-1], place, helpers))
 
     def split(self, loop: str, at: int | str) -> Schedule:
         """Cut a loop's range in two, the second part starting where its variable reaches `at`.
@@ -351,6 +376,22 @@ class Schedule:
         self._checked()
         return self._with(self._draft, checks_each_step=True)
 
+    def at_source_level(self, scop: Scop) -> Schedule:
+        """The same steps for the source-level `scop`, if this is a schedule of its executable model."""
+
+        def taken(with_helpers: bool) -> Schedule:
+            schedule = Schedule(scop).unchecked()
+            for step in self.steps:
+                arguments = step.arguments
+                if step.name == "order":
+                    arguments = source_level.lifted_placements(schedule._draft.model, arguments, with_helpers)
+                schedule = getattr(schedule, step.name)(*arguments, **step.named)
+            return schedule.checked()
+
+        with suppress(PolyscopError):
+            return taken(with_helpers=False)
+        return taken(with_helpers=True)
+
     # Reading and writing.
 
     @staticmethod
@@ -360,6 +401,7 @@ class Schedule:
         expect(text, str | Script, "a script", "its text")
         start = Schedule(scop)
         script = read_script(text) if isinstance(text, str) else text
+        start = Schedule(scop.at_level(script.level)) if script.level else start
         if mismatch := script.mismatch(scop):
             raise InputError(mismatch)
         return replay(start, script)
@@ -383,7 +425,7 @@ class Schedule:
         attempts, mismatches = [], []
         for reading in self._readings(" ".join(statement_names(document))):
             try:
-                times = read_schedule(reading._draft.model, document, name)
+                times = read_schedule(reading._shown, document, name)
                 attempts.append(partial(reading._ordered, times, str(times)))
             except InputError as mismatch:
                 mismatches.append(mismatch)
@@ -393,7 +435,7 @@ class Schedule:
 
     def to_jscop(self) -> dict[str, Any]:
         """The JSCoP form, which has no place for unrolling, vectors or threads."""
-        subject, model = self._draft.subject, self._draft.model
+        subject, model = self._draft.subject, self._shown
         subject = subject if subject.source is model.source else model.source
         known = {statement.name for statement in subject.statements}
         return to_jscop(subject if all(s.name in known for s in model.statements) else model, self.tree)
@@ -430,10 +472,33 @@ class Schedule:
     def _nest(self) -> Nest:
         return self._draft.nest
 
+    @property
+    def _is_source_level(self) -> bool:
+        return self._draft.subject.executable is not None
+
+    @property
+    def _shown(self) -> Scop:
+        """The model after the steps so far, in the terms of the one that the user gave."""
+        return source_view(self._draft.model).scop if self._is_source_level else self._draft.model
+
+    def _read(self, text: str, read: Callable[[Scop], Nest]) -> Nest:
+        """The nest that `read` makes of an order with this `text`, which is in the user's terms."""
+        if not self._is_source_level:
+            return read(self._draft.model)
+        view = source_level.view_for(self._draft.model, text)
+        return source_level.lowered(view, read(view.scop))
+
     @entry_point
     def _checked(self) -> tuple[Scop, isl.Schedule]:
         if self._result is None:
-            self._result = check_draft(self._draft)
+            try:
+                self._result = check_draft(self._draft)
+            except IllegalSchedule as refusal:
+                if not self._is_source_level:
+                    raise
+                with budget(CHECK_OPERATIONS, "checking a schedule"):
+                    refusal = source_level.lifted_refusal(source_view(self._draft.model), self._nest, refusal)
+                raise refusal from None
         return self._result
 
     def _with(self, draft: Draft, checks_each_step: bool) -> Schedule:
@@ -477,8 +542,10 @@ class Schedule:
         model = self._draft.model
         with budget(READ_OPERATIONS * (len(model.statements) + 1), "reading a schedule"):
             if isinstance(given, isl.Schedule):
-                check_names(model, given.get_domain(), given.get_domain().get_space())
-            order = given if isinstance(given, isl.Schedule) else from_map(model, given)
+                check_names(self._shown, given.get_domain(), given.get_domain().get_space())
+                order = self._read("", partial(from_tree, tree=given)) if self._is_source_level else given
+            else:
+                order = self._read(text, partial(from_map, times=given))
         return _first_legal([partial(self._after, Step("order", (text,)), order=order)])
 
     def _in_any_model(self, names: set[str], take: Callable[[Schedule, bool], Schedule]) -> Schedule:
@@ -525,8 +592,10 @@ class Schedule:
 
     @entry_point
     def _listing(self, python: bool) -> str:
-        scop, variants = self.scop, self._draft.variants
-        if scop.statements is variants.original.statements:  # Prefer one scalar for each source variable.
+        (scop, _), variants = self._checked(), self._draft.variants
+        if scop.level != "ir":
+            scop = source_level.for_listing(scop)
+        elif scop.statements is variants.original.statements:  # Prefer one scalar for each source variable.
             with suppress(IllegalSchedule, BudgetExceeded):
                 check(variants.tidy, self.tree, reassociate=self.reassociate)
                 scop = replace(variants.tidy, assumptions=scop.assumptions)

@@ -53,7 +53,8 @@ def _literal(value: object) -> str:
 
 
 def write_script(scop: Scop, steps: Iterable[Step]) -> str:
-    subject = Step("scop", (scop.function.name,), {"entry": _entry_name(scop)})
+    level = {"level": "source"} if scop.level == "source" else {}
+    subject = Step("scop", (scop.function.name,), {"entry": _entry_name(scop)} | level)
     return "".join(f"{line}\n" for line in (VERSION_LINE, subject, *steps))
 
 
@@ -67,9 +68,10 @@ class Script:
 
     file: str | None  # For messages.
     steps: dict[int, Step]  # By line number.
-    subject_line: int = 0  # That of `scop(...)`, which gives the next two.
+    subject_line: int = 0  # That of `scop(...)`, which gives the next three.
     function: str | None = None
     entry: str | None = None
+    level: str | None = None
 
     def place(self, line: int) -> str:
         return f"{self.file}:{line}" if self.file else f"line {line}"
@@ -117,11 +119,14 @@ def _check_version(line: str) -> None:
         raise InputError(f'this polyscop reads "{VERSION_LINE}", not version {words[2][:20]!r}')
 
 
-def _subject(step: Step) -> tuple[str, str | None]:
+def _subject(step: Step) -> tuple[str, str | None, str | None]:
     values = [*step.arguments, *step.named.values()]
-    if len(step.arguments) != 1 or set(step.named) - {"entry"} or not all(isinstance(v, str) for v in values):
+    if step.named.get("level", "ir") not in ("ir", "source"):
+        raise InputError('the level must be "ir" or "source"')
+    is_known = set(step.named) <= {"entry", "level"}
+    if len(step.arguments) != 1 or not is_known or not all(isinstance(v, str) for v in values):
         raise InputError('write scop("FUNCTION") or scop("FUNCTION", entry="BLOCK")')
-    return step.arguments[0], step.named.get("entry")
+    return step.arguments[0], step.named.get("entry"), step.named.get("level")
 
 
 def _step(line: str) -> Step:

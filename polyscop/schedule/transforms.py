@@ -10,7 +10,7 @@ Interchange and tiling need a perfect nest. There are two ways to make one, and 
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from itertools import pairwise
@@ -154,15 +154,21 @@ def directed(path: Path, directive: Directive) -> For:
     return replace(loop, directives=tuple(marks.values()))
 
 
-def distributed(loop: For, after: Node | None = None) -> list[For]:
-    """One copy for each part of the body, or two that part after a node. Perfectly nested loops split too."""
+def distributed(loop: For, after: Node | None = None, helpers: Container[str] = ()) -> list[For]:
+    """One copy for each part of the body, or two that part after a node. Perfectly nested loops split too.
+
+    A statement among the `helpers` stays with what follows it.
+    """
     inner = loop.body[0]
     if len(loop.body) == 1 and isinstance(inner, For):
-        return [replace(loop, body=(part,)) for part in distributed(inner, after)]
+        return [replace(loop, body=(part,)) for part in distributed(inner, after, helpers)]
     if after is None:
-        if len(loop.body) == 1:
+        ends = [k for k, n in enumerate(loop.body[:-1], 1) if isinstance(n, For) or n.name not in helpers]
+        if not ends:
             raise PolyscopError(f"loop {loop.name} has one statement, so there is nothing to distribute")
-        return [replace(loop, body=(node,)) for node in loop.body]
+        return [
+            replace(loop, body=loop.body[start:end]) for start, end in pairwise([0, *ends, len(loop.body)])
+        ]
     holds = [any(node is after for _, node in walk((part,))) for part in loop.body]
     if True not in holds[:-1]:
         raise PolyscopError(f"the place to split at is not between two parts of loop {loop.name}")

@@ -3,7 +3,12 @@
 from collections.abc import Callable
 from contextlib import suppress
 
-from polyscop.schedule.scalars import privatize_scalars, remove_scalar_dependences, tidy_scalars
+from polyscop.schedule.scalars import (
+    expand_in_place,
+    privatize_scalars,
+    remove_scalar_dependences,
+    tidy_scalars,
+)
 from polyscop.schedule.witness import IllegalSchedule
 from polyscop.scop import Scop
 from polyscop.scop.model import Origin
@@ -29,6 +34,11 @@ class Variants:
         """With temporaries alone. Every dependence that is left is one of the user's."""
         return privatize_scalars(self.original)
 
+    @cached_result
+    def expanded(self) -> Scop:
+        """With temporaries, and with every statement and access that the original has."""
+        return expand_in_place(self.original)
+
     def first_legal(self, check: Callable[[Scop], None]) -> Scop:
         """The cheapest form that passes `check`. If none does, raise a refusal that no rewrite can lift."""
         try:
@@ -37,8 +47,15 @@ class Variants:
         except IllegalSchedule as refusal:
             if refusal.witness is not None and refusal.witness.sink_access.array.origin is Origin.EXPLICIT:
                 raise
+        if self.original.level != "ir":  # Recomputing a value must not excuse a wrong order of the source's.
+            check(self.expanded)
         with suppress(IllegalSchedule):
             check(self.mapped)
             return self.mapped
-        check(self.private)
+        try:
+            check(self.private)
+        except IllegalSchedule:
+            if self.original.level == "ir":
+                raise
+            return self.expanded
         return self.private

@@ -5,16 +5,18 @@ A model holds all that code generation needs. The IR that it refers to is never 
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Self
 
 import islpy as isl
 
 from polyscop.analysis.loops import Loop
+from polyscop.analysis.marked import Mark
 from polyscop.analysis.scev import Polynomial
 from polyscop.ir import Block, Function, Instruction, Load, Type, Value
 from polyscop.polyhedra.helpers import function_text
+from polyscop.scop.detect.outline import Outline
 from polyscop.scop.detect.row_starts import RowStarts
 from polyscop.scop.detect.values import RegionValues
 from polyscop.scop.kinds import AccessKind, Origin
@@ -74,6 +76,7 @@ class MemoryAccess:
     reason: Rejection | None = None  # Why it is not exact.
     text: str = ""  # At the source level, the reference as written: `u[i][k]`, `u(i, k)`, `rest`.
     counterparts: tuple[MemoryAccess, ...] = field(default=(), repr=False)  # There, those of the IR level.
+    stands_for: tuple[MemoryAccess, ...] = field(default=(), repr=False)  # And of the executable model.
     writes_back: bool = False  # Whether this write to a variable may only store the value that it had.
 
     @property
@@ -193,7 +196,10 @@ class ModelledLoop:
 
     def iterations(self, statement: Statement) -> isl.PwAff:
         """How many iterations came before that of each instance, in its run of the loop."""
-        return self.progress(statement) if self.count is None else _on(statement, self.count)
+        if self.count is not None:
+            return _on(statement, self.count)
+        depth = statement.loops.index(self.loop)
+        return isl.PwAff.var_on_domain(statement.domain.get_space(), isl.dim_type.set, depth)
 
     def time(self, statement: Statement) -> isl.PwAff:
         """The variable, negated if the loop counts down, so that it grows."""
@@ -201,10 +207,7 @@ class ModelledLoop:
 
     def progress(self, statement: Statement) -> isl.PwAff:
         """The simplest function that grows within each run of the loop."""
-        if self.own_step is not None:
-            return self.time(statement)
-        depth = statement.loops.index(self.loop)
-        return isl.PwAff.var_on_domain(statement.domain.get_space(), isl.dim_type.set, depth)
+        return self.iterations(statement) if self.count is None else self.time(statement)
 
 
 def _on(statement: Statement, function: isl.PwAff) -> isl.PwAff:
@@ -235,11 +238,17 @@ class Model:
     depth: int  # Of its deepest loop, which may have no statement.
     escaping: tuple[Instruction, ...]  # Used after the SCoP. One that never runs has no write.
     values: RegionValues = field(repr=False)
+    mark: Mark | None = None  # The region of the source that it is, if that was marked.
     has_code: bool = True  # False for a model from `Scop.from_isl`, whose IR only stands in for code.
     # "ir" or "source"; or "executable" for the form of the source level that code is generated from.
     level: str = "ir"
     language: str = "c"  # At the source level, that of the texts: "c", "python" or "fortran".
     notes: tuple[str, ...] = ()  # There, a sentence for each point in which it is not the source's view.
+    ir: Self | None = field(default=None, repr=False)  # The IR level, for a model that is derived from it.
+    executable: Self | None = field(default=None, repr=False)  # For the source level.
+    outline: Outline | None = field(default=None, repr=False)
+    # The domain of a block, or of its edge to a second one, if the parameters suffice for it.
+    domain_of: Callable[[Block | None, Block | None], isl.Set | None] | None = field(default=None, repr=False)
     cache: dict[object, Any] = field(default_factory=dict, init=False, repr=False)  # For analyses of it.
 
     @property

@@ -48,7 +48,11 @@ def run(tmp_path, monkeypatch, capsys):
 
 
 def test_scops_and_deps_as_text_and_json(run):
-    assert "MemRef_a[i0, i2]" in run("scops", "--function", "product")
+    assert "a[i, k]" in run("scops", "--function", "product")
+    assert "MemRef_a[i0, i2]" in run("scops", "--function", "product", "--level", "ir")
+    assert (
+        json.loads(run("scops", "--format", "json", "--level", "source"))[0]["statements"][0]["name"] == "S1"
+    )
     assert len(json.loads(run("scops", "--format", "json"))) == 2
     assert "loop i is sequential" in run("deps", "--function", "shift")
     [dependences] = json.loads(run("deps", "--function", "shift", "--format", "json"))

@@ -29,6 +29,7 @@ from polyscop.scop.model import Array
 
 __all__ = [
     "contract_temporaries",
+    "expand_in_place",
     "privatize_scalars",
     "privatize_work_arrays",
     "remove_scalar_dependences",
@@ -51,6 +52,12 @@ def privatize_scalars(scop: Scop, fixed: Collection[Array] = ()) -> Scop:
     """Like `remove_scalar_dependences`, but with temporaries alone, which adds no dependence on an array."""
     to_temporaries = partial(expand_scalars, onto_arrays=False)
     return _rewritten(scop, (forward_operand_trees, coalesce_scalars, to_temporaries), fixed)
+
+
+def expand_in_place(scop: Scop) -> Scop:
+    """Give scalars temporaries where they need them, and change nothing else."""
+    with budget(OPERATIONS, "removing scalar dependences"):
+        return expand_scalars(scop, written_cells(scop), onto_arrays=False)
 
 
 def tidy_scalars(scop: Scop) -> Scop:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from polyscop.ir import Instruction, Load, Store, Value
+from polyscop.ir import Instruction, Load, Store, Undef, Value
 from polyscop.ir.effects import has_side_effects
 from polyscop.schedule.scalars.cells import is_live_out, with_statements, written_cells
 from polyscop.schedule.scalars.timeline import position
@@ -24,7 +24,8 @@ def _pruned(statement: Statement, unread: set[Array]) -> Statement | None:
     useless = [
         access
         for access in statement.accesses
-        if access.is_write and (access.array in unread or _changes_nothing(statement, access))
+        if isinstance(access.value, Undef)  # It only stands for a mention in the source.
+        or (access.is_write and (access.array in unread or _changes_nothing(statement, access)))
     ]
     accesses = [access for access in statement.accesses if access not in useless]
     instructions = list(statement.instructions)

@@ -80,8 +80,20 @@ class _ScopBuilder:
             depth=max(len(outline.loops_around(loop.header)) for loop in outline.loops),
             escaping=tuple(outline.escaping),
             values=outline.values,
+            outline=outline,
+            domain_of=self._domain_of,
         )
         return replace(source, _source=source)
+
+    def _domain_of(self, block: Block | None, target: Block | None) -> isl.Set | None:
+        """When `block` runs, or goes on to `target`; None if that takes a parameter that the SCoP lacks."""
+        points = self.relations.domains[block] if block else sets.universe(0)
+        if block and target:
+            condition = self.outline.conditions[block][target]
+            points = points.intersect(self.relations.affine.condition(condition, block.terminator)).coalesce()
+        points = self.assumptions.simplified(points)
+        is_known = set(sets.parameters_in(points)) <= {parameter.name for parameter in self.parameters}
+        return self._aligned(points) if is_known or points.is_empty() else None
 
     def _aligned(self, item: IslObject) -> IslObject:
         """`item` with exactly the SCoP's parameters, in their order."""

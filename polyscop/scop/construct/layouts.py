@@ -12,6 +12,7 @@ import islpy as isl
 
 from polyscop.analysis.scev import Division, Polynomial
 from polyscop.ir import IntType, Type
+from polyscop.ir.debuginfo import is_fortran
 from polyscop.ir.effects import FREE_SUBSCRIPTS
 from polyscop.scop.construct import sets
 from polyscop.scop.construct.domains import Domains
@@ -231,7 +232,8 @@ class _ShapeSearch:
         Indices that step over rows of a constant size are taken as written, and division finds the rest.
         """
         written = dict.fromkeys([*strides, self.unit], Polynomial())
-        for index, type in typed_indices(reference.pointer, self.data) if strides else ():
+        is_typed = bool(strides) and not is_fortran(reference.block.function)  # flang has one flat index.
+        for index, type in typed_indices(reference.pointer, self.data) if is_typed else ():
             value = self.values.at(index, reference.block)
             if self.data.size(type) in written and value.leaves.keys() <= reference.offset.leaves.keys():
                 written[self.data.size(type)] += unwrapped(self.domains, value, reference.instruction)

@@ -51,7 +51,7 @@ def modelled_loop(affine: Affine, loop: Loop, parameters: Sequence[Polynomial]) 
     If that is no linear function of the counters and `parameters`, the loop's counter stands in for it.
     """
     place, phi = loop.header.terminator, loop_variable(loop)
-    value = Polynomial.of(affine.values.evolution.iteration(loop))
+    value = count = Polynomial.of(affine.values.evolution.iteration(loop))
     if phi is not None and isinstance(phi.type, IntType):
         found = affine.values.at(phi, loop.header)
         while any(map(affine.is_assumed_away, found.atoms)):
@@ -63,4 +63,5 @@ def modelled_loop(affine: Affine, loop: Loop, parameters: Sequence[Polynomial]) 
         is_linear = all(len(term) <= 1 for term in found.terms) and affine.is_affine(found, place)
         parts = found.split(affine.values.evolution.iteration(loop))
         value = found if is_known and is_linear and parts and parts[1].constant else value
-    return ModelledLoop(loop, loop_name(loop), loop.location, affine.function(value, place))
+    variable = affine.function(value, place)
+    return ModelledLoop(loop, loop_name(loop), loop.location, variable, is_counted=value is count)

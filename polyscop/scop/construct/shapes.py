@@ -33,7 +33,8 @@ from polyscop.ir import (
     member_type,
     zero,
 )
-from polyscop.ir.debug_types import is_array, row_sizes
+from polyscop.ir.debug_types import column_sizes, is_array, row_sizes
+from polyscop.ir.debuginfo import is_fortran
 from polyscop.scop.detect.references import MemoryReference
 from polyscop.scop.detect.values import RegionValues
 from polyscop.scop.source_names import in_source_variables, pointee_type
@@ -75,7 +76,9 @@ def constant_strides(
     steps = [step for reference in references for step in typed_indices(reference.pointer, layout)]
     guesses = [
         [layout.size(type) for _, type in steps if isinstance(type, ArrayType)],
-        row_sizes(function.module, pointee_type(function, base))[isinstance(base, Alloca) :],
+        column_sizes(function.module, pointee_type(function, base))
+        if is_fortran(function)
+        else row_sizes(function.module, pointee_type(function, base))[isinstance(base, Alloca) :],
     ]
     guesses.insert(0, guesses[0] + guesses[1])
     if any(type == I8 for _, type in steps) and unit > 1:  # An optimizer has turned types into bytes.

@@ -12,7 +12,7 @@ from polyscop.ir.debuginfo import location
 from polyscop.ir.effects import is_speculatable
 from polyscop.scop.counting.points import weighted_count
 from polyscop.scop.counting.summation import NotCountable
-from polyscop.scop.facade import Scop
+from polyscop.scop.facade import Scop, source_view
 from polyscop.scop.model import Array, MemoryAccess, Origin, Statement
 from polyscop.support.diagnostics import PolyscopError
 from polyscop.support.entry import cached_result
@@ -37,7 +37,7 @@ class Counts:
 
     @cached_result
     def instances(self) -> sympy.Expr:
-        return self._total([(statement.domain, 1) for statement in self.statements])
+        return self._total([(parts[-1].domain, 1) for parts in self._parts])
 
     @cached_result
     def operations(self) -> sympy.Expr:
@@ -47,7 +47,9 @@ class Counts:
         """
         if not self.scop.has_code:
             raise NotCountable(f"{self.scop.location} is only a model, and does not say what it computes")
-        return self._total([(s.domain, _per_instance(s, _operations)) for s in self.statements])
+        return self._total(
+            [(s.domain, _per_instance(s, _operations)) for parts in self._parts for s in parts]
+        )
 
     @cached_result
     def loads(self) -> sympy.Expr:
@@ -81,6 +83,13 @@ class Counts:
         return sympy.piecewise_fold(self.operations / self.footprint_bytes)
 
     @cached_result
+    def _parts(self) -> list[list[Statement]]:
+        """For each statement, those that run its instructions, itself last. Their loops count from 0."""
+        if self.scop.executable is None:
+            return [[statement] for statement in self.statements]
+        return [source_view(self.scop.executable).parts[statement.name] for statement in self.statements]
+
+    @cached_result
     def _accesses(self) -> list[tuple[Statement, MemoryAccess]]:
         return [(s, a) for s in self.statements for a in s.accesses if a.origin is Origin.EXPLICIT]
 
@@ -93,7 +102,8 @@ class Counts:
 
     def _transfers(self, is_write: bool) -> sympy.Expr:
         opcode = "store" if is_write else "load"
-        sets = [(s.domain, _per_instance(s, lambda i: int(i.opcode == opcode))) for s in self.statements]
+        running = (part for parts in self._parts for part in parts)
+        sets = [(s.domain, _per_instance(s, lambda i: int(i.opcode == opcode))) for s in running]
         for statement, access in self._accesses:
             if access.is_write == is_write and not isinstance(access.value, MemoryInstruction):
                 if not access.exact or access.conditional:

@@ -172,11 +172,8 @@ class Dependences:
 
         A scalar that is accumulated over a whole nest is listed once, with the outermost loop.
         """
-        return tuple(
-            reduction
-            for reduction in self._reductions
-            if not any(set(reduction.accesses) < set(other.accesses) for other in self._reductions)
-        )
+        found = {frozenset(reduction.accesses): reduction for reduction in reversed(self._reductions)}
+        return tuple(found[own] for own in reversed(found) if not any(own < other for other in found))
 
     @cached_result
     def reduction(self) -> isl.UnionMap:

@@ -9,7 +9,7 @@ Their dependences are real, since rounding depends on the order. They are only l
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import islpy as isl
 
@@ -46,6 +46,8 @@ class Reduction:
 
 def find_reductions(scop: Model) -> list[Reduction]:
     """The reductions of `scop`: those in memory, and one for each loop that accumulates a scalar."""
+    if scop.executable:
+        return _at_source_level(scop, find_reductions(scop.executable))
     found = [reduction for statement in scop.statements for reduction in _in_memory(scop, statement)]
     for loop in dict.fromkeys(loop for statement in scop.statements for loop in statement.loops):
         found += filter(None, (_through_phi(scop, loop, phi) for phi in loop.header.phis))
@@ -54,9 +56,25 @@ def find_reductions(scop: Model) -> list[Reduction]:
 
 def find_single_updates(scop: Model, reductions: list[Reduction]) -> list[Reduction]:
     """Statements that update each element only once, but with the operator that a reduction uses on it."""
+    if scop.executable:
+        return _at_source_level(scop, find_single_updates(scop.executable, find_reductions(scop.executable)))
     known = {(reduction.accesses[0].array, reduction.operator) for reduction in reductions}
     found = (update for statement in scop.statements for update in _in_memory(scop, statement, once=True))
     return [update for update in found if (update.accesses[0].array, update.operator) in known]
+
+
+def _at_source_level(scop: Model, reductions: list[Reduction]) -> list[Reduction]:
+    """Those of the executable model, with the accesses and the names that `scop` has for them."""
+    lifted = []
+    for reduction in reductions:
+        own = [
+            a
+            for s in scop.statements
+            for a in s.accesses
+            if not set(a.stands_for).isdisjoint(reduction.accesses)
+        ]
+        lifted += [replace(reduction, name=own[0].array.source_name, accesses=tuple(own))] if own else []
+    return lifted
 
 
 def updates(statement: Statement, reduction: Reduction) -> list[MemoryAccess]:

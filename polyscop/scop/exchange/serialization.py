@@ -21,6 +21,8 @@ def scop_to_json(scop: Model) -> Json:
     return {
         "function": scop.function.name,
         "location": location_to_json(scop.location),
+        "level": scop.level,
+        "notes": list(scop.notes),
         "entry": scop.entry.name,
         "exit": scop.exit.name,
         "parameters": [{"name": p.name, "source_name": p.source_name} for p in scop.parameters],
@@ -77,7 +79,19 @@ def _access(access: MemoryAccess) -> Json:
         "relation": str(access.relation),
         "exact": access.exact,
         "location": location_to_json(access.location),
+        **({"text": access.text} if access.text else {}),
     }
+
+
+def _counterparts(access: MemoryAccess, statement: Statement) -> Json:
+    """At the source level, each of the IR level's accesses by its statement and its position there."""
+    places = (
+        {"statement": theirs.name, "access": number}
+        for theirs in statement.counterparts
+        for number, other in enumerate(theirs.accesses)
+        if other in access.counterparts
+    )
+    return {"counterparts": list(places)} if statement.text else {}
 
 
 def counter_to_json(counter: ModelledLoop) -> Json:
@@ -85,10 +99,12 @@ def counter_to_json(counter: ModelledLoop) -> Json:
 
 
 def _statement(statement: Statement, loops: list[ModelledLoop]) -> Json:
+    written = {"text": statement.text, "counterparts": [theirs.name for theirs in statement.counterparts]}
     return {
         "name": statement.name,
         "location": location_to_json(statement.location),
         "loops": [{**counter_to_json(counter), "value": str(counter.value(statement))} for counter in loops],
         "domain": str(statement.domain),
-        "accesses": [_access(access) for access in statement.accesses],
+        "accesses": [_access(access) | _counterparts(access, statement) for access in statement.accesses],
+        **(written if statement.text else {}),
     }

@@ -6,6 +6,7 @@ The proof has three links, each checked here with isl for all values of the para
                         =  the runs of the loops   `runs`, `order`: each instance once, conflicts in order
                         =  with their buffers      `buffers`: every copy is current when it is read
 
+For a schedule of the source level, `variables` first proves the model's variables against the IR's values.
 `inputs` and `guards` show that the routine starts from the model's values, and tests what all this assumes.
 The rewritten model, and what a buffer is said to hold, are only claims that make the proof cheap: a wrong one
 fails it. From the scheduler and the rewrites this package imports nothing but data types.
@@ -20,6 +21,7 @@ from polyscop.verify.checker.guards import check_guards
 from polyscop.verify.checker.inputs import check_inputs
 from polyscop.verify.checker.order import check_order
 from polyscop.verify.checker.values import check_values
+from polyscop.verify.checker.variables import check_variables
 
 __all__ = ["Unproven", "check"]
 
@@ -35,6 +37,7 @@ def check(routine: Routine, *, reassociate: bool = False) -> None:
         claims = Claims(routine)
         check_inputs(routine, claims)
         check_guards(routine, claims)
+        check_variables(routine.scop.source)
         check_values(routine.scop, claims)
         events = events_of(routine, claims)
         check_order(routine, claims, reassociate)

@@ -22,6 +22,7 @@ from polyscop.scop.model import Array, MemoryAccess, Origin, Statement
 from polyscop.support.diagnostics import PolyscopError
 from polyscop.verify.validation.points import Points, apply, as_points, contains, fixed, point_outside
 from polyscop.verify.validation.replay import Execution, runs
+from polyscop.verify.validation.source_level import loop_variables, source_run
 from polyscop.verify.validation.tracing import trace
 
 COMPARISON_OPERATIONS = 200_000_000
@@ -53,9 +54,13 @@ def validate(scop: Scop, *arguments: Any) -> Validation:
     if not isinstance(scop, Scop):
         raise PolyscopError(f"validate takes one Scop, not a {type(scop).__name__}")
     scop.require_code("run")
-    _refuse(scop, _unread_operands(scop))
+    source = scop if scop.executable else None
+    if source and source.executable is not source.source.executable:
+        raise PolyscopError("a SCoP that a schedule has rewritten no longer describes the code")
+    _refuse(scop, _unread_operands(scop.executable or scop))
+    scop = scop.ir or scop
     totals, excuse = np.zeros(4, int), "the SCoP never ran"
-    for run in runs(scop, trace(scop, arguments)):
+    for run, events in runs(scop, trace(scop, arguments, loop_variables(source) if source else ())):
         if not scop.function.module.convention:  # A Python kernel checks its own indices.
             _check_sizes(scop, run, arguments)
         with budget(COMPARISON_OPERATIONS, "comparing a model with its trace"):
@@ -64,6 +69,10 @@ def validate(scop: Scop, *arguments: Any) -> Validation:
                 excuse = f"the model assumes that {broken}"
                 continue
             _refuse(scop, comparison.faults())
+            if source:
+                run = source_run(source, events, run, comparison.parameters)
+                comparison = _Comparison(source, run)
+                _refuse(source, comparison.faults())
         pairs = sum(map(len, comparison.dependences.values()))
         totals += 1, len(run.instances), sum(map(len, run.cells.values())), pairs
     if not totals[0]:
@@ -226,7 +235,7 @@ class _Comparison:
         yield from self._order()
         for statement in self.scop.statements:
             for access in statement.accesses:
-                if access.origin is Origin.EXPLICIT:
+                if access.origin is Origin.EXPLICIT and not access.counterparts:  # Else those were compared.
                     yield from (f"{access.location}: {fault}" for fault in self._access(statement, access))
         for kind in KINDS:
             yield from self._dependences(kind)

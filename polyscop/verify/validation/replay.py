@@ -43,10 +43,11 @@ class Execution:
         return {kind: {(a, b) for a, b in pairs if a != b} for kind, pairs in found.items()}
 
 
-def runs(scop: Scop, trace: Trace) -> Iterator[Execution]:
+def runs(scop: Scop, trace: Trace) -> Iterator[tuple[Execution, Trace]]:
+    """Each pass through the SCoP, with its part of the trace."""
     starts = [k for k, (event, entered, _) in enumerate(trace) if isinstance(event, Visit) and entered]
     for start, end in zip(starts, [*starts[1:], len(trace)], strict=False):
-        yield _Replay(scop, trace[start:end]).run
+        yield _Replay(scop, trace[start:end]).run, trace[start:end]
 
 
 class _Replay:

@@ -5,7 +5,7 @@ The copy runs in a forked process, so it changes none of the caller's memory, an
 
 import ctypes
 import mmap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -95,7 +95,8 @@ Event = Visit | Touch | Observe | PointerLoad
 Trace = list[tuple[Event, int, int]]
 
 
-def trace(scop: Scop, arguments: Sequence[Any]) -> Trace:
+def trace(scop: Scop, arguments: Sequence[Any], watched: Collection[Value] = ()) -> Trace:
+    """The events of one call. The `watched` PHIs are observed each time that they get a value."""
     with mmap.mmap(-1, 24 * (MAX_EVENTS + 1)) as memory:
         recorder = _RECORDER.format(
             name=_RECORD,
@@ -107,7 +108,7 @@ def trace(scop: Scop, arguments: Sequence[Any]) -> Trace:
         copy, record = (
             next(f for f in module.functions if f.name == n) for n in (scop.function.name, _RECORD)
         )
-        events = _Instrumenter(scop, Twin(scop.function, copy), record).events
+        events = _Instrumenter(scop, Twin(scop.function, copy), record, watched).events
         library = native.Library(native.read_text(print_module(module), "traced code"), native.Target.host())
         convention = scop.function.module.convention
         function = convention(library) if convention else NativeFunction(library, scop.function)
@@ -149,7 +150,7 @@ def _status_of(call: Callable[[], object]) -> int:
 
 
 class _Instrumenter:
-    def __init__(self, scop: Scop, twin: Twin, record: Any) -> None:
+    def __init__(self, scop: Scop, twin: Twin, record: Any, watched: Collection[Value]) -> None:
         self.twin, self.record = twin, record
         self.events: list[Event] = []
         self.row_finders = _row_finders(scop)
@@ -164,6 +165,8 @@ class _Instrumenter:
                     self._emit(builder, Observe(subject), value)
             else:
                 self._emit(builder, Visit(block), 0)
+            for phi in (phi for phi in block.phis if phi in watched):
+                self._emit(builder, Observe(phi), twin[phi])
             for instruction in block:
                 self._touches(instruction)
         equals: dict[Value, Sequence[Instruction]] = {
