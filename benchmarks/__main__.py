@@ -46,7 +46,7 @@ def _runner(options: argparse.Namespace, scratch: Path) -> Runner:
     folder.mkdir(parents=True, exist_ok=True)
     for stale in folder.glob("*.driver.so"):
         stale.unlink()
-    toolchains = Toolchains(folder, options.cpu, options.threads, options.opt_flags)
+    toolchains = Toolchains(folder, options.cpu, options.threads, options.opt_flags, options.through_c)
     clock = time.CLOCK_PROCESS_CPUTIME_ID if options.cpu_time else time.CLOCK_MONOTONIC
     return Runner(toolchains, options.peers, clock, options.budget, options.peer_limit, options.cache)
 
@@ -83,6 +83,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--cpu", default="native", help="build everything for this CPU, such as haswell")
     add("--threads", type=int, default=1, help="for polyscop and -polly-parallel; clang stays serial")
     add("--opt-flags", type=shlex.split, default="", help="more flags for polyscop opt, as --opt-flags='...'")
+    add("--through-c", choices=("clang", "gcc"), help="time polyscop's C output, as this compiler builds it")
     add("--budget", type=float, default=0.3, help="seconds of repeats for each timing (default 0.3)")
     add("--peer-limit", type=float, default=1.5, help="stop a peer after this many times clang's time")
     add("--cpu-time", action="store_true", help="measure CPU time, for one thread on a busy machine")

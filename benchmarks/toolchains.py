@@ -30,6 +30,7 @@ class Toolchains:
     cpu: str
     threads: int
     opt_flags: list[str]
+    through_c: str | None = None  # The peer that compiles polyscop's C output, if that is what is timed.
 
     def peer_command(self, peer: str) -> list[str]:
         """The compiler and its flags; empty if it is not installed."""
@@ -50,12 +51,19 @@ class Toolchains:
 
     def build_ours(self, kernel: Kernel) -> tuple[Path, dict[str, float]]:
         """The library, and the time and peak memory (of the largest process) that `polyscop opt` took."""
-        output = self.folder / f"{kernel.name}.polyscop.o"
+        output = self.folder / f"{kernel.name}.polyscop.{'c' if self.through_c else 'o'}"
         command = [sys.executable, "-m", "polyscop", "opt", str(kernel.path), "-o", str(output)]
         command += [*kernel.preprocessor_flags, *self.opt_flags]
         command += ["--cpu", self.cpu] if self.cpu != "native" else []
         command += ["--threads", str(self.threads)] if self.threads > 1 else []
         cost = _run_measured(command, output.with_suffix(".log"))
+        if self.through_c:
+            command = [*self.peer_command(self.through_c), f"-iquote{kernel.path.parent}"]
+            command += ["-ffp-contract=off", "-DPOLYSCOP_FMA"] * (
+                self.through_c == "gcc"
+            )  # For clang's bits.
+            command += ["-fopenmp"] * (self.threads > 1)
+            output = self._compile(kernel, str(output), command, "polyscop")
         return self._link(kernel, output), cost
 
     def _compile(self, kernel: Kernel, source: str, command: list[str], label: str) -> Path:

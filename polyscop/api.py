@@ -2,6 +2,7 @@
 
 from polyscop import display
 from polyscop.autoschedule.entry import auto_schedule, isl_schedule
+from polyscop.codegen.entry import c_function
 from polyscop.explain import Explanation
 from polyscop.frontend.python import KernelError
 from polyscop.jit import Kernel, jit, njit, prange
@@ -9,6 +10,7 @@ from polyscop.loops.entry import loop_ir
 from polyscop.program import Program, load, parse
 from polyscop.schedule import IllegalSchedule, Schedule
 from polyscop.scop import Scop
+from polyscop.splicing import CFile
 from polyscop.support.diagnostics import (
     ArgumentError,
     BudgetExceeded,
@@ -27,6 +29,7 @@ from polyscop.verify.validation import ModelMismatch, validate
 __all__ = [
     "ArgumentError",
     "BudgetExceeded",
+    "CFile",
     "CompileError",
     "Explanation",
     "IllegalSchedule",
@@ -44,6 +47,7 @@ __all__ = [
     "Survey",
     "Tuning",
     "auto_schedule",
+    "c_function",
     "display",
     "isl_schedule",
     "jit",

@@ -30,6 +30,7 @@ from polyscop.schedule import Schedule
 from polyscop.scop import Detection, Scop, find_scops
 from polyscop.scop.facade import check_level
 from polyscop.scop.marked import empty_marks, find_marked_scops
+from polyscop.splicing import CFile, splice
 from polyscop.support.diagnostics import InputError, PolyscopError, Rejection, Remark, expect
 from polyscop.support.effort import budget_factor
 from polyscop.support.entry import cached_result, entry_point
@@ -204,17 +205,47 @@ class Program:
 
     def apply(self, *schedules: Schedule, cpu: str | None = None, threads: int = 1) -> Program:
         """Generate code for these schedules of this program's SCoPs, and change nothing else."""
+        options = self._for_schedules(schedules, Options.of(cpu or self.cpu, threads))
+        lowered = [schedule.executable for schedule in schedules]
+        return self._generated(*pipeline.apply_schedules(self.text, self.name, lowered, options), options)
+
+    @entry_point
+    def to_c(
+        self, *schedules: Schedule, cpu: str | None = None, threads: int = 1, reassociate: bool = False
+    ) -> CFile:
+        """The C source, with new loops in front of each nest that gains, or that has a schedule."""
+        options = Options.of(cpu or self.cpu, threads, reassociate)
+        program = self._for_cpu(self._for_schedules(schedules, options) if schedules else options)
+        if self.fragment and self.fragment.left_out:
+            raise InputError(self.fragment.left_out)
+        unmodelled = [] if schedules else program.unmodelled_regions()
+        return splice(
+            self.name,
+            program._reading,
+            self.source,
+            options,
+            schedules,
+            program._modelled_marks(),
+            unmodelled,
+        )
+
+    def _modelled_marks(self) -> list[Mark] | None:
+        """None where nothing is marked, as in a fragment without pragmas."""
+        if all(mark.is_implicit for mark in self.marks):
+            return None
+        return [scop.mark for each in self.module.functions for scop in self.detect(each).scops if scop.mark]
+
+    def _for_schedules(self, schedules: Sequence[Schedule], options: Options) -> Options:
+        """`options`, if code can be made under them for these schedules."""
         if not all(isinstance(schedule, Schedule) for schedule in schedules):
             raise PolyscopError("give each schedule as an argument of its own, made with Schedule(scop)")
         for schedule in schedules:
             schedule.scop.require_code("compile")
         if any(schedule.scop.function.module is not self.module for schedule in schedules):
             raise PolyscopError(f"a schedule is for a SCoP of another program than {self.name}")
-        options = Options.of(cpu or self.cpu, threads)
         if self._for_cpu(options) is not self:
             raise self._depends_on_cpu(options)
-        lowered = [schedule.executable for schedule in schedules]
-        return self._generated(*pipeline.apply_schedules(self.text, self.name, lowered, options), options)
+        return options
 
     def compile(
         self,
@@ -303,11 +334,14 @@ _FORMATS = {
 }
 
 
-def output_format(path: str | os.PathLike[str]) -> str:
+def output_format(path: str | os.PathLike[str], also: Sequence[str] = ()) -> str:
+    """`also` are the suffixes that the caller writes itself, for the message."""
     expect(path, str | os.PathLike, "the output", "a path")
     suffix = Path(path).suffix
     if suffix not in _FORMATS:
-        raise PolyscopError(f"cannot write {path}: the name must end in one of {', '.join(_FORMATS)}")
+        raise PolyscopError(
+            f"cannot write {path}: the name must end in one of {', '.join([*_FORMATS, *also])}"
+        )
     return suffix
 
 

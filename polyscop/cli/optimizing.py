@@ -3,6 +3,7 @@
 import argparse
 import json
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,8 @@ from polyscop.schedule.script import Script, read_script
 from polyscop.scop import Scop
 from polyscop.scop.exchange.jscop import region_name
 from polyscop.scop.exchange.openscop_reader import is_openscop, one_model
-from polyscop.support.diagnostics import InputError, PolyscopError
+from polyscop.splicing.files import STAGE
+from polyscop.support.diagnostics import InputError, PolyscopError, Remark
 from polyscop.support.output import check_output
 
 _SHOWN_MISMATCHES = 10
@@ -25,7 +27,9 @@ _SHOWN_MISMATCHES = 10
 
 def add_commands(commands: Commands) -> None:
     parser = add_file_command(commands, "opt", opt)
-    parser.add_argument("-o", dest="output", metavar="OUT", required=True, help="a .ll, .bc, .s or .o file")
+    parser.add_argument(
+        "-o", dest="output", metavar="OUT", required=True, help="a .c, .ll, .bc, .s or .o file"
+    )
     way = parser.add_mutually_exclusive_group()
     way.add_argument("--passes", metavar="A,B", help=f"run only these, from: {', '.join(PASSES)}")
     way.add_argument(
@@ -41,10 +45,14 @@ def add_commands(commands: Commands) -> None:
 
 def opt(options: argparse.Namespace) -> None:
     """optimize a file"""
-    is_same_format = output_format(options.output) == Path(options.file).suffix  # IR may be updated in place.
-    check_output(options.output, [] if is_same_format else [options.file])
+    is_c = Path(options.output).suffix == ".c"
+    is_same_format = not is_c and output_format(options.output, also=[".c"]) == Path(options.file).suffix
+    check_output(options.output, [] if is_same_format else [options.file])  # IR may be updated in place.
     if options.function and not options.schedule:
         raise PolyscopError("--function says what --schedule is for; opt always works on the whole file")
+    if is_c:
+        _write_c(options)
+        return
     settings = {**target_options(options), "print_after": _names(options.print_after)}
     if options.passes is None:
         program = load_program(options)
@@ -54,7 +62,22 @@ def opt(options: argparse.Namespace) -> None:
         program = load_program(options, canonicalize=language_of(options.file) not in ("ll", "bc"))
         program = program.run_passes(*_names(options.passes), **settings)
     program.save(options.output)
-    for remark in program.remarks if options.verbose else ():
+    _report(program.remarks if options.verbose else ())
+
+
+def _write_c(options: argparse.Namespace) -> None:
+    """A nest that cannot be written as C is always reported, and with `--schedule`, all that is left out."""
+    if options.passes is not None or options.print_after:
+        raise PolyscopError("--passes and --print-after work on IR, and cannot be used for C output")
+    program = load_program(options)
+    schedules = [_schedule(program, options.function, path) for path in options.schedule or ()]
+    result = program.to_c(*schedules, **target_options(options))
+    result.save(options.output)
+    _report(r for r in result.remarks if options.verbose or r.stage == STAGE or (schedules and not r.applied))
+
+
+def _report(remarks: Iterable[Remark]) -> None:
+    for remark in remarks:
         print(f"{remark.location}: {remark.stage}: {remark.message}", file=sys.stderr)
 
 

@@ -72,7 +72,7 @@ def generate(schedules: Sequence[Schedule], twin: Twin, target: Target, threads:
 
 def checked_routine(schedule: Schedule, target: Target, threads: int, reassociate: bool) -> Routine:
     """Raises `BudgetExceeded` or `CannotGenerate`. With `reassociate`, a reduction's rounding may change."""
-    routine = build_routine(schedule, target, threads)
+    routine = build_routine(schedule.executable, target, threads)
     try:
         check(routine, reassociate=reassociate)
     except Unproven as reason:

@@ -1,4 +1,7 @@
-"""A schedule as the loop nest that it stands for, in C or Python and in the user's names."""
+"""A schedule as the loop nest that it stands for, in the style of C or Python and in the user's names.
+
+The C style lacks declarations, conversions and run-time tests, so its first line stops any compiler.
+"""
 
 from dataclasses import replace
 
@@ -13,13 +16,14 @@ from polyscop.scop.printing.notation import Notation, Op, Text
 from polyscop.scop.printing.statement_text import StatementText, array_names, fresh_name, parameter_names
 
 LISTING_OPERATIONS = 20_000_000
+NOT_C = "#error pseudocode, for reading: polyscop.c_function(schedule) gives C that builds"
 _ITERATOR = "__loop"
 
 
 def listing(scop: Scop, nest: Nest, python: bool) -> str:
     with budget(LISTING_OPERATIONS, "printing a schedule"):
         over_variables = map_loops(nest, lambda loop: loop.retimed(loop.time))
-        return "\n".join(_Listing(scop, over_variables, python).lines)
+        return "\n".join([*([] if python else [NOT_C]), *_Listing(scop, over_variables, python).lines])
 
 
 class _Listing:

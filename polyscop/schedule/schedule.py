@@ -456,7 +456,7 @@ class Schedule:
         return to_openscop(model, self.tree, subject.bodies)
 
     def to_c(self) -> str:
-        """The loop nest as C for people to read."""
+        """The loop nest as pseudocode in the style of C. `polyscop.c_function` gives C that builds."""
         return self._listing(python=False)
 
     def to_python(self) -> str:

@@ -1,17 +1,22 @@
 """Run random kernels through the default pipeline and without any optimization, and compare every byte.
 
 python -m scop_tests.fuzz.differential --first 0 --count 5000 --jobs 2
+
+With `--c gcc` or `--c clang`, compare their C output instead, built under AddressSanitizer and UBSan.
 """
 
 import argparse
 import random
 import re
+import shlex
 import sys
 import traceback
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
@@ -22,6 +27,7 @@ from polyscop.autoschedule import choice
 from polyscop.codegen.llvm import promises
 from polyscop.native import Target
 from polyscop.runtime import NativeModule
+from scop_tests.fuzz import sanitized
 from scop_tests.fuzz.generator import extent, random_kernel
 from scop_tests.fuzz.kinds import KINDS
 
@@ -125,13 +131,48 @@ def check(seed, validate=True, kind=None, **options):
     return outcome
 
 
+def check_c(seed, compiler, kind=None, **options):
+    """Every third seed takes the first SCoP that gains as a function of its own, and not the whole file."""
+    kernel, outcome = random_kernel(seed, kind), Outcome(seed)
+    program = ps.parse(kernel.source)
+    with _varied(seed):
+        if is_function := seed % 3 == 2:
+            options |= (
+                {"cpu": "sandybridge"} if "gcc" in Path(compiler[0]).name else {}
+            )  # So that nothing is fused.
+            schedules = (ps.auto_schedule(scop, **options) for scop in program.scops("f"))
+            text = next((_as_function(each, outcome, options) for each in schedules if each.steps), "")
+        else:
+            result = program.to_c(**options)
+            text = result.text if result.text != kernel.source else ""
+            outcome.refusals = [remark.message for remark in result.remarks if remark.stage == "c"]
+    if text:
+        threads = options.get("threads", 1)
+        outcome.failure, runs = sanitized.compare(kernel.source, text, SIZES, compiler, threads)
+        outcome.stages = ["function" if is_function else "file", *["new loops ran"] * (runs > 0)]
+    outcome.failure += "".join(refusal for refusal in outcome.refusals if "do not compile" in refusal)
+    return outcome
+
+
+def _as_function(schedule, outcome, options):
+    """Empty unless the result is the whole of `f`."""
+    try:
+        text = ps.c_function(schedule, **options)
+    except ps.CompileError as refusal:
+        outcome.refusals.append(str(refusal))
+        return ""
+    return text if " f(" in text else ""
+
+
 def _kind(seed):
     """Half of all seeds get one of the further kinds."""
     return random.Random(f"kind {seed}").choice([*KINDS, *[None] * (len(KINDS) or 1)])
 
 
-def _reported(seed, kind, threads):
+def _reported(seed, kind, threads, compiler):
     try:
+        if compiler:
+            return check_c(seed, shlex.split(compiler), kind, threads=threads)
         return check(seed, kind=kind, threads=threads)
     except Exception:
         return Outcome(seed, failure=traceback.format_exc(limit=-3))
@@ -142,12 +183,14 @@ def main():
     for name, default in (("first", 0), ("count", 100), ("jobs", 1), ("threads", 1)):
         parser.add_argument(f"--{name}", type=int, default=default)
     parser.add_argument("--kind", choices=KINDS, help="only this kind of nest")
+    parser.add_argument("--c", metavar="COMPILER", help="test the C back end, with this compiler")
     arguments = parser.parse_args()
     seeds = range(arguments.first, arguments.first + arguments.count)
     kinds = {seed: arguments.kind or _kind(seed) for seed in seeds}
     changed, failures, refused, validated = Counter(), 0, 0, 0
     with ProcessPoolExecutor(arguments.jobs) as pool:
-        for outcome in pool.map(_reported, seeds, kinds.values(), [arguments.threads] * len(seeds)):
+        run = partial(_reported, threads=arguments.threads, compiler=arguments.c)
+        for outcome in pool.map(run, seeds, kinds.values()):
             changed.update(outcome.stages)
             validated += outcome.validated
             refused += bool(outcome.refusals)
@@ -158,8 +201,9 @@ def main():
                 source = random_kernel(outcome.seed, kinds[outcome.seed]).source
                 print(f"seed {outcome.seed}: {outcome.failure}\n{source}", flush=True)
     shares = ", ".join(f"{stage} {count / len(seeds):.0%}" for stage, count in changed.most_common())
-    print(f"{len(seeds)} kernels, {failures} failures, {refused} refused by the checker; changed by {shares}")
-    print(f"{validated} models agreed with a run")
+    print(f"{len(seeds)} kernels, {failures} failures, {refused} refused; changed by {shares}")
+    if not arguments.c:
+        print(f"{validated} models agreed with a run")
     return int(failures > 0)
 
 

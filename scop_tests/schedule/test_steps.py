@@ -69,7 +69,7 @@ def test_a_schedule_never_changes():
 
 def test_listings():
     schedule = start(STENCIL).reverse("j").parallelize("j")
-    assert schedule.to_c().split("\n") == [
+    assert schedule.to_c().split("\n")[1:] == [
         "for (long i = 1; i < n; i++) {",
         "    for (long j = n - 2; j >= 0; j--) {  // parallel",
         "        A[i][j] = A[i - 1][j + 1] + A[i][j];",

@@ -318,7 +318,7 @@ class StatementText:
         return [self._declare(value) for value in waiting if wanted(value)]
 
     def _declare(self, value: Value) -> str:
-        text, prefix = self.texts[value], "" if self.notation.python else "auto "
+        text, prefix = self.texts[value], "" if self.notation.python else "let "
         return self.notation.line(f"{prefix}{self._name(value)} = {text}")
 
     def _name(self, value: Value) -> Text:
