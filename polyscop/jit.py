@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, NoReturn, cast, overload
 
 from polyscop.containment import start_children
 from polyscop.frontend.python import (
+    CHECKED_ENTRY,
     ENTRY,
     NO_GUARDS,
     EntryPoint,
@@ -49,6 +50,7 @@ Refuted = frozenset[str] | None  # The guards that a variant does without; None 
 _MAX_VARIANTS = 24  # Of one signature. Lowering one is quick...
 _MAX_COMPILED = 5  # ...but compiling it is not.
 _MAX_DISPATCHERS = 32  # They are tried in turn.
+_SCHEDULING = ("polyhedral", "lockstep")  # The passes that need loops without checks.
 _PLACES = re.compile(r'\b(?:filename: "[^"]*"|line: \d+)')  # In debug info.
 
 
@@ -171,6 +173,7 @@ class Kernel(Inlinable):
 
 class _MachineCode(NamedTuple):
     image: Image
+    entry: str
     dispatcher: Dispatcher | None
 
 
@@ -196,7 +199,7 @@ class KernelProgram(Program):
     def _lower(self) -> Lowered:
         start_children()
         types = dict(zip(self._python.signature.parameters, self.signature, strict=True))
-        lowered = lower(self._python, types, self._refuted)
+        lowered = lower(self._python, types, self._refuted, self.kernel.options.reassociate)
         if self._shelf:
             self._shelf.store(lowered, None)
         return lowered
@@ -204,23 +207,27 @@ class KernelProgram(Program):
     def load(self) -> None:
         """Give the program its `entry`, and compile it first if the disk cache had no machine code."""
         if self._machine_code is None:
-            self._machine_code = _MachineCode(self._image(), self._write_dispatcher())
+            self._machine_code = _MachineCode(*self._image(), self._write_dispatcher())
             if self._shelf:
                 self._shelf.store(self.lowered, self._machine_code)
-        image, dispatcher = self._machine_code
+        image, entry, dispatcher = self._machine_code
         if any(name.startswith("GOMP_") for name in image.imports):
             load_openmp()
         self._dispatcher = Library(dispatcher.image) if dispatcher else None
-        self.entry = _entry_point(Library(image))
+        self.entry = _entry_point(Library(image), entry)
 
-    def _image(self) -> Image:
-        """The machine code. A function that has only moved, or whose globals are equal, shares it."""
+    def _image(self) -> tuple[Image, str]:
+        """The machine code and its entry. A function that has only moved, or has equal globals, shares it."""
         options = self.kernel.options
 
-        def afresh() -> Image:
+        def afresh() -> tuple[Image, str]:
             start_children()
             optimized = self.optimize(threads=options.threads, reassociate=options.reassociate)
-            return Image.of(optimized.text, options.target)
+            image = Image.of(optimized.text, options.target)
+            has_new_loops = any(
+                r.applied and r.stage in _SCHEDULING and r.location.line for r in optimized.remarks
+            )
+            return image, CHECKED_ENTRY if CHECKED_ENTRY in image.functions and not has_new_loops else ENTRY
 
         key = "kernel", _PLACES.sub("", self.text), options
         return disk_cache.remembered(key, afresh) if self._shelf else afresh()
@@ -237,7 +244,9 @@ class KernelProgram(Program):
         """A native function that makes this program's usual calls, and leaves the rest to `otherwise`."""
         if not (self._dispatcher and self._machine_code and self._machine_code.dispatcher):
             return otherwise
-        linkage = Linkage(self._python, self.lowered, self.entry.module.address(ENTRY), otherwise)
+        linkage = Linkage(
+            self._python, self.lowered, self.entry.module.address(self._machine_code.entry), otherwise
+        )
         return self._machine_code.dispatcher.function(self._dispatcher, linkage, self.entry)
 
     def __reduce__(self) -> NoReturn:
@@ -260,8 +269,8 @@ class KernelProgram(Program):
         return SimpleNamespace(**{self.kernel.py_func.__name__: CompiledKernel(self, module)})
 
 
-def _entry_point(module: NativeModule | Library) -> Any:
-    entry = cast(Any, EntryPoint(module.address(ENTRY)))
+def _entry_point(module: NativeModule | Library, name: str = ENTRY) -> Any:
+    entry = cast(Any, EntryPoint(module.address(name)))
     entry.module = module  # Keeps the machine code alive as long as the entry point.
     return entry
 

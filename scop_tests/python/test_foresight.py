@@ -1,4 +1,4 @@
-"""Checks on floats from arrays leave the loops, and the kernel still raises where the interpreter does."""
+"""Checks on data leave the loops, and the kernel still raises where the interpreter does."""
 
 import math
 
@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import polyscop as ps
+from polyscop.frontend.python.flow import foresight
 from scop_tests.python.support import assert_agrees, define, numbers
 
 NEST = """
@@ -23,7 +24,7 @@ def kernel(out, a):
         ("math.log(a[i, j] * a[0, j])", 0.0, ValueError),
         ("1.0 / float(a[i, j])", -0.0, ZeroDivisionError),
         ("1.0 / (1.0 + math.exp(-a[i, j]))", -710.0, OverflowError),
-        ("float(a[i, j]) ** 2", 2.0**512, OverflowError),
+        ("int(a[i, j])", math.inf, OverflowError),
         ("math.sqrt(a[i, j]) if a[i, 0] > 0 else 1.0", -1.0, ValueError),
     ],
 )
@@ -33,7 +34,7 @@ def test_the_nest_is_modelled_and_raises_after_the_same_stores(expression, bad, 
     program = kernel.program(out, a)
     [scop] = program.scops()
     scheduled = program.compile(ps.Schedule(scop).interchange("i", "j").parallelize("j"), threads=2).kernel
-    for value in (1.0, math.nan, math.inf, math.nextafter(bad, 1.0), bad):
+    for value in (1.0, math.nan, math.inf, min(1e18, math.nextafter(bad, 1.0)), bad):
         a[5, 3] = value
         result = assert_agrees(kernel, out, a)
         assert_agrees(kernel, out, a, compiled=scheduled)
@@ -56,3 +57,60 @@ def test_overflow_begins_where_the_interpreter_says(name):
     near = [math.nextafter(edge, 0), edge, math.nextafter(edge, math.inf), math.inf]
     results = [assert_agrees(kernel, np.array([sign * x])) for sign in (1, -1) for x in near]
     assert results[0] is not OverflowError and results[2] is OverflowError
+
+
+INDIRECT = {
+    "gather": "out[i, j] = a[i, index[j]]",
+    "scatter": "out[index[i], j] += a[i, j]",
+    "twice": "out[i, j] = a[index[index[i]], j]",
+    "bins": "out[0, int(a[i, j] * index[j])] += 1",
+}
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.uint8])
+@pytest.mark.parametrize("kind", INDIRECT)
+def test_indices_from_data_are_modelled_and_raise_after_the_same_stores(kind, dtype):
+    kernel = ps.jit(define(NEST.format(INDIRECT[kind]).replace("out, a", "out, a, index")))
+    out, a, index = numbers(9, 9), 1 - abs(numbers(9, 9, seed=1)) / 1e3, numbers(9, dtype=dtype)
+    [scop] = kernel.program(out, a, index).scops()
+    assert len(scop.loops) == 2
+    for value in (8, -1, -9, -11, 10):
+        index[5] = np.int64(value).astype(dtype)
+        result = assert_agrees(kernel, out, a, index)
+    assert result is IndexError
+    assert_agrees(kernel, out[:0], a[:0], index[:0])
+
+
+def test_a_nest_is_checked_once_its_indices_have_been_computed():
+    @ps.jit
+    def group(sums, x, shift):
+        labels = np.argsort(x[:, 0]) // 2 + shift
+        for i in range(len(x)):
+            for j in range(x.shape[1]):
+                sums[labels[i], j] += x[i, j]
+        return labels
+
+    sums, x = np.zeros((5, 3)), numbers(10, 3)
+    assert len(group.program(sums, x, 0).scops()[-1].loops) == 2
+    assert assert_agrees(group, sums, x, 0) is not IndexError
+    assert assert_agrees(group, sums, x, 1) is IndexError
+
+
+def test_indices_that_the_loop_writes_stay_checked():
+    kernel = ps.jit(define("def kernel(a):\n    for i in range(len(a)):\n        a[a[i]] += 2"))
+    assert assert_agrees(kernel, np.array([1, 0, 0, 2])) is not IndexError
+    assert assert_agrees(kernel, np.array([1, 2, 0, 2])) is IndexError
+
+
+def test_an_index_that_changes_after_the_dry_run_stays_inside_its_array(monkeypatch):
+    """As when another thread writes it. Here the dry run is made to overlook it."""
+    monkeypatch.setattr(
+        foresight,
+        "_set_flag_instead",
+        lambda branch, _: foresight._replace_by_jump(branch, branch.targets[1]),
+    )
+    kernel = ps.jit(define("def kernel(h, index):\n    for k in index:\n        h[k] += 1.0"), cache=False)
+    memory = np.zeros(9)
+    arguments = memory[3:6], np.array([0, 4, -5, 1 << 40])
+    kernel.program(*arguments).compile().kernel(*arguments)
+    assert memory.tolist() == [0, 0, 0, 1, 0, 3, 0, 0, 0]

@@ -110,16 +110,17 @@ def test_a_loop_that_calls_them_is_modelled_and_runs_on_threads():
 def test_the_code_that_runs_is_numpys(monkeypatch):
     """Where NumPy calls libm, equal bits would not show that."""
     capsule = inner_loops._capsule
-    monkeypatch.setattr(inner_loops, "_capsule", lambda _, dtype: capsule(np.negative, dtype))
+    monkeypatch.setattr(inner_loops, "_capsule", lambda _, dtypes: capsule(np.negative, dtypes))
     x = samples(5)
     whole, first = ps.jit(lambda a: (np.exp(a), np.exp(a[0])))(x)
     assert np.array_equal(whole, -x) and first == -x[0]
 
 
-def test_an_unknown_interface_to_the_loops_is_refused(monkeypatch):
+def test_with_an_unknown_interface_to_the_loops_functions_go_through_python(monkeypatch):
     monkeypatch.setattr(inner_loops, "_CAPSULE_NAME", ctypes.c_char_p(b"another"))
-    with pytest.raises(ps.KernelError, match=r"does not share its code for np\.exp"):
-        ps.jit(lambda a: np.exp(a))(samples(3))
+    assert_agrees(ps.jit(lambda a: (np.exp(a), a @ a, a.sum())), samples(3))
+    with pytest.raises(ps.KernelError, match=r"does not share its code for np\.power"):
+        ps.jit(lambda a: a**1.5)(samples(3))
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])

@@ -113,7 +113,7 @@ def test_a_temporary_is_reshaped_whatever_layout_its_size_gives_it():
         assert_agrees(kernel, numbers(n, n), numbers(n, n, seed=1))
 
 
-def test_reshape_gives_a_view_just_where_numpy_does():
+def test_reshape_gives_a_view_just_where_numpy_does(llvm_alone):
     @ps.jit
     def kernel(a, rows):
         b = a.reshape(rows, -1)

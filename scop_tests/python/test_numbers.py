@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import polyscop as ps
-from scop_tests.python.support import assert_agrees, define, outcome
+from scop_tests.python.support import assert_agrees, define, numbers, outcome, with_products
 
 ARITHMETIC = [f"a {op} b" for op in "+ - * / // % < <= == != > >= and or".split()]
 ARITHMETIC += ["min(a, b)", "max(a, b)", "np.maximum(a, b)", "np.minimum(a, b)", "divmod(a, b)"]
@@ -106,7 +106,7 @@ UNARY = [
     "float(a)",
     "bool(a)",
     "round(a)",
-    "a ** 2",
+    "a ** 3",
     "a // 4",
     "a % 6",
 ]
@@ -161,19 +161,27 @@ def test_true_division_of_large_ints_rounds_once():
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
-def test_a_square_is_pow_for_numbers_and_a_product_for_arrays(dtype):
-    @ps.jit
-    def squares(by_number, by_array, x):
-        for i in range(len(x)):
-            by_number[i] = x[i] ** 2
-        by_array[:] = x**2
+def test_a_square_is_the_product_and_math_pow_is_libms(dtype):
+    text = """
+        def kernel(out, x):
+            for i in range(len(x)):
+                out[0, i], out[1, i], out[2, i] = x[i] ** 2, float(x[i]) ** 2.0, math.pow(x[i] % 9, 2)
+    """
+    kernel, x = ps.jit(define(text)), np.random.default_rng(0).random(20000).astype(dtype)
+    x[:5] = 0, math.nan, 1e-21, np.finfo(dtype).max, -0.0
+    assert_agrees(kernel, np.zeros((3, len(x))), x, reference=with_products(text))
 
-    x = np.random.default_rng(0).random(20000).astype(dtype)
-    x[:6] = 0, math.nan, math.inf, 1e-21, 1e30, -0.0
-    assert_agrees(squares, np.zeros_like(x), np.zeros_like(x), x)
-    [scop] = squares.program(x.copy(), x.copy(), x).scops()
-    counts = ps.Counts(scop)
-    assert counts.operations.subs(dict.fromkeys(counts.symbols.values(), 10)) == 20
+
+@pytest.mark.parametrize(
+    ("power", "product", "reassociate"), [("x ** 2", "x * x", False), ("x ** 3", "x * x * x", True)]
+)
+def test_a_power_has_the_code_of_its_product(power, product, reassociate):
+    def opcodes(expression):
+        text = f"def kernel(a):\n    for i in range(len(a)):\n        x = float(a[i]); a[i] = {expression}"
+        program = ps.jit(define(text), reassociate=reassociate).program(numbers(3))
+        return [instruction.opcode for instruction in program.module.function("kernel").instructions()]
+
+    assert opcodes(power) == opcodes(product)
 
 
 def test_hypot_is_rounded_as_cpython_does():

@@ -12,7 +12,7 @@ import pytest
 import polyscop as ps
 from polyscop import pipeline
 from scop_tests.python.overflowing import Endless, Subject
-from scop_tests.python.support import assert_agrees, define, numbers
+from scop_tests.python.support import assert_agrees, define, numbers, with_products
 
 SEEDS = int(os.environ.get("POLYSCOP_SEEDS", 16))
 DTYPES = [np.float64, np.float64, np.float32, np.int64, np.int32, np.uint8]
@@ -145,6 +145,96 @@ def check(seed):
     a, b, v = numbers(8, 8, dtype=matrix), numbers(8, 8, dtype=matrix, seed=1), numbers(7, dtype=vector)
     for n, k, other in [(6, 1, b), (5, 2, b), (6, 1, a), (9, -1, b), (0, 0, b)]:
         assert_agrees(kernel, view(a), other, v, n, k, 1.5)
+
+
+class LibraryWriter(Writer):
+    """Kernels that also use squares, indices from data, products, reductions and the rest of NumPy."""
+
+    def index(self):
+        plain = super().index()
+        return f"w[{self.pick(*self.counters, 'k')}]" if self.random.random() < 0.3 else plain
+
+    def vector(self, part=None):
+        row = self.row(part or self.pick(":n", "::-1", "1::2", f":{Writer.index(self)}"))
+        if part:
+            return self.pick(
+                row, row, f"({row} * x)", f"{row}[::-1]", f"np.roll({row}, k)", f"np.cumsum({row})"
+            )
+        forms = "{0}|{0}|{0}[{0} > 0]|np.sort({0})|np.argsort({0})|np.concatenate(({0}, v))|np.repeat({0}, 2)"
+        return self.pick(*forms.split("|"), "np.linspace(0, x, n)", "v[w]", "A[w, 1]").format(row)
+
+    def number(self, depth=2):
+        if self.random.random() < 0.5:
+            return super().number(depth)
+        part = self.pick(":n", f":{Writer.index(self)} % 7")
+        reduction = self.pick(*"sum mean std var max prod nansum nanmean nanmin median linalg.norm".split())
+        return self.pick(
+            lambda: f"np.{reduction}({self.vector()})",
+            lambda: f"np.{reduction}(A[:n, 1:] - B[:n, 1:n + 1], axis={self.pick(0, 1)})[{self.index()}]",
+            lambda: self.pick("np.dot({}, {})", "({} @ {})").format(self.vector(part), self.vector(part)),
+            lambda: f"(A[:n, {part}] @ {self.vector(part)})[{self.index()}]",
+            lambda: f"np.searchsorted(np.sort(v), {self.element()})",
+            lambda: f"({super(LibraryWriter, self).number(0)}) ** 2",
+            lambda: f"Pair({self.element()}, s).{self.pick('first', 'second')}",
+            lambda: f"scaled({self.element()})",
+            lambda: f"maybe[{self.index()}]",
+        )
+
+    def slices(self):
+        return self.pick(super().slices, "v[w] += 1", "v[v > s] = v[v > s] // 2", "v[:n].sort()")
+
+    def loop(self, depth):
+        if self.counters or self.random.random() < 0.7:
+            return super().loop(depth)
+        self.counters = ["i", "j"]
+        lines, self.counters = ["for i, j in np.ndindex(n, 3):", *self.block(min(1, depth - 1))], []
+        return lines
+
+    def kernel(self):
+        lines = [
+            "def kernel(A, B, v, w, n, k, x):",
+            "    s, t, p = 0.0, 1, 0",
+            "    maybe, scaled = v if k < 2 else None, lambda y: y * t",
+            *self.block(2),
+            "    if k == 0:",
+            "        raise KeyError(f'{s} {p}')",
+            "    return s, t, p",
+        ]
+        return "\n".join(lines) + "\n"
+
+
+class ComplexWriter(Writer):
+    def number(self, depth=2):
+        if depth == 0:
+            return self.pick(self.element, self.element, self.index, "s", "t", "x", "1j", "0.5")
+        a, b = self.number(depth - 1), self.number(self.random.randrange(depth))
+        return self.pick(
+            *[f"({a}) {self.pick('+', '-', '*', '*', '/')} ({b})"] * 3,
+            self.pick(
+                "abs({})", "({}).real", "({}).imag", "complex({}).conjugate()", "({}) ** 2", "-({})"
+            ).format(a),
+            self.pick("np.dot({0}, {0})", "np.sum({0} * {0})", "np.exp({0})[0]").format(self.row(":4")),
+            lambda: f"({a} if {self.condition()} else {b})",
+        )
+
+    def condition(self):
+        return self.pick(f"abs({self.number(0)}) < 1", f"{self.number(0)} != t", f"{self.index()} < 2")
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+@pytest.mark.parametrize("kind", [LibraryWriter, ComplexWriter])
+def test_library_and_complex_numbers(kind, seed, monkeypatch):
+    if seed % 8:
+        monkeypatch.setattr(pipeline, "DEFAULT", [])
+    writer = kind(seed)
+    text = "import collections\nPair = collections.namedtuple('Pair', 'first second')\n" + writer.kernel()
+    kernel, reference = ps.jit(define(text)), with_products(text)
+    dtypes = [np.float64, np.float32, np.int32] if kind is LibraryWriter else [np.complex128, np.complex64]
+    matrix, view = writer.random.choice(dtypes), writer.random.choice(VIEWS)
+    a, b, v = numbers(8, 8, dtype=matrix), numbers(8, 8, dtype=matrix, seed=1), numbers(7, dtype=dtypes[0])
+    for n, k, last in [(7, 1, -2), (7, 1, 8), (5, 2, 0), (0, 0, 0)]:
+        rest = (np.array([3, 0, -1, 5, 5, last, 1]), n, k, 1.5) if kind is LibraryWriter else (n, k, 1.5 - 1j)
+        assert_agrees(kernel, view(a), b, v, *rest, reference=reference)
 
 
 class IntegerWriter(Writer):

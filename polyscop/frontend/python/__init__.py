@@ -17,7 +17,7 @@ docs/glossary.md explains the words that are used here.
 """
 
 from polyscop.frontend.python.calls.arguments import classify, droppable_objects
-from polyscop.frontend.python.calls.calling import ENTRY, NO_GUARDS, EntryPoint, Lowered
+from polyscop.frontend.python.calls.calling import CHECKED_ENTRY, ENTRY, NO_GUARDS, EntryPoint, Lowered
 from polyscop.frontend.python.core.source import (
     Inlinable,
     KernelError,
@@ -28,6 +28,7 @@ from polyscop.frontend.python.core.source import (
 from polyscop.frontend.python.lowering import lower
 
 __all__ = [
+    "CHECKED_ENTRY",
     "ENTRY",
     "NO_GUARDS",
     "EntryPoint",

@@ -8,17 +8,15 @@ from collections.abc import Hashable, Sequence
 
 from polyscop import ir, native
 from polyscop.frontend.python.calls import arguments, results
-from polyscop.frontend.python.calls.calling import ENTRY, Lowered
+from polyscop.frontend.python.calls.calling import CHECKED_ENTRY, ENTRY, Lowered
 from polyscop.frontend.python.core.emitter import Emitter
 from polyscop.frontend.python.core.frame import CONTEXT_WORD
-from polyscop.frontend.python.core.notes import Findings
+from polyscop.frontend.python.core.notes import Findings, StartAgain
 from polyscop.frontend.python.core.prover import Prover
 from polyscop.frontend.python.core.source import Source
 from polyscop.frontend.python.core.values import Unsupported
-from polyscop.frontend.python.flow.foresight import Foresight, foresee, needed_by
+from polyscop.frontend.python.flow.foresight import foresee, needed_by
 from polyscop.frontend.python.overflow import settling
-from polyscop.frontend.python.primitives.floats import SQUARE
-from polyscop.frontend.python.syntax.expressions import NewGlobalArray
 from polyscop.frontend.python.syntax.statements import Statements
 from polyscop.ir.edit import remove_unreachable_blocks
 from polyscop.ir.effects import has_side_effects
@@ -28,19 +26,22 @@ _JUMP_BUFFER = ir.ArrayType(64, ir.I64)  # More than a `jmp_buf` on any supporte
 _DATA_FIELD = object.__basicsize__  # In NumPy's ABI, an array's data pointer follows the object header.
 
 
-def lower(source: Source, signature: dict[str, Hashable], refuted: frozenset[str] | None) -> Lowered:
+def lower(
+    source: Source, signature: dict[str, Hashable], refuted: frozenset[str] | None, reassociate: bool = False
+) -> Lowered:
     """Lower a function for a signature, which has an entry from `classify` for each parameter.
 
-    No guard in `refuted` is relied on, and none at all if it is None.
+    No guard in `refuted` is relied on, and none at all if it is None. With `reassociate`, sums, matrix
+    products and small powers become loops and products that need not round as NumPy's do.
     """
-    findings = Findings()
-    for _ in range(_MAX_ATTEMPTS):
-        code = Emitter(source, Prover(refuted), findings)
+    findings, attempts = Findings(), 0
+    while (attempts := attempts + 1) <= _MAX_ATTEMPTS + len(findings.delegated):
+        code = Emitter(source, Prover(refuted), findings, reassociate)
         findings.is_settled = True
         global_types = [arguments.classify(array, [], []) for array in findings.global_arrays]
         try:
             decode = _attempt(code, source, signature, global_types)
-        except NewGlobalArray:
+        except StartAgain:
             continue
         except Unsupported as problem:
             raise code.place.error(problem) from None
@@ -75,26 +76,27 @@ def _finish(code: Emitter, source: Source) -> str:
     kernel.signature = ir.FunctionType(ir.VOID, tuple(argument.type for argument in kernel.arguments))
     kernel.suffix = f"!dbg {code.debug.subprogram(source)}"
     module.set_attributes(kernel, ["noinline", "nounwind"])
+    _mark_natural_arguments(code)
     remove_unreachable_blocks(kernel)
     settling.drop_needless_probes(code)
     _remove_dead_values(kernel)
     settling.drop_probes_by_scanning(code)
     foresight = foresee(code)
     _remove_dead_values(kernel)
-    settling.turn_probes_into_tests(code, [foresight.checked] if foresight else [])
+    settling.turn_probes_into_tests(code, foresight.copies)
     for function in module.functions:
         _keep_stores_before_raising(function)
-    _keep_only(module, _add_entry(module, kernel, code.interface.word_kinds, foresight))
-    text = native.canonicalize(native.read_text(ir.print_module(module), f"the IR for {kernel.name}"))
-    return _with_squares_inlined_late(text) if SQUARE in text else text
+    bodies = {ENTRY: kernel, CHECKED_ENTRY: foresight.as_written}
+    _keep_only(module, [_add_entry(name, f, code.interface.word_kinds) for name, f in bodies.items() if f])
+    return native.canonicalize(native.read_text(ir.print_module(module), f"the IR for {kernel.name}"))
 
 
-def _with_squares_inlined_late(text: str) -> str:
-    """Mark the helpers for `x ** 2` for inlining. Each stays one call in the model, until LLVM's O3."""
-    module = ir.read_module(text)
-    for helper in (function for function in module.functions if function.name.startswith(SQUARE)):
-        module.set_attributes(helper, ["alwaysinline" if x == "noinline" else x for x in helper.attributes])
-    return native.read_text(ir.print_module(module))
+def _mark_natural_arguments(code: Emitter) -> None:
+    """Tell LLVM which integers are not negative, so that it can test `0 <= i < n` with one comparison."""
+    for number in code.interface.integer_arguments.values():
+        condition = code.prover.condition(number.polynomial, [])
+        if isinstance(number.value, ir.Argument) and (condition is True or condition in code.prover.guards):
+            number.value.attributes.append(f"range(i64 0, {-(1 << 63)})")
 
 
 def _keep_stores_before_raising(function: ir.Function) -> None:
@@ -112,10 +114,9 @@ def _remove_dead_values(function: ir.Function) -> None:
             instruction.erase()
 
 
-def _add_entry(
-    module: ir.Module, kernel: ir.Function, word_kinds: Sequence[str], foresight: Foresight | None
-) -> ir.Function:
-    entry = module.add_function(ENTRY, ir.FunctionType(ir.VOID, (ir.PTR, ir.PTR)), ["nounwind"])
+def _add_entry(name: str, kernel: ir.Function, word_kinds: Sequence[str]) -> ir.Function:
+    module = kernel.module
+    entry = module.add_function(name, ir.FunctionType(ir.VOID, (ir.PTR, ir.PTR)), ["nounwind"])
     (words, frame), set_jump = entry.arguments, module.function("_setjmp")
     assert set_jump
     start, run, done = (entry.add_block(name) for name in ("entry", "run", "done"))
@@ -138,13 +139,6 @@ def _add_entry(
         if kind == "shift":
             array = max(k for k in range(position) if word_kinds[k] == "array")
             values[array] = builder.gep(ir.I8, values[array], values[-1])
-    if foresight:
-        raising, clear = entry.add_block("raising"), entry.add_block("clear")
-        builder.branch(builder.call(foresight.will_raise, *values, frame), raising, clear)
-        builder.move_to_end(raising)
-        builder.call(foresight.checked, *values, frame)
-        builder.jump(done)
-        builder.move_to_end(clear)
     builder.call(kernel, *values, frame)
     builder.jump(done)
     builder.move_to_end(done)
@@ -152,9 +146,9 @@ def _add_entry(
     return entry
 
 
-def _keep_only(module: ir.Module, entry: ir.Function) -> None:
-    """Drop the functions that the entry does not reach."""
-    reached = [entry]
+def _keep_only(module: ir.Module, entries: list[ir.Function]) -> None:
+    """Drop the functions that no entry reaches."""
+    reached = list(entries)
     for function in reached:
         callees = (x for i in function.instructions() for x in i.operands if isinstance(x, ir.Function))
         reached += [callee for callee in dict.fromkeys(callees) if callee not in reached]

@@ -48,7 +48,7 @@ def allocate(
     """A new array, with its axes laid out in `order` from the longest stride to the shortest."""
     if not shape:
         raise Unsupported("arrays without dimensions are not supported", "use a number")
-    shape, site = [_natural(code, extent) for extent in shape], code.site()
+    shape, site = [natural(code, extent) for extent in shape], code.site()
     sizes = [shape[axis] for axis in order]
     kept = [
         a
@@ -74,7 +74,8 @@ def allocate(
     return array
 
 
-def _natural(code: Emitter, extent: Number) -> Number:
+def natural(code: Emitter, extent: Number) -> Number:
+    """The extent, after the check that it is not negative."""
     if not code.assume(extent.polynomial):
         is_negative = integers.compare(code, operator.lt, extent, ZERO)
         code.check(is_negative.value, ValueError, "negative dimensions are not allowed")

@@ -88,8 +88,7 @@ def broadcast(code: Emitter, value: ArrayView | Elementwise, shape: Sequence[Num
         stretched = [_stretched(code, *pair) for pair in zip(axes, [*[ONE] * extra, *shape], strict=True)]
         return replace(source, axes=tuple(stretched[max(extra, 0) :]))
 
-    expression = as_expression(code, value)
-    return replace(expression, sources=tuple(map(one, expression.sources)))
+    return rearranged(as_expression(code, value), one)
 
 
 def combine(
@@ -108,6 +107,11 @@ def combine(
 
     sources = tuple(source for x in parts if is_array(x) for source in x.sources)
     return Elementwise(dtype, sources, compute, lambda: layouts.of_result(code, operands, shape))
+
+
+def rearranged(value: Elementwise, change: Callable[[ArrayView], ArrayView]) -> Elementwise:
+    """The same expression on other views of its sources. It keeps the layout that it had."""
+    return replace(value, sources=tuple(map(change, value.sources)))
 
 
 def element(code: Emitter, value: Elementwise, indices: Sequence[Number]) -> Number:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from polyscop import ir
 from polyscop.frontend.python.core.emitter import Emitter
+from polyscop.frontend.python.core.notes import MovableCheck
 from polyscop.frontend.python.core.values import (
     NONE,
     ONE,
@@ -45,11 +46,14 @@ def position(code: Emitter, index: Number, extent: Number, message: str) -> Numb
     is_natural = integers.decide(code, index, ZERO)
     room = extent.polynomial - index.polynomial - 1
     if is_natural.constant:
-        if not code.assume(room):
-            code.check(
-                code.compare("sge", index.value, extent.value), IndexError, message, index.value, extent.value
-            )
-            code.learn(room)
+        if code.assume(room):
+            return index
+        is_outside = code.compare("sge", index.value, extent.value)
+        if _is_from_data(code, index):
+            check = code.check_data(is_outside, IndexError, message, index.value, extent.value)
+            return _protected(code, check, code.insert(ir.Binary("or", index.value, ZERO.value)), extent)
+        code.check(is_outside, IndexError, message, index.value, extent.value)
+        code.learn(room)
         return index
     if is_natural.constant is False:
         if not code.assume(index.polynomial + extent.polynomial):
@@ -61,23 +65,43 @@ def position(code: Emitter, index: Number, extent: Number, message: str) -> Numb
     return _checked_position(code, index, extent, message)
 
 
+def _is_from_data(code: Emitter, index: Number) -> bool:
+    """Whether an index is computed from an element of an array, other than through a loop's variables."""
+    if not code.loops or not isinstance(index.value, ir.Instruction):
+        return False
+    sources = [index.value]
+    for value in sources:
+        if not isinstance(value, ir.Load) and not any(value.parent is loop.header for loop in code.loops):
+            sources += [x for x in value.operands if isinstance(x, ir.Instruction) and x not in sources]
+    return any(isinstance(value, ir.Load) for value in sources)
+
+
+def _protected(code: Emitter, check: MovableCheck | None, value: ir.Instruction, extent: Number) -> Number:
+    """A position that has been checked. It is a value of its own, which `foresight` may clamp."""
+    if check:
+        check.protected, check.extent = value, extent.value
+    return integers.unknown(code, int, value, (0, extent.bounds[1]))
+
+
 def _checked_position(code: Emitter, index: Number, extent: Number, message: str) -> Number:
     """`position` for an index of unknown sign: one unsigned comparison, and a side path if it is negative."""
     is_usual = Number(bool, code.compare("ult", index.value, extent.value), (0, 1))
     usual, other = code.fork(is_usual, ("index", "index.wrap"))
     assert usual and other
-    usual.block.predecessors[0].terminator.metadata["prof"] = code.module.add_metadata(
-        '!{!"branch_weights", i32 2000, i32 1}'
-    )
+    side = usual.block.predecessors[0].terminator
+    side.metadata["prof"] = code.module.add_metadata('!{!"branch_weights", i32 2000, i32 1}')
     code.enter(other)
-    wrapped = code.binary("add", index.value, extent.value)
-    code.check(code.compare("uge", wrapped, extent.value), IndexError, message, index.value, extent.value)
+    wrapped, is_from_data = code.binary("add", index.value, extent.value), _is_from_data(code, index)
+    check = (code.check_data if is_from_data else code.check)(
+        code.compare("uge", wrapped, extent.value), IndexError, message, index.value, extent.value
+    )
     incoming = [(usual.block, index.value), (code.path.block, wrapped)]
     code.enter(merge(code, [usual, code.leave()], "index.end"))
-    code.learn(extent.polynomial - index.polynomial - 1, extent.polynomial + index.polynomial)
-    return integers.unknown(
-        code, int, code.path.block.insert(ir.Phi(ir.I64, incoming)), (0, extent.bounds[1])
-    )
+    if check:
+        check.side = side
+    else:  # Nothing may rest on a check that can move, other than what is clamped.
+        code.learn(extent.polynomial - index.polynomial - 1, extent.polynomial + index.polynomial)
+    return _protected(code, check, code.path.block.insert(ir.Phi(ir.I64, incoming)), extent)
 
 
 def _clamped(code: Emitter, bound: Number, extent: Number, lowest: Number) -> Number:
@@ -126,11 +150,16 @@ def _slice_length(code: Emitter, span: Range, extent: Number) -> Number:
     return length
 
 
+def is_advanced(index: Object) -> bool:
+    """Whether a subscript holds an array, so that it selects elements which are no view."""
+    return any(map(is_array, index if isinstance(index, tuple) else [index]))
+
+
 def _spelled_out(array: ArrayView, index: Object) -> list[Object]:
     """Expand a subscript to one item for each axis of the array, keeping any None."""
     items = list(index) if isinstance(index, tuple) else [index]
     for item in items:
-        if is_array(item) or any(isinstance(m, Number) and m.dtype.kind == "b" for _, m in members(item)):
+        if any(isinstance(m, Number) and m.dtype.kind == "b" for _, m in members(item)):
             raise Unsupported(
                 f"indexing with {describe(item)} is not supported", "write a loop over the elements"
             )

@@ -10,11 +10,10 @@ A loop may round differently for different strides. So it gets arrays only where
 just once, and gets them with their strides. All others are left to NumPy's iterator, through a callback.
 """
 
-import ctypes
 import math
 from collections.abc import Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +21,7 @@ from polyscop import ir
 from polyscop.frontend.python.arrays import elementwise, layouts
 from polyscop.frontend.python.calls import callbacks
 from polyscop.frontend.python.core.emitter import Emitter
+from polyscop.frontend.python.core.foreign import Foreign
 from polyscop.frontend.python.core.values import (
     ZERO,
     ArrayView,
@@ -30,15 +30,11 @@ from polyscop.frontend.python.core.values import (
     Object,
     Unsupported,
     constant,
-    ir_type,
     is_array,
 )
-from polyscop.frontend.python.primitives import floats, geometry, integers
+from polyscop.frontend.python.primitives import floats, geometry
 
 _CAPSULE_NAME = b"numpy_1.24_ufunc_call_info"  # NumPy changes it if the structure in support.ll changes.
-_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
 # These loops may be off by a few units in the last place, so the ends that are not zero have a margin.
 _RANGES = {
     **dict.fromkeys(["sin", "cos", "tanh"], (-1.001, 1.001)),
@@ -48,78 +44,94 @@ _RANGES = {
 }
 
 
-class _Run(NamedTuple):
-    """One operand of a loop."""
-
-    start: ir.Value
-    stride: ir.Value  # In bytes.
-
-
 @cache
-def _capsule(ufunc: Any, dtype: np.dtype) -> Any:
-    """NumPy's capsule for a ufunc's loop on one dtype. The cache keeps the loop's context alive."""
-    _, capsule = ufunc._resolve_dtypes_and_context((dtype,) * ufunc.nargs)
+def _capsule(ufunc: Any, dtypes: tuple[np.dtype, ...]) -> Any:
+    """NumPy's capsule for a ufunc's loop on these dtypes. The cache keeps the loop's context alive."""
+    _, capsule = ufunc._resolve_dtypes_and_context(dtypes)
     ufunc._get_strided_loop(capsule)
     return capsule
 
 
-def _loop(code: Emitter, ufunc: np.ufunc, dtype: np.dtype) -> ir.Value:
+def _loop_address(ufunc: np.ufunc, dtypes: tuple[np.dtype, ...]) -> int:
+    return callbacks.capsule_pointer(_capsule(ufunc, dtypes), _CAPSULE_NAME)
+
+
+def _loop(code: Emitter, ufunc: np.ufunc, *dtypes: np.dtype) -> ir.Value:
     try:
-        address = _capsule_pointer(_capsule(ufunc, dtype), _CAPSULE_NAME)
+        _loop_address(ufunc, dtypes)
     except (AttributeError, TypeError, ValueError):
         message = f"NumPy {np.__version__} does not share its code for np.{ufunc.__name__} in a known way"
         raise Unsupported(message, "upgrade polyscop, or use an older NumPy") from None
-    return code.interface.foreign_pointer(address, f"np.{ufunc.__name__}")
+    return code.interface.foreign_pointer(Foreign(_loop_address, (ufunc, dtypes)), f"np.{ufunc.__name__}")
 
 
-def on_numbers(code: Emitter, ufunc: np.ufunc, *operands: Number) -> Number:
-    """`ufunc(*operands)`, for one or two floats of one type."""
+def on_numbers(code: Emitter, ufunc: np.ufunc, result: np.dtype, *operands: Number) -> Number:
+    """`ufunc(*operands)`, for one or two numbers that have the types of one of its loops."""
     a, name = operands[0], ufunc.__name__
     if all(x.constant is not None for x in operands):
         with np.errstate(all="ignore"):
             return constant(ufunc(*(x.constant for x in operands)))
+    if result.kind != "f" or any(x.dtype != result for x in operands):
+        cells = [geometry.cell_with(code, x) for x in (*operands, constant(result.type(0)))]
+        _call(code, ufunc, (), cells)
+        return geometry.load(code, cells[-1])
     helper = ("polyscop.unary", "polyscop.binary")[ufunc.nin - 1] + "f" * (a.dtype == np.float32)
-    value = code.call(helper, _loop(code, ufunc, a.dtype), *(x.value for x in operands))
+    value = code.call(helper, _loop(code, ufunc, *[result] * ufunc.nargs), *(x.value for x in operands))
     bounds = floats.power_bounds(code, *operands) if ufunc is np.power else _RANGES.get(name, floats.ANYTHING)
     formula = floats.formula_of(f"ufunc({name!r}{', {}' * len(operands)})", *operands)
     return Number(a.type, value, bounds, formula=formula)
 
 
-def is_one_run(array: ArrayView) -> bool:
-    """Whether the elements are certain to be evenly spaced in memory."""
-    return len(array.axes) == 1 or geometry.is_dense(array)
-
-
-def _run(code: Emitter, array: ArrayView) -> _Run:
+def _run(code: Emitter, array: ArrayView) -> list[ir.Value]:
+    """The start of a run and its stride in bytes. An array without axes stands for one number throughout."""
     flat = geometry.flattened(code, array)
-    stride = flat.strides[0] if len(array.axes) == 1 else constant(1)
-    return _Run(flat.pointer, code.binary("mul", stride.value, array.dtype.itemsize))
+    stride = flat.strides[0] if len(array.axes) == 1 else constant(int(bool(array.axes)))
+    return [flat.pointer, code.binary("mul", stride.value, array.dtype.itemsize)]
 
 
-def _cell(code: Emitter, number: Number) -> _Run:
-    word = code.frame_word(code.frame.reserve_words(1))
-    code.insert(ir.Store(number.value, word, 8))
-    return _Run(word, ZERO.value)
-
-
-def _call(code: Emitter, ufunc: np.ufunc, model: ArrayView, runs: Sequence[_Run]) -> None:
-    """Call the ufunc's loop on `runs`, with the dtype and the number of elements of `model`."""
-    fields = [field for run in (*runs, _Run(ir.zero(ir.PTR), ZERO.value))[:3] for field in run]
-    size = geometry.product(code, model.shape)
-    code.call_helper("polyscop.loop", _loop(code, ufunc, model.dtype), size.value, *fields)
+def _call(code: Emitter, ufunc: np.ufunc, shape: Sequence[Number], runs: Sequence[ArrayView]) -> None:
+    """Call the ufunc's loop on its operands and its result, for as many elements as `shape` has."""
+    fields = [field for run in runs for field in _run(code, run)]
+    fields += [ir.zero(ir.PTR), ZERO.value] * (3 - len(runs))
+    loop = _loop(code, ufunc, *(run.dtype for run in runs))
+    code.call_helper("polyscop.loop", loop, geometry.product(code, shape).value, *fields)
 
 
 def total(code: Emitter, array: ArrayView) -> Number:
-    """`array.sum()`, for floats in one run."""
-    cell = _cell(code, constant(array.dtype.type(0)))
-    _call(code, np.add, array, [cell, _run(code, array), cell])
-    return integers.unknown(code, array.dtype.type, code.insert(ir.Load(ir_type(array.dtype), cell.start, 8)))
+    """`array.sum()`, for floats or complex numbers in one run."""
+    cell = geometry.cell_with(code, constant(array.dtype.type(0)))
+    _call(code, np.add, array.shape, [cell, array, cell])
+    return geometry.load(code, cell)
 
 
-def on_arrays(code: Emitter, ufunc: np.ufunc, outline: Elementwise, operands: Sequence[Object]) -> ArrayView:
-    """`ufunc(*operands)`, which has the type, shape and layout of `outline`. Numbers must have that type."""
+def multiply_matrices(code: Emitter, left: ArrayView, right: ArrayView, result: ArrayView) -> None:
+    """`np.matmul(left, right, result)` for three matrices of one dtype. The loop may call BLAS."""
+    matrices = [geometry.flattened(code, matrix) for matrix in (left, right, result)]
+    strides = [  # NumPy gives its loop no stride for an axis of one element.
+        code.select(
+            code.compare("eq", extent.value, 1), 0, code.binary("mul", stride.value, left.dtype.itemsize)
+        )
+        for matrix in matrices
+        for extent, stride in zip(matrix.shape, matrix.strides, strict=True)
+    ]
+    counts = [extent.value for extent in (constant(1), *left.shape, right.shape[1])]
+    tables = [matrix.pointer for matrix in matrices], counts, [*[ZERO.value] * 3, *strides]
+    loop = _loop(code, np.matmul, *[left.dtype] * 3)
+    code.call_helper("polyscop.inner_loop", loop, *map(code.frame_table, tables))
+    code.interface.written.update(dict.fromkeys(result.origins))
+
+
+def on_arrays(
+    code: Emitter, ufunc: np.ufunc, outline: Elementwise, operands: Sequence[Object], kinds: Sequence[type]
+) -> ArrayView:
+    """`ufunc(*operands)`, which has the type, shape and layout of `outline`.
+
+    `kinds` are the types that the loop takes. Operands that are numbers must have them already.
+    """
     values = [elementwise.in_memory(code, operand) for operand in operands]
-    runs_along = [_runs_along(code, x, outline) for x in values if is_array(x)]
+    runs_along = [
+        _runs_along(code, x, kind, outline) for x, kind in zip(values, kinds, strict=True) if is_array(x)
+    ]
     spare = (
         x for x, given in zip(values, operands, strict=True) if x is not given and x.dtype == outline.dtype
     )
@@ -129,18 +141,18 @@ def on_arrays(code: Emitter, ufunc: np.ufunc, outline: Elementwise, operands: Se
         callbacks.compute(code, ufunc, result, values)
         return result
 
-    def run(value: Object) -> _Run:
+    def run(value: Object, kind: type) -> ArrayView:
         if not is_array(value):
-            return _cell(code, value)
-        if value.dtype != result.dtype:
-            value = elementwise.copy(code, value, layouts.like(code, result), result.dtype)
-        return _run(code, value)
+            return geometry.cell_with(code, value)
+        if value.dtype != kind:
+            return elementwise.copy(code, value, layouts.like(code, result), np.dtype(kind))
+        return value
 
-    _call(code, ufunc, result, [*map(run, values), _run(code, result)])
+    _call(code, ufunc, result.shape, [*map(run, values, kinds), result])
     return result
 
 
-def _runs_along(code: Emitter, operand: ArrayView, outline: Elementwise) -> bool:
+def _runs_along(code: Emitter, operand: ArrayView, kind: type, outline: Elementwise) -> bool:
     """Whether an operand is one run, with the elements in the same order as the result has them."""
     rank = len(outline.shape)
     if len(operand.shape) != rank or not all(
@@ -148,7 +160,7 @@ def _runs_along(code: Emitter, operand: ArrayView, outline: Elementwise) -> bool
         for a, b in zip(operand.shape, outline.shape, strict=True)
     ):
         return False
-    if rank == 1 and operand.dtype == outline.dtype:
+    if rank == 1 and operand.dtype == kind:
         return True
     order = layouts.known_order(outline.layout(), rank)
     return order is not None and geometry.is_contiguous(operand, order)

@@ -31,7 +31,7 @@ from polyscop.frontend.python.core.values import (
     constant,
     is_array,
 )
-from polyscop.frontend.python.primitives import geometry, integers
+from polyscop.frontend.python.primitives import complexes, geometry, integers
 
 Layout = dict[tuple[int, int], ir.Value]  # For axes i < j: whether i has the shorter stride.
 
@@ -187,7 +187,7 @@ def with_reuse(code: Emitter, operation: Any, result: Object, left: Object, righ
         return result
     if len(left.shape) != len(right.shape):
         return result
-    named = [array for value in code.path.variables.values() for array in allocation.arrays_in(value)]
+    named = _named_arrays(code)
 
     def layout() -> Layout:
         found = result.layout()
@@ -201,6 +201,39 @@ def with_reuse(code: Emitter, operation: Any, result: Object, left: Object, righ
         return found
 
     return replace(result, layout=layout)
+
+
+def swaps_factors(code: Emitter, left: Object, right: Object) -> ir.Value:
+    """Whether NumPy computes a complex `left * right` as `right *= left`, which may round differently."""
+    if not all(is_array(x) or isinstance(x, Number) for x in (left, right)) or not is_array(right):
+        return ir.FALSE
+    if (
+        left.dtype.kind != "c"
+        or right.dtype.kind != "c"
+        or (is_array(left) and len(left.shape) != len(right.shape))
+    ):
+        return ir.FALSE
+    named = _named_arrays(code)
+    is_swapped = _is_temporary(code, right, named)
+    if is_array(left) and np.can_cast(right.dtype, left.dtype):
+        is_swapped = code.both(is_swapped, code.inverse(_is_temporary(code, left, named)))
+    kind = left.dtype.type if is_array(left) else left.type
+    if is_swapped is ir.FALSE or not _swap_shows(kind, is_array(left), right.dtype):
+        return ir.FALSE
+    return code.both(is_swapped, _is_worth_reusing(code, right, left if is_array(left) else right))
+
+
+@cache
+def _swap_shows(kind: type, is_whole_array: bool, dtype: np.dtype) -> bool:
+    """Whether a large temporary on the right changes the bits of a product in this build of NumPy."""
+    z = complexes.telling_number(dtype)
+    left = np.full(_LEAST_REUSED_BYTES, z, kind) if is_whole_array else kind(z)
+    right = np.full(_LEAST_REUSED_BYTES, z.conjugate(), dtype)
+    return (left * right.copy())[0] != (left * right)[0]
+
+
+def _named_arrays(code: Emitter) -> list[ArrayView]:
+    return [array for value in code.path.variables.values() for array in allocation.arrays_in(value)]
 
 
 def _is_temporary(code: Emitter, value: ArrayView | Elementwise, named: Sequence[ArrayView]) -> ir.Value:

@@ -13,7 +13,7 @@ import operator
 from polyscop.frontend.python.arrays import elementwise
 from polyscop.frontend.python.calls import callbacks
 from polyscop.frontend.python.core.emitter import Emitter
-from polyscop.frontend.python.core.values import ArrayView, Elementwise, Object, Unsupported, number
+from polyscop.frontend.python.core.values import ArrayView, Elementwise, Object, number
 from polyscop.frontend.python.flow.loops import nest
 from polyscop.frontend.python.flow.merging import for_each_type, merge
 from polyscop.frontend.python.primitives import geometry, integers
@@ -23,9 +23,7 @@ _MISMATCH = "boolean index did not match indexed array: extents {} and {}"
 
 
 def assign(code: Emitter, target: ArrayView, mask: ArrayView | Elementwise, value: Object) -> None:
-    """Store a number to those elements of a writable target at which the mask is true."""
-    if len(mask.shape) != len(target.shape):
-        raise Unsupported("a mask must have as many dimensions as its array")
+    """Store a number to those elements of a writable target at which a mask of the same rank is true."""
     for wanted, given in zip(target.shape, mask.shape, strict=True):
         if not code.assume_equal(wanted.polynomial, given.polynomial):
             differs = integers.compare(code, operator.ne, wanted, given)

@@ -28,11 +28,14 @@ from polyscop.frontend.python.core.values import (
     Static,
     UnsignedInt,
     Unsupported,
+    complex_number,
     constant,
     ir_type,
+    is_named_tuple,
     limits,
     number_type,
     overlap,
+    part_type,
 )
 from polyscop.frontend.python.primitives import geometry, integers
 from polyscop.frontend.python.primitives.conversions import SMALL
@@ -78,11 +81,16 @@ def classify(value: Any, words: list[Any], arrays: list[np.ndarray]) -> Hashable
         if shape == (1,) and value.strides[0] < 0:  # NumPy's loops notice even this.
             layout = _strided(value, words)
         return "array", value.dtype, value.ndim, flags.writeable, flags.aligned and layout
+    if kind is complex or isinstance(value, np.complex64 | np.complex128):
+        words += float(value.real), float(value.imag)
+        return "complex", kind
     if isinstance(value, np.generic):
         words.append(value.item())
         return "number", value.dtype
     if kind is tuple:
         return "tuple", *[classify(item, words, arrays) for item in value]
+    if is_named_tuple(value):
+        return "named", kind, classify(tuple(value), words, arrays)
     if value is None or isinstance(value, _STATIC_CLASSES):
         return "static", kind, value
     if isinstance(value, _DROPPABLE_CLASSES):
@@ -98,6 +106,8 @@ def droppable_objects(kinds: Iterable[Any]) -> Iterator[Any]:
                 yield reference()
             case ("tuple", *items):
                 yield from droppable_objects(items)
+            case ("named", _, plain):
+                yield from droppable_objects([plain])
 
 
 def _strided(array: np.ndarray, words: list[Any]) -> Hashable:
@@ -128,6 +138,11 @@ def receive(code: Emitter, name: str, kind: Any) -> Object:
             return _receive_number(code, name, kind)
         case ("number", dtype):
             return _receive_number(code, name, number_type(dtype))
+        case ("complex", whole):
+            parts = (_receive_number(code, f"{name}.{part}", part_type(whole)) for part in ("real", "imag"))
+            return complex_number(whole, *parts)
+        case ("named", named, plain):
+            return tuple.__new__(named, receive(code, name, plain))
         case ("array", dtype, rank, is_writable, layout):
             return _receive_array(code, name, np.dtype(number_type(dtype)), rank, is_writable, layout)
         case ("tuple", *items):

@@ -5,7 +5,6 @@ import math
 import operator
 import re
 import struct
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -16,12 +15,14 @@ from polyscop.frontend.python.calls.arguments import are_apart, classify
 from polyscop.frontend.python.calls.results import Decoder, Owners, PoolBlock
 from polyscop.frontend.python.calls.snapshots import Snapshot
 from polyscop.frontend.python.core.emitter import Emitter
-from polyscop.frontend.python.core.frame import CALLBACK_WORD, Failure
+from polyscop.frontend.python.core.frame import Failure
 
 ENTRY = "polyscop.enter"
+CHECKED_ENTRY = (
+    "polyscop.enter.checked"  # To the loops as written, if `foresight` has moved checks on indices.
+)
 EntryPoint = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p)  # Such calls release the GIL.
 
-_Callback = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_int64, ctypes.c_void_p)
 NO_GUARDS: frozenset[str] = frozenset()
 
 _FORMATS = {"array": "Q", "pointer": "Q", "unsigned": "Q", "int": "q", "shift": "q", "float": "d"}
@@ -77,7 +78,6 @@ class FrameLayout(NamedTuple):
     failures: list[Failure]
     warnings: dict[Callable[[], None], int]
     pool_slots: list[int]
-    jobs: list[Callable[[Any, Any], None]]
 
 
 class Lowered:
@@ -100,8 +100,6 @@ class Lowered:
         self._format = "".join(_FORMATS[kind] for kind in interface.word_kinds)
 
     def __getstate__(self) -> dict[str, Any]:
-        if any(type(pointer) is int for pointer in self._foreign):
-            raise TypeError("an address is of no use to another process")
         return {name: value for name, value in vars(self).items() if not hasattr(Lowered, name)}
 
     @cached_property
@@ -164,10 +162,7 @@ class Lowered:
             raise OverflowError("an int argument of a kernel must fit in 64 bits") from None
         frame = self._frame_type()
         try:
-            if self.frame.jobs:
-                self._run_with_jobs(entry, packed, frame, arrays)
-            else:
-                entry(packed, frame)
+            entry(packed, frame)
         finally:
             owners = self._owners(frame, arrays)
         return self._finish(frame, owners)
@@ -187,24 +182,6 @@ class Lowered:
         if frame[0]:
             raise self._exception(frame)
         return self.decode(frame, owners)
-
-    def _run_with_jobs(self, entry: Any, packed: bytes, frame: Any, arrays: list[np.ndarray]) -> None:
-        raised: list[BaseException] = []
-        # Blocks of the pool need no owner while the kernel runs.
-        owners: Any = defaultdict(lambda: None, enumerate(arrays))
-
-        @_Callback
-        def callback(job: int, _frame: int) -> bool:  # Passed so that LLVM knows that the job reads it.
-            try:
-                self.frame.jobs[job](frame, owners)
-            except BaseException as error:
-                raised.append(error)
-            return bool(raised)
-
-        frame[CALLBACK_WORD] = ctypes.c_int64.from_buffer(callback).value
-        entry(packed, frame)
-        if raised:
-            raise raised.pop()
 
     def _exception(self, frame: Any) -> BaseException:
         failure = self.frame.failures[frame[0] - 1]

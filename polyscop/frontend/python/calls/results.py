@@ -23,6 +23,7 @@ from polyscop.frontend.python.core.values import (
     Unsupported,
     describe,
     ir_type,
+    is_named_tuple,
 )
 from polyscop.frontend.python.primitives import geometry
 
@@ -69,6 +70,24 @@ class TupleResult:
 
 
 @dataclass(frozen=True, slots=True)
+class ComplexResult:
+    type: type
+    parts: Decoder
+
+    def __call__(self, frame: Any, owners: Owners) -> Any:
+        return self.type(complex(*self.parts(frame, owners)))
+
+
+@dataclass(frozen=True, slots=True)
+class NamedResult:
+    type: Any  # The class of a named tuple.
+    items: Decoder
+
+    def __call__(self, frame: Any, owners: Owners) -> Any:
+        return tuple.__new__(self.type, self.items(frame, owners))
+
+
+@dataclass(frozen=True, slots=True)
 class ChosenResult:
     """A result whose type depends on the path. Each option comes after a bool, of which one is true."""
 
@@ -104,6 +123,8 @@ class ArrayResult:
 
 def send(code: Emitter, value: Object) -> Decoder:
     match value:
+        case Number() if value.is_complex:
+            return ComplexResult(value.type, send(code, value.parts))
         case Number():
             return _send_number(code, value)
         case ArrayView():
@@ -111,6 +132,8 @@ def send(code: Emitter, value: Object) -> Decoder:
             numbers = (array.owner, array.writable, *array.shape, *array.strides)
             first = _send_words(code, [array.pointer, *(number.value for number in numbers)])
             return ArrayResult(first, array.dtype, len(array.axes))
+        case tuple() if is_named_tuple(value):
+            return NamedResult(type(value), send(code, tuple(value)))
         case tuple():
             return TupleResult(tuple(send(code, item) for item in value))
         case OneOf(members):

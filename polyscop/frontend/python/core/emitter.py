@@ -11,33 +11,38 @@ code.findings                        notes for the next attempt
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 from polyscop import ir
 from polyscop.analysis.scev.polynomial import Polynomial
 from polyscop.frontend.python.core.frame import Failure, Frame
 from polyscop.frontend.python.core.interface import Interface
-from polyscop.frontend.python.core.notes import Findings, OverflowNotes, RangeNotes
+from polyscop.frontend.python.core.notes import Findings, MovableCheck, OverflowNotes, RangeNotes
 from polyscop.frontend.python.core.prover import Prover
 from polyscop.frontend.python.core.source import Source
 from polyscop.frontend.python.core.values import Bounds, Fact, Limit, Number, overlap
 from polyscop.frontend.python.core.writer import InstructionWriter
 
 
+def _formatted(error: type[Exception], message: str, *details: int) -> Exception:
+    return error(message.format(*details))
+
+
 class Emitter(InstructionWriter):
     """An instruction writer that also proves claims, and emits checks for those that it cannot prove."""
 
-    def __init__(self, source: Source, prover: Prover, findings: Findings) -> None:
+    def __init__(self, source: Source, prover: Prover, findings: Findings, reassociate: bool) -> None:
         super().__init__(source)
         self.prover, self.findings = prover, findings
+        self.reassociate = reassociate  # Whether floats may be rounded otherwise than the interpreter does.
         self.interface, self.frame = Interface(self.function), Frame()
         self.ranges, self.overflow = RangeNotes(), OverflowNotes()
         self.loops: list[Any] = []  # The LoopBuilders that are open, outermost first.
         self.enabled: ir.Value = ir.TRUE  # Checks count only where this holds.
-        self.float_checks: list[ir.Instruction] = []  # The branches that `foresight` may remove.
+        self.movable_checks: list[MovableCheck] = []
         self._sites: Counter[Hashable] = Counter()
 
     def site(self) -> Hashable:
@@ -49,6 +54,13 @@ class Emitter(InstructionWriter):
     def frame_word(self, index: ir.Value | int) -> ir.Value:
         position = ir.constant(ir.I64, index) if isinstance(index, int) else index
         return self.offset(ir.I64, self.frame.pointer, position, "inbounds")
+
+    def frame_table(self, values: Sequence[ir.Value]) -> ir.Value:
+        """Store 64-bit values to new words of the frame, and return the address of the first."""
+        first = self.frame.reserve_words(len(values))
+        for position, value in enumerate(values, first):
+            self.insert(ir.Store(value, self.frame_word(position), 8))
+        return self.frame_word(first)
 
     # Knowledge.
 
@@ -79,6 +91,10 @@ class Emitter(InstructionWriter):
 
     def check(self, fails: ir.Value, error: type[Exception], message: str, *details: ir.Value) -> None:
         """Raise `error` if `fails` is true. Up to two i64 details fill the braces in the message."""
+        self.fail_if(fails, partial(_formatted, error, message), *details)
+
+    def fail_if(self, fails: ir.Value, make: Callable[..., BaseException], *details: ir.Value) -> None:
+        """Raise the exception that `make` gives for the details, if `fails` is true."""
         fails = self.both(self.enabled, fails)
         if fails is ir.FALSE:
             return
@@ -86,15 +102,35 @@ class Emitter(InstructionWriter):
         failed, passed = self.function.add_block("raise"), self.function.add_block("checked")
         self.insert(ir.Branch(fails, failed, passed))
         path.block = failed
-        self.fail(lambda *numbers: error(message.format(*numbers)), *details)
+        self.fail(make, *details)
         path.block, self._path = passed, path
 
-    def check_float(self, fails: ir.Value, error: type[Exception], message: str) -> None:
-        """Like `check`, for a check that protects no memory, so that `foresight` may move it to a dry run."""
+    def check_data(
+        self, fails: ir.Value, error: type[Exception], message: str, *details: ir.Value
+    ) -> MovableCheck | None:
+        """Like `check`, but `foresight` may move it to a dry run. Note in the result what it protects."""
+        return self.fail_on_data(fails, partial(_formatted, error, message), *details)
+
+    def fail_on_data(
+        self, fails: ir.Value, make: Callable[..., BaseException], *details: ir.Value
+    ) -> MovableCheck | None:
+        """Likewise for `fail_if`."""
         block = self.path.block
-        self.check(fails, error, message)
-        if block.is_terminated:
-            self.float_checks.append(block.terminator)
+        self.fail_if(fails, make, *details)
+        if not block.is_terminated:
+            return None
+        self.movable_checks.append(MovableCheck(block.terminator))
+        return self.movable_checks[-1]
+
+    def raise_at(self, build: ir.Builder, failure: Failure) -> None:
+        """End a block by raising, in a finished function whose last argument is the frame."""
+        self.frame.failures.append(failure)
+        helper, zero = self.module.function("polyscop.raise"), ir.zero(ir.I64)
+        assert helper
+        build.call(
+            helper, build.function.arguments[-1], ir.constant(ir.I64, len(self.frame.failures)), zero, zero
+        )
+        build.unreachable()
 
     def fail(self, make: Callable[..., BaseException], *details: ir.Value) -> None:
         """End the present path by raising the exception that `make` gives for the details."""

@@ -3,20 +3,18 @@
 word 0       the number of the exception that was raised, from 1; otherwise 0
 words 1, 2   two integers for that exception's message
 word 3       the `jmp_buf` that a raise jumps to
-word 4       the function that runs callbacks
-the rest     results, operands of callbacks, pool slots and overflow flags, as they are reserved
+the rest     results, operands of NumPy's code, pool slots and overflow flags, as they are reserved
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
 from polyscop import ir
 from polyscop.support.diagnostics import Location
 
-CONTEXT_WORD, CALLBACK_WORD = 3, 4
+CONTEXT_WORD = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,9 +30,8 @@ class Frame:
     """The layout of one kernel's frame, and the meaning of the numbers that are written to it."""
 
     pointer: ir.Argument = field(default_factory=lambda: ir.Argument(ir.PTR, "frame"))
-    size: int = CALLBACK_WORD + 1  # In words.
+    size: int = CONTEXT_WORD + 1  # In words.
     failures: list[Failure] = field(default_factory=list)
-    jobs: list[Callable[[Any, Any], None]] = field(default_factory=list)  # The callbacks, by number.
     pool_slots: list[int] = field(default_factory=list)  # The first word of each; see `allocation`.
     warnings: dict[Callable[[], None], int] = field(default_factory=dict)  # The flag word for each.
 

@@ -6,6 +6,7 @@ from collections.abc import Hashable
 from typing import Any
 
 from polyscop import ir
+from polyscop.frontend.python.core.foreign import Foreign
 from polyscop.frontend.python.core.values import ArrayView, Number
 from polyscop.frontend.python.core.watching import Watch
 
@@ -21,7 +22,7 @@ class Interface:
         self.arrays: list[ArrayView] = []  # The arguments, then the globals.
         self.arrays_are_dense: list[bool] = []  # For each of those: whether it is contiguous.
         self.local_arrays: list[Any] = []  # Temporaries that the caller allocates; see `allocation`.
-        self.foreign_pointers: dict[int, ir.Argument] = {}  # By address. They become the last parameters.
+        self.foreign_pointers: dict[Foreign, ir.Argument] = {}  # They become the last parameters.
         self.written: dict[Hashable, None] = {}  # The origins of the arrays that are stored to.
         self.watched: dict[Hashable, Watch] = {}  # Globals, which may change later.
 
@@ -31,6 +32,6 @@ class Interface:
         self.word_names.append(name)
         return self._function.arguments[-1]
 
-    def foreign_pointer(self, address: int, name: str) -> ir.Argument:
+    def foreign_pointer(self, address: Foreign, name: str) -> ir.Argument:
         """A parameter for an address in NumPy or CPython, so that the IR is the same in each process."""
         return self.foreign_pointers.setdefault(address, ir.Argument(ir.PTR, name))

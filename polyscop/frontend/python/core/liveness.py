@@ -5,18 +5,26 @@ from collections.abc import Sequence
 
 Names = frozenset[str]
 _NO_NAMES: Names = frozenset()
+_NESTED = ast.FunctionDef | ast.Lambda
 
 
 def assigned(*nodes: ast.AST) -> list[str]:
     """The names bound anywhere within the nodes, each once."""
-    return list(dict.fromkeys(name for node in nodes for name in _names(node, ast.Store)))
+    return list(dict.fromkeys(name for node in nodes for name in (*_names(node, ast.Store), *_defined(node))))
 
 
 def live_at_loops(body: Sequence[ast.stmt]) -> dict[ast.AST, Names]:
     """For each loop, the names that may be read after its head before they are assigned again."""
     heads: dict[ast.AST, Names] = {}
     _live_before(body, _NO_NAMES, _NO_NAMES, _NO_NAMES, heads)
-    return heads
+    nested = [node for statement in body for node in ast.walk(statement) if isinstance(node, _NESTED)]
+    # A nested function may be called at any time, and then reads the variables as they are.
+    captured = _NO_NAMES.union(*map(_read, nested)).difference(*map(_defined, nested))
+    return {loop: live | captured for loop, live in heads.items()}
+
+
+def _defined(node: ast.AST) -> list[str]:
+    return [inner.name for inner in ast.walk(node) if isinstance(inner, ast.FunctionDef)]
 
 
 def _names(node: ast.AST, context: type) -> list[str]:
@@ -46,6 +54,8 @@ def _live_before(
                 live = live.difference(*map(_overwritten, targets)) | _read(statement)
             case ast.AugAssign(target):
                 live = live | _overwritten(target) | _read(statement)
+            case ast.FunctionDef(name):
+                live = (live - {name}) | _read(statement)
             case ast.If(test, then, otherwise):
                 sides = [_live_before(side, live, at_break, at_continue, heads) for side in (then, otherwise)]
                 live = _read(test).union(*sides)

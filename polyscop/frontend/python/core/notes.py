@@ -9,9 +9,13 @@ from typing import Any
 from polyscop import ir
 from polyscop.analysis.scev.polynomial import Polynomial
 from polyscop.frontend.python.core.source import Source
-from polyscop.frontend.python.core.values import Bounds, Number
+from polyscop.frontend.python.core.values import Bounds, Number, Unsupported
 
 Drift = tuple[Polynomial, Polynomial]  # The least and the greatest change in a value. Zero is between them.
+
+
+class StartAgain(Exception):
+    """An attempt at lowering has added something to its `Findings` that it cannot go on without."""
 
 
 @dataclass
@@ -22,7 +26,27 @@ class Findings:
     sources: dict[Any, Source] = field(default_factory=dict)
     global_arrays: list[Any] = field(default_factory=list)
     positive_words: set[int] = field(default_factory=set)  # Float arguments that guards should bound.
+    # The calls of NumPy that kernels' own code for the function has refused, each with the reason.
+    delegated: dict[Hashable, Unsupported] = field(default_factory=dict)
     is_settled: bool = False
+
+
+@dataclass(eq=False)
+class MovableCheck:
+    """A check on data, which `foresight` may move to a dry run."""
+
+    branch: ir.Instruction  # Its first target raises.
+    # A value that only the check keeps in range: a position below `extent`, or a converted float.
+    protected: ir.Instruction | None = None
+    extent: ir.Value | None = None
+    limits: tuple[tuple[str, int], ...] = ()  # How to clamp the converted float, as in ("smax", 0).
+    side: ir.Instruction | None = (
+        None  # The branch whose second target has the check, if an index may be negative.
+    )
+
+    @property
+    def branches(self) -> list[ir.Instruction]:
+        return [self.branch, *filter(None, [self.side])]
 
 
 class RangeNotes:

@@ -7,12 +7,15 @@ declare void @free(ptr) nounwind
 declare i32 @PyGILState_Ensure() nounwind
 declare void @PyGILState_Release(i32) nounwind
 declare ptr @PyObject_CallFunction(ptr, ptr, ...) nounwind
+declare ptr @PyObject_CallObject(ptr, ptr) nounwind
+declare ptr @PyTuple_New(i64) nounwind
+declare i32 @PyTuple_SetItem(ptr, i64, ptr) nounwind
+declare void @PyErr_Fetch(ptr, ptr, ptr) nounwind
+declare void @PyErr_NormalizeException(ptr, ptr, ptr) nounwind
 declare double @PyFloat_AsDouble(ptr) nounwind
 declare void @PyErr_Clear() nounwind
 declare void @Py_DecRef(ptr) nounwind
 declare double @hypot(double, double) nounwind willreturn memory(none)
-declare double @pow(double, double) nobuiltin nounwind willreturn memory(none)
-declare float @powf(float, float) nobuiltin nounwind willreturn memory(none)
 
 ; Note the failure and the two numbers for its message in the frame, and jump back to the entry function.
 ; Nothing leaks, because the caller owns all memory.
@@ -98,8 +101,18 @@ done:
   ret i1 %overflows
 }
 
-; Run one of NumPy's inner loops on up to three operands, each a pointer and a stride in bytes. `loop` points to
-; the function, its context and its data.
+; Call one of NumPy's inner loops. `loop` points to the function, its context and its data.
+define internal void @polyscop.inner_loop(ptr %loop, ptr %pointers, ptr %counts, ptr %strides) noinline nounwind willreturn {
+  %function = load ptr, ptr %loop
+  %context.field = getelementptr ptr, ptr %loop, i64 1
+  %context = load ptr, ptr %context.field
+  %data.field = getelementptr ptr, ptr %loop, i64 2
+  %data = load ptr, ptr %data.field
+  %status = call i32 %function(ptr %context, ptr %pointers, ptr %counts, ptr %strides, ptr %data)
+  ret void
+}
+
+; Run such a loop on up to three operands, each a pointer and a stride in bytes.
 define internal void @polyscop.loop(ptr %loop, i64 %count, ptr %a, i64 %a.stride, ptr %b, i64 %b.stride, ptr %c, i64 %c.stride) noinline nounwind willreturn {
   %counts = alloca i64
   store i64 %count, ptr %counts
@@ -115,12 +128,7 @@ define internal void @polyscop.loop(ptr %loop, i64 %count, ptr %a, i64 %a.stride
   store i64 %a.stride, ptr %strides
   store i64 %b.stride, ptr %strides.b
   store i64 %c.stride, ptr %strides.c
-  %function = load ptr, ptr %loop
-  %context.field = getelementptr ptr, ptr %loop, i64 1
-  %context = load ptr, ptr %context.field
-  %data.field = getelementptr ptr, ptr %loop, i64 2
-  %data = load ptr, ptr %data.field
-  %status = call i32 %function(ptr %context, ptr %pointers, ptr %counts, ptr %strides, ptr %data)
+  call void @polyscop.inner_loop(ptr %loop, ptr %pointers, ptr %counts, ptr %strides)
   ret void
 }
 
@@ -163,6 +171,65 @@ define internal float @polyscop.binaryf(ptr %loop, float %x, float %y) noinline 
   call void @polyscop.loop(ptr %loop, i64 1, ptr %first, i64 0, ptr %second, i64 0, ptr %out, i64 0)
   %result = load float, ptr %out
   ret float %result
+}
+
+; Take the GIL and call a Python function on `count` arrays. Each is described by words: its address, type number,
+; flags and rank, then its shape and its strides. `numpy` is the table of NumPy's C interface. The result is the
+; address of the exception that was raised, to which the caller then owns a reference, or else zero.
+define internal i64 @polyscop.callback(ptr %numpy, ptr %function, i64 %count, ptr %words) noinline nounwind {
+entry:
+  %error.class = alloca ptr
+  %error = alloca ptr
+  %traceback = alloca ptr
+  %class.field = getelementptr ptr, ptr %numpy, i64 2  ; PyArray_Type
+  %class = load ptr, ptr %class.field
+  %new.field = getelementptr ptr, ptr %numpy, i64 93  ; PyArray_New
+  %new = load ptr, ptr %new.field
+  %state = call i32 @PyGILState_Ensure()
+  %arguments = call ptr @PyTuple_New(i64 %count)
+  br label %next
+next:
+  %position = phi i64 [ 0, %entry ], [ %position.next, %wrap ]
+  %description = phi ptr [ %words, %entry ], [ %description.next, %wrap ]
+  %made = phi ptr [ %arguments, %entry ], [ %array, %wrap ]
+  %is.missing = icmp eq ptr %made, null
+  br i1 %is.missing, label %finish, label %test
+test:
+  %is.complete = icmp eq i64 %position, %count
+  br i1 %is.complete, label %run, label %wrap
+wrap:
+  %data = load ptr, ptr %description
+  %type.word = getelementptr i64, ptr %description, i64 1
+  %type.wide = load i64, ptr %type.word
+  %type = trunc i64 %type.wide to i32
+  %flags.word = getelementptr i64, ptr %description, i64 2
+  %flags.wide = load i64, ptr %flags.word
+  %flags = trunc i64 %flags.wide to i32
+  %rank.word = getelementptr i64, ptr %description, i64 3
+  %rank.wide = load i64, ptr %rank.word
+  %rank = trunc i64 %rank.wide to i32
+  %shape = getelementptr i64, ptr %description, i64 4
+  %strides = getelementptr i64, ptr %shape, i64 %rank.wide
+  %description.next = getelementptr i64, ptr %strides, i64 %rank.wide
+  %array = call ptr %new(ptr %class, i32 %rank, ptr %shape, i32 %type, ptr %strides, ptr %data, i32 0, i32 %flags, ptr null)
+  %status = call i32 @PyTuple_SetItem(ptr %arguments, i64 %position, ptr %array)
+  %position.next = add i64 %position, 1
+  br label %next
+run:
+  %result = call ptr @PyObject_CallObject(ptr %function, ptr %arguments)
+  call void @Py_DecRef(ptr %result)
+  br label %finish
+finish:
+  call void @Py_DecRef(ptr %arguments)
+  call void @PyErr_Fetch(ptr %error.class, ptr %error, ptr %traceback)
+  call void @PyErr_NormalizeException(ptr %error.class, ptr %error, ptr %traceback)
+  %error.class.object = load ptr, ptr %error.class
+  call void @Py_DecRef(ptr %error.class.object)
+  %traceback.object = load ptr, ptr %traceback
+  call void @Py_DecRef(ptr %traceback.object)
+  call void @PyGILState_Release(i32 %state)
+  %address = load i64, ptr %error
+  ret i64 %address
 }
 
 ; Take the GIL and call a function of the math module on the first `count` of x and y. Infinity if it raises.
@@ -236,49 +303,6 @@ exact:
 long:
   %result = call double @polyscop.interpret(ptr %function, i64 2, double %x, double %y)
   ret double %result
-}
-
-; pow(x, 2), for a libm that is off by less than 0.52 units in the last place. That must be x * x, unless the
-; exact product is within 0.02 units of halfway between two doubles, or is very large or small.
-define internal double @polyscop.square(double %x) noinline nounwind willreturn memory(none) {
-  %product = fmul double %x, %x
-  %negated = fneg double %product
-  %error = call double @llvm.fma.f64(double %x, double %x, double %negated)
-  %pushed = call double @llvm.fma.f64(double %error, double 1.045, double %product)
-  %is.clear = fcmp oeq double %pushed, %product
-  %is.above = fcmp ogt double %product, 1.0e-60
-  %is.below = fcmp olt double %product, 1.0e+60
-  %is.zero = fcmp oeq double %x, 0.0
-  %is.moderate = and i1 %is.above, %is.below
-  %is.rounded = and i1 %is.clear, %is.moderate
-  %is.sure = or i1 %is.rounded, %is.zero
-  br i1 %is.sure, label %short, label %long, !prof !{!"branch_weights", i32 24, i32 1}
-short:
-  ret double %product
-long:
-  %power = call double @pow(double %x, double 2.0)
-  ret double %power
-}
-
-; Likewise powf(x, 2), whose exact value is a double.
-define internal float @polyscop.squaref(float %x) noinline nounwind willreturn memory(none) {
-  %product = fmul float %x, %x
-  %wide = fpext float %x to double
-  %exact = fmul double %wide, %wide
-  %bits = bitcast double %exact to i64
-  %dropped = and i64 %bits, u0x1FFFFFFF  ; Of these 29 bits, 2**28 is halfway.
-  %past = sub i64 %dropped, u0x0F800000
-  %is.clear = icmp ugt i64 %past, u0x01000000  ; More than 1/64 unit from there.
-  %is.normal = fcmp ogt double %exact, 1.0e-37
-  %is.rounded = and i1 %is.clear, %is.normal
-  %is.zero = fcmp oeq float %x, 0.0
-  %is.sure = or i1 %is.rounded, %is.zero
-  br i1 %is.sure, label %short, label %long, !prof !{!"branch_weights", i32 31, i32 1}
-short:
-  ret float %product
-long:
-  %power = call float @powf(float %x, float 2.0)
-  ret float %power
 }
 
 ; Python's int / int, which rounds only once even if the operands do not fit in a double. The long way gives

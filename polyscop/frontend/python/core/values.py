@@ -1,12 +1,13 @@
 """What a Python expression stands for while its function is being lowered.
 
-Besides these classes, a Python tuple is a tuple of such objects and a slice is a slice of them.
+Besides these classes, a Python tuple is a tuple of such objects, a named tuple is an instance of its own
+class that holds them, and a slice is a slice of them.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, TypeAlias
@@ -29,8 +30,8 @@ class UnsignedInt:
         return int(value)
 
 
-PYTHON_TYPES = (bool, int, UnsignedInt, float)
-NUMPY_TYPES = tuple(np.dtype(code).type for code in "? i1 i2 i4 i8 u1 u2 u4 u8 f4 f8".split())
+PYTHON_TYPES = (bool, int, UnsignedInt, float, complex)
+NUMPY_TYPES = tuple(np.dtype(code).type for code in "? i1 i2 i4 i8 u1 u2 u4 u8 f4 f8 c8 c16".split())
 
 
 class Unsupported(Exception):
@@ -64,6 +65,7 @@ class Number:
     casts: Mapping[np.dtype, Number] = field(default_factory=dict)  # Already computed; see `merging`.
     if_true: tuple[Fact, ...] = ()  # What a bool implies.
     if_false: tuple[Fact, ...] = ()
+    parts: tuple[Number, ...] = ()  # Of a complex number, whose own `value` must not be used.
 
     @property
     def dtype(self) -> np.dtype:
@@ -87,8 +89,15 @@ class Number:
         return self.dtype.kind == "f"
 
     @property
+    def is_complex(self) -> bool:
+        return self.dtype.kind == "c"
+
+    @property
     def constant(self) -> Any:
         """The interpreter's own object, if it is known now; otherwise None."""
+        if self.parts:
+            real, imag = (part.constant for part in self.parts)
+            return None if real is None or imag is None else self.type(complex(real, imag))
         if not isinstance(self.value, ir.ConstantInt | ir.ConstantFloat):
             return None
         if self.is_integer:
@@ -183,6 +192,14 @@ class Items:
     span: Range | None = None  # The same items as a range, if they are one.
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class Grid:
+    """An iterator over every index of a shape, in C order. Only a `for` loop can consume it."""
+
+    shape: tuple[Number, ...]
+    item: Callable[[tuple[Number, ...]], Object]
+
+
 NONE, UNBOUND, MIXED = Static(None), Static(object()), Static(object())
 
 
@@ -193,12 +210,15 @@ def number_type(kind: Any) -> type:
     dtype = np.dtype(kind)
     canonical = np.dtype(dtype.str).type
     if canonical not in NUMPY_TYPES or not dtype.isnative:
-        raise Unsupported(f"the type {dtype} is not supported", "use bool, an integer, float32 or float64")
+        hint = "use bool, an integer, float32, float64, complex64 or complex128"
+        raise Unsupported(f"the type {dtype} is not supported", hint)
     return canonical
 
 
 @cache
 def ir_type(dtype: np.dtype) -> ir.Type:
+    if dtype.kind == "c":
+        return ir.ArrayType(2, ir_type(np.finfo(dtype).dtype))
     if dtype.kind == "f":
         return ir.FLOAT if dtype.itemsize == 4 else ir.DOUBLE
     return ir.I1 if dtype.kind == "b" else ir.IntType(8 * dtype.itemsize)
@@ -206,7 +226,7 @@ def ir_type(dtype: np.dtype) -> ir.Type:
 
 @cache
 def limits(dtype: np.dtype) -> Bounds:
-    if dtype.kind == "f":
+    if dtype.kind in "fc":
         return -math.inf, math.inf
     return (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
 
@@ -225,9 +245,22 @@ def overlap(first: Bounds, second: Bounds) -> Bounds:
     return (low, high) if low <= high else first
 
 
+def part_type(kind: type) -> type:
+    """The type of the real part of a complex number."""
+    return float if kind is complex else np.finfo(kind).dtype.type
+
+
+def complex_number(kind: type, *parts: Number) -> Number:
+    """A complex number from its real and its imaginary part."""
+    dtype = np.dtype(kind)
+    return Number(kind, ir.Poison.get(ir_type(dtype)), limits(dtype), parts=parts)
+
+
 def constant(number: Any) -> Number:
     kind = UnsignedInt if type(number) is int and 1 << 63 <= number < 1 << 64 else number_type(type(number))
     dtype = np.dtype(kind)
+    if dtype.kind == "c":
+        return complex_number(kind, constant(number.real), constant(number.imag))
     if dtype.kind != "f":
         exact = int(number)
         return Number(kind, ir.constant(ir_type(dtype), exact), (exact, exact), Polynomial.of(exact))
@@ -244,6 +277,15 @@ def is_array(value: Object) -> bool:
     return isinstance(value, ArrayView | Elementwise)
 
 
+def is_named_tuple(value: Any) -> bool:
+    return isinstance(value, tuple) and hasattr(value, "_fields")
+
+
+def retupled(model: tuple[Any, ...], items: Iterable[Any]) -> tuple[Any, ...]:
+    """A tuple of `items`, which is a named one of the same class if `model` is."""
+    return tuple.__new__(type(model) if is_named_tuple(model) else tuple, items)
+
+
 def members(value: Object) -> tuple[tuple[ir.Value, Object], ...]:
     return value.members if isinstance(value, OneOf) else ((ir.TRUE, value),)
 
@@ -252,6 +294,12 @@ def restricted(value: Object, keep: Callable[[Object], bool]) -> Object:
     """Narrow a value to those of its members that `keep` accepts."""
     kept = tuple(member for member in members(value) if keep(member[1]))
     return OneOf(kept) if len(kept) > 1 else kept[0][1] if kept else value
+
+
+def real_number(value: Object) -> Number:
+    if number(value).is_complex:
+        raise Unsupported(f"a real number is needed here, not {describe(value)}", "use .real or abs()")
+    return value
 
 
 def number(value: Object) -> Number:
@@ -295,6 +343,8 @@ def describe(value: Object) -> str:
             return f"a tuple of {len(value)}"
         case Range():
             return "a range"
-        case Items():
+        case Items() | Grid():
             return "an iterator"
-    return "an object that differs from path to path"
+        case slice():
+            return "a slice"
+    return "an object that differs from path to path" if value == MIXED else "a nested function"

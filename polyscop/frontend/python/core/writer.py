@@ -177,6 +177,10 @@ class InstructionWriter:
         assert helper is not None
         return self.insert(ir.Call(helper.signature, helper, arguments))
 
+    def end_scop(self) -> None:
+        """Emit a fence, which no SCoP can hold. It costs no instruction."""
+        ir.Builder(self.path.block).fence()
+
     def name(self, value: ir.Value, name: str) -> None:
         """Give a value the name of the first variable that holds it."""
         if not isinstance(value, ir.Constant) and value not in self._named:

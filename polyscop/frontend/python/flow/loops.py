@@ -191,12 +191,14 @@ def element_of(code: Emitter, span: Range, position: Number) -> Number:
 
 
 @contextmanager
-def nest(code: Emitter, shape: Sequence[Number], order: Sequence[int]) -> Iterator[list[Number]]:
-    """Loops over every index of a shape, with the axes in `order` from the outside in."""
+def nest(
+    code: Emitter, shape: Sequence[Number], order: Sequence[int], carried: Sequence[str] = ()
+) -> Iterator[list[Number]]:
+    """Loops over the axes of a shape that are in `order`, from the outside in. They may assign `carried`."""
     loops, indices = [], [ZERO] * len(shape)
     for axis in order:
         if shape[axis].constant != 1:
-            loops.append(LoopBuilder(code, "for"))
+            loops.append(LoopBuilder(code, "for", carried))
             indices[axis] = loops[-1].count(Range(ZERO, shape[axis], ONE))
             code.name(indices[axis].value, f"axis{axis}")
     yield indices

@@ -36,11 +36,14 @@ from polyscop.frontend.python.core.values import (
     Object,
     OneOf,
     Static,
+    complex_number,
     hull,
     ir_type,
+    is_named_tuple,
     limits,
     members,
     overlap,
+    part_type,
 )
 from polyscop.frontend.python.core.writer import Path
 from polyscop.frontend.python.primitives import integers
@@ -75,7 +78,7 @@ def kind_of(value: Object) -> Hashable:
         case ArrayView():
             return value.dtype, len(value.axes)
         case tuple():
-            return len(value)
+            return type(value) if is_named_tuple(value) else len(value)
     return value if isinstance(value, Static) else MIXED
 
 
@@ -171,7 +174,8 @@ def build(code: Emitter, form: Form, field: Field, part: Extract = lambda value:
         elif isinstance(detail, ArrayForm):
             result = _build_array(code, kind, detail, field, inner)
         elif isinstance(detail, tuple):
-            result = tuple(build(code, item, field, _item(inner, i)) for i, item in enumerate(detail))
+            items = [build(code, item, field, _item(inner, i)) for i, item in enumerate(detail)]
+            result = tuple.__new__(kind if isinstance(kind, type) else tuple, items)
         built.append((condition, result))
     return OneOf(tuple(built)) if len(built) > 1 else built[0][1]
 
@@ -189,19 +193,17 @@ def _item(part: Extract, index: int) -> Extract:
 
 
 def _build_casts(code: Emitter, form: Form, field: Field, part: Extract) -> dict[np.dtype, Number]:
-    """The number cast to each type that it may have. A float is not cast to an integer; zero stands in."""
+    """The number cast to each type that it may have. Where `_has_cast` says no, zero stands in."""
     numbers: dict[Any, NumberForm] = {k: v for k, v in form.items() if isinstance(v, NumberForm)}
     if len(numbers) == 1 and int in numbers and (fixed := numbers[int].fixed) is not None:
         return {np.dtype(int): integers.evaluate(code, fixed)}
     casts = {}
     for dtype in dict.fromkeys(map(np.dtype, numbers)):
-
-        def extract(value: Object, dtype: np.dtype = dtype) -> ir.Value | None:
-            usable = [
-                (c, m) for c, m in members(value) if isinstance(m, Number) and _has_cast(m.dtype, dtype)
-            ]
-            return _select_chain(code, [(c, cast(code, m, dtype.type).value) for c, m in usable])
-
+        if dtype.kind == "c":
+            real = part_type(dtype.type)
+            fields = (field(ir_type(np.dtype(real)), _then(part, _cast_to(code, dtype, k))) for k in (0, 1))
+            casts[dtype] = complex_number(dtype.type, *(integers.unknown(code, real, x) for x in fields))
+            continue
         ranges = [
             cast_bounds(Number(kind, ir.FALSE, number.bounds), dtype)
             if _has_cast(np.dtype(kind), dtype)
@@ -209,12 +211,24 @@ def _build_casts(code: Emitter, form: Form, field: Field, part: Extract) -> dict
             for kind, number in numbers.items()
         ]
         bounds = hull(*ranges, *[(0, 0)] * (len(numbers) < len(form)))
-        casts[dtype] = integers.unknown(code, dtype.type, field(ir_type(dtype), _then(part, extract)), bounds)
+        value = field(ir_type(dtype), _then(part, _cast_to(code, dtype)))
+        casts[dtype] = integers.unknown(code, dtype.type, value, bounds)
     return casts
 
 
+def _cast_to(code: Emitter, dtype: np.dtype, position: int = 0) -> Extract:
+    """Extracts a number as this dtype or, if that is complex, its part at `position`."""
+
+    def extract(value: Object) -> ir.Value | None:
+        usable = [(c, m) for c, m in members(value) if isinstance(m, Number) and _has_cast(m.dtype, dtype)]
+        casts = [(condition, cast(code, member, dtype.type)) for condition, member in usable]
+        return _select_chain(code, [(c, (x.parts or [x])[position].value) for c, x in casts])
+
+    return extract
+
+
 def _has_cast(source: np.dtype, target: np.dtype) -> bool:
-    return not (source.kind == "f" and target.kind in "iu")
+    return target.kind not in {"f": "iu", "c": "biuf"}.get(source.kind, "")
 
 
 def _build_array(code: Emitter, kind: Any, form: ArrayForm, field: Field, part: Extract) -> ArrayView:
@@ -253,8 +267,8 @@ def choose(code: Emitter, options: Sequence[tuple[ir.Value, Object]]) -> Object:
     values = [value for _, value in options]
     if all(value is values[0] for value in values):
         return values[0]
-    if all(
-        isinstance(v, Number) and (v.value, v.dtype) == (values[0].value, values[0].dtype) for v in values
+    if all(isinstance(v, Number) and not v.is_complex for v in values) and all(
+        (v.value, v.dtype) == (values[0].value, values[0].dtype) for v in values
     ):
         return _one_number(code, options)
 
@@ -321,6 +335,16 @@ def either(
             ends.append(code.leave())
     code.enter(merge(code, ends, "cond.end"))
     return code.path.variables.pop(_EITHER)
+
+
+def on_each_path(code: Emitter, value: Object, function: Callable[[Object], Object]) -> Object:
+    """Like `for_each_type`, but with a branch for each type, so that the function may have effects."""
+    (condition, first), *others = members(value)
+    if not others:
+        return function(first)
+    rest = OneOf(tuple(others))
+    holds = Number(bool, condition, (0, 1))
+    return either(code, holds, lambda: function(first), lambda: on_each_path(code, rest, function))
 
 
 def _merge_variable(code: Emitter, paths: list[Path], merged: Path, variable: str) -> Object:

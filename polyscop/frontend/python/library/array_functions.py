@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -32,9 +32,10 @@ from polyscop.frontend.python.core.values import (
     number,
     number_type,
     numbers_in,
+    part_type,
     static,
 )
-from polyscop.frontend.python.flow.merging import either, for_each_type
+from polyscop.frontend.python.flow.merging import choose, either, for_each_type
 from polyscop.frontend.python.library import iteration, ufuncs
 from polyscop.frontend.python.primitives import geometry, integers
 from polyscop.frontend.python.primitives.conversions import cast, for_computing
@@ -197,14 +198,16 @@ def where(code: Emitter, condition: Object, x: Object, y: Object, /) -> Object:
     dtype = _result_type([x, y], is_weak=True)
 
     def compute(code: Emitter, test: Object, a: Object, b: Object) -> Number:
-        values = _as(code, test, np.dtype(bool)).value, _as(code, a, dtype).value, _as(code, b, dtype).value
-        return integers.unknown(code, dtype.type, code.select(*values))
+        holds, first, second = _as(code, test, np.dtype(bool)), _as(code, a, dtype), _as(code, b, dtype)
+        return choose(code, [(holds.value, first), (code.inverse(holds.value), second)])
 
     return elementwise.combine(code, compute, dtype, condition, x, y)
 
 
 def clip(code: Emitter, a: Object, a_min: Object, a_max: Object) -> Object:
     """`np.clip`. Between zeros of both signs, NumPy keeps the element if both limits are numbers."""
+    if any(getattr(x, "dtype", _FLOAT).kind == "c" for y in (a, a_min, a_max) for _, x in members(y)):
+        raise Unsupported("complex numbers have no order")
     if not is_array(a):
         a = for_each_type(code, lambda code, x: cast(code, number(x), x.dtype.type), a)
     if a_min == NONE and a_max == NONE:
@@ -268,6 +271,22 @@ def expand_dims(code: Emitter, a: Object, axis: Object) -> ArrayView:
     source = array_of(code, a)
     before = [slice(NONE, NONE, NONE)] * _axis(axis, len(source.axes) + 1)
     return indexing.view(code, source, (*before, NONE))
+
+
+def component(position: int, code: Emitter, val: Object) -> Object:
+    """The real (0) or imaginary (1) part of a number or an array."""
+    if not is_array(val):
+        return for_each_type(code, partial(_component_of_number, position), val)
+    if val.dtype.kind == "c":
+        return geometry.part(code, array_of(code, val), position)
+    return replace(full_like(code, val, ZERO), writable=ZERO) if position else val
+
+
+def _component_of_number(position: int, code: Emitter, x: Object) -> Number:
+    if number(x).is_complex:
+        return replace(x.parts[position], type=part_type(x.type))
+    real = cast(code, x, int) if x.type is bool else x
+    return constant(real.type(0)) if position else real
 
 
 def empty_rows(code: Emitter, a: ArrayView, count: Number) -> ArrayView:
@@ -360,6 +379,8 @@ FUNCTIONS: dict[Any, Callable[..., Object]] = {
         for f in (full, full_like, arange, array, asarray, astype, copy, where, clip)
     },
     **{getattr(np, f.__name__): f for f in (transpose, moveaxis, flip, expand_dims)},
+    np.real: partial(component, 0),
+    np.imag: partial(component, 1),
     np.reshape: lambda code, a, shape: reshape(code, a, shape),
     np.ndarray: lambda code, shape, dtype=NONE: _maker(None)(code, shape, dtype),
     np.empty: _maker(None),

@@ -1,30 +1,35 @@
 """The functions, methods and attributes that a kernel may use, found by the objects that names stand for."""
 
+import cmath
 import inspect
 import math
 import operator
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
-from polyscop.frontend.python.arrays import indexing, inner_loops
+from polyscop.frontend.python.arrays import indexing, sorting
 from polyscop.frontend.python.core.emitter import Emitter
 from polyscop.frontend.python.core.values import (
+    NONE,
     NUMPY_TYPES,
     Number,
     Object,
     OneOf,
     Static,
     Unsupported,
+    complex_number,
     constant,
     describe,
     is_array,
     members,
     number,
     number_type,
+    numbers_in,
+    real_number,
     static,
 )
 from polyscop.frontend.python.flow.merging import for_each_type
@@ -34,33 +39,35 @@ from polyscop.frontend.python.library import (
     iteration,
     mathematics,
     operators,
-    prelude,
+    products,
+    reductions,
     ufuncs,
 )
-from polyscop.frontend.python.primitives import geometry
-from polyscop.frontend.python.primitives.conversions import for_computing
+from polyscop.frontend.python.library.prelude import basics, intrinsics, ordering, sequences, statistics
+from polyscop.frontend.python.primitives import complexes, geometry
+from polyscop.frontend.python.primitives.conversions import cast, for_computing
 
 Implementation = Callable[..., Object]
 
 
-def _on_numbers(function: Any, implementation: Implementation) -> Implementation:
+def _on_numbers(function: Any, implementation: Implementation, admit: Any = real_number) -> Implementation:
     """Wrap an implementation so that it folds constants, and takes each possible type in turn."""
 
     def one(code: Emitter, *operands: Object) -> Object:
-        numbers = list(map(number, operands))
+        numbers = list(map(admit, operands))
         return operators.fold(function, *numbers) or call(code, function, implementation, numbers, {})
 
     def apply(code: Emitter, *operands: Object) -> Object:
         is_text = [isinstance(x, Static) and isinstance(x.object, str) for x in operands] == [True]
         if is_text:  # As in float("inf").
-            return constant(_at_compile_time(function)(code, *operands).object)
+            return _at_compile_time(function)(code, *operands)
         return for_each_type(code, one, *operands)
 
     return apply
 
 
 def _constructor(kind: type) -> Implementation:
-    of_number = _on_numbers(kind, lambda code, x, /: for_computing(code, x, kind))
+    of_number = _on_numbers(kind, lambda code, x, /: for_computing(code, x, kind), number)
     return lambda code, x, /: (
         array_functions.asarray(code, x, Static(kind)) if is_array(x) else of_number(code, x)
     )
@@ -71,17 +78,62 @@ def _extreme(pick: Any) -> Implementation:
 
 
 def _at_compile_time(function: Any) -> Implementation:
-    def evaluate(_code: Emitter, *operands: Object) -> Static:
+    def evaluate(_code: Emitter, *operands: Object) -> Object:
         try:
-            return Static(function(*static(operands, f"an argument of {function.__name__}")))
+            result = function(*static(operands, f"an argument of {function.__name__}"))
         except (TypeError, ValueError) as error:
             raise Unsupported(str(error)) from None
+        return constant(result) if isinstance(result, int | float | complex | np.generic) else Static(result)
 
     return evaluate
 
 
-def _refuse(_code: Emitter, *texts: Object) -> None:
-    raise Unsupported(*static(texts, "a message"))
+def _result_type(code: Emitter, *operands: Object) -> Object:
+    def one(code: Emitter, *values: Object) -> Static:
+        models = [
+            x.type(0) if isinstance(x, Number) else x.dtype if is_array(x) else x.object for x in values
+        ]
+        return Static(np.dtype(number_type(np.result_type(*models))))
+
+    if not all(is_array(x) or isinstance(x, Number | Static) for y in operands for _, x in members(y)):
+        raise Unsupported("np.result_type takes numbers, arrays and dtypes")
+    return for_each_type(code, one, *operands)
+
+
+def _is_instance(code: Emitter, value: Object, classes: Object, /) -> Object:
+    def one(_code: Emitter, member: Object) -> Number:
+        if isinstance(member, Number):
+            own = member.python_type
+        else:
+            own = (
+                np.ndarray
+                if is_array(member)
+                else type(member if isinstance(member, tuple) else static(member, "this"))
+            )
+        try:
+            return constant(issubclass(own, static(classes, "a class")))
+        except TypeError as error:
+            raise Unsupported(str(error)) from None
+
+    return for_each_type(code, one, value)
+
+
+def _complex(code: Emitter, real: Number, imag: Number | None = None, /) -> Number:
+    if imag is None:
+        return cast(code, real, complex)
+    return complex_number(complex, *(cast(code, part, float) for part in (real, imag)))
+
+
+def _conjugate(code: Emitter, x: Object, /) -> Object:
+    """The method, which unlike the ufunc keeps a Python number's type and returns a real array itself."""
+
+    def one(code: Emitter, member: Object) -> Number:
+        is_complex = number(member).is_complex
+        return complexes.conjugate(code, member) if is_complex else array_functions.component(0, code, member)
+
+    if not is_array(x):
+        return for_each_type(code, one, x)
+    return ufuncs.apply(code, np.conjugate, x) if x.dtype.kind == "c" else x
 
 
 def _addend(code: Emitter, item: Object) -> Object:
@@ -99,10 +151,14 @@ def _divmod(code: Emitter, a: Object, b: Object, /) -> Object:
 
 FUNCTIONS: dict[Any, Implementation] = {
     **array_functions.FUNCTIONS,
-    **delegation.FUNCTIONS,
+    **reductions.FUNCTIONS,
+    **products.FUNCTIONS,
     **{function: _on_numbers(function, emit) for function, emit in mathematics.FUNCTIONS.items()},
     **{kind: _constructor(number_type(kind)) for kind in (*NUMPY_TYPES, np.longlong, np.ulonglong)},
-    **{function: _at_compile_time(function) for function in (np.dtype, np.finfo, np.iinfo)},
+    **{function: _at_compile_time(function) for function in (np.dtype, np.finfo, np.iinfo, np.issubdtype)},
+    np.result_type: _result_type,
+    isinstance: _is_instance,
+    complex: _on_numbers(complex, _complex, number),
     abs: lambda code, x, /: operators.apply(code, operator.abs, x),
     pow: lambda code, base, exp: operators.apply(code, operator.pow, base, exp),
     bool: lambda code, x, /: operators.truth(code, x),
@@ -115,42 +171,51 @@ FUNCTIONS: dict[Any, Implementation] = {
     enumerate: iteration.make_enumerate,
     zip: iteration.make_zip,
     reversed: iteration.make_reversed,
+    np.ndindex: iteration.make_ndindex,
+    np.ndenumerate: iteration.make_ndenumerate,
+    **dict.fromkeys([np.ndarray.conj, np.ndarray.conjugate], _conjugate),
     np.shape: lambda code, a: attribute(code, a, "shape"),
     np.size: lambda code, a: attribute(code, a, "size"),
-    np.ndim: lambda code, a: attribute(code, a, "ndim"),
-    prelude.by_numpy: delegation.reduce,
-    prelude.happens_to_be_contiguous: array_functions.happens_to_be_contiguous,
-    prelude.flat_view: lambda code, a: geometry.reshaped(code, a, [geometry.product(code, a.shape)]),
-    prelude.empty_rows: array_functions.empty_rows,
-    prelude.is_one_run: lambda code, a: constant(inner_loops.is_one_run(a)),
-    prelude.sum_of_run: inner_loops.total,
-    prelude.refuse: _refuse,
-    prelude.addend: _addend,
-    prelude.is_c_contiguous: lambda code, a: constant(array_functions.is_c_contiguous(a)),
+    np.ndim: lambda code, a: attribute(code, a, "ndim") if is_array(a) else numbers_in(a) and constant(0),
+    intrinsics.by_numpy: lambda code, callee, *operands, **named: delegation.call(
+        code, callee.object, operands, named
+    ),
+    intrinsics.happens_to_be_contiguous: array_functions.happens_to_be_contiguous,
+    intrinsics.flat_view: lambda code, a: geometry.reshaped(code, a, [geometry.product(code, a.shape)]),
+    intrinsics.empty_rows: array_functions.empty_rows,
+    intrinsics.sort_run: sorting.sort,
+    intrinsics.addend: _addend,
+    intrinsics.is_c_contiguous: lambda code, a: constant(array_functions.is_c_contiguous(a)),
+}
+_NAMESAKES = {  # The functions of the prelude that have NumPy's names.
+    basics: "ascontiguousarray eye identity outer ravel tril triu",
+    ordering: "argsort median percentile quantile searchsorted sort unique",
+    sequences: "argmax argmin argwhere array_equal concatenate cumprod cumsum diff flatnonzero hstack "
+    "linspace nonzero roll",
+    statistics: "nanmean nanstd nansum nanvar ptp",
 }
 WRITTEN_IN_PYTHON: dict[Any, Any] = {
-    sum: prelude.builtin_sum,
-    any: prelude.builtin_any,
-    all: prelude.builtin_all,
-    math.gcd: prelude.gcd,
-    math.isclose: prelude.isclose,
-    np.round: prelude.numpy_round,
-    np.sum: prelude.array_sum,
-    np.any: prelude.array_any,
-    np.all: prelude.array_all,
-    np.max: prelude.amax,
-    np.min: prelude.amin,
-    np.ndarray.flatten: prelude.flatten,
     **{
-        getattr(np, name): getattr(prelude, name)
-        for name in "amax amin argmax argmin count_nonzero mean outer ravel eye identity".split()
+        getattr(np, name): getattr(module, name)
+        for module, names in _NAMESAKES.items()
+        for name in names.split()
     },
+    sum: basics.builtin_sum,
+    any: basics.builtin_any,
+    all: basics.builtin_all,
+    math.gcd: basics.gcd,
+    math.isclose: basics.isclose,
+    cmath.exp: basics.complex_exp,
+    np.round: basics.numpy_round,
+    np.ndarray.sort: ordering.sort_in_place,
+    np.ndarray.flatten: basics.flatten,
+    np.linalg.norm: statistics.norm,
 }
 
 
 def implementation_of(function: Any) -> Implementation | None:
     if isinstance(function, np.ufunc) and function not in FUNCTIONS:
-        return lambda code, *operands: ufuncs.apply(code, function, *operands)
+        return lambda code, *operands, out=NONE: ufuncs.call(code, function, *operands, out=out)
     return FUNCTIONS.get(function) if isinstance(function, Hashable) else None
 
 
@@ -160,10 +225,33 @@ def is_known(function: Any) -> bool:
     )
 
 
+def accepts(function: Any, positional: Sequence[Object], named: dict[str, Object]) -> bool:
+    """Whether there is code for a function here, with parameters for these arguments."""
+    if not is_known(function):
+        return False
+    implementation = implementation_of(function)
+    signature = inspect.signature(implementation or WRITTEN_IN_PYTHON[function])
+    try:
+        signature.bind(*[None] * bool(implementation), *positional, **named)
+    except TypeError:
+        return False
+    return True
+
+
+def is_free_of_stores(function: Any, count: int, keywords: Sequence[str | None]) -> bool:
+    """Whether a call with so many positional arguments is sure to store to no array."""
+    if isinstance(function, np.ufunc):
+        return count <= function.nin and "out" not in keywords
+    is_method = getattr(function, "__objclass__", None) is np.ndarray  # Such as `fill` and `sort`.
+    # Apart from the ufuncs, the code here has no parameter for an `out`.
+    return not is_method and accepts(function, [None] * count, dict.fromkeys(map(str, keywords)))
+
+
 def method(name: str) -> Any:
     """The function that does what an array's method does, given the array first; None if there is none."""
-    options = (getattr(np.ndarray, name), getattr(np, name, None)) if hasattr(np.ndarray, name) else ()
-    return next(filter(is_known, options), None)
+    own = getattr(np.ndarray, name, None)
+    options = (own, getattr(np, name, None)) if callable(own) else ()
+    return next(filter(is_known, options), own if delegation.may_call(own) else None)
 
 
 def name_of(function: Any) -> str:
@@ -192,6 +280,8 @@ def attribute(code: Emitter, value: Object, name: str) -> Object:
         return Static(value.dtype)
     if name == "ndim" and all(isinstance(x, Number) and not x.is_python for _, x in members(value)):
         return constant(0)
+    if name in ("real", "imag"):
+        return array_functions.component(int(name == "imag"), code, value)
     if is_array(value):
         match name:
             case "shape":
@@ -202,6 +292,8 @@ def attribute(code: Emitter, value: Object, name: str) -> Object:
                 return geometry.product(code, value.shape)
             case "itemsize":
                 return constant(value.dtype.itemsize)
+            case "nbytes":
+                return geometry.product(code, [*value.shape, constant(value.dtype.itemsize)])
             case "T":
                 return array_functions.transpose(code, value)
     raise Unsupported(f"the attribute {name} of {describe(value)} is not supported")

@@ -4,6 +4,7 @@ import operator
 from dataclasses import replace
 
 from polyscop import ir
+from polyscop.frontend.python.arrays.allocation import natural
 from polyscop.frontend.python.arrays.elementwise import in_memory
 from polyscop.frontend.python.arrays.indexing import as_integer, item_at, require_step
 from polyscop.frontend.python.core.emitter import Emitter
@@ -11,6 +12,7 @@ from polyscop.frontend.python.core.values import (
     ONE,
     ZERO,
     ArrayView,
+    Grid,
     Items,
     Number,
     Object,
@@ -24,7 +26,7 @@ from polyscop.frontend.python.core.values import (
 )
 from polyscop.frontend.python.flow.loops import element_of
 from polyscop.frontend.python.overflow import arithmetic
-from polyscop.frontend.python.primitives import integers
+from polyscop.frontend.python.primitives import geometry, integers
 
 
 def items_of(code: Emitter, value: Object) -> Items:
@@ -91,6 +93,19 @@ def make_zip(code: Emitter, *iterables: Object) -> Object:
         if not code.assume(other.polynomial - shortest.polynomial):
             shortest = integers.minimum(code, shortest, other)
     return Items(shortest, lambda position: tuple(part.item(position) for part in parts))
+
+
+def make_ndindex(code: Emitter, *shape: Object) -> Object:
+    given = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape
+    extents = tuple(natural(code, as_integer(code, extent)) for extent in given)
+    return Grid(extents, lambda indices: indices) if extents else UnrolledItems([()])
+
+
+def make_ndenumerate(code: Emitter, arr: Object) -> Grid:
+    if not is_array(arr):
+        raise Unsupported(f"an array is needed here, not {describe(arr)}")
+    array = in_memory(code, arr)
+    return Grid(array.shape, lambda indices: (indices, geometry.load(code, array, indices)))
 
 
 def make_reversed(code: Emitter, sequence: Object, /) -> Object:

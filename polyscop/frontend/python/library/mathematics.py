@@ -10,6 +10,7 @@ import numpy as np
 
 from polyscop import ir
 from polyscop.frontend.python.core.emitter import Emitter
+from polyscop.frontend.python.core.foreign import Foreign
 from polyscop.frontend.python.core.values import Number, Object, Unsupported, constant, within
 from polyscop.frontend.python.library import operators
 from polyscop.frontend.python.library.ufuncs import boolean
@@ -51,9 +52,9 @@ def _real(code: Emitter, name: str, *operands: Number) -> Number:
         if math.isfinite(end):
             is_outside = code.either(is_outside, code.compare(predicate, x.value, end))
     if name in _DOMAINS:
-        code.check_float(is_outside, ValueError, _DOMAIN_ERROR)
+        code.check_data(is_outside, ValueError, _DOMAIN_ERROR)
     else:
-        code.check_float(code.both(floats.is_finite(code, x), is_outside), OverflowError, "math range error")
+        code.check_data(code.both(floats.is_finite(code, x), is_outside), OverflowError, "math range error")
     return result
 
 
@@ -63,7 +64,7 @@ def _log(code: Emitter, x: Number, base: Number | None = None, /) -> Object:
 
 
 def _cpythons(code: Emitter, function: Any) -> ir.Value:
-    return code.interface.foreign_pointer(id(function), f"math.{function.__name__}")
+    return code.interface.foreign_pointer(Foreign(id, (function,)), f"math.{function.__name__}")
 
 
 def _gamma(function: Any) -> Callable[[Emitter, Number], Number]:
@@ -77,10 +78,10 @@ def _gamma(function: Any) -> Callable[[Emitter, Number], Number]:
         is_finite = floats.is_finite(code, x)
         is_whole = code.compare("oeq", x.value, code.intrinsic("floor", x.value))
         at_pole = code.both(is_whole, code.compare("ole", x.value, 0))
-        code.check_float(
+        code.check_data(
             at_pole if function is math.gamma else code.both(is_finite, at_pole), ValueError, _DOMAIN_ERROR
         )
-        code.check_float(
+        code.check_data(
             code.both(is_finite, floats.is_infinite(code, result)), OverflowError, "math range error"
         )
         return result
@@ -97,7 +98,7 @@ def _fmod(code: Emitter, x: Number, y: Number, /) -> Number:
     x, y = cast(code, x, float), cast(code, y, float)
     result = floats.library(code, "fmod", x, y)
     is_invalid = code.both(code.compare("ord", x.value, y.value), floats.is_nan(code, result))
-    code.check_float(is_invalid, ValueError, _DOMAIN_ERROR)
+    code.check_data(is_invalid, ValueError, _DOMAIN_ERROR)
     return result
 
 

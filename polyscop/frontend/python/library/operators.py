@@ -5,11 +5,13 @@ import math
 import operator
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from polyscop import ir
+from polyscop.frontend.python.arrays import elementwise, layouts
 from polyscop.frontend.python.core.emitter import Emitter
 from polyscop.frontend.python.core.values import (
     MIXED,
@@ -23,12 +25,14 @@ from polyscop.frontend.python.core.values import (
     describe,
     is_array,
     limits,
+    members,
     number,
     overlap,
+    real_number,
     within,
 )
 from polyscop.frontend.python.flow.merging import choose, for_each_type
-from polyscop.frontend.python.library import ufuncs
+from polyscop.frontend.python.library import complex_operators, delegation, ufuncs
 from polyscop.frontend.python.library.ufuncs import boolean
 from polyscop.frontend.python.overflow import numpy_scalars, python_ints
 from polyscop.frontend.python.primitives import floats, integers
@@ -78,12 +82,13 @@ _UFUNCS: dict[Any, np.ufunc] = {
 }
 _DIVISIONS = (operator.truediv, operator.floordiv, operator.mod)
 _LONGEST_FOLDED_SHIFT = 4096
+_SMALL_POWERS = range(1, 17)
 
 
 def apply(code: Emitter, operation: Any, *operands: Object) -> Object:
     if any(map(is_array, operands)):
-        if operation is operator.pow and _is_python_two(operands[1]) and is_array(operands[0]):
-            return ufuncs.apply(code, np.square, operands[0])
+        if operation is operator.pow and not is_array(operands[1]):
+            return _array_power(code, *operands)
         return ufuncs.apply(code, _UFUNCS[operation], *operands)
     if any(isinstance(operand, tuple | Static) for operand in operands):
         return _on_objects(code, operation, *operands)
@@ -92,8 +97,56 @@ def apply(code: Emitter, operation: Any, *operands: Object) -> Object:
     )
 
 
-def _is_python_two(value: Object) -> bool:
-    return isinstance(value, Number) and value.type is int and value.constant == 2
+def binary(code: Emitter, operation: Any, left: Object, right: Object) -> Object:
+    """`apply` for a binary operator that is not in place, whose result NumPy may store over a temporary."""
+    result = apply(code, operation, left, right)
+    is_swapped = layouts.swaps_factors(code, left, right) if operation is operator.mul else ir.FALSE
+    if is_swapped is not ir.FALSE:
+        cases = (code.inverse(is_swapped), is_swapped)
+        both = (result, apply(code, operation, right, left))
+        result = elementwise.combine(
+            code,
+            lambda code, *products: choose(code, [*zip(cases, products, strict=True)]),
+            result.dtype,
+            *both,
+        )
+    return layouts.with_reuse(code, operation, result, left, right)
+
+
+def _array_power(code: Emitter, base: Object, exponent: Object) -> Object:
+    known = getattr(exponent, "constant", None)
+    if type(known) is int and known == 2:
+        return ufuncs.apply(code, np.square, base)
+    if (
+        code.reassociate
+        and base.dtype.kind in "fc"
+        and isinstance(known, int | float)
+        and exponent.is_python
+        and known in _SMALL_POWERS
+    ):
+        return elementwise.combine(code, partial(_repeated_product, count=int(known)), base.dtype, base)
+    if base.dtype.kind == "c":  # The operator has special cases that np.power lacks.
+        return delegation.call(code, operator.pow, [base, exponent], {}, base.shape)
+    return ufuncs.apply(code, np.power, base, exponent)
+
+
+def _as_product(code: Emitter, base: Number, exponent: Number) -> Number | None:
+    """`base ** exponent` by multiplying, for the square of a float or a small power under `reassociate`."""
+    count = exponent.constant
+    if exponent.is_complex or count not in (_SMALL_POWERS if code.reassociate else [2]):
+        return None
+    kind = type(base.type(1) ** count)
+    return (
+        _repeated_product(code, cast(code, base, kind), int(count)) if np.dtype(kind).kind in "fc" else None
+    )
+
+
+def _repeated_product(code: Emitter, base: Number, count: int) -> Number:
+    result = base
+    for bit in f"{count:b}"[1:]:
+        result = _on_numbers(code, operator.mul, result, result)
+        result = _on_numbers(code, operator.mul, result, base) if bit == "1" else result
+    return result
 
 
 def _on_objects(code: Emitter, operation: Any, *operands: Object) -> Object:
@@ -124,16 +177,22 @@ def fold(function: Callable[..., Any], *operands: Number) -> Number | None:
     if grows and max(known[1], known[0].bit_length()) > _LONGEST_FOLDED_SHIFT:
         return None
     try:
-        with np.errstate(all="ignore", over="ignore" if any(x.is_float for x in operands) else "raise"):
+        with np.errstate(
+            all="ignore", over="ignore" if any(x.dtype.kind in "fc" for x in operands) else "raise"
+        ):
             result = function(*known)
     except (ArithmeticError, ValueError, TypeError):
         return None
-    return None if isinstance(result, complex) else constant(result)
+    return None if isinstance(result, complex) and function is operator.pow else constant(result)
 
 
 def _on_numbers(code: Emitter, operation: Any, *operands: Number) -> Object:
+    if operation is operator.pow and (product := _as_product(code, *operands)):
+        return product
     if folded := fold(operation, *operands):
         return folded
+    if any(operand.is_complex for operand in operands):
+        return complex_operators.apply(code, operation, *operands)
     if not all(operand.is_python for operand in operands):
         watched = numpy_scalars.apply(code, operation, *operands)
         return watched or ufuncs.on_numbers(code, _UFUNCS[operation], *operands, is_operator=True)
@@ -162,7 +221,7 @@ def _divisor(code: Emitter, divisor: Number, is_float: bool) -> Number:
     if low <= 0 <= high and not (early and code.prover.guard(early)):
         floats.wish_positive(code, divisor)
         is_zero = code.inverse(cast(code, divisor, bool).value)
-        check = code.check_float if is_float or divisor.is_float else code.check
+        check = code.check_data if is_float or divisor.is_float else code.check
         check(is_zero, ZeroDivisionError, "float " * (is_float or divisor.is_float) + "division by zero")
     return divisor
 
@@ -214,16 +273,14 @@ def float_power(
     is_finite = code.both(floats.is_finite(code, base), floats.is_finite(code, exponent))
     if low <= 0 <= high and code.bounds(exponent)[0] < 0:
         at_pole = code.both(code.compare("oeq", base.value, 0), code.compare("olt", exponent.value, 0))
-        code.check_float(code.both(is_finite, at_pole), pole, "0.0 cannot be raised to a negative power")
+        code.check_data(code.both(is_finite, at_pole), pole, "0.0 cannot be raised to a negative power")
     if low < 0 and not (known is not None and known.is_integer()):
         message = "a negative number to a fractional power is not real"
-        code.check_float(code.both(is_finite, floats.is_nan(code, result)), ValueError, message)
+        code.check_data(code.both(is_finite, floats.is_nan(code, result)), ValueError, message)
     if _may_overflow(max(-low, high), max(0.0, low, -high), code.bounds(exponent)):
-        if known == 2:  # The same, without the call.
-            overflows = code.compare("oge", code.intrinsic("fabs", base.value), 2.0**512)
-        else:
-            overflows = floats.is_infinite(code, result)
-        code.check_float(code.both(is_finite, overflows), OverflowError, "result out of range")
+        code.check_data(
+            code.both(is_finite, floats.is_infinite(code, result)), OverflowError, "result out of range"
+        )
     return result
 
 
@@ -284,6 +341,8 @@ def extreme(code: Emitter, pick: Any, best: Object, other: Object) -> Object:
     """Python's `min` or `max` of two numbers, which is one of them, type and all."""
     if is_array(best) or is_array(other):
         raise Unsupported(f"{pick.__name__}() cannot compare arrays", f"use np.{pick.__name__}imum")
+    for _, member in (*members(best), *members(other)):
+        real_number(member)
     wins = truth(code, apply(code, operator.gt if pick is max else operator.lt, other, best))
     if wins.constant is not None:
         return other if wins.constant else best

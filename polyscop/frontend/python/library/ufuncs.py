@@ -12,7 +12,10 @@ from polyscop import ir
 from polyscop.frontend.python.arrays import elementwise, inner_loops
 from polyscop.frontend.python.core.emitter import Emitter
 from polyscop.frontend.python.core.values import (
+    NONE,
     ZERO,
+    ArrayView,
+    Elementwise,
     Number,
     Object,
     Unsupported,
@@ -26,7 +29,7 @@ from polyscop.frontend.python.core.values import (
     within,
 )
 from polyscop.frontend.python.flow.merging import for_each_type
-from polyscop.frontend.python.primitives import floats, integers
+from polyscop.frontend.python.primitives import complexes, floats, integers
 from polyscop.frontend.python.primitives.conversions import cast, for_computing
 
 Emit = Callable[..., Number]
@@ -81,12 +84,13 @@ def _scaled(code: Emitter, factor: Callable[[Any], Any], a: Number) -> Number:
 
 @dataclass(frozen=True, slots=True)
 class _ByNumPy:
-    """A function of floats that is not exact, so that only NumPy's code gives NumPy's bits."""
+    """A ufunc that no table below has, mostly because only NumPy's code gives NumPy's bits."""
 
     ufunc: np.ufunc
+    result: np.dtype
 
     def __call__(self, code: Emitter, *operands: Number) -> Number:
-        return inner_loops.on_numbers(code, self.ufunc, *operands)
+        return inner_loops.on_numbers(code, self.ufunc, self.result, *operands)
 
 
 def exact_power(exponent: Object) -> Emit | None:
@@ -104,11 +108,8 @@ _EXACT_IN_LIBM = {
     "absolute": "fabs",
     "rint": "roundeven",
 }
-_INEXACT = "cbrt exp exp2 expm1 log log2 log10 log1p hypot power sin cos tan sinh cosh tanh".split()
-_INEXACT += [f"arc{name}" for name in "sin cos tan sinh cosh tanh tan2".split()]
 _ON_FLOATS: dict[str, Emit] = {
     **{name: _with(floats.library, c_name) for name, c_name in _EXACT_IN_LIBM.items()},
-    **{name: _ByNumPy(getattr(np, name)) for name in _INEXACT},
     **{ufunc.__name__: _with(floats.compare, relation) for ufunc, relation in RELATIONS.items()},
     **dict.fromkeys(["radians", "deg2rad"], _with(_scaled, np.radians)),
     **dict.fromkeys(["degrees", "rad2deg"], _with(_scaled, np.degrees)),
@@ -119,7 +120,7 @@ _ON_FLOATS: dict[str, Emit] = {
     "floor_divide": lambda code, a, b: floats.divide(code, a, b)[0],
     "remainder": lambda code, a, b: floats.divide(code, a, b)[1],
     "negative": floats.negate,
-    "positive": _same,
+    **dict.fromkeys(["positive", "conjugate"], _same),
     "square": lambda code, a: floats.arithmetic(code, operator.mul, a, a),
     "reciprocal": lambda code, a: floats.arithmetic(code, operator.truediv, constant(a.type(1)), a),
     "maximum": _with(floats.extreme, max, keeps_nan=True),
@@ -165,17 +166,29 @@ _ON_BOOLS: dict[str, Emit] = {
     "invert": logical_not,
     "absolute": _same,
 }
+_ON_COMPLEX: dict[str, Emit] = {
+    "add": _with(complexes.by_parts, operator.add),
+    "subtract": _with(complexes.by_parts, operator.sub),
+    "equal": _with(complexes.compare, operator.eq),
+    "not_equal": _with(complexes.compare, operator.ne),
+    "negative": complexes.negate,
+    "positive": _same,
+    "conjugate": complexes.conjugate,
+    "isnan": lambda code, a: boolean(complexes.any_part(code, floats.is_nan, a)),
+    "isinf": lambda code, a: boolean(complexes.any_part(code, floats.is_infinite, a)),
+    "isfinite": lambda code, a: boolean(code.both(*(floats.is_finite(code, part) for part in a.parts))),
+}
 _ON_ANYTHING: dict[str, Emit] = {
     **{f"logical_{opcode}": _logical(opcode) for opcode in ("and", "or", "xor")},
     "logical_not": logical_not,
 }
-_TABLES = {"f": _ON_FLOATS, "i": _ON_INTEGERS, "u": _ON_INTEGERS, "b": _ON_BOOLS}
+_TABLES = {"f": _ON_FLOATS, "c": _ON_COMPLEX, "i": _ON_INTEGERS, "u": _ON_INTEGERS, "b": _ON_BOOLS}
 
 
 def _loop_types(ufunc: np.ufunc, operands: tuple[Object, ...]) -> list[type]:
     """The types to which NumPy converts the operands, and that of the result."""
     weak = [
-        x.python_type if isinstance(x, Number) and x.python_type in (int, float) else x.dtype
+        x.python_type if isinstance(x, Number) and x.python_type in (int, float, complex) else x.dtype
         for x in operands
     ]
     if all(isinstance(kind, type) for kind in weak):
@@ -190,11 +203,17 @@ def _loop_types(ufunc: np.ufunc, operands: tuple[Object, ...]) -> list[type]:
 def _plan(ufunc: np.ufunc, operands: tuple[Object, ...], is_operator: bool) -> tuple[Emit, list[type], type]:
     *kinds, result = _loop_types(ufunc, operands)
     kind = np.dtype(kinds[0]).kind
-    if ufunc in RELATIONS and kind != "f":  # Integers of any types are compared exactly.
+    if ufunc in RELATIONS and kind not in "fc":  # Integers of any types are compared exactly.
         kind, kinds = "i", [_comparable(operand, kinds[0]) for operand in operands]
+    if getattr(np, ufunc.__name__, None) is not ufunc:
+        raise Unsupported(f"the ufunc {ufunc.__name__} is not supported for {np.dtype(kinds[0])}")
     emit = _ON_ANYTHING.get(ufunc.__name__) or _TABLES[kind].get(ufunc.__name__)
-    if emit is None or getattr(np, ufunc.__name__, None) is not ufunc:
-        raise Unsupported(f"np.{ufunc.__name__} is not supported for {np.dtype(kinds[0])}")
+    emit = emit or _ByNumPy(ufunc, np.dtype(result))
+    if kind == "c" and ufunc in (np.multiply, np.square):
+        fusion = complexes.fusion_of(ufunc, result, any(map(is_array, operands)))
+        return lambda code, *factors: complexes.multiply(code, fusion, factors[0], factors[-1]), kinds, result
+    if kind == "c" and ufunc is np.divide and complexes.fusion_of(operator.mul, result) == complexes.UNFUSED:
+        return complexes.divide, kinds, result
     if ufunc is np.power and kind == "f":
         # The operator of a NumPy float calls libm, unless both operands need converting.
         uses_libm = is_operator and any(operand.type is result for operand in operands)
@@ -253,9 +272,28 @@ def apply(code: Emitter, ufunc: np.ufunc, *operands: Object) -> Object:
     values = list(map(prepared, operands, kinds))
     lazy = elementwise.combine(code, compute, np.dtype(result), *values)
     if isinstance(emit, _ByNumPy):
-        return inner_loops.on_arrays(code, ufunc, lazy, values)
+        return inner_loops.on_arrays(code, ufunc, lazy, values, kinds)
     may_raise = ufunc is np.power and is_array(operands[1]) and np.dtype(result).kind == "i"
     return elementwise.in_memory(code, lazy) if may_raise else lazy  # Before any of it is stored.
+
+
+def call(code: Emitter, ufunc: np.ufunc, *operands: Object, out: Object = NONE) -> Object:
+    """`ufunc(*operands, out=out)`, where `out` may also be the last operand."""
+    if len(operands) == ufunc.nin + 1 and out == NONE:
+        operands, out = operands[:-1], operands[-1]
+    result = apply(code, ufunc, *operands)
+    if out == NONE:
+        return result
+    # The strides of `out` may affect how one of NumPy's loops rounds, so only expressions are stored here.
+    is_expression = isinstance(out, ArrayView) and isinstance(result, Elementwise)
+    if (
+        not is_expression
+        or len(result.shape) > len(out.shape)
+        or not np.can_cast(result.dtype, out.dtype, "same_kind")
+    ):
+        raise Unsupported(f"{describe(result)} cannot be stored to {describe(out)}")
+    elementwise.assign(code, out, result)
+    return out
 
 
 def _single_plan(ufunc: np.ufunc, operands: tuple[Object, ...]) -> tuple[Emit, list[type], type]:

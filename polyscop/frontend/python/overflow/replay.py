@@ -15,7 +15,7 @@ from polyscop import ir
 from polyscop.analysis.loops import Loop, loop_forest
 from polyscop.analysis.scev.atoms import type_range
 from polyscop.frontend.python.core.emitter import Emitter
-from polyscop.frontend.python.flow.foresight import is_repeatable, needed_by
+from polyscop.frontend.python.flow.foresight import is_repeatable, needed_by, unwritten_arrays
 from polyscop.frontend.python.overflow.evidence import evidence
 from polyscop.frontend.python.overflow.reports import accumulate, read, report_all, variable
 from polyscop.frontend.python.primitives.probes import Marker, is_marker, markers
@@ -39,9 +39,7 @@ def can_replay(code: Emitter, loop: Loop) -> bool:
     deciding = _needed_within(loop, [x for x in body if x.is_terminator or is_marker(x)])
     if not any(map(may_write, effects)):
         return True
-    unchanging = [
-        array.pointer for k, array in enumerate(code.interface.arrays) if k not in code.interface.written
-    ]
+    unchanging = unwritten_arrays(code)
     return all(is_marker(x) or is_repeatable(x, unchanging) for x in deciding)
 
 

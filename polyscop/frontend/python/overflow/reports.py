@@ -16,7 +16,6 @@ from polyscop.frontend.python.primitives.probes import Marker, markers
 from polyscop.ir.effects import FLAG
 
 Warn = Callable[[], None]
-_RAISE = "polyscop.raise"
 
 
 def _too_large(*_: int) -> OverflowError:
@@ -34,7 +33,8 @@ def report_all(code: Emitter, function: ir.Function, stops: bool = False) -> Non
     for marker in sorted(found, key=lambda marker: marker.probe.warn is not None):  # Exits come first.
         build, warn = ir.Builder.before(marker.call), marker.probe.warn
         if warn is None:
-            _raise(code, _leave_if(build, marker, proofs[marker]), marker)
+            location = marker.probe.place.in_user_code()[0].location
+            code.raise_at(_leave_if(build, marker, proofs[marker]), Failure(_too_large, location))
         elif stops:
             flags.set(_leave_if(build, marker, proofs[marker]), warn, ir.TRUE)
             build.ret()
@@ -89,7 +89,8 @@ class _Flags:
 
 def leaves_early(code: Emitter, loop: Loop) -> bool:
     """Whether the data can end the loop."""
-    exits = [block.terminator for block, _ in loop.exit_edges if block.terminator not in code.float_checks]
+    checks = {check.branch for check in code.movable_checks}
+    exits = [block.terminator for block, _ in loop.exit_edges if block.terminator not in checks]
     return any(isinstance(x, ir.Load) and x in loop for x in needed_by(exits))
 
 
@@ -123,13 +124,3 @@ def _leave_if(build: ir.Builder, marker: Marker, proof: ir.Value) -> ir.Builder:
     build.branch(fails, failed, passed)
     build.move_to_end(failed)
     return build
-
-
-def _raise(code: Emitter, build: ir.Builder, marker: Marker) -> None:
-    code.frame.failures.append(Failure(_too_large, marker.probe.place.in_user_code()[0].location))
-    helper, zero = code.module.function(_RAISE), ir.zero(ir.I64)
-    assert helper
-    build.call(
-        helper, build.function.arguments[-1], ir.constant(ir.I64, len(code.frame.failures)), zero, zero
-    )
-    build.unreachable()

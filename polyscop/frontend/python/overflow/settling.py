@@ -70,6 +70,13 @@ def _is_summed(marker: Marker, loop: Loop) -> bool:
     return bool(carried) or any(x in loop and _is_stored(marker.result, x.pointer) for x in fixed)
 
 
+def _is_scattered(marker: Marker) -> bool:
+    """Whether the operation updates an element that data picks, as in a histogram, whose bins are few."""
+    places = [x.pointer for x in (marker.left, marker.right) if isinstance(x, ir.Load)]
+    updated = [x for x in places if isinstance(x, ir.Instruction) and _is_stored(marker.result, x)]
+    return any(isinstance(x, ir.Load) for x in needed_by(updated))
+
+
 def _is_stored(value: ir.Value, pointer: ir.Value) -> bool:
     return any(isinstance(user, ir.Store) and user.pointer is pointer for user in value.users)
 
@@ -111,7 +118,7 @@ def _guard(code: Emitter, marker: Marker, size: Polynomial, most: int, magnitude
     loop, work = loop_forest(marker.call.function).innermost(marker.call.block), Polynomial.of(1)
     assert loop
     is_reused = all(len(code.interface.arrays[number].axes) < loop.depth for number in scanned)
-    if marker.probe.warn and not is_reused and not _is_summed(marker, loop):
+    if marker.probe.warn and not (is_reused or _is_summed(marker, loop) or _is_scattered(marker)):
         return False  # A flag costs less than another pass over the data.
     for around in loop.nest:
         work *= magnitudes.trips(around) or 1

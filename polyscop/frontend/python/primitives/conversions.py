@@ -3,6 +3,7 @@
 import math
 import operator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -14,13 +15,16 @@ from polyscop.frontend.python.core.values import (
     Bounds,
     Number,
     Unsupported,
+    complex_number,
     constant,
     ir_type,
     limits,
     overlap,
+    part_type,
+    real_number,
     within,
 )
-from polyscop.frontend.python.primitives import floats, integers
+from polyscop.frontend.python.primitives import complexes, floats, integers
 
 EXACT_IN_DOUBLE = (-(1 << 53), 1 << 53)
 SMALL = (-(1 << 47), 1 << 47)  # Sums of integers this small cannot overflow, so guards ask for it.
@@ -38,6 +42,8 @@ def cast(code: Emitter, number: Number, kind: type) -> Number:
     dtype = np.dtype(kind)
     if dtype == number.dtype:
         return replace(require_64_bits(number), type=kind)
+    if number.is_complex or dtype.kind == "c":
+        return _cast_complex(code, number, kind)
     if number.constant is not None and (folded := _cast_constant(number, kind)):
         return folded
     if dtype in number.casts and not (number.is_float and dtype.kind in "iu"):
@@ -61,7 +67,21 @@ def cast(code: Emitter, number: Number, kind: type) -> Number:
     return integers.unknown(code, kind, value, (0, 1) if number.dtype.kind == "b" else None)
 
 
+def _cast_complex(code: Emitter, number: Number, kind: type) -> Number:
+    dtype = np.dtype(kind)
+    if dtype.kind == "b":
+        return Number(kind, complexes.is_nonzero(code, number), (0, 1))
+    if dtype.kind != "c":
+        return real_number(number)
+    if dtype in number.casts:
+        return replace(number.casts[dtype], type=kind)
+    parts = number.parts or (number, constant(0.0))
+    return complex_number(kind, *(cast(code, part, part_type(kind)) for part in parts))
+
+
 def cast_bounds(number: Number, dtype: np.dtype) -> Bounds:
+    if dtype.kind == "c":
+        return limits(dtype)
     if dtype.kind == "f":
         with np.errstate(all="ignore"):
             low, high = (float(dtype.type(end)) for end in _outward(number.bounds))
@@ -127,7 +147,7 @@ def convert(code: Emitter, number: Number, kind: type) -> Number:
     """Convert a number as `int(x)` does, and raise OverflowError unless the result fits `kind`."""
     dtype = np.dtype(kind)
     code.overflow.whole.add(number.value)
-    if dtype.kind not in "iu" or number.dtype.kind == "b":
+    if dtype.kind not in "iu" or number.dtype.kind in "bc":
         return cast(code, number, kind)
     if number.is_float:
         return _convert_float(code, number, kind)
@@ -155,14 +175,36 @@ def _convert_float(code: Emitter, number: Number, kind: type) -> Number:
     if early and code.prover.guard(f"{small[0]} <= {early} <= {small[1]}"):
         symbol = code.prover.symbol(small, early)
         return integers.noted(code, integers.exactly(kind, value, Polynomial.of(symbol)))
-    code.check(floats.is_nan(code, real), ValueError, "cannot convert float NaN to integer")
-    bounds = code.bounds(real)
+    bounds, x = code.bounds(real), real.value
     if within(bounds, (low, high)):
-        return integers.unknown(code, kind, value, (int(bounds[0]), int(bounds[1])))
-    whole = code.intrinsic("trunc", real.value)
-    is_outside = code.either(code.compare("olt", whole, low), code.compare("oge", whole, high + 1))
-    code.check(is_outside, OverflowError, f"float out of bounds for {dtype}")
-    return integers.unknown(code, kind, value, (0 if bounds[0] >= 0 else low, high))
+        fails, bounds = floats.is_nan(code, real), (int(bounds[0]), int(bounds[1]))
+    else:
+        fails, bounds = _does_not_fit(code, x, low, high), (0 if bounds[0] >= 0 else low, high)
+    check = code.fail_on_data(fails, partial(_unconvertible, dtype), code.cast("bitcast", x, ir.I64))
+    own, sign = code.insert(ir.Binary("or", value, ir.zero(value.type))), "u" if low == 0 else "s"
+    if check:
+        ends = zip(("max", "min"), bounds, (low, high), strict=True)
+        check.protected, check.limits = (
+            own,
+            tuple((sign + name, end) for name, end, limit in ends if end != limit),
+        )
+    return integers.unknown(code, kind, own, bounds)
+
+
+def _does_not_fit(code: Emitter, x: ir.Value, low: int, high: int) -> ir.Value:
+    """Whether a double is NaN, or its whole part is not between the limits of an integer type."""
+    if low != -(1 << 63):
+        return code.either(code.compare("ule", x, low - 1), code.compare("oge", x, high + 1))
+    # One comparison: with the sign inverted and moved to the lowest bit, -2**63 comes just before 2**63.
+    bits, edge = code.cast("bitcast", x, ir.I64), int(np.float64(high + 1).view(np.int64)) << 1
+    rotated = code.intrinsic("fshl", bits, bits, ir.constant(ir.I64, 1))
+    return code.compare("ugt", code.binary("xor", rotated, 1), edge)
+
+
+def _unconvertible(dtype: np.dtype, bits: int, _: int) -> Exception:
+    if np.isnan(np.int64(bits).view(np.float64)):
+        return ValueError("cannot convert float NaN to integer")
+    return OverflowError(f"float out of bounds for {dtype}")
 
 
 def for_storing(code: Emitter, number: Number, kind: type) -> Number:

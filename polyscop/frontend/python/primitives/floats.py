@@ -6,7 +6,6 @@ monotonic, so the bounds of a result are the operation applied to the bounds of 
 
 import math
 import operator
-import platform
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,6 @@ from polyscop.frontend.python.core.values import Bounds, Limit, Number, constant
 from polyscop.frontend.python.primitives.integers import PREDICATES
 
 ANYTHING = (-math.inf, math.inf)
-SQUARE = "polyscop.square"
 _OPERATIONS = {
     operator.add: ("fadd", "+"),
     operator.sub: ("fsub", "-"),
@@ -26,8 +24,6 @@ _OPERATIONS = {
 }
 _MAX_FORMULA = _MAX_SOURCES = 200
 _LIBM_ATTRIBUTES = ("nounwind", "willreturn", "memory(none)")
-_LIBC, _LIBC_VERSION = platform.libc_ver()
-_POW_IS_TIGHT = _LIBC == "glibc" and [int(part) for part in _LIBC_VERSION.split(".")[:2]] >= [2, 28]
 _EXACT = {"fabs", "floor", "ceil", "trunc", "roundeven", "sqrt", "copysign"}  # LLVM has these built in.
 _RANGES = {
     **dict.fromkeys(["sin", "cos", "tanh", "erf"], (-1.0, 1.0)),
@@ -130,9 +126,7 @@ def library(code: Emitter, name: str, *operands: Number) -> Number:
     suffix = "f" * (a.value.type == ir.FLOAT)
     if name in _EXACT:
         value = code.intrinsic(name, *values)
-    elif name == "pow" and operands[1].constant == 2 and _POW_IS_TIGHT:
-        value = code.call(SQUARE + suffix, a.value)
-    else:  # LLVM would turn pow(x, 2) into x * x, which now and then differs in the last bit.
+    else:  # LLVM would turn some calls of pow into products or roots, which differ in the last bit.
         attributes = (*_LIBM_ATTRIBUTES, *["nobuiltin"] * (name == "pow"))
         value = code.call(name + suffix, *values, attributes=attributes)
     bounds, (low, high) = _RANGES.get(name, ANYTHING), code.bounds(a)

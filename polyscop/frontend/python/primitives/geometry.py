@@ -4,11 +4,23 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
 
+import numpy as np
+
 from polyscop import ir
 from polyscop.analysis.scev.polynomial import Polynomial
 from polyscop.frontend.python.core.emitter import Emitter
 from polyscop.frontend.python.core.prover import formula
-from polyscop.frontend.python.core.values import ONE, ZERO, ArrayView, Axis, Number, ir_type
+from polyscop.frontend.python.core.values import (
+    ONE,
+    ZERO,
+    ArrayView,
+    Axis,
+    Number,
+    complex_number,
+    constant,
+    ir_type,
+    part_type,
+)
 from polyscop.frontend.python.primitives import integers
 
 
@@ -58,6 +70,8 @@ def address(
 
 
 def load(code: Emitter, array: ArrayView, indices: Sequence[Number] = ()) -> Number:
+    if array.dtype.kind == "c":
+        return complex_number(array.dtype.type, *(load(code, part(code, array, k), indices) for k in (0, 1)))
     value = code.insert(ir.Load(_element_type(array), address(code, array, indices), array.dtype.itemsize))
     return integers.unknown(
         code, array.dtype.type, code.compare("ne", value, 0) if array.dtype.kind == "b" else value
@@ -65,6 +79,10 @@ def load(code: Emitter, array: ArrayView, indices: Sequence[Number] = ()) -> Num
 
 
 def store(code: Emitter, array: ArrayView, indices: Sequence[Number], number: Number) -> None:
+    if number.is_complex:
+        for position, own in enumerate(number.parts):
+            store(code, part(code, array, position), indices, own)
+        return
     code.interface.written.update(dict.fromkeys(array.origins))
     value = code.cast("zext", number.value, _element_type(array))
     stored = code.insert(ir.Store(value, address(code, array, indices), array.dtype.itemsize))
@@ -101,6 +119,55 @@ def flattened(code: Emitter, array: ArrayView) -> ArrayView:
         axes=dense_axes(array.shape, range(len(zeros))),
         is_regular=False,
     )
+
+
+def section(code: Emitter, array: ArrayView, indices: Sequence[Number], free: Sequence[int]) -> ArrayView:
+    """The view along the `free` axes that starts at `indices`, which are zero for those."""
+    offsets = array.offsets
+    for axis, index in zip(array.axes, indices, strict=True):
+        offsets = moved(code, offsets, axis, index)
+    return replace(array, offsets=offsets, axes=tuple(array.axes[k] for k in free), is_new=ZERO)
+
+
+def restrided(
+    code: Emitter, array: ArrayView, offset: Number, shape: Sequence[Number], strides: Sequence[Number]
+) -> ArrayView:
+    """Any view of an array's memory, which starts `offset` elements from its first."""
+    return replace(
+        array,
+        pointer=code.offset(_element_type(array), flattened(code, array).pointer, offset.value),
+        strides=tuple(strides),
+        offsets=(ZERO,) * len(shape),
+        axes=dense_axes(shape, range(len(shape))),
+        is_new=ZERO,
+        is_regular=False,
+    )
+
+
+def part(code: Emitter, array: ArrayView, position: int) -> ArrayView:
+    """The real (0) or imaginary (1) parts of a complex array, whose memory thus gains a dimension of two."""
+    strides = (integers.multiply(code, stride, constant(2), is_safe=True) for stride in array.strides)
+    return replace(
+        array,
+        dtype=np.dtype(part_type(array.dtype.type)),
+        strides=(*strides, ONE),
+        offsets=(*array.offsets, constant(position)),
+        is_new=ZERO,
+    )
+
+
+def cells(code: Emitter, dtype: np.dtype, count: int) -> ArrayView:
+    """A vector in new words of the frame, through which numbers can be passed by address."""
+    pointer = code.frame_word(code.frame.reserve_words(-(-count * dtype.itemsize // 8)))
+    axes = dense_axes([constant(count)], [0])
+    return ArrayView(dtype, pointer, (ONE,), (ZERO,), axes, ONE, ZERO, frozenset(), is_new=ZERO)
+
+
+def cell_with(code: Emitter, number: Number) -> ArrayView:
+    """An array without axes in the frame, which holds `number`."""
+    cell = replace(cells(code, number.dtype, 1), axes=())
+    store(code, cell, (), number)
+    return cell
 
 
 def transposed(array: ArrayView, axes: Sequence[int]) -> ArrayView:

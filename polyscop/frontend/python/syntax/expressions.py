@@ -3,6 +3,7 @@
 import ast
 import operator
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -10,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from polyscop import ir
-from polyscop.frontend.python.arrays import indexing, layouts
+from polyscop.frontend.python.arrays import indexing
 from polyscop.frontend.python.arrays.elementwise import in_memory
 from polyscop.frontend.python.core.emitter import Emitter
+from polyscop.frontend.python.core.notes import StartAgain
 from polyscop.frontend.python.core.numba_types import without_numba
 from polyscop.frontend.python.core.source import Place, Source
 from polyscop.frontend.python.core.values import (
@@ -27,39 +29,38 @@ from polyscop.frontend.python.core.values import (
     constant,
     describe,
     is_array,
+    is_named_tuple,
     members,
     restricted,
+    retupled,
     static,
 )
 from polyscop.frontend.python.core.watching import Watch
 from polyscop.frontend.python.core.writer import Path
 from polyscop.frontend.python.flow.merging import choose, merge
-from polyscop.frontend.python.library import catalog, operators, prelude
+from polyscop.frontend.python.library import catalog, delegation, operators, prelude
 from polyscop.frontend.python.library.iteration import items_of
+from polyscop.frontend.python.library.prelude import basics, sequences
 from polyscop.frontend.python.library.ufuncs import logical_not
 from polyscop.frontend.python.primitives import geometry
+from polyscop.frontend.python.syntax.closures import Closure
 
 RESULT = "result.value"  # The variable in which a value travels along a path. No user can name it.
 Fork = tuple[Path | None, Path | None]
+_INDEX_TRICKS = [Static(trick) for trick in (np.mgrid, np.ogrid, np.r_, np.c_)]
 _SYNTAX_NAMES = {
     ast.List: "a list",
     ast.Dict: "a dict",
     ast.Set: "a set",
     ast.ListComp: "a list comprehension",
-    ast.JoinedStr: "an f-string",
-    ast.Lambda: "a lambda",
+    ast.JoinedStr: "an f-string outside `raise` and `assert`",
     ast.GeneratorExp: "a generator expression that is not the argument of sum, min, max, any or all",
-    ast.FunctionDef: "a nested function",
     ast.ImportFrom: "`import`",
 }
 
 
 class PathEnded(Exception):
     """An expression has no value, because it always raises."""
-
-
-class NewGlobalArray(Exception):
-    """A global array was met. It has to be passed like an argument, so lowering must start again."""
 
 
 def unsupported_syntax(node: ast.AST) -> Unsupported:
@@ -70,12 +71,10 @@ def unsupported_syntax(node: ast.AST) -> Unsupported:
 
 def lift(code: Emitter, item: Any) -> Object:
     """Turn a Python object from outside the kernel, such as a global, into a value within it."""
-    if type(item) in (bool, int, float) or isinstance(item, np.number | np.bool_):
+    if type(item) in (bool, int, float, complex) or isinstance(item, np.number | np.bool_):
         return constant(item)
-    if type(item) is tuple:
-        return tuple(lift(code, part) for part in item)
-    if isinstance(item, complex):
-        raise Unsupported("complex numbers are not supported")
+    if type(item) is tuple or is_named_tuple(item):
+        return retupled(item, (lift(code, part) for part in item))
     if not isinstance(item, np.ndarray):
         return Static(without_numba(item))
     known = code.findings.global_arrays
@@ -83,7 +82,7 @@ def lift(code: Emitter, item: Any) -> Object:
         if array is item:
             return code.interface.arrays[position - len(known)]
     known.append(item)
-    raise NewGlobalArray
+    raise StartAgain  # The array has to be passed like an argument.
 
 
 class Expressions:
@@ -131,11 +130,11 @@ class Expressions:
                 return tuple(in_memory(code, value) for value in self.operands(items))
             case ast.Slice(lower, upper, step):
                 return slice(*(self.evaluate(part) if part else NONE for part in (lower, upper, step)))
+            case ast.BinOp(left, ast.MatMult() as op, right):
+                return self.operate(op, *self.operands([left, right]))
             case ast.BinOp(left, op, right):
-                pair = self.operands([left, right])
-                return layouts.with_reuse(
-                    code, operators.OPERATORS.get(type(op)), self.operate(op, *pair), *pair
-                )
+                pair = map(self.present, self.operands([left, right]))
+                return operators.binary(code, operators.OPERATORS[type(op)], *pair)
             case ast.UnaryOp(ast.Not(), operand):
                 return logical_not(code, operators.truth(code, self.evaluate(operand)))
             case ast.UnaryOp(op, operand):
@@ -153,9 +152,11 @@ class Expressions:
                 self.assign(target, result := self.stored(source))
                 return result
             case ast.Attribute(owner, name):
-                return self._attribute(self.evaluate(owner), name)
+                return self._attribute(self.present(self.evaluate(owner), AttributeError), name)
             case ast.Subscript(owner, index):
-                return self._subscript(self.stored(owner), self.evaluate(index))
+                return self.subscript(self.present(self.stored(owner)), self.index(index))
+            case ast.Lambda():
+                return Closure.of(node, self, self.stored)
             case ast.Call():
                 return self._call(node)
         raise unsupported_syntax(node)
@@ -178,6 +179,27 @@ class Expressions:
             return tuple(in_memory(self.code, value) for value in self.operands(node.elts, allows_lists=True))
         return self.evaluate(node)
 
+    def index(self, node: ast.expr) -> Object:
+        """Evaluate a subscript, in which a list display stands for an array."""
+        if isinstance(node, ast.List):
+            return self.call(np.array, [self.literal(node)], {})
+        if isinstance(node, ast.Tuple) and any(isinstance(item, ast.List) for item in node.elts):
+            return tuple(in_memory(self.code, self.index(item)) for item in node.elts)
+        return self.evaluate(node)
+
+    def present(self, value: Object, error: type[Exception] = TypeError) -> Object:
+        """A value that is about to be used as a number or an array, after the check that it is not None."""
+        for condition in (
+            condition for condition, member in members(value) if member is not None and member == NONE
+        ):
+            message = "'NoneType' object cannot be used here"
+            if condition is ir.TRUE:
+                self.code.fail(lambda *_, message=message: error(message))
+                raise PathEnded
+            self.code.check(condition, error, message)
+            return restricted(value, lambda member: member != NONE)
+        return value
+
     def unpack(self, value: Object) -> tuple[Object, ...]:
         if not isinstance(value, tuple):
             raise Unsupported(f"* needs a tuple, not {describe(value)}")
@@ -185,7 +207,11 @@ class Expressions:
 
     def may_store(self, node: ast.AST) -> bool:
         calls = (inner for inner in ast.walk(node) if isinstance(inner, ast.Call))
-        return not all(catalog.is_known(self._peek(call.func)) for call in calls)
+        return not all(
+            catalog.is_free_of_stores(self._peek(call.func), len(call.args), [x.arg for x in call.keywords])
+            and not any(isinstance(argument, ast.Starred) for argument in call.args)
+            for call in calls
+        )
 
     def _peek(self, node: ast.expr) -> Any:
         """The object that a global name or a module's attribute stands for, else None."""
@@ -207,12 +233,13 @@ class Expressions:
     def _local(self, name: str) -> Object:
         code = self.code
         value = code.path.variables.get(name, UNBOUND)
-        message = f"cannot access local variable {name!r} where it is not associated with a value"
+        kind, error = ("local", UnboundLocalError) if name in self.source.locals else ("free", NameError)
+        message = f"cannot access {kind} variable {name!r} where it is not associated with a value"
         if value == UNBOUND:
-            code.fail(lambda *_: UnboundLocalError(message))
+            code.fail(lambda *_: error(message))
             raise PathEnded
         for condition in (condition for condition, member in members(value) if member == UNBOUND):
-            code.check(condition, UnboundLocalError, message)
+            code.check(condition, error, message)
             value = code.path.variables[name] = restricted(value, lambda member: member != UNBOUND)
         return value
 
@@ -229,10 +256,12 @@ class Expressions:
         first = watch.look(watch.owner)
         if watch.look(watch.owner) is not first:
             raise Unsupported("this attribute is computed anew each time, which a kernel cannot do")
-        if self.source.function.__module__ != prelude.__name__:
+        if not str(self.source.function.__module__).startswith(prelude.__name__):
             self.code.interface.watched[key] = watch
 
     def _attribute(self, owner: Object, name: str) -> Object:
+        if is_named_tuple(owner) and name in owner._fields:
+            return getattr(owner, name)
         if not isinstance(owner, Static):
             return catalog.attribute(self.code, owner, name)
         holder = static(owner, "an object whose attribute is read")
@@ -242,14 +271,20 @@ class Expressions:
             self._watch((id(holder), name), Watch(holder, operator.attrgetter(name)))
         return lift(self.code, getattr(holder, name))
 
-    def _subscript(self, owner: Object, index: Object) -> Object:
+    def subscript(self, owner: Object, index: Object) -> Object:
         code = self.code
         if isinstance(owner, tuple):
             return self._tuple_item(owner, index)
+        if owner in _INDEX_TRICKS:
+            return delegation.call(code, owner.object.__getitem__, [index], {})
         if not is_array(owner):
             raise Unsupported(f"{describe(owner)} cannot be indexed in a kernel", "use a tuple or an array")
-        if is_array(index) and index.dtype.kind in "iu":
-            return self.call(prelude.take, [owner, index], {})
+        if is_array(index) and index.dtype.kind in "iub":
+            return self.call(
+                sequences.compress if index.dtype.kind == "b" else sequences.take, [owner, index], {}
+            )
+        if indexing.is_advanced(index):
+            return delegation.call(code, operator.getitem, [owner, index], {})
         part = indexing.view(code, owner, index)
         return part if part.axes else geometry.load(code, part)
 
@@ -270,6 +305,8 @@ class Expressions:
 
     def operate(self, op: ast.AST, *operands: Object) -> Object:
         code = self.code
+        if not isinstance(op, ast.Is | ast.IsNot | ast.Eq | ast.NotEq | ast.In | ast.NotIn):
+            operands = tuple(map(self.present, operands))
         if isinstance(op, ast.MatMult):
             return self.call(np.matmul, list(operands), {})
         if isinstance(op, ast.Is | ast.IsNot):
@@ -281,8 +318,12 @@ class Expressions:
         return holds if isinstance(op, ast.Is | ast.In) else logical_not(code, holds)
 
     def _contains(self, item: Object, container: Object) -> Number:
+        if is_array(container):
+            return replace(
+                self.call(np.any, [operators.apply(self.code, operator.eq, container, item)], {}), type=bool
+            )
         if not isinstance(container, tuple):
-            raise Unsupported(f"`in` needs a tuple, not {describe(container)}")
+            raise Unsupported(f"`in` needs a tuple or an array, not {describe(container)}")
         found: ir.Value = ir.FALSE
         for option in container:
             is_equal = operators.truth(self.code, operators.apply(self.code, operator.eq, item, option))
@@ -382,7 +423,9 @@ class Expressions:
                 receiver = self.operands([first], allows_lists=True)
         if any(map(self.may_store, nodes)):
             receiver = [in_memory(self.code, value) for value in receiver]
-        values = receiver + self.operands(nodes, allows_lists=catalog.is_known(function))
+        values = receiver + self.operands(
+            nodes, allows_lists=catalog.is_known(function) or delegation.may_call(function)
+        )
         count = len(values) - len(node.keywords)
         named = {
             str(keyword.arg): value for keyword, value in zip(node.keywords, values[count:], strict=True)
@@ -392,14 +435,16 @@ class Expressions:
     def _callee(self, node: ast.expr) -> tuple[Any, list[Object]]:
         """The function that is called and, for a method, a list that holds its receiver."""
         if not isinstance(node, ast.Attribute):
-            return static(self.evaluate(node), "a function that is called"), []
-        owner = self.evaluate(node.value)
+            callee = self.evaluate(node)
+            return callee if isinstance(callee, Closure) else static(callee, "a function that is called"), []
+        owner = self.present(self.evaluate(node.value), AttributeError)
         if isinstance(owner, Static):
             if isinstance(owner.object, np.ufunc) and node.attr == "outer":
-                return prelude.ufunc_outer, [owner]
+                return basics.ufunc_outer, [owner]
             return static(self._attribute(owner, node.attr), "a function that is called"), []
-        takes_numbers = node.attr in ("astype", "clip") and not any(
-            m.is_python for _, m in members(owner) if isinstance(m, Number)
+        is_python = any(m.is_python for _, m in members(owner) if isinstance(m, Number))
+        takes_numbers = node.attr == "conjugate" or (
+            node.attr in ("astype", "clip", "conj") and not is_python
         )
         if not (is_array(owner) or takes_numbers) or catalog.method(node.attr) is None:
             raise Unsupported(f"the method {node.attr} of {describe(owner)} is not supported")

@@ -3,7 +3,7 @@
 import ast
 import inspect
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -14,13 +14,15 @@ from polyscop.frontend.python.arrays.elementwise import in_memory
 from polyscop.frontend.python.calls import callbacks
 from polyscop.frontend.python.core.emitter import Emitter
 from polyscop.frontend.python.core.liveness import assigned
+from polyscop.frontend.python.core.notes import StartAgain
 from polyscop.frontend.python.core.source import Place, Source, python_function, unwrapping_hint
 from polyscop.frontend.python.core.values import (
     NONE,
     ONE,
+    UNBOUND,
     ZERO,
     ArrayView,
-    Elementwise,
+    Grid,
     Items,
     Number,
     Object,
@@ -32,15 +34,17 @@ from polyscop.frontend.python.core.values import (
     describe,
     is_array,
     members,
-    static,
 )
 from polyscop.frontend.python.core.watching import Watch
 from polyscop.frontend.python.core.writer import Path
 from polyscop.frontend.python.flow.loops import LoopBuilder, counted
 from polyscop.frontend.python.flow.merging import merge
-from polyscop.frontend.python.library import catalog, declared, prelude, ufuncs
+from polyscop.frontend.python.library import catalog, declared, delegation, ufuncs
 from polyscop.frontend.python.library.iteration import items_of
+from polyscop.frontend.python.library.prelude import basics
 from polyscop.frontend.python.primitives import geometry, integers
+from polyscop.frontend.python.syntax import raising
+from polyscop.frontend.python.syntax.closures import Closure
 from polyscop.frontend.python.syntax.expressions import RESULT, Expressions, lift, unsupported_syntax
 
 _MAX_CALL_DEPTH = 24
@@ -63,6 +67,7 @@ class Statements(Expressions):
         self._returns: list[Path | None] = []
         self._result_type: Any = None  # As the function's signature declares it.
         self._exits: list[tuple[list[Path | None], list[Path | None]]] = []  # Breaks and continues, by loop.
+        self.suspended: dict[str, Object] | None = None  # The variables, while a call from here is inlined.
 
     def run(self, arguments: dict[str, Object]) -> Object:
         """Lower the whole function and return its result. Raises PathEnded if it never returns."""
@@ -117,9 +122,11 @@ class Statements(Expressions):
             case ast.Return(value):
                 self._return(self.stored(value) if value else NONE)
             case ast.Raise(error, None) if error:
-                self._raise(error)
+                raising.emit(self.code, error, self.stored)
             case ast.Assert(test, message):
                 self._assert(test, message)
+            case ast.FunctionDef(name):
+                self._bind(name, Closure.of(node, self, self.stored))
             case ast.Pass():
                 pass
             case _:
@@ -131,28 +138,19 @@ class Statements(Expressions):
         return self.code.leave()
 
     def _return(self, value: Object) -> None:
-        if isinstance(value, Items):
-            raise Unsupported("an iterator cannot be returned")
+        if isinstance(value, Items | Grid) or (isinstance(value, Closure) and value.scope is self):
+            raise Unsupported(f"{describe(value)} cannot be returned")
         self.code.path.variables = {RESULT: declared.converted(self.code, value, self._result_type)}
         self._returns.append(self.code.leave())
-
-    def _raise(self, node: ast.expr) -> None:
-        call = node if isinstance(node, ast.Call) and not node.keywords else ast.Call(node, [], [])
-        kind = static(self.evaluate(call.func), "an exception")
-        if not (isinstance(kind, type) and issubclass(kind, BaseException)):
-            raise Unsupported("only exception classes can be raised")
-        self._fail(kind, call.args)
-
-    def _fail(self, kind: type[BaseException], arguments: Sequence[ast.expr]) -> None:
-        known = static(tuple(self.operands(arguments)), "an exception's argument")
-        self.code.fail(lambda *_: kind(*known))
 
     def _assert(self, test: ast.expr, message: ast.expr | None) -> None:
         if __debug__:
             passed, failed = self.branch(test, "checked", "raise")
             self.code.enter(failed)
             if failed:
-                self.attempt(partial(self._fail, AssertionError, [message] if message else []))
+                error = ast.Call(ast.Name("AssertionError", ast.Load()), [message] if message else [], [])
+                located = ast.fix_missing_locations(ast.copy_location(error, test))
+                self.attempt(partial(raising.emit, self.code, located, self.stored))
             self.code.enter(passed)
 
     # Assignment.
@@ -162,7 +160,7 @@ class Statements(Expressions):
             match target:
                 case ast.Name(name):
                     if any(
-                        isinstance(item, Items | UnrolledItems)
+                        isinstance(item, Items | UnrolledItems | Grid)
                         for item in [value, *(value if isinstance(value, tuple) else ())]
                     ):
                         raise Unsupported("an iterator cannot be kept in a variable", "loop over it directly")
@@ -171,7 +169,7 @@ class Statements(Expressions):
                     for pair in zip(targets, self._parts(value, len(targets)), strict=True):
                         self.assign(*pair)
                 case ast.Subscript(owner, index):
-                    self._store(self._target(owner), self.evaluate(index), value)
+                    self._store(self._target(owner), self.index(index), value)
                 case _:
                     raise Unsupported("a kernel can assign only to variables and to parts of arrays")
 
@@ -194,15 +192,20 @@ class Statements(Expressions):
         return [items.item(constant(position)) for position in range(count)]
 
     def _target(self, node: ast.expr) -> ArrayView:
-        array = self.stored(node)
+        array = self.present(self.stored(node))
         if not isinstance(array, ArrayView):
             raise Unsupported(f"a kernel cannot assign to a part of {describe(array)}")
         return array
 
     def _store(self, array: ArrayView, index: Object, value: Object) -> None:
         indexing.require_writable(self.code, array)
-        if is_array(index) and index.dtype.kind == "b" and not is_array(value):
+        is_mask = is_array(index) and index.dtype.kind == "b" and len(index.shape) == len(array.shape)
+        if is_mask and all(isinstance(member, Number) for _, member in members(value)):
             masks.assign(self.code, array, index, value)
+            return
+        if indexing.is_advanced(index):
+            stored = in_memory(self.code, value)
+            callbacks.update(self.code, operator.setitem, array, in_memory(self.code, index), stored)
             return
         part = indexing.view(self.code, array, index)
         if isinstance(value, tuple):
@@ -211,28 +214,43 @@ class Statements(Expressions):
 
     def _update(self, target: ast.expr, op: ast.operator, node: ast.expr) -> None:
         code = self.code
-        if isinstance(target, ast.Subscript):
-            with code.at(self.place(target)):
-                part = indexing.view(code, self._target(target.value), self.evaluate(target.slice))
-                old = part if part.axes else geometry.load(code, part)
-        else:
-            part = old = self.evaluate(target)
+        if not isinstance(target, ast.Subscript):
+            self.assign(target, self._updated(self.present(self.evaluate(target)), op, node))
+            return
+        with code.at(self.place(target)):
+            array, index = self._target(target.value), in_memory(code, self.index(target.slice))
+            part = None if indexing.is_advanced(index) else indexing.view(code, array, index)
+            old = (
+                self.subscript(array, index)
+                if part is None
+                else part
+                if part.axes
+                else geometry.load(code, part)
+            )
+        new = self._updated(old, op, node)
+        if part is None:
+            self._store(array, index, new)
+        elif not part.axes:
+            elementwise.assign(code, part, new)
+
+    def _updated(self, old: Object, op: ast.operator, node: ast.expr) -> Object:
+        """The result of `old op= node`, which for an array is that array, changed in place."""
+        code = self.code
         if len(members(old)) > 1 and any(is_array(member) for _, member in members(old)):
             raise Unsupported(f"{describe(old)} cannot be updated")
         operand = self.evaluate(node)
-        if isinstance(op, ast.Pow) and isinstance(old, ArrayView) and _needs_numpys_iterator(old, operand):
+        if not isinstance(old, ArrayView):
+            return self.operate(op, old, operand)
+        if isinstance(op, ast.Pow) and _needs_numpys_iterator(old, operand):
             callbacks.update(code, operator.ipow, old, in_memory(code, operand))
-            return
+            return old
         new = self.operate(op, old, operand)
-        if isinstance(old, ArrayView):
-            if not isinstance(new, ArrayView | Elementwise) or len(new.shape) > len(old.shape):
-                raise Unsupported(f"{describe(old)} cannot be updated with {describe(new)}")
-            if not np.can_cast(new.dtype, old.dtype, "same_kind"):
-                raise Unsupported(f"NumPy does not cast {new.dtype} to {old.dtype} in an update")
-        if isinstance(part, ArrayView):
-            elementwise.assign(code, part, new)
-        else:
-            self.assign(target, new)
+        if not is_array(new) or len(new.shape) > len(old.shape):
+            raise Unsupported(f"{describe(old)} cannot be updated with {describe(new)}")
+        if not np.can_cast(new.dtype, old.dtype, "same_kind"):
+            raise Unsupported(f"NumPy does not cast {new.dtype} to {old.dtype} in an update")
+        elementwise.assign(code, old, new)
+        return old
 
     # Loops.
 
@@ -260,9 +278,12 @@ class Statements(Expressions):
         self._finish(node, "while")
 
     def _for(self, node: ast.For) -> None:
-        code, iterable = self.code, self.literal(node.iter)
+        code, iterable = self.code, self.present(self.literal(node.iter))
         if isinstance(iterable, tuple):
             self._unroll(node, iterable)
+            return
+        if isinstance(iterable, Grid):
+            self._nest(node, iterable)
             return
         with code.at(self.place(node.iter)):
             if span := iterable if isinstance(iterable, Range) else getattr(iterable, "span", None):
@@ -276,6 +297,21 @@ class Statements(Expressions):
         code.name(counter.value, f"{'_'.join(assigned(node.target))}_index")
         self._block(node.body)
         loop.close()
+        self._finish(node, "for")
+
+    def _nest(self, node: ast.For, grid: Grid) -> None:
+        """A loop for each axis. `continue` belongs to the innermost, and its `break` leaves them all."""
+        loops, indices = [], []
+        for extent in grid.shape:
+            loops.append(self._open(node, "for"))
+            indices.append(loops[-1].count(Range(ZERO, extent, ONE)))
+        self.attempt(lambda: self.assign(node.target, grid.item(tuple(indices))))
+        for axis, index in enumerate(indices):
+            self.code.name(index.value, f"axis{axis}")
+        self._block(node.body)
+        for loop in reversed(loops):
+            loop.close()
+        del self._exits[-len(loops) : -1]
         self._finish(node, "for")
 
     def _unroll(self, node: ast.For, items: tuple[Object, ...]) -> None:
@@ -294,10 +330,39 @@ class Statements(Expressions):
 
     def call(self, function: Any, positional: list[Object], named: dict[str, Object]) -> Object:
         if (function is min or function is max) and len(positional) == 1 and not named:
-            function, positional = prelude.builtin_extreme, [Static(function), *positional]
+            function, positional = basics.builtin_extreme, [Static(function), *positional]
+        if function is np.where and len(positional) == 1:
+            function = np.nonzero
+        if positional and function is not isinstance and catalog.is_known(function):
+            positional = [self.present(positional[0]), *positional[1:]]
+        if delegation.may_call(function):
+            return self._call_library(function, positional, named)
+        return self._call_own(function, positional, named)
+
+    def _call_library(self, function: Any, positional: list[Object], named: dict[str, Object]) -> Object:
+        """Use our own code for a function of NumPy's or the like. If that refuses, call the function."""
+        delegated = self.code.findings.delegated
+        key = function, *(place.node for place in self.code.place.chain())
+        is_delegated = key in delegated or not catalog.accepts(function, positional, named)
+        try:
+            return (partial(delegation.call, self.code) if is_delegated else self._call_own)(
+                function, positional, named
+            )
+        except Unsupported as problem:
+            if is_delegated:
+                raise delegated.get(key, problem) from None
+            delegated[key] = problem.with_traceback(None)
+            raise StartAgain from None  # Part of the code may have been emitted.
+
+    def _call_own(self, function: Any, positional: list[Object], named: dict[str, Object]) -> Object:
         if implementation := catalog.implementation_of(function):
             return catalog.call(self.code, function, implementation, positional, named)
+        if isinstance(function, Closure):
+            arguments = self._arguments(function.source.code.co_name, function.signature, positional, named)
+            return self._inline(function.source, self._captured(function) | arguments)
         name = catalog.name_of(function)
+        if isinstance(function, type) and issubclass(function, tuple) and hasattr(function, "_fields"):
+            return self._named_tuple(function, positional, named)
         if catalog.is_known(function):
             source = self._source_of(catalog.WRITTEN_IN_PYTHON[function])
         elif (plain := python_function(function)) and name[:3] != "np.":
@@ -306,10 +371,36 @@ class Statements(Expressions):
             source = self._source_of(plain) if function is plain else function.source
         else:
             raise Unsupported(f"{name} is not supported in a kernel", unwrapping_hint(function))
+        signature = inspect.signature(source.function, follow_wrapped=False)
+        return self._inline(
+            source, self._arguments(name, signature, positional, named, partial(lift, self.code))
+        )
+
+    def _inline(self, source: Source, arguments: dict[str, Object]) -> Object:
         if len(self.code.place.chain()) > _MAX_CALL_DEPTH:
             raise Unsupported("recursion is not supported in a kernel", "write a loop")
-        arguments = self._arguments(name, source.function, positional, named)
-        return Statements(self.code, source, self.code.place).run(arguments)
+        outer, self.suspended = self.suspended, self.code.path.variables
+        try:
+            return Statements(self.code, source, self.code.place).run(arguments)
+        finally:
+            self.suspended = outer
+
+    def _captured(self, closure: Closure) -> dict[str, Object]:
+        """The present values of the variables that a nested function shares with the one around it."""
+        scope = closure.scope
+        variables = self.code.path.variables if scope is self else scope.suspended
+        if variables is None:
+            raise Unsupported("a nested function cannot be called once the function around it has returned")
+        shared = (name for name in closure.free_names() if name in variables or name in scope.source.locals)
+        return {name: variables.get(name, UNBOUND) for name in shared}
+
+    def _named_tuple(self, kind: Any, positional: list[Object], named: dict[str, Object]) -> Object:
+        if "_fields" not in vars(next(base for base in kind.__mro__ if "__new__" in vars(base))):
+            raise Unsupported(f"{kind.__name__} has a __new__ of its own, which a kernel cannot run")
+        fields = self._arguments(
+            kind.__name__, inspect.signature(kind), positional, named, partial(lift, self.code)
+        )
+        return tuple.__new__(kind, fields.values())
 
     def _watch_function(self, function: Any) -> None:
         """Watch an inlined function's code and defaults, which reloading its module may replace."""
@@ -323,9 +414,13 @@ class Statements(Expressions):
         return sources.get(function) or sources.setdefault(function, Source(function))
 
     def _arguments(
-        self, name: str, function: Any, positional: list[Object], named: dict[str, Object]
+        self,
+        name: str,
+        signature: inspect.Signature,
+        positional: list[Object],
+        named: dict[str, Object],
+        of_default: Callable[[Any], Object] = lambda default: default,
     ) -> dict[str, Object]:
-        signature = inspect.signature(function, follow_wrapped=False)
         try:
             given = signature.bind(*(in_memory(self.code, value) for value in positional), **named).arguments
         except TypeError as error:
@@ -335,5 +430,5 @@ class Statements(Expressions):
             if parameter.kind is parameter.VAR_KEYWORD:
                 raise Unsupported(f"{name} takes **{key}, which is not supported")
             default = () if parameter.kind is parameter.VAR_POSITIONAL else parameter.default
-            arguments[key] = in_memory(self.code, given[key]) if key in given else lift(self.code, default)
+            arguments[key] = in_memory(self.code, given[key]) if key in given else of_default(default)
         return arguments

@@ -45,8 +45,6 @@ class Dispatcher:
         self, source: Source, signature: Sequence[Hashable], lowered: Lowered, refuted: Collection[str]
     ) -> None:
         """Raises `NotNative` if no such function can be made."""
-        if lowered.frame.jobs:
-            raise NotNative
         writer = CallWriter()
         miss, call = writer.failure, Formulas(writer)
         _admit(call, source, signature, lowered)

@@ -1,0 +1,5 @@
+"""Library functions that are easiest to say as kernels. They are inlined like a user's, and never run here.
+
+Tests on `ndim`, `dtype` and None are settled at compile time. A form of a function that is not written out
+here goes to `by_numpy`.
+"""
