@@ -79,5 +79,5 @@ class Proposals:
 def _name(plans: Sequence[str], rank: int, script: str) -> str:
     """Such as "plan 2, jam i = 6": one of a SCoP's plans, and the sizes in which `script` differs from it."""
     before, after = (sizes_in(text) if text else {} for text in (plans[rank], script))
-    changes = (f"{name} = {size}" for name, size in after.items() if before.get(name) != size)
-    return ", ".join([f"plan {rank + 1}", *changes])
+    changes = [f"{name} = {size}" for name, size in after.items() if before.get(name) != size]
+    return ", ".join([f"plan {rank + 1}", *(changes or ["no guard"] * (script != plans[rank]))])
