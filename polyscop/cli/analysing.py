@@ -15,7 +15,9 @@ from polyscop.scop.printing.blackboard import heading, is_as_written
 from polyscop.support.diagnostics import PolyscopError
 
 _OPENSCOP = (".scop", ".openscop")
-_LEVEL_HELP = "the source's terms or the IR's (default: source for the text of a source file, else ir)"
+_NO_LOOP = "no loop was modelled; `polyscop explain` says why"
+_NO_REGION = "no marked region was modelled; --ignore-marks looks for SCoPs everywhere"
+_LEVEL_HELP = "the source's terms or the IR's (default: source for text or OpenScop from source, else ir)"
 
 
 def add_commands(commands: Commands) -> None:
@@ -39,11 +41,12 @@ def _chosen_scops(options: argparse.Namespace) -> list[Scop]:
         found = list(map(scop_of, read_openscop(Path(options.file))))
     else:
         program = load_program(options)
-        is_for_people = options.format == "text" and program.source and not options.granularity
-        level = options.level or ("source" if is_for_people else "ir")
+        is_as_source = options.format in ("text", "openscop") and program.source and not options.granularity
+        level = options.level or ("source" if is_as_source else "ir")
         found = program.scops(options.function, granularity=options.granularity, level=level)
-    if not found:
-        print("polyscop: no loop was modelled; `polyscop explain` says why", file=sys.stderr)
+        if not found:
+            is_marked = any(not mark.is_implicit for mark in program.marks)
+            print(f"polyscop: {_NO_REGION if is_marked else _NO_LOOP}", file=sys.stderr)
     if options.index is None:
         return found
     if options.index not in range(len(found)):

@@ -20,6 +20,15 @@ READ_OPERATIONS = 5_000_000
 _IN, _SET, _PARAMETER = isl.dim_type.in_, isl.dim_type.set, isl.dim_type.param
 
 
+def at_level_of(scop: Scop, model: OpenModel) -> Scop:
+    """Other tools work on the source. Only a file that we wrote of the IR level has that level's names.
+
+    The domains cannot tell: a loop from n - 1 down to 0 has the same at both levels, in opposite orders.
+    """
+    is_ir = all(statement.name.startswith("Stmt_") for statement in model.statements)
+    return scop.at_level("ir" if is_ir else "source") if scop.has_code else scop
+
+
 def scattering(scop: Scop, model: OpenModel) -> isl.UnionMap:
     """The map from the instances of `scop` to their times in `model`."""
     pairs, times = _matched(scop, model), model.times

@@ -32,7 +32,7 @@ from polyscop.schedule.listing import listing
 from polyscop.schedule.localizing import FILL
 from polyscop.schedule.marks import Directive, Jam, Parallel, Unroll, Vectorize
 from polyscop.schedule.nest import Nest, Node, Path, from_tree, leaves, paths, restrict, to_tree, walk
-from polyscop.schedule.openscop import scattering
+from polyscop.schedule.openscop import at_level_of, scattering
 from polyscop.schedule.other_models import names_in, other_models, renumbered
 from polyscop.schedule.packs import packs_for
 from polyscop.schedule.placement import from_placements
@@ -446,8 +446,10 @@ class Schedule:
         scop: Scop, source: OpenScopSource, index: int | None = None, *, reassociate: bool = False
     ) -> Schedule:
         """Read the scattering of an OpenScop file, or of its text. `index` picks one of several SCoPs."""
-        start = Schedule(scop, reassociate=reassociate)
-        return start.order(scattering(scop, one_model(source, index)))
+        expect(scop, Scop, "the subject of a Schedule", "one Scop")
+        model = one_model(source, index)
+        scop = at_level_of(scop, model)
+        return Schedule(scop, reassociate=reassociate).order(scattering(scop, model))
 
     def to_openscop(self) -> str:
         """The model under this order in OpenScop, which has no place for unrolling, vectors or threads."""

@@ -133,6 +133,14 @@ def test_another_tools_parameters_get_the_values_that_fit(program):
         ps.Schedule.from_openscop(scop, text)
 
 
+def test_a_file_with_numbered_statements_is_of_the_source_level():
+    [scop] = ps.parse("for (i = n - 1; i >= 0; i--) a[i] = a[i + 1] * s;").scops()
+    text = scop.at_level("source").to_openscop()
+    assert "i\na[i] = a[i + 1] * s;" in text and "<comment>" not in text
+    assert ps.Schedule.from_openscop(scop, text).scop.level == "source"  # As counters, the order is illegal.
+    assert ps.Schedule.from_openscop(scop.at_level("source"), scop.to_openscop()).scop.level == "ir"
+
+
 def test_an_illegal_scattering_is_refused():
     reversed_order = OURS.replace("0 -1  0  1  0  0\n", "0  1  0  1  0  0\n").replace(
         "0 -1  1  0  0", "0 1 1 0 0"
