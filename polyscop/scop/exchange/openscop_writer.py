@@ -158,8 +158,8 @@ def _numbers(matrix: isl.Mat) -> list[list[int]]:
 
 
 def _body(scop: Model, statement: Statement) -> Body:
-    """A statement without source text is written as a call, which nobody will take for its code."""
-    names = [scop.describe(loop).name for loop in statement.loops]
+    """A statement with no text in its dimensions is written as a call, which nobody takes for its code."""
+    names = [loop.name * (not loop.is_counted) for loop in map(scop.describe, statement.loops)]
     if not (statement.text and len(set(names)) == len(names) and all(map(str.isidentifier, names))):
         names = [name or f"i{k}" for k, name in enumerate(statement.domain.get_var_names(_TYPE.set))]
         return Body(tuple(names), f"{statement.name}({', '.join(names)});")
