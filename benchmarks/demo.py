@@ -21,11 +21,11 @@ def main(n: int = 600) -> int:
     print(SOURCE.read_text())
 
     program = ps.load(SOURCE)
-    [scop] = program.scops("matmul")
+    [scop] = program.scops("matmul", level="source")
     heading("Its model: domains, schedule and access relations")
     print(scop)
     heading("Its dependences")
-    print(scop.dependences())
+    print(scop.dependences().to_text(all=True))
     heading("What the optimizer does")
     print(program.explain())
 

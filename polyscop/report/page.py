@@ -1,6 +1,7 @@
 """The page: the source and its loops first, then a section for each SCoP, then the control flow."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from importlib.resources import files
 from importlib.util import find_spec
@@ -79,13 +80,20 @@ def _source(program: Program, explanation: Explanation, functions: Sequence[Func
 
 
 def _scop(program: Program, scop: Scop, rank: int, options: Options) -> Markup:
+    """A source file's SCoP is shown at the source level, with the IR level folded away below it."""
+    shown = scop
+    with suppress(BudgetExceeded):
+        shown = scop.at_level("source") if program.source else scop
     parts: dict[str, Callable[[], Markup]] = {
-        "Model": partial(scop_view, scop),
-        "Dependences": lambda: dependences_view(scop.dependences()),
-        "Pictures": partial(_pictures, program, scop, rank),
+        "Model": partial(scop_view, shown),
+        "Dependences": lambda: dependences_view(shown.dependences()),
+        "Pictures": partial(_pictures, program, shown, rank),
         "Chosen schedule": partial(_schedule, scop, options),
     }
-    return joined(element("h3", heading) + _if_known(part) for heading, part in parts.items())
+    sections = [element("h3", heading) + _if_known(part) for heading, part in parts.items()]
+    return joined(
+        [*sections, folded("The model at the IR level", scop_view(scop)) if shown is not scop else ""]
+    )
 
 
 def _if_known(part: Callable[[], Markup]) -> Markup:

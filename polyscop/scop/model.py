@@ -23,6 +23,8 @@ from polyscop.scop.kinds import AccessKind, Origin
 from polyscop.support.diagnostics import Location, PolyscopError, Rejection
 from polyscop.support.entry import entry_point
 
+Way = Block | tuple[Value, bool] | None  # A successor, the outcome of a test, or any.
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Parameter:
@@ -132,6 +134,9 @@ class Statement:
     # is empty for one that hands values into or out of the SCoP.
     part_of: str | None = None
     edge: Block | None = None  # If it runs only when control goes from its block to this one.
+    when: tuple[Value, bool] | None = (
+        None  # If it runs only when the condition of some selects has this value.
+    )
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -247,8 +252,8 @@ class Model:
     ir: Self | None = field(default=None, repr=False)  # The IR level, for a model that is derived from it.
     executable: Self | None = field(default=None, repr=False)  # For the source level.
     outline: Outline | None = field(default=None, repr=False)
-    # The domain of a block, or of its edge to a second one, if the parameters suffice for it.
-    domain_of: Callable[[Block | None, Block | None], isl.Set | None] | None = field(default=None, repr=False)
+    # The domain of a block, or of one `Way` on from it, if the parameters suffice for it.
+    domain_of: Callable[[Block | None, Way], isl.Set | None] | None = field(default=None, repr=False)
     cache: dict[object, Any] = field(default_factory=dict, init=False, repr=False)  # For analyses of it.
 
     @property

@@ -52,7 +52,13 @@ class Writer:
             first = self.note(f"{self.element(around)} = {self.value(around)}")
             second, third = (self.note(self.assignment(around)) for _ in range(2))
             return f"if ({rng.choice(around)} > 2) {{ {first}; {second}; }} else {third};"
-        if kind < 0.54:
+        if kind < 0.48:
+            one, other = (
+                self.note(f"{rng.choice('st')} {rng.choice(['=', '+='])} {rng.choice('0ut')}")
+                for _ in range(2)
+            )
+            return f"if ({rng.choice(around)} == 2) {one}; else {other};"
+        if kind < 0.58:
             other = f"; else {self.assignment(around)}" * (rng.random() < 0.3)
             return (
                 self.note(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import reduce
 from string import ascii_lowercase
@@ -19,11 +20,13 @@ from polyscop.scop.construct.aliasing import alias_groups, apart_by_type, no_ove
 from polyscop.scop.construct.order import modelled_loop, schedule_tree
 from polyscop.scop.construct.parts import ImplicitAccess, Part, Parts
 from polyscop.scop.construct.relations import Relations, find_relations
+from polyscop.scop.detect.conditions import negation, polynomials, read_condition
 from polyscop.scop.detect.outline import Outline
 from polyscop.scop.detect.references import MemoryReference
+from polyscop.scop.detect.rejections import Rejected
 from polyscop.scop.facade import Scop
 from polyscop.scop.kinds import AccessKind, Origin
-from polyscop.scop.model import Array, Assumption, InvariantLoad, MemoryAccess, ModelledLoop, Statement
+from polyscop.scop.model import Array, Assumption, InvariantLoad, MemoryAccess, ModelledLoop, Statement, Way
 from polyscop.scop.source_names import declared_name, scalar_name, value_name
 from polyscop.support.diagnostics import Location
 
@@ -85,12 +88,29 @@ class _ScopBuilder:
         )
         return replace(source, _source=source)
 
-    def _domain_of(self, block: Block | None, target: Block | None) -> isl.Set | None:
-        """When `block` runs, or goes on to `target`; None if that takes a parameter that the SCoP lacks."""
+    def _where(self, block: Block, way: Block | tuple[Value, bool]) -> isl.Set | None:
+        """The points at which `block` goes that way; None if that is not affine under what is assumed."""
+        affine, values = self.relations.affine, self.outline.values
+        if isinstance(way, Block):
+            return affine.condition(self.outline.conditions[block][way], block.terminator)
+        condition, loops = read_condition(values, way[0], block), self.outline.loops_around(block)
+        if not all(
+            values.is_affine(side, loops) and values.is_hoisted(side) for side in polynomials(condition)
+        ):
+            return None
+        obligations = len(affine.obligations)
+        with suppress(Rejected):
+            points = affine.condition(condition if way[1] else negation(condition), block.terminator)
+            return points if len(affine.obligations) == obligations else None
+        return None
+
+    def _domain_of(self, block: Block | None, way: Way) -> isl.Set | None:
+        """When `block` runs and goes that way; None if the SCoP's parameters cannot tell."""
         points = self.relations.domains[block] if block else sets.universe(0)
-        if block and target:
-            condition = self.outline.conditions[block][target]
-            points = points.intersect(self.relations.affine.condition(condition, block.terminator)).coalesce()
+        if block and way:
+            if (taken := self._where(block, way)) is None:
+                return None
+            points = points.intersect(taken).coalesce()
         points = self.assumptions.simplified(points)
         is_known = set(sets.parameters_in(points)) <= {parameter.name for parameter in self.parameters}
         return self._aligned(points) if is_known or points.is_empty() else None

@@ -23,7 +23,7 @@ from polyscop.polyhedra.names import IslNames
 from polyscop.scop.detect.row_starts import ROW
 from polyscop.scop.kinds import Origin
 from polyscop.scop.model import Array, MemoryAccess, Model
-from polyscop.scop.source.fortran_bounds import lower_bound
+from polyscop.scop.source.subscripts import Uses, elements_as_written, lower_bound
 from polyscop.scop.source_names import pointee_type
 
 OUT = isl.dim_type.out
@@ -38,6 +38,7 @@ class _Reading:
     subscripts: tuple[str, ...]
     shape: tuple[isl.PwAff | None, ...]
     parts: int = 1  # How many of the model's elements each of these is.
+    given: isl.Map | None = None  # The map between the elements, in place of `subscripts`.
 
 
 class SourceArrays:
@@ -94,6 +95,8 @@ class SourceArrays:
         return known, self._elements(array, reading).set_tuple_name(OUT, known.name)
 
     def _elements(self, array: Array, reading: _Reading) -> isl.Map:
+        if reading.given is not None:
+            return reading.given
         parameters = ", ".join(parameter.name for parameter in self.model.parameters)
         names = ", ".join(f"e{k}" for k in range(len(array.shape)))
         return isl.Map(f"[{parameters}] -> {{ {array.name}[{names}] -> [{', '.join(reading.subscripts)}] }}")
@@ -105,11 +108,16 @@ class SourceArrays:
             return [plain]
         if self.model.language == "fortran":
             readings = [self._by_columns(array, plain)]
+        elif (given := elements_as_written(self.model, self._uses(array))) is not None:
+            return [replace(plain, shape=(None,) * given.dim(OUT), given=given)]
         else:
             rows = self._by_rows(array, plain)
             numbers = self._as_complex(array, rows)
             readings = [numbers] if numbers else list(self._by_fields(array, rows))
         return [self._as_scalar(array, reading) for reading in readings]
+
+    def _uses(self, array: Array) -> Uses:
+        return [(s, access) for s in self.model.statements for access in s.accesses if access.array is array]
 
     def _as_scalar(self, array: Array, reading: _Reading) -> _Reading:
         """Without a subscript, if the source has none and always means one element."""
@@ -129,8 +137,7 @@ class SourceArrays:
 
     def _by_columns(self, array: Array, plain: _Reading) -> _Reading:
         """Fortran's first subscript is the one that moves fastest, and each has a lower bound."""
-        uses = [(s, access) for s in self.model.statements for access in s.accesses if access.array is array]
-        declared = self._declared_bounds(array)
+        uses, declared = self._uses(array), self._declared_bounds(array)
         declared = declared if len(declared) == len(array.shape) else [None] * len(array.shape)
         bounds = [known or lower_bound(self.model, uses, position) for position, known in enumerate(declared)]
         if None in bounds and any("(" in access.text for _, access in uses):

@@ -166,16 +166,19 @@ class Cells:
 
     def _join_assignments(self, reader: Piece, variable: Variable) -> Web:
         """Put the assignments that may reach a read into one web."""
-        at, found = self.pieces.at, list[Web]()
-        pending, seen = [(reader.site, at[reader.site][: at[reader.site].index(reader)])], set[Site]()
+        found, pending, seen = list[Web](), [(reader.site, self.pieces.earlier(reader))], set[Site]()
         while pending:
             site, earlier = pending.pop()
-            writer = next((piece for piece in reversed(earlier) if variable in piece.assigns), None)
-            if writer or site is Border.BEFORE:
-                found.append((writer, variable))
+            last = next(
+                (piece for piece in reversed(earlier) if variable in piece.assigns or piece.arms), None
+            )
+            if last and last.arms:
+                pending += [(arm, self.pieces.at[arm]) for arm in last.arms]
+            elif last or site is Border.BEFORE:
+                found.append((last, variable))
             elif site not in seen:
                 seen.add(site)
-                pending += [(before, at.get(before, [])) for before in self.pieces.before(site)]
+                pending += self.pieces.before(site)
         first, *others = dict.fromkeys(map(self._web, found or [(None, variable)]))
         self._parents |= dict.fromkeys(others, first)
         return first

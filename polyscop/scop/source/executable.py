@@ -15,7 +15,7 @@ from typing import TypeVar
 import islpy as isl
 
 from polyscop.ir import Constant, Undef, Value
-from polyscop.ir.debuginfo import block_location, location, variables
+from polyscop.ir.debuginfo import block_location, location
 from polyscop.ir.effects import has_side_effects
 from polyscop.polyhedra.names import IslNames
 from polyscop.scop.kinds import AccessKind, Origin
@@ -23,13 +23,13 @@ from polyscop.scop.model import MemoryAccess, Model, ModelledLoop, Statement
 from polyscop.scop.printing.statement_text import as_written, statement_lines
 from polyscop.scop.source.cells import Cells, Transfer
 from polyscop.scop.source.files import language_of
-from polyscop.scop.source.flow import Flow
+from polyscop.scop.source.flow import Flow, LostSelect
 from polyscop.scop.source.order import tree_of
-from polyscop.scop.source.pieces import Piece, Pieces
+from polyscop.scop.source.pieces import Arm, Piece, Pieces
 from polyscop.scop.source.references import reference_texts
 from polyscop.scop.source.spots import SourceMap
 from polyscop.scop.source.variables import Variable, Variables
-from polyscop.scop.source_names import declared_name, loop_variable
+from polyscop.scop.source_names import loop_variable, own_name
 from polyscop.support.diagnostics import Location
 
 AnyModel = TypeVar("AnyModel", bound=Model)
@@ -70,7 +70,7 @@ def _rebuilt_text(model: Model, statement: Statement) -> str:
 def _as_named(scop: Model, loop: ModelledLoop) -> ModelledLoop:
     """The loop with a name that is true. One whose variable only the compiler knows counts from 0."""
     phi, depth = loop_variable(loop.loop), loop.variable.dim(isl.dim_type.in_) - 1
-    name = phi and (declared_name(scop.function, phi) if variables(scop.function) else loop.name)
+    name = phi and own_name(scop.function, phi)
     is_own = bool(name) and loop.name.isidentifier() and not loop.name.startswith("_")
     if is_own and not loop.is_counted:
         return loop
@@ -103,9 +103,11 @@ def _notes(model: Model, source: SourceMap, rebuilt: list[Statement], dead: list
 class _ExecutableBuilder:
     def __init__(self, scop: Model) -> None:
         self.scop, self.source = scop, SourceMap(scop)
-        self.pieces = Pieces(self.source, Variables(self.source))
-        self.flow = Flow(self.pieces)
-        self.cells = Cells(self.flow)
+        try:
+            self.flow = Flow(Pieces(self.source, Variables(self.source), unfold=True))
+        except LostSelect:
+            self.flow = Flow(Pieces(self.source, Variables(self.source), unfold=False))
+        self.pieces, self.cells = self.flow.pieces, Cells(self.flow)
         self.borders = {*self.cells.fillers, *self.flow.results}
         self.dead: list[str] = []  # The statements whose loads are gone.
         self.homes = {i: statement for statement in scop.statements for i in statement.instructions}
@@ -213,7 +215,7 @@ class _ExecutableBuilder:
             *(a for a in implicit if a.is_write),
         )
         theirs = {counterpart for access in accesses for counterpart in access.counterparts}
-        homes = {self.homes[instruction] for instruction in piece.instructions}
+        homes = self._homes(piece)
         return Statement(
             name,
             domain,
@@ -227,7 +229,13 @@ class _ExecutableBuilder:
                 s for s in self.scop.statements if s in homes or theirs.intersection(s.accesses)
             ),
             edge=piece.site[1] if isinstance(piece.site, tuple) else None,
+            when=piece.site.when if isinstance(piece.site, Arm) else None,
         )
+
+    def _homes(self, piece: Piece) -> set[Statement]:
+        """The IR level's statements that have its instructions, or the selects of its folded `if`."""
+        folded = piece.site.fork.folded if isinstance(piece.site, Arm) else None
+        return {self.homes[each] for each in (*piece.instructions, *(folded.selects if folded else ()))}
 
     def _location(self, piece: Piece) -> Location:
         if piece.spots:
@@ -264,7 +272,7 @@ class _ExecutableBuilder:
         """The IR level's accesses that move the same value for the same variable, in the same code."""
         variable, moved = transfer.variable, set(transfer.stored.choices)
         values = {value for (_, slot), value in self.flow.held.items() if slot.variable is variable} | moved
-        homes = {self.homes[instruction] for instruction in piece.instructions}
+        homes = self._homes(piece)
         for statement in (statement for statement in self.scop.statements if statement.loops == piece.loops):
             is_near = statement in homes if homes else piece.blocks[0] in statement.blocks
             for access in (a for a in statement.accesses if a.origin is not Origin.EXPLICIT):

@@ -19,10 +19,10 @@ from enum import Enum, auto
 from functools import partial
 from typing import Any
 
-from polyscop.ir import Block, Instruction, Phi, Type, Undef, Value
+from polyscop.ir import Block, Instruction, Phi, Select, Type, Undef, Value
 from polyscop.scop.kinds import Origin
 from polyscop.scop.model import Array
-from polyscop.scop.source.pieces import Border, Piece, Pieces, Site
+from polyscop.scop.source.pieces import Arm, Border, Piece, Pieces, Site
 from polyscop.scop.source.variables import TEMPORARY, Variable
 
 _MAX_SLOTS = 4
@@ -47,6 +47,10 @@ class Stored:
     @property
     def choices(self) -> list[Value]:
         return [value for _, value in self.incoming] or [self.value]
+
+
+class LostSelect(Exception):
+    """No variable holds the result of a folded `if`, which therefore has to stay one statement."""
 
 
 class _Licence(Enum):
@@ -137,7 +141,11 @@ class Flow:
             return self._attempt(piece, value, Slot(cell, value.type), _Licence.TO_COPY)
         uses = {v: use for spot in piece.spots for v, use in self.variables.uses(spot).items()}
         mentioned = [v for v, use in uses.items() if use.reads or piece.is_compound]
-        holders = [v for v in self.variables.holders(value) if v in mentioned or v not in piece.assigns]
+        holders = [
+            v
+            for v in self.variables.holders(value)
+            if v in mentioned or piece.instructions or v not in piece.assigns
+        ]
         likely = sorted(holders, key=lambda variable: variable not in mentioned)
         assigned = (
             v for other in self.pieces.in_order() for v in other.assigns if v.frame and piece in self.results
@@ -156,13 +164,15 @@ class Flow:
         return any(self._attempt(piece, value, Slot(variable, value.type), licence) for variable in others)
 
     def _attempt(self, piece: Piece, value: Value, slot: Slot, licence: _Licence) -> bool:
-        earlier = self.pieces.at[piece.site][: self.pieces.at[piece.site].index(piece)]
+        earlier = self.pieces.earlier(piece)
         read = partial(self._note, self.reads, (piece, value), slot)
         return self._or_undo(lambda: read() and self._walk(slot, piece.site, earlier, Stored(value), licence))
 
     def _through_temporary(self, piece: Piece, value: Value) -> None:
         """One that is written where the value is made, and nowhere else. A PHI's is copied from another."""
         assert isinstance(value, Instruction)
+        if value in self.pieces.source.members and value not in self.owner:
+            raise LostSelect
         variable = self._temporaries.setdefault(value, Variable(TEMPORARY))
         maker = self.owner.get(value) or self._new_maker(value)
         self.reads[piece, value] = slot = Slot(variable, value.type)
@@ -187,6 +197,8 @@ class Flow:
         if all(isinstance(value, Undef) for value in stored.choices):
             return True
         for piece in reversed(earlier):
+            if piece.folded and not stored.incoming:
+                return all(self._through_arm(slot, arm, stored.value, licence) for arm in piece.arms)
             is_maker = piece.exit is not None if stored.incoming else stored.value in piece.instructions
             if slot.variable in piece.assigns:
                 return (is_maker or not stored.incoming) and self._store(piece, slot, stored, licence)
@@ -197,11 +209,16 @@ class Flow:
         if (site, slot) in self.held:
             return self.held[site, slot] is stored.value
         self._note(self.held, (site, slot), stored.value)
-        if isinstance(site, tuple):
-            return self._walk(slot, site[0], self.pieces.at.get(site[0], []), stored, licence)
+        if isinstance(site, tuple | Arm):
+            return self._walk(slot, *self.pieces.before(site)[0], stored, licence)
         if site is Border.BEFORE:
             return self._note(self.initial, slot, stored.value)
         return self._into(slot, self.scop.exit if site is Border.AFTER else site, stored.value, licence)
+
+    def _through_arm(self, slot: Slot, arm: Arm, value: Value, licence: _Licence) -> bool:
+        if isinstance(value, Select) and arm.fork.folded and value in arm.fork.folded.selects:
+            value = value.if_true if arm.outcome else value.if_false
+        return self._walk(slot, arm, self.pieces.at[arm], Stored(value), licence)
 
     def _into(self, slot: Slot, block: Block, value: Value, licence: _Licence) -> bool:
         """Whether `slot` can hold `value` at the start of `block`, by whichever edge."""

@@ -8,15 +8,16 @@ body:  %t = load a[i]          t = a[i];             A statement such as `s = 0`
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cache
 
 import islpy as isl
 
 from polyscop.analysis.loops import Loop
-from polyscop.ir import Block, Instruction
+from polyscop.ir import Block, Instruction, Value
 from polyscop.scop.model import Statement
+from polyscop.scop.source.folded import FoldedIf, folded_if
 from polyscop.scop.source.spots import SourceMap, Spot
 from polyscop.scop.source.variables import Variable, Variables
 
@@ -26,8 +27,21 @@ class Border(Enum):
     AFTER = auto()
 
 
-# Where pieces run: in a block (the first, for a subregion), on an edge, or at an end of the SCoP.
-Site = Block | tuple[Block, Block] | Border
+@dataclass(frozen=True, slots=True)
+class Arm:
+    """One side of a folded `if`. `fork` is the empty piece that keeps the place of both in their block."""
+
+    fork: Piece
+    outcome: bool
+
+    @property
+    def when(self) -> tuple[Value, bool]:
+        assert self.fork.folded is not None
+        return self.fork.folded.test, self.outcome
+
+
+# Where pieces run: in a block (the first, for a subregion), on an edge, in an arm, or at an end of the SCoP.
+Site = Block | tuple[Block, Block] | Arm | Border
 
 
 @dataclass(slots=True, eq=False)
@@ -39,6 +53,11 @@ class Piece:
     instructions: list[Instruction] = field(default_factory=list)
     exit: Block | None = None  # As for a `Statement`.
     assigns: dict[Variable, None] = field(default_factory=dict)
+    folded: FoldedIf | None = None  # If it only stands for the two arms of that.
+
+    @property
+    def arms(self) -> list[Arm]:
+        return [Arm(self, True), Arm(self, False)] if self.folded else []
 
     @property
     def is_compound(self) -> bool:
@@ -48,7 +67,7 @@ class Piece:
 class Pieces:
     """`at` has the pieces of each site, in order. Those of a statement's last piece are its assignments."""
 
-    def __init__(self, source: SourceMap, variables: Variables) -> None:
+    def __init__(self, source: SourceMap, variables: Variables, unfold: bool) -> None:
         self.source, self.variables, self.scop, self.outline = source, variables, source.scop, source.outline
         self.domain = cache(self._domain)
         self.at: dict[Site, list[Piece]] = {}
@@ -61,6 +80,8 @@ class Pieces:
             for position, spot in enumerate(spots):
                 if not source.is_open(spot) and (site := self._missing_site(parent, number, spots, position)):
                     self._insert(site, spot)
+        for piece in self.in_order() if unfold else ():
+            self._unfold(piece)
         for spot, own in self.by_spot().items():
             own[-1].assigns |= dict.fromkeys(self._assigned(spot))
 
@@ -69,6 +90,8 @@ class Pieces:
         assert self.scop.domain_of is not None
         if isinstance(site, Border):
             return self.scop.domain_of(None, None)
+        if isinstance(site, Arm):
+            return self.scop.domain_of(site.fork.blocks[0], site.when)
         return self.scop.domain_of(*site) if isinstance(site, tuple) else self.scop.domain_of(site, None)
 
     def runs(self, site: Site) -> bool:
@@ -81,20 +104,27 @@ class Pieces:
         is_fork = len(self.outline.conditions[head]) > 1 and self.domain((head, target)) is not None
         return (head, target) if is_fork else head
 
-    def before(self, site: Site) -> list[Site]:
-        """The sites from which control comes to `site`."""
+    def earlier(self, piece: Piece) -> list[Piece]:
+        """The pieces before `piece` at its site."""
+        return self.at[piece.site][: self.at[piece.site].index(piece)]
+
+    def before(self, site: Site) -> list[tuple[Site, list[Piece]]]:
+        """The sites from which control comes to `site`, each with the pieces that have then run there."""
+        if isinstance(site, Arm):
+            return [(site.fork.site, self.earlier(site.fork))]
         if isinstance(site, tuple):
-            return [site[0]]
+            return [(site[0], self.at.get(site[0], []))]
         block = self.scop.exit if isinstance(site, Border) else site
         ways = (self.edge(source, block) for source in block.predecessors if source in self.outline.live)
-        return [*filter(self.runs, ways), *([Border.BEFORE] if site is self.scop.entry else [])]
+        sites = [*filter(self.runs, ways), *([Border.BEFORE] if site is self.scop.entry else [])]
+        return [(each, self.at.get(each, [])) for each in sites]
 
     def new(self, site: Site, spots: Sequence[Spot] = ()) -> Piece:
         if isinstance(site, Border):
             return Piece(
                 site, (self.scop.entry if site is Border.BEFORE else self.scop.exit,), (), list(spots)
             )
-        block = site[0] if isinstance(site, tuple) else site
+        block = site.fork.blocks[0] if isinstance(site, Arm) else site[0] if isinstance(site, tuple) else site
         return Piece(site, (block,), self.outline.loops_around(block), list(spots))
 
     def take_unplaced(self, variable: Variable, site: Site) -> list[Spot]:
@@ -110,7 +140,8 @@ class Pieces:
 
     def in_order(self) -> list[Piece]:
         sites = [Border.BEFORE, *self._sites_in(None), Border.AFTER]
-        return [piece for site in sites for piece in self.at.get(site, ())]
+        outer = (piece for site in sites for piece in self.at.get(site, ()))
+        return [each for piece in outer for each in (piece, *(p for arm in piece.arms for p in self.at[arm]))]
 
     def by_spot(self) -> dict[Spot, list[Piece]]:
         found: dict[Spot, list[Piece]] = {}
@@ -172,6 +203,21 @@ class Pieces:
             found[member] = spot or (following if member.is_terminator else None)
             following = spot or following
         return found
+
+    def _unfold(self, piece: Piece) -> None:
+        """Give the statements of a folded `if` pieces of their own, if both its sides have exact domains."""
+        if piece.exit or len(piece.spots) != 1 or not piece.spots[0].is_compound:
+            return
+        [spot], piece.folded = piece.spots, folded_if(piece.spots[0], piece.instructions)
+        if piece.folded is None or any(self.domain(arm) is None or not self.runs(arm) for arm in piece.arms):
+            piece.folded = None
+            return
+        piece.spots, piece.instructions = [Spot(spot.frame, spot.construct, is_header=True)], []
+        for arm in piece.arms:
+            side = piece.folded.sides[arm.outcome]
+            self.at[arm] = [
+                replace(self.new(arm, [each]), instructions=side.instructions) for each in side.spots
+            ]
 
     # Pieces without.
 

@@ -175,7 +175,7 @@ class SourceMap:
         while pending:
             if self.is_open(parent := pending.pop()):
                 for number, arm in enumerate(parent.construct.arms):
-                    spots = [Spot(parent.frame, construct) for construct in _without_blocks(arm)]
+                    spots = [Spot(parent.frame, construct) for construct in without_blocks(arm)]
                     yield parent, number, spots
                     pending += spots
 
@@ -192,5 +192,6 @@ def _is_jump(instruction: Instruction) -> bool:
     )
 
 
-def _without_blocks(arm: list[Construct]) -> list[Construct]:
-    return [c for item in arm for c in (_without_blocks(item.arms[0]) if item.form is Form.BLOCK else [item])]
+def without_blocks(arm: list[Construct]) -> list[Construct]:
+    """The statements of an arm, with those of any braces in it."""
+    return [c for item in arm for c in (without_blocks(item.arms[0]) if item.form is Form.BLOCK else [item])]

@@ -54,7 +54,7 @@ class Variables:
             ).elements:
                 if (frame, node) not in self._parts:
                     self._declared(frame, node, None)
-        self.uses = cache(self._uses)
+        self._uses_of = cache(lambda spot, _: self._uses(spot))
         self._webs: dict[Phi, Variable] = {}
         self._steering = self._steering_variables()
 
@@ -135,8 +135,11 @@ class Variables:
             )
         return self._webs[phi]
 
-    def _uses(self, spot: Spot) -> dict[Variable, Use]:
+    def uses(self, spot: Spot) -> dict[Variable, Use]:
         """The variables that a statement mentions, but for those that it declares for itself."""
+        return self._uses_of(spot, spot.is_header)
+
+    def _uses(self, spot: Spot) -> dict[Variable, Use]:
         found: dict[Variable, Use] = {}
         for mention in spot.mentions:
             for variable, reads, writes in self._meanings(spot, mention):

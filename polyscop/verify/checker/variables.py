@@ -6,8 +6,9 @@ block runs again, and each PHI that takes a held value on the edge that was foll
 """
 
 from collections import defaultdict
+from itertools import groupby
 
-from polyscop.ir import Block, Instruction, Undef, Value
+from polyscop.ir import Block, Instruction, Select, Undef, Value
 from polyscop.scop import Scop
 from polyscop.scop.model import Array, Origin, Statement
 from polyscop.verify.checker.claims import require
@@ -73,6 +74,28 @@ class _HeldValues:
 
     def _through(self, statements: list[Statement], held: Held, last: Block | None) -> Held:
         """`last` is the block from which a subregion among the statements is left."""
+        for test, run in groupby(statements, key=lambda statement: statement.when and statement.when[0]):
+            own = list(run)
+            held = self._straight(own, held, last) if test is None else self._folded(own, test, held)
+        return held
+
+    def _folded(self, statements: list[Statement], test: Value, held: Held) -> Held:
+        """The two sides of an `if` that has become selects. Those are to them what PHIs are to branches."""
+        yes, no = (
+            self._straight([s for s in statements if s.when == (test, way)], held, None)
+            for way in (True, False)
+        )
+        selects = (user for user in test.users if isinstance(user, Select) and user.condition is test)
+        here = [select for select in selects if select.block is statements[0].blocks[0]]
+        chosen = (
+            (c, s)
+            for c in self.cells
+            for s in here
+            if _holds(yes, c, s.if_true) and _holds(no, c, s.if_false)
+        )
+        return (yes & no).union(chosen)
+
+    def _straight(self, statements: list[Statement], held: Held, last: Block | None) -> Held:
         for statement in statements:
             accesses = [access for access in statement.accesses if access.array.variable]
             reads = (a for a in accesses if not a.is_write and not isinstance(a.value, Undef))
@@ -87,6 +110,10 @@ class _HeldValues:
 
     def _over_edge(self, held: Held, source: Block, target: Block) -> Held:
         brought = ((phi, phi.value_from(source)) for phi in target.phis)
-        phis = {(c, phi) for phi, v in brought for c in self.cells if (c, v) in held or isinstance(v, Undef)}
+        phis = {(c, phi) for phi, v in brought for c in self.cells if _holds(held, c, v)}
         renewed = (isinstance(v, Instruction) and self.outline.head(v.block) is target for _, v in held)
         return frozenset(pair for pair, is_stale in zip(held, renewed, strict=True) if not is_stale) | phis
+
+
+def _holds(held: Held, cell: Array, value: Value) -> bool:
+    return (cell, value) in held or isinstance(value, Undef)

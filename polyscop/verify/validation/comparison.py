@@ -22,7 +22,7 @@ from polyscop.scop.model import Array, MemoryAccess, Origin, Statement
 from polyscop.support.diagnostics import PolyscopError
 from polyscop.verify.validation.points import Points, apply, as_points, contains, fixed, point_outside
 from polyscop.verify.validation.replay import Execution, runs
-from polyscop.verify.validation.source_level import loop_variables, source_run
+from polyscop.verify.validation.source_level import source_run, watched_values
 from polyscop.verify.validation.tracing import trace
 
 COMPARISON_OPERATIONS = 200_000_000
@@ -60,7 +60,7 @@ def validate(scop: Scop, *arguments: Any) -> Validation:
     _refuse(scop, _unread_operands(scop.executable or scop))
     scop = scop.ir or scop
     totals, excuse = np.zeros(4, int), "the SCoP never ran"
-    for run, events in runs(scop, trace(scop, arguments, loop_variables(source) if source else ())):
+    for run, events in runs(scop, trace(scop, arguments, watched_values(source) if source else ())):
         if not scop.function.module.convention:  # A Python kernel checks its own indices.
             _check_sizes(scop, run, arguments)
         with budget(COMPARISON_OPERATIONS, "comparing a model with its trace"):

@@ -13,7 +13,7 @@ from collections.abc import Hashable, Iterator, Mapping
 import islpy as isl
 
 from polyscop.analysis.loops import Loop, loop_forest
-from polyscop.ir import Block, Instruction, IntType, Phi, Undef, Value
+from polyscop.ir import Block, Instruction, IntType, Phi, Select, Undef, Value
 from polyscop.scop import Scop
 from polyscop.scop.facade import source_view
 from polyscop.scop.model import Array, MemoryAccess, Origin, Statement
@@ -25,7 +25,19 @@ from polyscop.verify.validation.tracing import Observe, Touch, Trace, Visit
 Counts = tuple[int, ...]
 
 
-def loop_variables(scop: Scop) -> dict[Value, Loop]:
+def watched_values(scop: Scop) -> list[Value]:
+    """What a trace must observe for the source level."""
+    assert scop.executable is not None
+    return [*_loop_variables(scop), *(s for part in scop.executable.statements for s in _selects(part))]
+
+
+def _selects(part: Statement) -> list[Select]:
+    """Those of the folded `if` that a statement of the executable model is in."""
+    selects = (each for each in part.blocks[0] if part.when and isinstance(each, Select))
+    return [select for select in selects if part.when and select.condition is part.when[0]]
+
+
+def _loop_variables(scop: Scop) -> dict[Value, Loop]:
     """The PHIs whose values the dimensions of the source level are said to be."""
     loops = (loop.loop for loop in scop.loops if not loop.is_counted)
     return {phi: loop for loop in loops if (phi := loop_variable(loop))}
@@ -100,7 +112,13 @@ class _SourceReplay:
         self.cells: dict[Array, Hashable] = {}
         self.waiting: list[Statement] = []  # A subregion that is running, and what follows it at its site.
         self.observed: dict[Loop, list[tuple[Counts, int]]] = defaultdict(list)
-        self._follow(trace, loop_variables(scop))
+        self.outcomes: dict[Value, list[bool]] = defaultdict(
+            list
+        )  # Of each select, for each visit of its block.
+        for event, first, _ in trace:
+            if isinstance(event, Observe) and isinstance(event.subject, Select):
+                self.outcomes[event.subject].append(bool(first))
+        self._follow(trace, _loop_variables(scop))
 
     def _follow(self, trace: Trace, variables: dict[Value, Loop]) -> None:
         previous = None
@@ -147,6 +165,8 @@ class _SourceReplay:
         )
 
     def _token(self, value: Value) -> Hashable:
+        if isinstance(value, Select) and value in self.outcomes:
+            return self._token(value.if_true if self._outcome(value) else value.if_false)
         if value in self.phis:
             return self.phis[value]
         return (
@@ -155,7 +175,11 @@ class _SourceReplay:
             else value
         )
 
+    def _outcome(self, select: Select) -> bool:
+        return self.outcomes[select][self.visits[select.block] - 1]
+
     def _run(self, parts: list[Statement]) -> None:
+        parts = [part for part in parts if not part.when or self._outcome(_selects(part)[0]) == part.when[1]]
         for position, part in enumerate(parts):
             self._number(part)
             for access in (a for a in part.accesses if a.origin is not Origin.EXPLICIT and not a.is_write):

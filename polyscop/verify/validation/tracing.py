@@ -25,6 +25,7 @@ from polyscop.ir import (
     MemoryInstruction,
     Phi,
     PointerType,
+    Select,
     Store,
     Twin,
     Value,
@@ -96,7 +97,7 @@ Trace = list[tuple[Event, int, int]]
 
 
 def trace(scop: Scop, arguments: Sequence[Any], watched: Collection[Value] = ()) -> Trace:
-    """The events of one call. The `watched` PHIs are observed each time that they get a value."""
+    """The events of one call. A `watched` PHI or select is observed each time, a select by its condition."""
     with mmap.mmap(-1, 24 * (MAX_EVENTS + 1)) as memory:
         recorder = _RECORDER.format(
             name=_RECORD,
@@ -167,6 +168,8 @@ class _Instrumenter:
                 self._emit(builder, Visit(block), 0)
             for phi in (phi for phi in block.phis if phi in watched):
                 self._emit(builder, Observe(phi), twin[phi])
+            for select in (each for each in block if isinstance(each, Select) and each in watched):
+                self._emit(Builder.before(twin[select]), Observe(select), twin[select].condition)
             for instruction in block:
                 self._touches(instruction)
         equals: dict[Value, Sequence[Instruction]] = {

@@ -107,11 +107,21 @@ class _CReader:
         end = min(end + (tokens[end].text == ";"), last)
         lambdas = next(filter(None, map(self._body, range(first, end))), [])
         jumps = frozenset({tokens[first].text}).intersection(_JUMPS)
-        mentions = tokens.mentions(first, end)
+        declared = self._only_declared(first, end)
+        mentions = [mention for mention in tokens.mentions(first, end) if mention.start not in declared]
         arms = (
             [[Construct(Form.FUNCTION, lambdas[0].start, lambdas[-1].end, arms=[lambdas])]] if lambdas else []
         )
         return Construct(Form.SIMPLE, *self._extent(first, end), mentions, arms, jumps), end
+
+    def _only_declared(self, first: int, end: int) -> set[int]:
+        """The offsets of names that stand alone after a comma, as `t` does in `double s = 0, t;`."""
+        tokens, found = self.tokens, set()
+        while first < end:
+            if tokens[first].text == "," and tokens[first + 2].text in (",", ";"):
+                found.add(tokens[first + 1].start)
+            first = tokens.after(first)
+        return found
 
     def _body(self, brace: int) -> list[Construct]:
         """The statements in the braces that open here; none for those of an initializer."""

@@ -31,6 +31,7 @@ class _Clause:
 
     first: int  # Its tokens, after any label.
     end: int
+    start: int  # The offset of its label, which is where flang places it, or else of its first token.
     label: str
     outline: str
 
@@ -44,6 +45,7 @@ def read_fortran(original: str, is_fixed_form: bool) -> SourceFile:
     reader = _FortranReader(
         Tokens(_DOTTED.sub(lambda found: "+".ljust(len(found[0])), text), is_fortran=True)
     )
+    text = re.sub(r"(?:^|(?<=;))\s*\d+\b", lambda label: blanked(label[0]), text)
     constructs: list[Construct] = []
     while reader.clauses:
         constructs += reader.sequence()
@@ -71,7 +73,7 @@ def _clauses(tokens: Tokens) -> Iterator[_Clause]:
             words.append(tokens[position].text)
             position = tokens.after(position)
         if words:
-            yield _Clause(first, end, label.lstrip("0"), " ".join(words))
+            yield _Clause(first, end, tokens[before + 1].start, label.lstrip("0"), " ".join(words))
 
 
 class _FortranReader:
@@ -112,19 +114,17 @@ class _FortranReader:
         assert self.last is not None
         mentions = self.tokens.mentions(head.first, head.end)
         catches = ("break", "continue") if loop else ("case",)
-        return compound(
-            self.tokens[head.first].start, self.tokens[self.last.end - 1].end, mentions, arms, catches
-        )
+        return compound(head.start, self.tokens[self.last.end - 1].end, mentions, arms, catches)
 
     def _simple(self, clause: _Clause) -> Construct:
         tokens, word = self.tokens, clause.outline.split()[0]
-        start, end = tokens[clause.first].start, tokens[clause.end - 1].end
+        start, end = clause.start, tokens[clause.end - 1].end
         if _ASSIGNS.fullmatch(clause.outline) or word == "call":
             label = f"L{clause.label}" if clause.label else ""
             return Construct(Form.SIMPLE, start, end, tokens.mentions(clause.first, clause.end), label=label)
         if word in ("if", "where", "forall") and (rest := clause.outline.split(" ", 2)[2:]):
             first = tokens.after(clause.first + 1)
-            body = self._simple(_Clause(first, clause.end, clause.label, rest[0]))
+            body = self._simple(_Clause(first, clause.end, tokens[first].start, clause.label, rest[0]))
             return compound(start, end, tokens.mentions(clause.first + 1, first), [[body]])
         jump = _JUMPS.get(word, "case" if word == "case" else "goto")  # Declarations part statements too.
         return Construct(Form.SIMPLE, start, end, jumps=frozenset({jump} if jump else ()))
