@@ -63,7 +63,12 @@ def _rebuilt_text(model: Model, statement: Statement) -> str:
     moving = tuple(access for access in statement.accesses if not isinstance(access.value, Undef))
     text = " ".join(map(str.strip, statement_lines(model, replace(statement, accesses=moving)))).rstrip(";")
     for access in (a for a in moving if a.text and a.origin is Origin.EXPLICIT):
-        text = text.replace(as_written(model, statement, replace(access, text="")), access.text)
+        is_call = model.language == "c" and access.text.endswith(")")
+        text = (
+            text
+            if is_call
+            else text.replace(as_written(model, statement, replace(access, text="")), access.text)
+        )
     return text or statement.name
 
 

@@ -110,7 +110,8 @@ class _ReferenceMatcher:
         texts = {self._text(mention).replace(" ", "").lower(): self._text(mention) for mention in named}
         firsts = {a: next((b for b in accesses if _same(a, b)), a) for a in accesses}
         distinct = list(dict.fromkeys(firsts.values()))
-        if len(texts) == 1 and not any(access.exact for access in accesses):
+        is_complex = parts_of_element(self.source.scop.function, accesses[0].array) > 1
+        if len(texts) == 1 and (is_complex or not any(access.exact for access in accesses)):
             return dict.fromkeys(accesses, *texts.values())
         if len(texts) != len(distinct) or (len(texts) > 1 and self.file.language == "c"):
             return {}
