@@ -63,7 +63,7 @@ def _over_loops(scop: Scop) -> Scop:
 def _counting_up(loop: StatedLoop, statements: tuple[Statement, ...]) -> StatedLoop:
     inside = (statement for statement in statements if loop.loop in statement.loops)
     formulas = {s.blocks[0]: dimension(s.domain, s.loops.index(loop.loop)) for s in inside}
-    return replace(loop, formulas=formulas, stride=abs(loop.step))
+    return replace(loop, formulas=formulas, stride=abs(loop.step), outer=None)
 
 
 def _taken_over(chosen: Schedule, scop: Scop) -> Schedule:

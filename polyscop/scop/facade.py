@@ -146,9 +146,10 @@ def scop_of(model: OpenModel) -> Scop:
         )
     except InputError as error:
         raise InputError(f"{model.place_of(str(error))}: {error}") from None
-    scop = replace(
-        scop, bodies={each.name: each.body for each in model.statements if each.body}, _source=None
-    )
+    bodies = {each.name: each.body for each in model.statements if each.body}
+    texts = {name: body.text.removesuffix(";") for name, body in bodies.items()}
+    statements = tuple(replace(each, text=texts.get(each.name, "")) for each in scop.statements)
+    scop = replace(scop, bodies=bodies, statements=statements, _source=None)
     return replace(scop, _source=scop)
 
 

@@ -5,8 +5,10 @@ import json
 import islpy as isl
 import pytest
 import sympy
+from matplotlib import pyplot
 
 import polyscop as ps
+from polyscop.plot.sample import Sample
 
 PRODUCT = {
     "domain": "[n] -> { Z[i, j] : 0 <= i, j < n; S[i, j, k] : 0 <= i, j, k < n }",
@@ -130,8 +132,13 @@ def test_counts():
         _ = counts.operations
 
 
+def test_the_first_iterations_are_counted_from_where_a_loop_starts():
+    scop = ps.Scop.from_isl("{ S[i, j] : -3 <= i <= 3 and i <= j <= 9 }", schedule="{ S[i, j] -> [-i, j] }")
+    shown = {point for _, point in Sample(scop, scop.statements, {}, size=4, first=2).points()}
+    assert shown == {(3, 3), (3, 4), (2, 2), (2, 3)}
+
+
 def test_pictures_and_displays():
-    pyplot = pytest.importorskip("matplotlib.pyplot")
     scop = stated(STENCIL, schedule="{ S[i, j] -> [-j, i] }")
     assert ps.plot.domain(scop, n=4).get_title()
     assert ps.plot.schedule(ps.Schedule(scop).tile(j=2), n=4).get_title()

@@ -1,9 +1,13 @@
 """Models and dependences as text."""
 
+import re
+from pathlib import Path
+
 import islpy as isl
 import pytest
 
 import polyscop as ps
+from polyscop.cli import main
 from polyscop.polyhedra.writing import WIDTH, relation_text, wrapped
 
 
@@ -68,3 +72,59 @@ def test_the_ir_level_in_full_and_with_no_two_alike():
     assert all(isl.Map(each.relation_text).is_equal(each.relation) for each in found)
     assert relation_text(statement.domain) in str(statement) and "MemRef_b[0]" in str(statement)
     assert str(statement.accesses[0]).startswith("reads a, line 2:  { Stmt")
+
+
+SOLVE = """void solve(int n, int m, double x[n][m], double u[n][n]) {
+  for (int c = 0; c < m; c++)
+    for (int i = n - 1; i >= 0; i--) {
+      double rest = x[i][c];
+      for (int k = i + 1; k < n; k++) rest -= u[i][k] * x[k][c];
+      x[i][c] = rest;
+    }
+}"""
+
+
+def test_the_source_level_shows_the_dependences_that_matter():
+    [scop] = ps.parse(SOLVE).scops(level="source")
+    found = scop.dependences()
+    lines = [re.sub(r"\[\w, \w\] -> \{", "{", line) for line in str(found).split("\n")]
+    assert lines == [
+        "RAW  S3 writes x[i][c], S2 reads x[k][c]; carried by i, direction (=, <)",
+        "     { S3[c, i] -> S2[c, i', i] : 0 <= c < m and 0 <= i' < i < n }",
+        "WAR  S1 reads x[i][c], S3 writes x[i][c]; carried by no loop, distance (0, 0)",
+        "     { S1[c, i] -> S3[c, i] : 0 <= c < m and 0 <= i < n }",
+        "rest is private to each (c, i), and S2 sums into it over k.",
+    ]
+    assert all(found.to_text(all=True).count(f"{each.headline}\n") == 1 for each in found.per_access)
+    assert "is private" not in str(scop.dependences(memory_based=True))
+    assert "<summary>rest is private to each (c, i)" in found._repr_html_()
+    assert "S2, line 5:  rest -= u[i][k] * x[k][c]\n" in str(scop) and "  order   [c, -i, 1, k]\n" in str(
+        scop
+    )
+    assert str(scop.statements[2].accesses[-1]) == "writes x[i][c], line 6:  { S3[c, i] -> x[i, c] }"
+
+
+def test_a_recurrence_in_a_private_scalar_stays_in_sight():
+    [scop] = ps.parse("""void f(int n, double a[n][n]) {
+      for (int i = 0; i < n; i++) { double y = 0; for (int j = 0; j < n; j++) a[i][j] = y = y / 2 + a[i][j]; }
+    }""").scops(level="source")
+    found = scop.dependences()
+    assert [summary.sentence for summary in found.summaries] == ["y is private to each i."]
+    assert [(each.kind, each.references, each.carrier.name) for each in found.essential] == [
+        ("RAW", ("y", "y"), "j")
+    ]
+
+
+def test_the_command_lists_the_rest_on_request(tmp_path, capsys):
+    (path := tmp_path / "solve.c").write_text(SOLVE)
+    for options, is_listed in (([], False), (["--all"], True)):
+        assert main(["deps", str(path), *options]) == 0
+        text = capsys.readouterr().out
+        assert ("S1 writes rest" in text, "--all lists" in text) == (is_listed, not is_listed)
+        assert "loop c is parallel" in text and "assuming that x does not overlap u" in text
+
+
+def test_the_manual_shows_what_is_printed():
+    page = (Path(ps.__file__).parents[1] / "docs" / "dependences.md").read_text()
+    [scop] = ps.parse(re.search(r"void sweep.*?\n\}", page, re.DOTALL)[0]).scops(level="source")
+    assert f"```text\n{scop.dependences()}\n```" in page

@@ -8,7 +8,7 @@ import islpy as isl
 
 from polyscop.ir import Block
 from polyscop.scop.model import ModelledLoop, Statement
-from polyscop.scop.stated.order import Band, dimension
+from polyscop.scop.stated.order import Band, dimension, vector
 from polyscop.scop.stated.stand_in import StandIn
 from polyscop.support.diagnostics import Location
 
@@ -21,6 +21,9 @@ class StatedLoop(ModelledLoop):
 
     formulas: Mapping[Block, isl.Aff] | None = None  # By the statement's block, which its parts share.
     stride: int = 1
+    outer: Mapping[Block, isl.Map] | None = (
+        None  # From each statement's instances to the times of the loops around.
+    )
 
     @property
     def step(self) -> int:
@@ -33,6 +36,15 @@ class StatedLoop(ModelledLoop):
 
     def progress(self, statement: Statement) -> isl.PwAff:
         return self.time(statement)
+
+    def iterations(self, statement: Statement) -> isl.PwAff:
+        """How many iterations have run `statement` before that of each instance, in its run of the loop."""
+        assert self.outer is not None
+        time = self.time(statement)
+        run = self.outer[statement.blocks[0]].set_tuple_name(isl.dim_type.in_, statement.name)
+        times = run.intersect_domain(statement.domain).reverse().apply_range(isl.Map.from_pw_aff(time))
+        first = run.apply_range(times.lexmin()).as_pw_multi_aff().get_pw_aff(0)
+        return time.sub(first).scale_down_val(abs(self.step)).floor()
 
 
 def stated_loop(path: tuple[Band, ...], code: StandIn) -> StatedLoop:
@@ -48,7 +60,10 @@ def stated_loop(path: tuple[Band, ...], code: StandIn) -> StatedLoop:
             time = time.sub(offset.unbind_params_insert_domain(_names(statement.domain)))
         formulas[code.blocks[statement]] = time if sign > 0 else time.neg()
     variable, place = isl.PwAff.from_aff(next(iter(formulas.values()))), Location(next(iter(band.times)).name)
-    return StatedLoop(code.loop(band), name, place, variable, formulas, sign * _stride(path))
+    outer = {
+        code.blocks[each]: vector(each.domain, [b.times[each] for b in path[:-1]]) for each in band.times
+    }
+    return StatedLoop(code.loop(band), name, place, variable, formulas, sign * _stride(path), outer)
 
 
 def _names(domain: isl.Set) -> isl.MultiId:
@@ -70,10 +85,5 @@ def _dimension_in(domain: isl.Set, time: isl.Aff) -> tuple[str, int, isl.Aff] | 
 
 def _stride(path: tuple[Band, ...]) -> int:
     """How far apart the times of the last loop of `path` lie."""
-    points = (
-        reduce(isl.Map.flat_range_product, (isl.Map.from_aff(band.times[statement]) for band in path))
-        .intersect_domain(statement.domain)
-        .range()
-        for statement in path[-1].times
-    )
+    points = (vector(each.domain, [band.times[each] for band in path]).range() for each in path[-1].times)
     return max(1, reduce(isl.Set.union, points).get_stride(len(path) - 1).to_python())

@@ -35,7 +35,7 @@ class Timed:
 
     def up_to(self, end: int) -> isl.Map:
         """The map from the instances to the first `end` coordinates of their times."""
-        return _vector(self.domain, self.times[:end])
+        return vector(self.domain, self.times[:end])
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -49,7 +49,8 @@ class Band:
 Tree = tuple[Band | Timed, ...]
 
 
-def _vector(domain: isl.Set, functions: Sequence[isl.Aff]) -> isl.Map:
+def vector(domain: isl.Set, functions: Sequence[isl.Aff]) -> isl.Map:
+    """The map from the points of `domain` to the values that `functions` have there."""
     return reduce(isl.Map.flat_range_product, map(isl.Map.from_aff, functions), isl.Map.from_domain(domain))
 
 
@@ -133,7 +134,7 @@ def _is_fixed(statement: Timed, position: int) -> bool:
 
 
 def _decide(domain: isl.Set, functions: Sequence[isl.Aff], other: isl.Aff) -> bool:
-    return bool(_vector(domain, functions).reverse().apply_range(isl.Map.from_aff(other)).is_single_valued())
+    return bool(vector(domain, functions).reverse().apply_range(isl.Map.from_aff(other)).is_single_valued())
 
 
 def _precedes(first: Sequence[Timed], second: Sequence[Timed], position: int) -> bool:
