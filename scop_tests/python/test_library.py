@@ -32,7 +32,8 @@ def test_ordering_needs_no_interpreter(dtype):
 @pytest.mark.parametrize("dtype", "di")
 def test_selecting_and_joining_need_no_interpreter(dtype):
     expressions = """
-        a[a > k], np.where(a > k), np.cumsum(-a), a.cumprod(), np.diff(a), np.roll(a, k), k in a,
+        a[a > k], np.where(a > k), np.cumsum(-a), a.cumprod(), np.diff(a),
+        np.repeat(a[:, None], 2, axis=1), a.repeat(abs(k)), np.roll(a, k), k in a,
         np.concatenate([a, np.ones(2, np.float32)]), np.array_equal(a, a), np.linspace(k, 9.1, len(a))
     """
     rare = np.zeros(1000, dtype)
@@ -119,7 +120,7 @@ def test_numpys_exceptions_arrive_after_the_earlier_stores_and_are_freed():
 
 
 def test_threads_get_their_own_results():
-    kernel = ps.jit(lambda a, n: np.repeat(a, n))
+    kernel = ps.jit(lambda a, n: np.tile(a, n))
     kernel(numbers(3), 1)
     lengths = {}
 

@@ -138,7 +138,7 @@ def on_arrays(
     result = next(spare, None) if all(runs_along) else None
     result = result or layouts.allocate(code, outline.dtype, outline.shape, outline.layout())
     if not all(runs_along):
-        callbacks.compute(code, ufunc, result, values)
+        callbacks.call(code, ufunc, [*values, result], [result])
         return result
 
     def run(value: Object, kind: type) -> ArrayView:

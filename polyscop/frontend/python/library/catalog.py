@@ -191,7 +191,7 @@ _NAMESAKES = {  # The functions of the prelude that have NumPy's names.
     basics: "ascontiguousarray eye identity outer ravel tril triu",
     ordering: "argsort median percentile quantile searchsorted sort unique",
     sequences: "argmax argmin argwhere array_equal concatenate cumprod cumsum diff flatnonzero hstack "
-    "linspace nonzero roll",
+    "linspace nonzero repeat roll",
     statistics: "nanmean nanstd nansum nanvar ptp",
 }
 WRITTEN_IN_PYTHON: dict[Any, Any] = {

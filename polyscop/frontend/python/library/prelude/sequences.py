@@ -150,6 +150,19 @@ def roll(a, shift, axis=None):
     return result
 
 
+def repeat(a, repeats, axis=None):
+    if np.ndim(repeats) or (axis is not None and not -a.ndim <= axis < a.ndim):
+        return by_numpy(np.repeat, a, repeats, axis)
+    source, count = a.ravel() if axis is None else a, operator.index(repeats)
+    if count < 0:
+        raise ValueError("negative dimensions are not allowed")
+    after = 1 if axis is None else axis % a.ndim + 1
+    outer, inner = source.shape[:after], source.shape[after:]
+    result = np.empty((*outer[:-1], outer[-1] * count, *inner), a.dtype)
+    result.reshape((*outer, count, *inner))[...] = np.expand_dims(source, after)
+    return result
+
+
 def linspace(start, stop, num=50, endpoint=True, *, dtype=None):
     is_double = np.result_type(start, stop, 1.0) == np.float64 and (
         dtype is None or np.dtype(dtype) == np.float64
