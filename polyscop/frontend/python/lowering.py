@@ -96,7 +96,7 @@ def _mark_natural_arguments(code: Emitter) -> None:
     for number in code.interface.integer_arguments.values():
         condition = code.prover.condition(number.polynomial, [])
         if isinstance(number.value, ir.Argument) and (condition is True or condition in code.prover.guards):
-            number.value.attributes.append(f"range(i64 0, {-(1 << 63)})")
+            number.value.attributes += ["noundef", f"range(i64 0, {-(1 << 63)})"]
 
 
 def _keep_stores_before_raising(function: ir.Function) -> None:

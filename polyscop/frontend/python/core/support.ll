@@ -3,6 +3,7 @@
 declare i32 @_setjmp(ptr) returns_twice nounwind
 declare void @_longjmp(ptr, i32) noreturn nounwind
 declare ptr @malloc(i64) nounwind
+declare i32 @madvise(ptr, i64, i32) nounwind
 declare void @free(ptr) nounwind
 declare i32 @PyGILState_Ensure() nounwind
 declare void @PyGILState_Release(i32) nounwind
@@ -55,6 +56,13 @@ grow:
   %new = call ptr @malloc(i64 %bytes)
   store ptr %new, ptr %slot
   store i64 %bytes, ptr %capacity.word
+  %is.large = icmp uge i64 %bytes, 4194304
+  br i1 %is.large, label %advise, label %done
+advise:  ; Ask Linux for huge pages, as NumPy does. Elsewhere the call fails harmlessly.
+  %page = call ptr @llvm.ptrmask.p0.i64(ptr %new, i64 -4096)
+  %status = call i32 @madvise(ptr %page, i64 %bytes, i32 14)
+  br label %done
+done:
   ret ptr %new
 }
 
