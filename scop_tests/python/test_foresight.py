@@ -67,16 +67,18 @@ INDIRECT = {
 }
 
 
-@pytest.mark.parametrize("dtype", [np.int64, np.uint8])
-@pytest.mark.parametrize("kind", INDIRECT)
+@pytest.mark.parametrize(("kind", "dtype"), zip(INDIRECT, "lBiB", strict=True))
 def test_indices_from_data_are_modelled_and_raise_after_the_same_stores(kind, dtype):
     kernel = ps.jit(define(NEST.format(INDIRECT[kind]).replace("out, a", "out, a, index")))
     out, a, index = numbers(9, 9), 1 - abs(numbers(9, 9, seed=1)) / 1e3, numbers(9, dtype=dtype)
-    [scop] = kernel.program(out, a, index).scops()
+    program = kernel.program(out, a, index)
+    [scop] = program.scops()
     assert len(scop.loops) == 2
+    modelled = program.compile().kernel  # It makes the dry run even without a new schedule.
     for value in (8, -1, -9, -11, 10):
         index[5] = np.int64(value).astype(dtype)
         result = assert_agrees(kernel, out, a, index)
+        assert_agrees(kernel, out, a, index, compiled=modelled)
     assert result is IndexError
     assert_agrees(kernel, out[:0], a[:0], index[:0])
 
@@ -92,8 +94,9 @@ def test_a_nest_is_checked_once_its_indices_have_been_computed():
 
     sums, x = np.zeros((5, 3)), numbers(10, 3)
     assert len(group.program(sums, x, 0).scops()[-1].loops) == 2
-    assert assert_agrees(group, sums, x, 0) is not IndexError
-    assert assert_agrees(group, sums, x, 1) is IndexError
+    modelled = group.program(sums, x, 0).compile().group
+    assert assert_agrees(group, sums, x, 0, compiled=modelled) is not IndexError
+    assert assert_agrees(group, sums, x, 1, compiled=modelled) is IndexError
 
 
 def test_indices_that_the_loop_writes_stay_checked():

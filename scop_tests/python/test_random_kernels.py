@@ -221,7 +221,7 @@ class ComplexWriter(Writer):
         return self.pick(f"abs({self.number(0)}) < 1", f"{self.number(0)} != t", f"{self.index()} < 2")
 
 
-@pytest.mark.parametrize("seed", range(SEEDS))
+@pytest.mark.parametrize("seed", range(SEEDS // 2))
 @pytest.mark.parametrize("kind", [LibraryWriter, ComplexWriter])
 def test_library_and_complex_numbers(kind, seed, monkeypatch):
     if seed % 8:

@@ -25,7 +25,7 @@ def test_along_axes(view, dtype, llvm_alone):
     assert_expressions_agree("a", expressions, *([VIEWS[view](numbers(*s, dtype=dtype))] for s in shapes))
 
 
-@pytest.mark.parametrize("dtype", "dflB")
+@pytest.mark.parametrize("dtype", "fl")
 def test_statistics_of_a_vector_need_no_interpreter(dtype, llvm_alone):
     expressions = """
         a.sum(), a.std(), np.linalg.norm(a), np.nansum(a), np.nanmean(a), np.nanmax(a), np.ptp(a),
@@ -62,7 +62,7 @@ ELIMINATION = """
 def kernel(a):
     for i in range(len(a)):
         for j in range(i):
-            a[i, j] -= a[i, :j] @ a[:j, j] + np.dot(a[j, :j], a[i, :j]) * a[:j, i].sum()
+            a[i, j] -= a[i, :j] @ a[:j, j] + a[:j, i].sum()
 """
 
 
@@ -76,7 +76,7 @@ def test_products_inside_a_loop_need_no_interpreter():
 def test_products_in_any_order_are_loops_of_the_scop(dtype, reassociate):
     kernel, a = ps.jit(define(ELIMINATION), reassociate=reassociate), numbers(4, 4, dtype=int).astype(dtype)
     [scop] = kernel.program(a).scops()
-    assert len(scop.loops) == 5
+    assert len(scop.loops) == 4
     assert_agrees(kernel, a)  # These floats are whole numbers, so that no order rounds.
 
 

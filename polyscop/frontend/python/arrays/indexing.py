@@ -155,6 +155,24 @@ def is_advanced(index: Object) -> bool:
     return any(map(is_array, index if isinstance(index, tuple) else [index]))
 
 
+def split_off_indices(code: Emitter, array: ArrayView, index: Object) -> list[Object] | None:
+    """For a subscript with one vector of indices among integers and slices; otherwise None.
+
+    Gives the view that the others select, the vector, its axis in that view, and its axis in the result. That
+    is the first if a slice comes between the vector and an integer.
+    """
+    items = list(index) if isinstance(index, tuple) else [index]
+    others = [k for k, item in enumerate(items) if not isinstance(item, Number | slice)]
+    vector = items[others[0]]
+    if others[1:] or not is_array(vector) or vector.dtype.kind not in "iu" or len(vector.shape) != 1:
+        return None
+    axis = sum(isinstance(item, slice) for item in items[: others[0]])
+    picking = [k for k, item in enumerate(items) if not isinstance(item, slice)]
+    place = axis if picking[-1] - picking[0] < len(picking) else 0
+    part = view(code, array, tuple(_WHOLE if item is vector else item for item in items))
+    return [part, vector, constant(axis), constant(place)]
+
+
 def _spelled_out(array: ArrayView, index: Object) -> list[Object]:
     """Expand a subscript to one item for each axis of the array, keeping any None."""
     items = list(index) if isinstance(index, tuple) else [index]

@@ -8,6 +8,7 @@ function gives results back by storing to arrays, and an exception by its addres
 import ctypes
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -18,6 +19,7 @@ from polyscop.frontend.python.core.emitter import Emitter
 from polyscop.frontend.python.core.foreign import Foreign
 from polyscop.frontend.python.core.values import (
     MIXED,
+    ZERO,
     ArrayView,
     Number,
     Object,
@@ -60,10 +62,10 @@ class _Job:
 def call(
     code: Emitter, function: Callable[..., Any], operands: Sequence[Object], written: Sequence[ArrayView]
 ) -> None:
-    """Run `function(*operands)`, which stores to the `written` arrays and to nothing else."""
+    """Run `function(*operands)`, which may store to the `written` arrays. It gets the others read-only."""
     for array in written:
         code.interface.written.update(dict.fromkeys(array.origins))
-    error = _run(code, function, operands)
+    error = _run(code, function, operands, written)
     code.fail_if(code.compare("ne", error, 0), _taken_exception, error)
 
 
@@ -81,17 +83,20 @@ def compute(
 
 def fail(code: Emitter, function: Callable[..., Any], operands: Sequence[Object]) -> None:
     """End the present path with `function(*operands)`, which always raises."""
-    code.fail(_taken_exception, _run(code, function, operands))
+    code.fail(_taken_exception, _run(code, function, operands, ()))
 
 
 def _store_result(function: Callable[..., Any], target: np.ndarray, *operands: Any) -> None:
     target[...] = function(*operands)
 
 
-def _run(code: Emitter, function: Callable[..., Any], operands: Sequence[Object]) -> ir.Value:
+def _run(
+    code: Emitter, function: Callable[..., Any], operands: Sequence[Object], written: Sequence[ArrayView]
+) -> ir.Value:
     """Emit the call. Its value is the address of the exception that was raised, or zero."""
     arrays: list[ArrayView] = []
     job = _Job(function, [_pass(code, operand, arrays) for operand in operands])
+    arrays = [array if array in written else replace(array, writable=ZERO) for array in arrays]
     words = code.frame_table([word for array in arrays for word in _description(code, array)])
     api = code.interface.foreign_pointer(Foreign(numpy_api), "numpy")
     callee = code.interface.foreign_pointer(Foreign(id, (job,)), "job")

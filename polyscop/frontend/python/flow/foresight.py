@@ -211,10 +211,11 @@ def _dry_run(
     kept = [instruction for instruction in region.instructions() if instruction in deciding]
     function, inputs, copies = _outline(code, region, "will_raise", ir.I1, kept)
     remove_unreachable_blocks(function)
-    addressing = needed_by(x for x in deciding if isinstance(x, ir.Load) or x.opcode in ir.DIVISIONS)
+    delicate = [x for x in deciding if isinstance(x, ir.Load) or x.opcode in ir.DIVISIONS]
+    relied_on = needed_by([*delicate, *(loop.header.terminator for loop in region.loops)])
     build = ir.Builder.before(function.entry.terminator)
     build.store(ir.FALSE, flag := build.alloca(ir.I1, "fails"))
-    for check in (check for check in checks if check.protected not in addressing):
+    for check in (check for check in checks if check.protected not in relied_on):
         _set_flag_instead(copies[check.branch], flag)
     for block in (block for block in function.blocks if not block.successors):
         raises = block.terminator.opcode == "unreachable"

@@ -187,6 +187,10 @@ FUNCTIONS: dict[Any, Implementation] = {
     intrinsics.addend: _addend,
     intrinsics.is_c_contiguous: lambda code, a: constant(array_functions.is_c_contiguous(a)),
 }
+_TAKING_NONE = (
+    *(bool, isinstance, np.bool_, np.dtype, np.result_type, np.ndim, np.shape, np.size, np.array, np.asarray),
+    *(np.equal, np.not_equal, np.array_equal, np.any, np.all, np.count_nonzero),
+)
 _NAMESAKES = {  # The functions of the prelude that have NumPy's names.
     basics: "ascontiguousarray eye identity outer ravel tril triu",
     ordering: "argsort median percentile quantile searchsorted sort unique",
@@ -236,6 +240,13 @@ def accepts(function: Any, positional: Sequence[Object], named: dict[str, Object
     except TypeError:
         return False
     return True
+
+
+def operands_that_exist(function: Any) -> int:
+    """For how many of its first arguments a function raises TypeError if they are None."""
+    if not is_known(function) or function in _TAKING_NONE:
+        return 0
+    return function.nin if isinstance(function, np.ufunc) else 2 if function in (np.dot, min, max) else 1
 
 
 def is_free_of_stores(function: Any, count: int, keywords: Sequence[str | None]) -> bool:

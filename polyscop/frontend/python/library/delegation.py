@@ -167,24 +167,20 @@ def _call(
     trial = trials.attempt(function, operands)
     expected = [_expected(result, trial) for result in trials.leaves(trial.result)]
     compute = partial(_compute, name, function, expected)
-    if (
-        shape
-        and isinstance(trial.result, np.ndarray)
-        and expected[0].rank == len(shape)
-        and expected[0].is_c_ordered
-    ):
+    is_one_array = isinstance(trial.result, np.ndarray)
+    if shape and is_one_array and expected[0].rank == len(shape) and expected[0].is_c_ordered:
         result = allocation.allocate(code, np.dtype(expected[0].kind), shape, range(len(shape)))
         callbacks.call(code, partial(_deliver, compute), [result, operands], [result, *trial.written])
         return result
     reports = tuple(_room_for_report(code, each) for each in expected)
-    callbacks.call(code, partial(_report, compute, expected), [reports, operands], trial.written)
+    written = [*(report for report in reports if report != NONE), *trial.written]
+    callbacks.call(code, partial(_report, compute, expected), [reports, operands], written)
     values = [
         _receive(code, each, report, sample, trial, shape if len(expected) == 1 else None)
         for each, report, sample in zip(expected, reports, trials.leaves(trial.result), strict=True)
     ]
-    if new := [
-        value for value, each in zip(values, expected, strict=True) if each.rank and each.viewed is None
-    ]:
+    new = [value for value, x in zip(values, expected, strict=True) if x.rank and x.viewed is None]
+    if new:
         callbacks.call(code, _collect, new, new)
     return _nested_like(trial.result, iter(values))
 

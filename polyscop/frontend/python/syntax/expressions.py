@@ -284,6 +284,8 @@ class Expressions:
                 sequences.compress if index.dtype.kind == "b" else sequences.take, [owner, index], {}
             )
         if indexing.is_advanced(index):
+            if parts := indexing.split_off_indices(code, owner, index):
+                return self.call(sequences.take_along, parts, {})
             return delegation.call(code, operator.getitem, [owner, index], {})
         part = indexing.view(code, owner, index)
         return part if part.axes else geometry.load(code, part)

@@ -41,7 +41,7 @@ from polyscop.frontend.python.flow.loops import LoopBuilder, counted
 from polyscop.frontend.python.flow.merging import merge
 from polyscop.frontend.python.library import catalog, declared, delegation, ufuncs
 from polyscop.frontend.python.library.iteration import items_of
-from polyscop.frontend.python.library.prelude import basics
+from polyscop.frontend.python.library.prelude import basics, sequences
 from polyscop.frontend.python.primitives import geometry, integers
 from polyscop.frontend.python.syntax import raising
 from polyscop.frontend.python.syntax.closures import Closure
@@ -203,6 +203,12 @@ class Statements(Expressions):
         if is_mask and all(isinstance(member, Number) for _, member in members(value)):
             masks.assign(self.code, array, index, value)
             return
+        is_scatter = (
+            is_array(index) and index.dtype.kind in "iu" and len(index.shape) == len(array.shape) == 1
+        )
+        if is_scatter and (is_array(value) or isinstance(value, Number)) and value.dtype == array.dtype:
+            self.call(sequences.put, [array, index, value], {})
+            return
         if indexing.is_advanced(index):
             stored = in_memory(self.code, value)
             callbacks.update(self.code, operator.setitem, array, in_memory(self.code, index), stored)
@@ -333,8 +339,8 @@ class Statements(Expressions):
             function, positional = basics.builtin_extreme, [Static(function), *positional]
         if function is np.where and len(positional) == 1:
             function = np.nonzero
-        if positional and function is not isinstance and catalog.is_known(function):
-            positional = [self.present(positional[0]), *positional[1:]]
+        needed = catalog.operands_that_exist(function)
+        positional = [*map(self.present, positional[:needed]), *positional[needed:]]
         if delegation.may_call(function):
             return self._call_library(function, positional, named)
         return self._call_own(function, positional, named)

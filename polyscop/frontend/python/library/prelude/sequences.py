@@ -22,6 +22,22 @@ def take(a, indices):
     return result
 
 
+def take_along(a, indices, axis, place):
+    """The items at a vector of indices along `axis`, which is moved to `place` in the result."""
+    rows = take(np.moveaxis(a, axis, 0), indices)
+    return np.moveaxis(rows, 0, place) if place else rows
+
+
+def put(a, indices, values):
+    """`a[indices] = values`, for vectors. All is read and checked before anything is stored."""
+    positions, items = indices.copy(), np.empty(len(indices), a.dtype)
+    items[:] = values
+    for index in positions:
+        a[index]
+    for position, index in enumerate(positions):
+        a[index] = items[position]
+
+
 def compress(a, mask):
     """`a[mask]`."""
     if mask.ndim != a.ndim:
