@@ -2,11 +2,11 @@
 
 A kernel is compiled once for each signature, under guards on its arguments that make its checks needless.
 A call that fails some guards gets a variant that does without those, and so on down to one without any.
+A few versions of a signature take the sizes of small windows for constants.
 """
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import re
 import weakref
@@ -34,6 +34,7 @@ from polyscop.frontend.python.calls.caching import Shelf
 from polyscop.frontend.python.calls.dispatch import Dispatcher, Linkage, NotNative
 from polyscop.frontend.python.calls.settings import Settings, read_settings
 from polyscop.frontend.python.core.numba_types import is_signature
+from polyscop.frontend.python.primitives.windows import Fixed, worth_fixing
 from polyscop.frontend.source_text import SourceText
 from polyscop.ir import Function, Module, read_module
 from polyscop.native import Image, Library
@@ -47,11 +48,20 @@ from polyscop.support.entry import cached_result, lock
 Signature = tuple[Hashable, ...]
 Refuted = frozenset[str] | None  # The guards that a variant does without; None stands for all.
 
-_MAX_VARIANTS = 24  # Of one signature. Lowering one is quick...
+_MAX_VERSIONS = 3  # Of one signature, for the sizes of small windows.
+_MAX_VARIANTS = 24  # Of one version. Lowering one is quick...
 _MAX_COMPILED = 5  # ...but compiling it is not.
 _MAX_DISPATCHERS = 32  # They are tried in turn.
 _SCHEDULING = ("polyhedral", "lockstep")  # The passes that need loops without checks.
 _PLACES = re.compile(r'\b(?:filename: "[^"]*"|line: \d+)')  # In debug info.
+
+
+class Variant(NamedTuple):
+    """Which of a kernel's programs this is."""
+
+    signature: Signature
+    fixed: Fixed = ()
+    refuted: Refuted = NO_GUARDS
 
 
 class Kernel(Inlinable):
@@ -68,7 +78,7 @@ class Kernel(Inlinable):
             raise KernelError(f"{message}\n  hint: {hint}" if hint else message)
         functools.update_wrapper(self, plain)
         self.py_func, self.settings = plain, settings
-        self.options = Options.of(threads=settings.threads, reassociate=settings.reassociate)
+        self.options = Options.of(threads=settings.threads, reassociate=settings.dialect.reassociates)
         self._read_function()
 
     def _read_function(self) -> None:
@@ -76,7 +86,7 @@ class Kernel(Inlinable):
         self._parameters = self._source.signature
         is_plain = all(p.kind <= p.POSITIONAL_OR_KEYWORD for p in self._parameters.parameters.values())
         self._plain_count = len(self._parameters.parameters) if is_plain else -1
-        self._variants: dict[tuple[Signature, Refuted], KernelProgram] = {}
+        self._variants: dict[Variant, KernelProgram] = {}
         self._link_dispatchers()
 
     @property
@@ -98,10 +108,13 @@ class Kernel(Inlinable):
         return self(*arguments, **named)
 
     def _link_dispatchers(self) -> None:
-        """Have calls go through the latest programs' dispatchers, the oldest of those first."""
+        """Have calls try the latest programs' dispatchers: those for small windows, then the oldest."""
         call: Callable[..., Any] = self._call_in_python
-        for program in reversed(self.programs[-_MAX_DISPATCHERS:]):
-            call = program.in_front_of(call)
+        for program in sorted(
+            self.programs[: -_MAX_DISPATCHERS - 1 : -1], key=lambda x: bool(x.variant.fixed)
+        ):
+            is_last = bool(program.variant.fixed) or len(self._versions(program.signature)) >= _MAX_VERSIONS
+            call = program.in_front_of(call, takes_small_windows=is_last)
         self.__call__ = call
 
     def program(self, /, *arguments: Any, **named: Any) -> KernelProgram:
@@ -137,35 +150,43 @@ class Kernel(Inlinable):
             self._read_function()
         signature, words, arrays = self.flatten(arguments, named)
         word_count, array_count = len(words), len(arrays)
-        refuted: Refuted = NO_GUARDS
+        variant = first = Variant(signature)
         while True:
-            program = self._variants.get((signature, refuted)) or self._lower(signature, refuted)
+            program = self._variants.get(variant) or self._add(variant)
             if not program.lowered.add_globals(words, arrays):
-                self._variants, refuted = {}, NO_GUARDS
+                self._variants, variant = {}, first
                 self._link_dispatchers()
+            elif variant is first and (fixed := self._version(program, words)):
+                variant = Variant(signature, fixed)
             elif (failed := program.lowered.admit(words, arrays)) is NO_GUARDS:
                 return program, words, arrays
             else:
-                refuted = None if failed is None or refuted is None else refuted | failed
+                refuted = None if failed is None or variant.refuted is None else variant.refuted | failed
+                variant = variant._replace(refuted=refuted)
             del words[word_count:], arrays[array_count:]
 
-    def _lower(self, signature: Signature, refuted: Refuted) -> KernelProgram:
+    def _version(self, general: KernelProgram, words: list[Any]) -> Fixed:
+        """The words that the program for a call takes for constants."""
+        fixed = worth_fixing(general.lowered.windows, words)
+        versions = self._versions(general.signature) if fixed else set()
+        return fixed if fixed in versions or len(versions) < _MAX_VERSIONS else ()
+
+    def _versions(self, signature: Signature) -> set[Fixed]:
+        return {each.fixed for each in list(self._variants) if each.fixed and each.signature == signature}
+
+    def _add(self, variant: Variant) -> KernelProgram:
         with lock:
             variants = self._variants
-            others = [program for program in variants.copy().values() if program.signature == signature]
-            if (
-                len(others) >= _MAX_VARIANTS
-                or sum(bool(program.entry) for program in others) >= _MAX_COMPILED
-            ):
-                refuted = None
-            if (signature, refuted) not in variants:
-                program = KernelProgram(self, signature, refuted)
-                forget = functools.partial(self._forget, (signature, refuted))
-                program.reminders = [weakref.ref(item, forget) for item in droppable_objects(signature)]
-                variants[signature, refuted] = program
-            return variants[signature, refuted]
+            others = [program for other, program in variants.copy().items() if other[:2] == variant[:2]]
+            if len(others) >= _MAX_VARIANTS or sum(bool(other.entry) for other in others) >= _MAX_COMPILED:
+                variant = variant._replace(refuted=None)
+            if variant not in variants:
+                program, forget = KernelProgram(self, variant), functools.partial(self._forget, variant)
+                program.reminders = [weakref.ref(x, forget) for x in droppable_objects(variant.signature)]
+                variants[variant] = program
+            return variants[variant]
 
-    def _forget(self, variant: tuple[Signature, Refuted], _: weakref.ref) -> None:
+    def _forget(self, variant: Variant, _: weakref.ref) -> None:
         """Drop a variant that nothing can call any more, since a function in its signature is gone."""
         self._variants.pop(variant, None)
         self._link_dispatchers()
@@ -180,13 +201,13 @@ class _MachineCode(NamedTuple):
 class KernelProgram(Program):
     """A kernel for one signature. Its `guards` are assumed in its IR, and tested before each call."""
 
-    def __init__(self, kernel: Kernel, signature: Signature, refuted: Refuted) -> None:
-        """Lower the kernel without relying on the `refuted` guards, or find that in the disk cache."""
-        self.kernel, self.signature, self._refuted = kernel, signature, refuted
+    def __init__(self, kernel: Kernel, variant: Variant) -> None:
+        """Lower the kernel, or find it in the disk cache."""
+        self.kernel, self.variant, self.signature = kernel, variant, variant.signature
         source = self._python = kernel.source
-        settings = None if refuted is None else sorted(refuted), kernel.options
+        settings = variant.fixed, None if variant.refuted is None else sorted(variant.refuted), kernel.options
         is_cached = kernel.settings.is_cached and disk_cache.folder()
-        self._shelf = Shelf(source, signature, settings) if is_cached else None
+        self._shelf = Shelf(source, variant.signature, settings) if is_cached else None
         self._machine_code: _MachineCode | None
         self.lowered, self._machine_code = (self._shelf and self._shelf.load()) or (self._lower(), None)
         lines = self.lowered.lines
@@ -199,7 +220,7 @@ class KernelProgram(Program):
     def _lower(self) -> Lowered:
         start_children()
         types = dict(zip(self._python.signature.parameters, self.signature, strict=True))
-        lowered = lower(self._python, types, self._refuted, self.kernel.options.reassociate)
+        lowered = lower(self._python, types, self.variant.refuted, self.variant.fixed)
         if self._shelf:
             self._shelf.store(lowered, None)
         return lowered
@@ -233,20 +254,19 @@ class KernelProgram(Program):
         return disk_cache.remembered(key, afresh) if self._shelf else afresh()
 
     def _write_dispatcher(self) -> Dispatcher | None:
-        if (
-            self._refuted is not None
-        ):  # Without guards, it would take the calls that other programs suit better.
-            with contextlib.suppress(NotNative):
-                return Dispatcher(self._python, self.signature, self.lowered, self._refuted)
-        return None
+        if self.variant.refuted is None:  # Without guards, it would take calls that others suit better.
+            return None
+        try:
+            return Dispatcher(self._python, self.signature, self.lowered, self.variant.refuted)
+        except NotNative:
+            return None
 
-    def in_front_of(self, otherwise: Callable[..., Any]) -> Callable[..., Any]:
+    def in_front_of(self, otherwise: Callable[..., Any], takes_small_windows: bool) -> Callable[..., Any]:
         """A native function that makes this program's usual calls, and leaves the rest to `otherwise`."""
         if not (self._dispatcher and self._machine_code and self._machine_code.dispatcher):
             return otherwise
-        linkage = Linkage(
-            self._python, self.lowered, self.entry.module.address(self._machine_code.entry), otherwise
-        )
+        address = self.entry.module.address(self._machine_code.entry)
+        linkage = Linkage(self._python, self.lowered, address, takes_small_windows, otherwise)
         return self._machine_code.dispatcher.function(self._dispatcher, linkage, self.entry)
 
     def __reduce__(self) -> NoReturn:

@@ -32,7 +32,7 @@ def make(offset):
             raise TooLarge("too large")
         other[0] += 1
         total = offset + settings.parts[1] + table[0]
-        return function(a[i]) * helper(SCALE), total, np.sqrt(a), a.astype(KIND)
+        return function(a[i]) * helper(SCALE), total, np.exp(a), np.cov(a, a), a.astype(KIND)
     return kernel
 
 kernel = make(OFFSET)
@@ -111,8 +111,8 @@ def test_options_keep_entries_apart_and_cache_false_keeps_none(lowerings):
 
 def test_a_second_process_compiles_nothing(tmp_path, cache_folder):
     (file := tmp_path / "script.py").write_text(
-        "import sys, numpy as np, polyscop as ps\n"
-        "if sys.argv[1:]: sys.modules['subprocess'].Popen = None\n"
+        "import subprocess, sys, numpy as np, polyscop as ps\n"
+        "if sys.argv[1:]: subprocess.Popen = None\n"
         "@ps.jit(threads=2)\n"
         "def kernel(a, shift):\n"
         "    out = np.empty(len(a), np.uint8)\n"

@@ -1,5 +1,6 @@
 """Warm calls run no Python code of ours, and do just what the calls through Python do."""
 
+import collections
 import gc
 import math
 import pickle
@@ -54,6 +55,13 @@ def test_numbers_of_each_type_go_in_and_come_out():
         kernel(2**64)
 
 
+def test_complex_numbers_named_tuples_and_starred_arguments():
+    Pair = collections.namedtuple("Pair", "first second")
+    kernel = ps.jit(lambda pair, *rest, last=2: (Pair(pair.second, rest[1]), rest[0] + last))
+    assert_native(kernel, Pair(1, 2 + 3j), np.complex64(1j), np.complex128(2))
+    assert type(kernel(Pair(1, 2), 3, 4)[0]) is Pair and kernel(Pair(1, 2), 3, 4, 5, last=1) == ((2, 4), 4)
+
+
 def test_keywords_and_defaults():
     @ps.jit
     def kernel(a, /, b, c=3, *, d=4):
@@ -97,7 +105,7 @@ def test_native_guards_accept_exactly_what_python_accepts():
     memory, rng = np.zeros(40), np.random.default_rng(0)
     assert_native(kernel, memory[:8], memory[8:], 9, 2, 2.0)
     [program] = kernel.programs
-    dispatch, accepted = program.in_front_of(lambda *_: "passed on"), set()
+    dispatch, accepted = program.in_front_of(lambda *_: "passed on", True), set()
     for _ in range(2000):
         out, a = (memory[start : start + rng.integers(20)] for start in rng.integers(0, 30, 2))
         n, step = (int(rng.choice([*range(-2, 14), 2**62, -(2**63)])) for _ in range(2))

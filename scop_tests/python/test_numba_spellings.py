@@ -102,6 +102,24 @@ def test_arrays_choose_the_signature_of_an_inlined_kernel():
     assert bits(kernel(np.ones(1, np.float32), np.ones(1))) == bits((np.float32(1), np.float64(1)))
 
 
+def test_fastmath_stays_with_an_inlined_helper():
+    exact, fast = ps.jit(total), ps.jit(total, fastmath=True)
+    kernel = ps.jit(lambda a: (exact(a), fast(a)))
+    a = numbers(1000)
+    assert kernel(a)[0] == total(a) and kernel(a)[1] == pytest.approx(total(a))
+    assert str(kernel.program(a)).count("fadd reassoc") == 1
+
+
+def test_fastmath_takes_functions_of_numbers_from_libm():
+    def function(a):
+        return np.exp(a[0]), np.arctan(a[1]), np.log(-a[1]), np.power(a[1], a[0])
+
+    kernel = ps.jit(function, fastmath=True)
+    exponential, angle, logarithm, power = kernel(np.array([0.3, 0.7]))
+    assert (exponential, angle, power) == (math.exp(0.3), math.atan(0.7), 0.7**0.3) and np.isnan(logarithm)
+    assert "polyscop.unary" not in str(kernel.programs[0])
+
+
 def test_numbas_own_objects():
     numba = pytest.importorskip("numba")
 
@@ -113,4 +131,5 @@ def test_numbas_own_objects():
         return float(row[-1])
 
     assert bits(corner(np.full((3, 3), 0.1), 2.0)) == bits(np.float32(0.1))
+    assert ps.njit(lambda: sum(numba.get_num_threads() for _ in numba.prange(3)))() == 3
     assert ps.njit((numba.float64,))(lambda x: x)(1).hex() == (1.0).hex()

@@ -9,7 +9,9 @@ from scop_tests.python.support import define
 REFUSED = {
     "x = [1, 2]": "a list is not supported",
     "x = {1: 2}[n]": "a dict is not supported",
-    "print(n)": "print is not supported",
+    "x = input()": "input is not supported",
+    "print([n])": "a list is not supported",
+    "x = np.array([k if n else 0.5 for k in range(n)])": "may differ in type",
     "x = np.random.rand(n)": "rand is not supported",
     "np.save('file', a)": "np.save is not supported",
     "x = np.split(a, 1)": "object of type list",
@@ -37,7 +39,7 @@ REFUSED = {
     "x = np.zeros(3, int); x += 0.5": "does not cast",
     "a.shape = (4,)": "only to variables",
     "x, y = n, n, n": "cannot be unpacked",
-    "del a": "`delete` is not supported",
+    "del a[0]": "`delete` is not supported",
     "with a: pass": "`with` is not supported",
     "x = " + " + ".join(["a"] * 2000): "nested too deeply",
 }

@@ -15,8 +15,10 @@ from polyscop.frontend.python.core.notes import Findings, StartAgain
 from polyscop.frontend.python.core.prover import Prover
 from polyscop.frontend.python.core.source import Source
 from polyscop.frontend.python.core.values import Unsupported
+from polyscop.frontend.python.flow import sums
 from polyscop.frontend.python.flow.foresight import foresee, needed_by
 from polyscop.frontend.python.overflow import settling
+from polyscop.frontend.python.primitives.windows import Fixed
 from polyscop.frontend.python.syntax.statements import Statements
 from polyscop.ir.edit import remove_unreachable_blocks
 from polyscop.ir.effects import has_side_effects
@@ -27,16 +29,15 @@ _DATA_FIELD = object.__basicsize__  # In NumPy's ABI, an array's data pointer fo
 
 
 def lower(
-    source: Source, signature: dict[str, Hashable], refuted: frozenset[str] | None, reassociate: bool = False
+    source: Source, signature: dict[str, Hashable], refuted: frozenset[str] | None, fixed: Fixed = ()
 ) -> Lowered:
     """Lower a function for a signature, which has an entry from `classify` for each parameter.
 
-    No guard in `refuted` is relied on, and none at all if it is None. With `reassociate`, sums, matrix
-    products and small powers become loops and products that need not round as NumPy's do.
+    No guard in `refuted` is relied on, and none at all if it is None. The `fixed` words become constants.
     """
-    findings, attempts = Findings(), 0
+    findings, attempts = Findings(fixed_words=dict(fixed)), 0
     while (attempts := attempts + 1) <= _MAX_ATTEMPTS + len(findings.delegated):
-        code = Emitter(source, Prover(refuted), findings, reassociate)
+        code = Emitter(source, Prover(refuted), findings)
         findings.is_settled = True
         global_types = [arguments.classify(array, [], []) for array in findings.global_arrays]
         try:
@@ -78,9 +79,11 @@ def _finish(code: Emitter, source: Source) -> str:
     module.set_attributes(kernel, ["noinline", "nounwind"])
     _mark_natural_arguments(code)
     remove_unreachable_blocks(kernel)
+    sums.drop_wide_copies(code)
     settling.drop_needless_probes(code)
     _remove_dead_values(kernel)
     settling.drop_probes_by_scanning(code)
+    sums.form_reductions(code)
     foresight = foresee(code)
     _remove_dead_values(kernel)
     settling.turn_probes_into_tests(code, foresight.copies)

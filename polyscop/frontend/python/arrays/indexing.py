@@ -22,7 +22,7 @@ from polyscop.frontend.python.core.values import (
     is_array,
     members,
 )
-from polyscop.frontend.python.flow.merging import for_each_type, merge
+from polyscop.frontend.python.flow.merging import for_each_type, merge, without_enums
 from polyscop.frontend.python.primitives import geometry, integers
 from polyscop.frontend.python.primitives.conversions import convert
 
@@ -38,7 +38,7 @@ def as_integer(code: Emitter, value: Object) -> Number:
             raise Unsupported(f"an integer is needed here, not {describe(value)}")
         return convert(code, member, int)
 
-    return for_each_type(code, one, value)
+    return for_each_type(code, one, without_enums(code, value))
 
 
 def position(code: Emitter, index: Number, extent: Number, message: str) -> Number:

@@ -35,6 +35,7 @@ from polyscop.frontend.python.core.values import (
 from polyscop.frontend.python.primitives import floats, geometry
 
 _CAPSULE_NAME = b"numpy_1.24_ufunc_call_info"  # NumPy changes it if the structure in support.ll changes.
+_IN_LIBM = "exp exp2 expm1 log log2 log10 log1p sin cos tan arcsin arccos arctan sinh cosh tanh power".split()
 # These loops may be off by a few units in the last place, so the ends that are not zero have a margin.
 _RANGES = {
     **dict.fromkeys(["sin", "cos", "tanh"], (-1.001, 1.001)),
@@ -75,6 +76,8 @@ def on_numbers(code: Emitter, ufunc: np.ufunc, result: np.dtype, *operands: Numb
         cells = [geometry.cell_with(code, x) for x in (*operands, constant(result.type(0)))]
         _call(code, ufunc, (), cells)
         return geometry.load(code, cells[-1])
+    if code.prefers_libm and name in _IN_LIBM:
+        return floats.library(code, name.replace("arc", "a").removesuffix("er"), *operands)
     helper = ("polyscop.unary", "polyscop.binary")[ufunc.nin - 1] + "f" * (a.dtype == np.float32)
     value = code.call(helper, _loop(code, ufunc, *[result] * ufunc.nargs), *(x.value for x in operands))
     bounds = floats.power_bounds(code, *operands) if ufunc is np.power else _RANGES.get(name, floats.ANYTHING)

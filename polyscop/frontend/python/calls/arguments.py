@@ -7,6 +7,7 @@ block are passed as they are.
 
 import weakref
 from collections.abc import Hashable, Iterable, Iterator
+from enum import Enum
 from itertools import pairwise, product
 from types import BuiltinFunctionType, FunctionType
 from typing import Any, NamedTuple
@@ -40,7 +41,7 @@ from polyscop.frontend.python.core.values import (
 from polyscop.frontend.python.primitives import geometry, integers
 from polyscop.frontend.python.primitives.conversions import SMALL
 
-_STATIC_CLASSES = (str, np.dtype, np.ufunc, BuiltinFunctionType)
+_STATIC_CLASSES = (str, Enum, np.dtype, np.ufunc, BuiltinFunctionType)
 _DROPPABLE_CLASSES = (type, FunctionType, Inlinable)  # A signature refers to these weakly.
 _POSITIVE = (1e-30, 1e30)  # Far enough from zero and infinity for products of a few.
 LONGEST_CONSTANT_STEP = 8
@@ -165,6 +166,9 @@ def _receive_number(code: Emitter, name: str, kind: type, bounds: Bounds | None 
         bounds = _POSITIVE if code.prover.guard(f"{_POSITIVE[0]} <= {word} <= {_POSITIVE[1]}") else bounds
     if dtype.kind not in "iu":
         return Number(kind, value, bounds, formula=word * (dtype == np.float64))
+    fixed = code.findings.fixed_words.get(len(code.interface.word_kinds) - 1)
+    if fixed is not None and code.prover.guard(f"{word} == {fixed}"):
+        return constant(kind(fixed))
     small = bounds if kind is UnsignedInt else overlap(bounds, SMALL)
     is_small = small == bounds or code.prover.guard(f"{small[0]} <= {word} <= {small[1]}")
     symbol = code.prover.symbol(small if is_small else bounds, word)

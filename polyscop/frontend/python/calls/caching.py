@@ -73,7 +73,15 @@ class Shelf:
 
     def _given(self) -> list[Any]:
         droppable = list(droppable_objects(self._signature))
-        return [self._source.function, *droppable, *filter(None, map(python_function, droppable))]
+        functions = filter(None, map(python_function, droppable))
+        return [self._source.function, *droppable, *functions, *_classes(self._signature)]
+
+
+def _classes(kind: Any) -> list[type]:
+    """Those in a signature, such as the classes of named tuples."""
+    if isinstance(kind, tuple):
+        return [found for part in kind for found in _classes(part)]
+    return [kind] if isinstance(kind, type) else []
 
 
 def _entry(lowered: Lowered, machine_code: Any, given: Sequence[Any]) -> _ShelfEntry:

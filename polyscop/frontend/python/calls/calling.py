@@ -88,6 +88,7 @@ class Lowered:
         self.text, self.decode, self.guards = text, decode, tuple(code.prover.guards)
         tree = code.place.chain()[-1].source.tree
         self.lines = range(tree.lineno, (tree.end_lineno or tree.lineno) + 1)  # Of the kernel's function.
+        self.windows = list(code.ranges.windows)
         self.snapshot = Snapshot.of(interface.watched.values(), global_arrays)
         numbers = {id(item): number for number, item in enumerate(self.snapshot.objects() or ())}
         # For each, its number in the snapshot and its entry in a signature.
@@ -100,6 +101,7 @@ class Lowered:
         self._format = "".join(_FORMATS[kind] for kind in interface.word_kinds)
 
     def __getstate__(self) -> dict[str, Any]:
+        """The cached properties are made again on demand."""
         return {name: value for name, value in vars(self).items() if not hasattr(Lowered, name)}
 
     @cached_property

@@ -26,7 +26,6 @@ _NOT_HONOURED = {
 @dataclass(frozen=True, slots=True)
 class Settings:
     threads: int
-    reassociate: bool
     is_cached: bool
     dialect: Dialect
 
@@ -54,14 +53,19 @@ def read_settings(
     expect(fastmath, int | set | frozenset | dict | None, "fastmath", "True, False or a set of LLVM's flags")
     if threads is None:
         threads = _all_threads() if parallel else 1
-    dialect = Dialect(() if signature is None else read_signatures(signature), error_model == "numpy")
-    return Settings(threads, reassociate or _allows_reordering(fastmath), bool(cache), dialect)
+    dialect = Dialect(
+        declarations=() if signature is None else read_signatures(signature),
+        divides_as_numpy=error_model == "numpy",
+        reassociates=bool(reassociate) or _has_flag(fastmath, "reassoc"),
+        prefers_libm=_has_flag(fastmath, "afn"),
+    )
+    return Settings(threads, bool(cache), dialect)
 
 
-def _allows_reordering(fastmath: Any) -> bool:
+def _has_flag(fastmath: Any, flag: str) -> bool:
     if isinstance(fastmath, dict):
-        fastmath = {flag for flag, is_set in fastmath.items() if is_set}
-    return bool(fastmath & {"reassoc", "fast"} if isinstance(fastmath, set | frozenset) else fastmath)
+        fastmath = {name for name, is_set in fastmath.items() if is_set}
+    return bool(fastmath & {flag, "fast"} if isinstance(fastmath, set | frozenset) else fastmath)
 
 
 def _all_threads() -> int:

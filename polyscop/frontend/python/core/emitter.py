@@ -34,16 +34,24 @@ def _formatted(error: type[Exception], message: str, *details: int) -> Exception
 class Emitter(InstructionWriter):
     """An instruction writer that also proves claims, and emits checks for those that it cannot prove."""
 
-    def __init__(self, source: Source, prover: Prover, findings: Findings, reassociate: bool) -> None:
+    def __init__(self, source: Source, prover: Prover, findings: Findings) -> None:
         super().__init__(source)
         self.prover, self.findings = prover, findings
-        self.reassociate = reassociate  # Whether floats may be rounded otherwise than the interpreter does.
         self.interface, self.frame = Interface(self.function), Frame()
         self.ranges, self.overflow = RangeNotes(), OverflowNotes()
         self.loops: list[Any] = []  # The LoopBuilders that are open, outermost first.
         self.enabled: ir.Value = ir.TRUE  # Checks count only where this holds.
         self.movable_checks: list[MovableCheck] = []
         self._sites: Counter[Hashable] = Counter()
+
+    @property
+    def reassociate(self) -> bool:
+        """Whether floats may be rounded otherwise than the interpreter does, here or in a caller."""
+        return any(place.source.dialect.reassociates for place in self.place.chain())
+
+    @property
+    def prefers_libm(self) -> bool:
+        return any(place.source.dialect.prefers_libm for place in self.place.chain())
 
     def site(self) -> Hashable:
         """A new key for a loop or allocation at the present place. It is the same in each attempt."""

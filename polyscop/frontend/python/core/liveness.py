@@ -28,7 +28,8 @@ def _defined(node: ast.AST) -> list[str]:
 
 
 def _names(node: ast.AST, context: type) -> list[str]:
-    return [n.id for n in ast.walk(node) if isinstance(n, ast.Name) and isinstance(n.ctx, context)]
+    """The names that are loaded, or those that are stored. To delete one is to do both."""
+    return [n.id for n in ast.walk(node) if isinstance(n, ast.Name) and isinstance(n.ctx, context | ast.Del)]
 
 
 def _read(node: ast.AST) -> Names:

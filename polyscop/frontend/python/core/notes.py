@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from polyscop import ir
 from polyscop.analysis.scev.polynomial import Polynomial
@@ -28,6 +28,8 @@ class Findings:
     positive_words: set[int] = field(default_factory=set)  # Float arguments that guards should bound.
     # The calls of NumPy that kernels' own code for the function has refused, each with the reason.
     delegated: dict[Hashable, Unsupported] = field(default_factory=dict)
+    fixed_words: dict[int, int] = field(default_factory=dict)  # Integers that guards should make constants.
+    element_types: dict[Hashable, Any] = field(default_factory=dict)  # Of the arrays from comprehensions.
     is_settled: bool = False
 
 
@@ -49,6 +51,13 @@ class MovableCheck:
         return [self.branch, *filter(None, [self.side])]
 
 
+class Window(NamedTuple):
+    """The words of a call that a sliding window depends on. See `windows`."""
+
+    sizes: tuple[int, ...]
+    others: tuple[int, ...]
+
+
 class RangeNotes:
     """What is known about the sizes of integers and the lengths of loops, by IR value."""
 
@@ -63,6 +72,10 @@ class RangeNotes:
         self.trips: dict[ir.Block, Polynomial | tuple[ir.Value, ir.Value]] = {}
         # For a store: the headers of the loops in which it never writes an element twice.
         self.spreads: dict[ir.Value, set[ir.Block]] = {}
+        self.windows: dict[Window, None] = {}
+        self.reordered_loops: set[ir.Block] = set()  # The headers of those under `reassociate`.
+        self.type_flags: dict[ir.Phi, None] = {}  # The conditions of the members of variables.
+        self.narrow_copies: dict[ir.Value, ir.Value] = {}  # For a double, a float32 with the same value.
 
 
 class OverflowNotes:

@@ -31,6 +31,23 @@ class Declaration(NamedTuple):
     result: DeclaredType
 
 
+def _one_thread() -> int:
+    return 1
+
+
+def _first_thread() -> int:
+    return 0
+
+
+# A kernel means what it means on one thread.
+_COUNTERPARTS = {
+    "prange": range,
+    "pndindex": np.ndindex,
+    "get_num_threads": _one_thread,
+    "get_thread_id": _first_thread,
+}
+
+
 def _is_numbas(item: Any, *classes: str) -> bool:
     types = sys.modules.get("numba.core.types")
     return types is not None and isinstance(item, tuple(getattr(types, name) for name in classes))
@@ -40,7 +57,8 @@ def without_numba(item: Any) -> Any:
     """What the interpreter makes of `numba.prange`, `numba.float32` and the like. Other items stay."""
     if _is_numbas(item, "Number", "Boolean"):
         return np.dtype(item.name).type
-    return range if item is getattr(sys.modules.get("numba"), "prange", range) else item
+    numba = vars(sys.modules["numba"]) if "numba" in sys.modules else {}
+    return next((plain for name, plain in _COUNTERPARTS.items() if numba.get(name, plain) is item), item)
 
 
 def is_signature(item: Any) -> bool:

@@ -63,6 +63,8 @@ class Dialect(NamedTuple):
 
     declarations: tuple[Declaration, ...] = ()
     divides_as_numpy: bool = False  # Whether `x / 0` on Python's numbers is infinite rather than an error.
+    reassociates: bool = False
+    prefers_libm: bool = False  # Whether `np.exp` and the like, on numbers, may round as libm does.
 
 
 _PLAIN_PYTHON = Dialect()

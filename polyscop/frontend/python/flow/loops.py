@@ -27,7 +27,7 @@ from polyscop.frontend.python.core.values import (
     restricted,
 )
 from polyscop.frontend.python.core.writer import Path
-from polyscop.frontend.python.flow import accumulators
+from polyscop.frontend.python.flow import accumulators, sums
 from polyscop.frontend.python.flow.merging import Extract, Form, build, form_of, join, kind_of, merge
 from polyscop.frontend.python.primitives import integers
 
@@ -39,6 +39,8 @@ class LoopBuilder:
         self._code, self._keyword, self._site = code, keyword, code.site()
         self._before = code.path.block
         self.header = code.function.add_block(f"{keyword}.cond")
+        if code.reassociate:
+            code.ranges.reordered_loops.add(self.header)
         self._fields: list[tuple[str, ir.Phi, Extract]] = []
         self._advance: Callable[[], None] = lambda: None
         self._runs_if: Polynomial | None = None  # Not negative if the body runs at least once.
@@ -68,7 +70,7 @@ class LoopBuilder:
             self._fields.append((name, phi, extract))
             return phi
 
-        return build(code, form, field)
+        return sums.noted(code, build(code, form, field))
 
     def count(self, span: Range) -> Number:
         """Test a counter, enter the body, and return the counter. The range must come from `counted`."""

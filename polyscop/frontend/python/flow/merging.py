@@ -17,6 +17,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from enum import IntEnum
 from functools import reduce
 from itertools import product
 from typing import Any
@@ -37,6 +38,7 @@ from polyscop.frontend.python.core.values import (
     OneOf,
     Static,
     complex_number,
+    constant,
     hull,
     ir_type,
     is_named_tuple,
@@ -46,6 +48,7 @@ from polyscop.frontend.python.core.values import (
     part_type,
 )
 from polyscop.frontend.python.core.writer import Path
+from polyscop.frontend.python.flow import sums
 from polyscop.frontend.python.primitives import integers
 from polyscop.frontend.python.primitives.conversions import cast, cast_bounds, require_64_bits
 from polyscop.frontend.python.primitives.geometry import flattened
@@ -305,6 +308,19 @@ def for_each_type(code: Emitter, function: Callable[..., Object], *operands: Obj
     return choose(code, results)
 
 
+def without_enums(code: Emitter, value: Object) -> Object:
+    """The value with an int for each member of an IntEnum that it may be."""
+    options = [
+        (condition, constant(int(x.object)) if isinstance(getattr(x, "object", None), IntEnum) else x)
+        for condition, x in members(value)
+    ]
+    return (
+        choose(code, options)
+        if any(a[1] is not b[1] for a, b in zip(options, members(value), strict=True))
+        else value
+    )
+
+
 def merge(code: Emitter, paths: Iterable[Path | None], name: str) -> Path | None:
     """Lead the paths into one new block, with PHIs for the variables in which they differ."""
     arriving = [path for path in paths if path]
@@ -365,4 +381,4 @@ def _merge_variable(code: Emitter, paths: list[Path], merged: Path, variable: st
         return phi
 
     code.enter(merged)
-    return build(code, reduce(lambda a, b: join(code, a, b), forms), field)
+    return sums.noted(code, build(code, reduce(lambda a, b: join(code, a, b), forms), field))

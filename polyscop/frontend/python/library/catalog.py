@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from polyscop.frontend.python.arrays import indexing, sorting
+from polyscop.frontend.python.arrays import elementwise, indexing, sorting
+from polyscop.frontend.python.calls import callbacks
 from polyscop.frontend.python.core.emitter import Emitter
 from polyscop.frontend.python.core.values import (
     NONE,
@@ -145,6 +146,18 @@ def _addend(code: Emitter, item: Object) -> Object:
     return for_each_type(code, one, item)
 
 
+def _print(code: Emitter, *values: Object, sep: Object = NONE, end: Object = NONE) -> Static:
+    write = partial(print, sep=static(sep, "a separator"), end=static(end, "an ending"))
+    callbacks.call(code, write, [elementwise.in_memory(code, value) for value in values], [])
+    return NONE
+
+
+def _tuple(_code: Emitter, items: Object, /) -> Object:
+    if not isinstance(items, tuple):
+        raise Unsupported(f"a tuple cannot be made of {describe(items)}, whose length is not fixed")
+    return tuple(items)
+
+
 def _divmod(code: Emitter, a: Object, b: Object, /) -> Object:
     return operators.apply(code, operator.floordiv, a, b), operators.apply(code, operator.mod, a, b)
 
@@ -163,6 +176,11 @@ FUNCTIONS: dict[Any, Implementation] = {
     pow: lambda code, base, exp: operators.apply(code, operator.pow, base, exp),
     bool: lambda code, x, /: operators.truth(code, x),
     divmod: _divmod,
+    print: _print,
+    slice: lambda code, first, /, *rest: (
+        slice(first, *(*rest, NONE)[:2]) if rest else slice(NONE, first, NONE)
+    ),
+    tuple: _tuple,
     operator.index: lambda code, x, /: indexing.as_integer(code, x),
     min: _extreme(min),
     max: _extreme(max),

@@ -5,6 +5,7 @@ import math
 import operator
 from collections.abc import Callable
 from dataclasses import replace
+from enum import Enum
 from functools import partial
 from typing import Any
 
@@ -31,7 +32,7 @@ from polyscop.frontend.python.core.values import (
     real_number,
     within,
 )
-from polyscop.frontend.python.flow.merging import choose, for_each_type
+from polyscop.frontend.python.flow.merging import choose, for_each_type, without_enums
 from polyscop.frontend.python.library import complex_operators, delegation, ufuncs
 from polyscop.frontend.python.library.ufuncs import boolean
 from polyscop.frontend.python.overflow import numpy_scalars, python_ints
@@ -86,12 +87,16 @@ _SMALL_POWERS = range(1, 17)
 
 
 def apply(code: Emitter, operation: Any, *operands: Object) -> Object:
+    if operation in integers.PREDICATES:
+        operands = tuple(without_enums(code, operand) for operand in operands)
     if any(map(is_array, operands)):
         if operation is operator.pow and not is_array(operands[1]):
             return _array_power(code, *operands)
         return ufuncs.apply(code, _UFUNCS[operation], *operands)
-    if any(isinstance(operand, tuple | Static) for operand in operands):
+    if any(isinstance(operand, tuple) for operand in operands):
         return _on_objects(code, operation, *operands)
+    if any(all(isinstance(member, Static) for _, member in members(x)) for x in operands):
+        return for_each_type(code, lambda code, *objects: _on_objects(code, operation, *objects), *operands)
     return for_each_type(
         code, lambda code, *numbers: _on_numbers(code, operation, *map(number, numbers)), *operands
     )
@@ -150,6 +155,9 @@ def _repeated_product(code: Emitter, base: Number, count: int) -> Number:
 
 
 def _on_objects(code: Emitter, operation: Any, *operands: Object) -> Object:
+    count = getattr(operands[-1], "constant", None)
+    if operation is operator.mul and isinstance(operands[0], tuple) and type(count) is int and count < 64:
+        return operands[0] * count
     if all(isinstance(operand, tuple) for operand in operands):
         if operation is operator.add:
             return operands[0] + operands[1]
@@ -161,7 +169,7 @@ def _on_objects(code: Emitter, operation: Any, *operands: Object) -> Object:
                 same = code.both(same, truth(code, apply(code, operator.eq, *pair)).value)
             return boolean(same if operation is operator.eq else code.inverse(same))
     is_plain = all(
-        isinstance(x, Static) and isinstance(x.object, str | np.dtype | type | None) for x in operands
+        isinstance(x, Static) and isinstance(x.object, str | np.dtype | type | Enum | None) for x in operands
     )
     if is_plain and operation in (operator.eq, operator.ne):
         return constant(bool(operation(*(operand.object for operand in operands))))
@@ -229,7 +237,8 @@ def _divisor(code: Emitter, divisor: Number, is_float: bool) -> Number:
 def _on_ints(code: Emitter, operation: Any, *operands: Number) -> Object:
     if operation is operator.truediv:
         is_scaling = (operands[1].constant or 0).bit_count() == 1 and abs(operands[1].constant) < 1 << 512
-        if is_scaling or all(is_exact_in_double(code, operand) for operand in operands):
+        is_zero = operands[0].bounds == (0, 0)  # As is a sum of floats that starts at 0, while it is an int.
+        if is_scaling or is_zero or all(is_exact_in_double(code, operand) for operand in operands):
             return floats.arithmetic(code, operation, *(cast(code, operand, float) for operand in operands))
         values = [python_ints.signed(code, operand).value for operand in operands]
         return Number(float, code.call("polyscop.quotient", *values), (-(2.0**63), 2.0**63))

@@ -21,7 +21,7 @@ from polyscop.frontend.python.core.values import (
     ir_type,
     part_type,
 )
-from polyscop.frontend.python.primitives import integers
+from polyscop.frontend.python.primitives import integers, windows
 
 
 def product(code: Emitter, extents: Sequence[Number]) -> Number:
@@ -64,6 +64,7 @@ def address(
         offsets = moved(code, offsets, axis, index)
     for offset, stride in zip(offsets, array.strides, strict=True):
         if offset.constant != 0:
+            windows.note_subscript(code, offset.polynomial)
             distance = integers.multiply(code, offset, stride, is_safe=True)
             pointer = code.offset(_element_type(array), pointer, distance.value, *flags)
     return pointer

@@ -39,6 +39,7 @@ from polyscop.frontend.python.core.watching import Watch
 from polyscop.frontend.python.core.writer import Path
 from polyscop.frontend.python.flow.merging import choose, merge
 from polyscop.frontend.python.library import catalog, delegation, operators, prelude
+from polyscop.frontend.python.library.comprehensions import array_of_items
 from polyscop.frontend.python.library.iteration import items_of
 from polyscop.frontend.python.library.prelude import basics, sequences
 from polyscop.frontend.python.library.ufuncs import logical_not
@@ -52,7 +53,7 @@ _SYNTAX_NAMES = {
     ast.List: "a list",
     ast.Dict: "a dict",
     ast.Set: "a set",
-    ast.ListComp: "a list comprehension",
+    ast.ListComp: "a list comprehension that is not the argument of np.array, sum, min or max",
     ast.JoinedStr: "an f-string outside `raise` and `assert`",
     ast.GeneratorExp: "a generator expression that is not the argument of sum, min, max, any or all",
     ast.ImportFrom: "`import`",
@@ -417,22 +418,36 @@ class Expressions:
         if any(keyword.arg is None for keyword in node.keywords):
             raise Unsupported("** in a call is not supported")
         nodes = [*node.args, *(keyword.value for keyword in node.keywords)]
+        if (function is np.array or function is np.asarray) and nodes and isinstance(nodes[0], ast.ListComp):
+            return self._array_of_comprehension(nodes, node.keywords)
         if any(function is consumer for consumer in (sum, min, max, any, all)) and nodes:
             first, nodes = nodes[0], nodes[1:]
-            if isinstance(first, ast.GeneratorExp):
+            is_whole = isinstance(first, ast.ListComp) and function not in (any, all) and not nodes
+            if isinstance(first, ast.GeneratorExp) or is_whole:
                 receiver = [self._generator(first)]
             else:
                 receiver = self.operands([first], allows_lists=True)
         if any(map(self.may_store, nodes)):
             receiver = [in_memory(self.code, value) for value in receiver]
         values = receiver + self.operands(
-            nodes, allows_lists=catalog.is_known(function) or delegation.may_call(function)
+            nodes,
+            allows_lists=(catalog.is_known(function) and function is not print)
+            or delegation.may_call(function),
         )
         count = len(values) - len(node.keywords)
         named = {
             str(keyword.arg): value for keyword, value in zip(node.keywords, values[count:], strict=True)
         }
         return self.call(function, values[:count], named)
+
+    def _array_of_comprehension(self, nodes: list[ast.expr], keywords: list[ast.keyword]) -> Object:
+        if nodes[2:] or any(keyword.arg != "dtype" for keyword in keywords):
+            raise Unsupported("an array from a comprehension takes no argument but its dtype")
+        items, dtype = self._generator(nodes[0]), list(map(self.evaluate, nodes[1:]))
+        try:
+            return array_of_items(self.code, items, *dtype)
+        except PathEnded:
+            raise Unsupported("this element of a comprehension always raises") from None
 
     def _callee(self, node: ast.expr) -> tuple[Any, list[Object]]:
         """The function that is called and, for a method, a list that holds its receiver."""
@@ -452,11 +467,11 @@ class Expressions:
             raise Unsupported(f"the method {node.attr} of {describe(owner)} is not supported")
         return catalog.method(node.attr), [owner]
 
-    def _generator(self, node: ast.GeneratorExp) -> Object:
+    def _generator(self, node: Any) -> Object:
         """Lower a generator expression to items that are computed in the loop that consumes them."""
         code, [clause, *others] = self.code, node.generators
         if others or clause.ifs or any(isinstance(inner, ast.NamedExpr) for inner in ast.walk(node)):
-            raise Unsupported("a generator expression may have one `for` and no `if`", "write a loop")
+            raise Unsupported("a generator or comprehension may have one `for` and no `if`", "write a loop")
         source, scope = items_of(code, self.evaluate(clause.iter)), dict(code.path.variables)
 
         def compute(item: Object) -> Object:

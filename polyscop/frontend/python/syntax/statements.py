@@ -38,7 +38,7 @@ from polyscop.frontend.python.core.values import (
 from polyscop.frontend.python.core.watching import Watch
 from polyscop.frontend.python.core.writer import Path
 from polyscop.frontend.python.flow.loops import LoopBuilder, counted
-from polyscop.frontend.python.flow.merging import merge
+from polyscop.frontend.python.flow.merging import merge, without_enums
 from polyscop.frontend.python.library import catalog, declared, delegation, ufuncs
 from polyscop.frontend.python.library.iteration import items_of
 from polyscop.frontend.python.library.prelude import basics, sequences
@@ -102,7 +102,8 @@ class Statements(Expressions):
                 self.stored(value)
             case ast.Assign(targets, value):
                 is_direct = len(targets) == 1 and not self.may_store(targets[0])
-                result = self.evaluate(value) if is_direct else self.stored(value)
+                is_copied = is_direct and isinstance(targets[0], ast.Subscript)
+                result = (self.literal if is_copied else self.evaluate if is_direct else self.stored)(value)
                 for target in targets:
                     self.assign(target, result)
             case ast.AnnAssign(target, _, value):
@@ -127,6 +128,10 @@ class Statements(Expressions):
                 self._assert(test, message)
             case ast.FunctionDef(name):
                 self._bind(name, Closure.of(node, self, self.stored))
+            case ast.Delete(targets) if all(isinstance(target, ast.Name) for target in targets):
+                for target in targets:
+                    self.evaluate(target)
+                    del self.code.path.variables[ast.unparse(target)]
             case ast.Pass():
                 pass
             case _:
@@ -199,6 +204,7 @@ class Statements(Expressions):
 
     def _store(self, array: ArrayView, index: Object, value: Object) -> None:
         indexing.require_writable(self.code, array)
+        value = without_enums(self.code, value)
         is_mask = is_array(index) and index.dtype.kind == "b" and len(index.shape) == len(array.shape)
         if is_mask and all(isinstance(member, Number) for _, member in members(value)):
             masks.assign(self.code, array, index, value)

@@ -31,6 +31,7 @@ from polyscop.frontend.python.calls.dispatch.writer import (
     builtin_function,
 )
 from polyscop.frontend.python.core.source import Source
+from polyscop.frontend.python.primitives import windows
 from polyscop.native import Image, Library, Target
 
 __all__ = ["Dispatcher", "Linkage", "NotNative"]
@@ -49,6 +50,7 @@ class Dispatcher:
         miss, call = writer.failure, Formulas(writer)
         _admit(call, source, signature, lowered)
         call.require(*lowered.guards, *(f"not ({guard})" for guard in sorted(refuted)))
+        _leave_small_windows(call, lowered)
         _add_locals(call, lowered)
         call.words += [writer.address(partial(_foreign, k)) for k in range(len(lowered.addresses))]
         _finish(call, lowered, _run(call, lowered))
@@ -80,6 +82,15 @@ def _admit(call: Formulas, source: Source, signature: Sequence[Hashable], lowere
     objects = inputs.unchanged_objects(writer, lowered.snapshot)
     for number, kind in lowered.global_arrays:
         inputs.accept(call, objects[number], kind)
+
+
+def _leave_small_windows(call: Formulas, lowered: Lowered) -> None:
+    writer = call.writer
+    for sizes in dict.fromkeys(window.sizes for window in lowered.windows):
+        if all(call.words[word].type == ir.I64 for word in sizes):
+            is_small = call.test(" and ".join(f"0 <= w[{word}] <= {windows.LARGEST}" for word in sizes))
+            with writer.when(is_small):
+                writer.require_equal(writer.late(attrgetter("takes_small_windows")), writer.object(True))
 
 
 def _add_locals(call: Formulas, lowered: Lowered) -> None:

@@ -48,7 +48,10 @@ class Formulas:
         self._spans: dict[PassedArray, tuple[ir.Value, ir.Value]] = {}
 
     def require(self, *conditions: str) -> None:
-        self.writer.require(*(self._value(_parsed(condition)) for condition in conditions))
+        self.writer.require(*map(self.test, conditions))
+
+    def test(self, condition: str) -> ir.Value:
+        return self._value(_parsed(condition))
 
     def word(self, formula: str) -> ir.Value:
         return self._narrow(self._value(_parsed(formula)), ir.I64)

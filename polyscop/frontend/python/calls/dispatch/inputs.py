@@ -30,7 +30,7 @@ from polyscop.frontend.python.calls.dispatch.writer import (
     NotNative,
 )
 from polyscop.frontend.python.calls.snapshots import Holder, Kept, Snapshot
-from polyscop.frontend.python.core.values import ir_type
+from polyscop.frontend.python.core.values import ir_type, part_type
 from polyscop.frontend.python.core.watching import LookAtGlobal, LookInClosure
 
 _EQUAL = ir.constant(ir.I32, 2)  # Py_EQ
@@ -38,28 +38,39 @@ _EQUAL = ir.constant(ir.I32, 2)  # Py_EQ
 
 def bind(writer: CallWriter, parameters: Sequence[inspect.Parameter]) -> list[ir.Value]:
     """The object for each parameter: given by position, given by name, or its default."""
-    if any(parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD) for parameter in parameters):
-        raise NotNative
     count = writer.tuple_length(writer.positional)
-    writer.require(writer.compare("sle", count, sum(p.kind != p.KEYWORD_ONLY for p in parameters)))
+    if all(p.kind != p.VAR_POSITIONAL for p in parameters):
+        writer.require(writer.compare("sle", count, sum(p.kind != p.KEYWORD_ONLY for p in parameters)))
     has_names, unused = writer.compare("ne", writer.named, NULL), writer.alloca(ir.I64)
     writer.store(ir.zero(ir.I64), unused)
     with writer.when(has_names):
         writer.store(writer.c_call("PyDict_Size", ir.I64, writer.named), unused)
     objects: list[ir.Value] = []
     for position, parameter in enumerate(parameters):
-        slot, is_positional = writer.alloca(ir.PTR), writer.compare("sgt", count, position)
-        has_default = parameter.default is not parameter.empty
-        writer.store(writer.late(partial(_default, parameter.name)) if has_default else NULL, slot)
-        with writer.when(is_positional):
-            writer.store(writer.tuple_item(writer.positional, position), slot)
-        if parameter.kind != parameter.POSITIONAL_ONLY:
-            with writer.when(writer.select(is_positional, ir.FALSE, has_names)):
-                _take_by_name(writer, parameter.name, slot, unused)
-        objects.append(writer.load(ir.PTR, slot))
-        writer.require(writer.compare("ne", objects[-1], NULL))
+        if parameter.kind == parameter.VAR_POSITIONAL:
+            start = ir.constant(ir.I64, position)
+            objects.append(writer.owns("PyTuple_GetSlice", writer.positional, start, count))
+        else:
+            objects.append(_argument(writer, parameter, position, unused))
     writer.require_equal(writer.load(ir.I64, unused), 0)
     return objects
+
+
+def _argument(writer: CallWriter, parameter: inspect.Parameter, position: int, unused: ir.Value) -> ir.Value:
+    """`unused` points to the number of named arguments that no parameter has taken so far."""
+    slot, has_default = writer.alloca(ir.PTR), parameter.default is not parameter.empty
+    writer.store(writer.late(partial(_default, parameter.name)) if has_default else NULL, slot)
+    may_be_named = writer.compare("ne", writer.named, NULL)
+    if parameter.kind != parameter.KEYWORD_ONLY:
+        is_positional = writer.compare("sgt", writer.tuple_length(writer.positional), position)
+        may_be_named = writer.select(is_positional, ir.FALSE, may_be_named)
+        with writer.when(is_positional):
+            writer.store(writer.tuple_item(writer.positional, position), slot)
+    if parameter.kind != parameter.POSITIONAL_ONLY:
+        with writer.when(may_be_named):
+            _take_by_name(writer, parameter.name, slot, unused)
+    writer.require(writer.compare("ne", item := writer.load(ir.PTR, slot), NULL))
+    return item
 
 
 def _default(name: str, linkage: Linkage) -> Any:
@@ -85,11 +96,15 @@ def accept(call: Formulas, item: ir.Value, kind: Any) -> None:
             call.words.append(_numpy_number(writer, item, dtype))
         case ("array", dtype, rank, is_writable, layout):
             _accept_array(call, PassedArray(item, dtype, rank), is_writable, layout)
+        case ("complex", whole):
+            writer.require_class(item, whole)
+            part = np.dtype(part_type(whole))
+            for offset in (HEADER, HEADER + part.itemsize):
+                call.words.append(writer.cast("fpext", writer.field(item, offset, ir_type(part)), ir.DOUBLE))
         case ("tuple", *parts):
-            writer.require_class(item, tuple)
-            writer.require_equal(writer.tuple_length(item), len(parts))
-            for position, part in enumerate(parts):
-                accept(call, writer.tuple_item(item, position), part)
+            _accept_tuple(call, item, tuple, parts)
+        case ("named", named, ("tuple", *parts)):
+            _accept_tuple(call, item, named, parts)
         case ("static", static_class, value):
             writer.require_class(item, static_class)
             is_equal = writer.c_call("PyObject_RichCompareBool", ir.I32, item, writer.object(value), _EQUAL)
@@ -98,6 +113,13 @@ def accept(call: Formulas, item: ir.Value, kind: Any) -> None:
             writer.require_equal(item, _referent(writer, reference))
         case _:
             raise NotNative
+
+
+def _accept_tuple(call: Formulas, item: ir.Value, kind: type, parts: Sequence[Any]) -> None:
+    call.writer.require_class(item, kind)
+    call.writer.require_equal(call.writer.tuple_length(item), len(parts))
+    for position, part in enumerate(parts):
+        accept(call, call.writer.tuple_item(item, position), part)
 
 
 def _python_number(writer: CallWriter, item: ir.Value, kind: type) -> ir.Value:

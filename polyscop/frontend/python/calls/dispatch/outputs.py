@@ -11,8 +11,10 @@ from polyscop.frontend.python.calls.dispatch.writer import NULL, WRITEABLE, Call
 from polyscop.frontend.python.calls.results import (
     ArrayResult,
     ChosenResult,
+    ComplexResult,
     Decoder,
     KnownResult,
+    NamedResult,
     NumberResult,
     TupleResult,
 )
@@ -43,6 +45,10 @@ class Outputs:
                 return self._array(result)
             case TupleResult(parts):
                 return writer.new_tuple(list(map(self.make, parts)))
+            case NamedResult(kind, items):
+                return writer.python_call(tuple.__new__, writer.object(kind), self.make(items))
+            case ComplexResult(kind, TupleResult(parts)):
+                return writer.python_call(kind, writer.python_call(complex, *map(self.make, parts)))
             case ChosenResult(options):
                 slot = writer.alloca(ir.PTR)
                 for is_chosen, option in options:

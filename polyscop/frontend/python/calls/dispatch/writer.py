@@ -56,6 +56,7 @@ class Linkage(NamedTuple):
     source: Source
     lowered: Lowered
     entry: int  # The address of the kernel's machine code.
+    takes_small_windows: bool  # Or else those calls are passed on, to get versions of their own.
     otherwise: Callable[..., Any]  # Takes the calls that the dispatcher does not.
 
 

@@ -1,0 +1,111 @@
+"""What code for Numba often has: comprehensions, enums, `del`, `print` and conditional sums."""
+
+import enum
+import random
+import re
+
+import numpy as np
+import pytest
+
+import polyscop as ps
+from scop_tests.python.support import assert_agrees, define, numbers, outcome
+
+
+class Mode(enum.IntEnum):
+    FIRST = 0
+    LAST = -1
+
+
+class Side(enum.Enum):
+    LEFT = "left"
+    RIGHT = "right"
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "return np.array([a[i] * i for i in range(n)])",
+        "return np.array([x > 0 for x in a]), np.asarray([i + 0.5 for i in range(n)], dtype=np.int8)",
+        "return sum([a[i] for i in range(n)]), max([abs(x) for x in a[:n]])",
+        "b = a * 2\n for i in range(n):\n  a[i] = b[i]\n  del b",
+        "a[slice(n)] = 0; a[slice(3, None, 2)] = [1]; return tuple(a.shape) * 2",
+        "mode = Mode.LAST if n else Mode.FIRST; a[1] = mode; return a[mode], mode == n, mode",
+        "side = Side.LEFT if n else Side.RIGHT; return side == Side.LEFT, Side.RIGHT.value",
+        "name = 'some' if n else 'none'; return name != 'none'",
+        "s = 0\n for x in a[:n]:\n  if x > 0: s += x\n return s / (n - 9)",
+    ],
+)
+def test_agrees(body):
+    kernel = ps.jit(define(f"def kernel(a, n):\n {body}", Mode=Mode, Side=Side))
+    for n in (3, 1, 0, 9):
+        assert_agrees(kernel, numbers(5), n)
+
+
+def test_a_member_of_an_enum_is_an_argument():
+    kernel = ps.jit(lambda a, side: a[0] if side == Side.LEFT else a[-1])
+    for side in Side:
+        assert_agrees(kernel, numbers(3), side)
+
+
+def test_print(capsys):
+    @ps.jit
+    def kernel(a):
+        for i in range(len(a)):
+            if a[i] < 0:
+                print("negative:", i, a[i], a[: i + 1] * 2, end=";")
+            a[i] = 0
+
+    printed = [(f(np.array([1.0, -2.0, -3.0])), capsys.readouterr().out) for f in (kernel, kernel.py_func)]
+    assert printed[0] == printed[1] and printed[0][1].count(";") == 2
+
+
+def test_conditional_sums_are_vectorized():
+    def kernel(a):
+        s = 0.0
+        for x in a:
+            if x > 0:
+                s += x
+        return s
+
+    program = ps.jit(kernel, fastmath=True).program(numbers(99, dtype=np.float32))
+    assert re.search(r"fadd reassoc .*<\d+ x float>", str(program.optimize(reassociate=True)))
+
+
+def test_a_compensated_sum_is_not_reordered():
+    @ps.jit(fastmath=True)
+    def kahan(a):
+        s = lost = np.float32(0)
+        for x in a:
+            y = x - lost
+            t = s + y
+            lost, s = (t - s) - y, t
+        return s
+
+    assert_agrees(kahan, numbers(999, dtype=np.float32))
+
+
+def random_sums(rng, depth=0):
+    """Lines that add to `s` and `t` under conditions. On small whole numbers, any order gives the same."""
+    for _ in range(rng.randint(1, 2)):
+        name, term = rng.choice("st"), rng.choice(["a[i]", "a[i] * a[0]", "1.0", "2", "b[i]"])
+        if depth < 2 and rng.random() < 0.6:
+            yield f"if a[i] > {rng.randint(0, 9)}:"
+            yield from (f" {line}" for line in random_sums(rng, depth + 1))
+            yield from rng.choice([[], [" continue"], ["else:", f" {name} += {term}"]])
+        else:
+            yield rng.choice([f"{name} += {term}"] * 4 + [f"{name} -= {term}", f"{name} = {term}"])
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_conditional_sums(seed):
+    rng = random.Random(seed)
+    s, t = rng.choices(["0", "0.0", "1.0", "0.25", "np.float32(0)"], k=2)
+    body = "\n  ".join(random_sums(rng))
+    text = (
+        f"def kernel(a, b):\n s, t = {s}, {t}\n for i in ps.prange(len(a)):\n  {body}\n return s, t, s * b[0]"
+    )
+    kernel = ps.njit(define(text), fastmath=seed % 3 > 0)
+    for size in (70, 1):
+        a, b = (numbers(size, dtype=int, seed=k) for k in (seed, 99))
+        arguments = a.astype(np.float32), (b + 1).astype(rng.choice("fd") if size > 1 else "f")
+        assert outcome(kernel, arguments) == outcome(kernel.py_func, arguments), text
