@@ -19,7 +19,6 @@ from benchmarks.manifest import SIZE_CLASSES, Kernel, matching, read_suite
 from benchmarks.python import kernels
 
 _SUITE = Path(__file__).parent.parent / "kernels"
-_CALLS = 2000
 
 
 def python_arguments(kernel: Kernel) -> list[Any]:
@@ -60,15 +59,6 @@ def _print_row(cells: list[str]) -> None:
     print("|", " | ".join([cells[0].ljust(18), *(cell.rjust(13) for cell in cells[1:])]), "|", flush=True)
 
 
-def warm_call_microseconds(clock: Callable[[], float]) -> float:
-    """Of a kernel with three sizes and three matrices, on matrices of one element."""
-    kernel, arguments = ps.jit(kernels.matmul), (1, 1, 1, *(np.ones((1, 1)) for _ in range(3)))
-    kernel(*arguments)
-    return (
-        min(timeit.repeat(lambda: kernel(*arguments), timer=clock, number=_CALLS, repeat=20)) / _CALLS * 1e6
-    )
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.python", description=__doc__)
     parser.add_argument("--size", choices=SIZE_CLASSES, default="large")
@@ -89,7 +79,6 @@ def main() -> int:
     print("\nSpeed-ups over numba.njit. `!`: the results differ.")
     mean = geometric_mean(speed_ups.values())
     print(f"Geometric mean {mean:.2f}x, lowest {speed_ups[slowest]:.2f}x on {slowest}.")
-    print(f"A warm call takes {warm_call_microseconds(options.clock):.1f} microseconds.")
     return 0 if all(is_exact for _, is_exact in results.values()) else 1
 
 

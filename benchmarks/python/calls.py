@@ -15,6 +15,7 @@ import numpy as np
 from benchmarks.python import kernels
 
 _CALLS = 5000
+_LIBRARIES = ("polyscop", "numba")
 
 
 def add(a: float, b: float = 1.0) -> float:
@@ -67,9 +68,8 @@ def main() -> None:
     print("|---|" + "--:|" * 6)
     for case in _CASES:
         with tempfile.TemporaryDirectory() as folder:
-            cold, cached = (
-                [_in_new_process(x, case, folder) for x in ("polyscop", "numba")] for _ in range(2)
-            )
+            cold, *later = ([_in_new_process(x, case, folder) for x in _LIBRARIES] for _ in range(4))
+        cached = np.median(later, axis=0)
         cells = [f"{warm * 1e6:.2f} µs" for _, warm in cached]
         cells += [f"{first * 1e3:.0f} ms" for first, _ in (*cold, *cached)]
         print("|", " | ".join([case, *cells]), "|", flush=True)
