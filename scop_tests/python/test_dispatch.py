@@ -137,6 +137,20 @@ def test_a_guard_on_elements_is_tested_natively():
         pairs(out, np.array([1, 2, 3, 4, -(2**31)], np.int32))
 
 
+def test_a_guard_with_a_power_is_tested_natively():
+    @ps.jit
+    def geometric(base, n):
+        total = 0
+        for _ in range(n):
+            total = total * base + 1
+        return total
+
+    assert_native(geometric, 3, 9)
+    assert any("**" in guard for guard in geometric.programs[0].guards)
+    with pytest.raises(OverflowError):
+        geometric(3, 60)
+
+
 def test_a_lesser_variant_leaves_the_better_one_its_calls():
     kernel, a = ps.jit(lambda a, i: a[i]), numbers(4)
     assert_native(kernel, a, -1)

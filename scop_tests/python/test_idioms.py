@@ -41,6 +41,13 @@ def test_agrees(body):
         assert_agrees(kernel, numbers(5), n)
 
 
+def test_a_vector_of_indices_beside_integers_needs_no_call_to_python():
+    kernel = ps.jit(lambda a, i, picks: (a[i, 1, picks], a[picks, i, 0].sum(), a[0, a[0, :, 0] > 0, i]))
+    for i, picks in [(1, [2, 0, -1]), (-1, []), (1, [3]), (5, [0])]:
+        assert_agrees(kernel, numbers(3, 3, 3), i, np.array(picks, int))
+    assert "polyscop.callback" not in str(kernel.programs[0])
+
+
 def test_a_member_of_an_enum_is_an_argument():
     kernel = ps.jit(lambda a, side: a[0] if side == Side.LEFT else a[-1])
     for side in Side:

@@ -150,6 +150,13 @@ def _slice_length(code: Emitter, span: Range, extent: Number) -> Number:
     return length
 
 
+def runs_along_one_axis(array: Object, index: Object) -> bool:
+    """Whether a subscript is a vector for one axis and an integer for each other, as in `a[i, columns]`."""
+    parts = index if isinstance(index, tuple) and len(index) == len(array.shape) else ()
+    others = [part for part in parts if not (isinstance(part, Number) and part.is_integer)]
+    return len(others) == 1 and is_array(others[0]) and len(others[0].shape) == 1
+
+
 def is_advanced(index: Object) -> bool:
     """Whether a subscript holds an array, so that it selects elements which are no view."""
     return any(map(is_array, index if isinstance(index, tuple) else [index]))

@@ -19,7 +19,7 @@ from polyscop.frontend.python.core.prover import Symbol, formula
 
 Fixed = tuple[tuple[int, int], ...]  # Words by their numbers, each with the value that a version assumes.
 
-LARGEST = 12
+LARGEST = 7  # A longer window fills a vector by itself.
 
 
 def note_subscript(code: Emitter, subscript: Polynomial) -> None:

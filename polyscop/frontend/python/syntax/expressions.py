@@ -280,6 +280,9 @@ class Expressions:
             return delegation.call(code, owner.object.__getitem__, [index], {})
         if not is_array(owner):
             raise Unsupported(f"{describe(owner)} cannot be indexed in a kernel", "use a tuple or an array")
+        if indexing.runs_along_one_axis(owner, index):
+            line = tuple(slice(NONE, NONE, NONE) if is_array(part) else part for part in index)
+            owner, index = indexing.view(code, owner, line), next(filter(is_array, index))
         if is_array(index) and index.dtype.kind in "iub":
             return self.call(
                 sequences.compress if index.dtype.kind == "b" else sequences.take, [owner, index], {}

@@ -151,9 +151,17 @@ class Formulas:
             if operator is ast.Mult:
                 product = writer.binary("mul", self._wide(left), self._wide(right))
                 return self._wide(self._narrow(product, _PRODUCT))
+            if operator is ast.Pow:
+                return self._power(left, right)
             if operator in (ast.FloorDiv, ast.Mod):
                 return self._wide(self._divided(left, right)[operator is ast.Mod])
         raise NotNative
+
+    def _power(self, base: ir.Value, exponent: ir.Value) -> ir.Value:
+        writer = self.writer
+        writer.require(writer.compare("ule", exponent, 64))
+        operands = [writer.owns("PyLong_FromLongLong", operand) for operand in (base, exponent)]
+        return self._wide(writer.integer(writer.python_call(pow, *operands)))
 
     def _divided(self, dividend: ir.Value, divisor: ir.Value) -> tuple[ir.Value, ir.Value]:
         """Python's `divmod`, for a positive divisor."""

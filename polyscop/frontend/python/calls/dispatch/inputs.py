@@ -127,10 +127,7 @@ def _python_number(writer: CallWriter, item: ir.Value, kind: type) -> ir.Value:
         return writer.field(item, HEADER, ir.DOUBLE)
     if kind not in (int, bool):
         raise NotNative
-    overflow = writer.alloca(ir.I32)
-    word = writer.c_call("PyLong_AsLongLongAndOverflow", ir.I64, item, overflow)
-    writer.require_equal(writer.load(ir.I32, overflow), 0)
-    return word
+    return writer.integer(item)
 
 
 def _numpy_number(writer: CallWriter, item: ir.Value, dtype: np.dtype) -> ir.Value:

@@ -185,6 +185,13 @@ class CallWriter(ir.Builder):
     def require_class(self, item: ir.Value, kind: type | Late) -> None:
         self.require_equal(self.field(item, HEADER - 8), self.object(kind))
 
+    def integer(self, item: ir.Value) -> ir.Value:
+        """The value of a Python int, which is required to fit in 64 bits."""
+        overflow = self.alloca(ir.I32)
+        word = self.c_call("PyLong_AsLongLongAndOverflow", ir.I64, item, overflow)
+        self.require_equal(self.load(ir.I32, overflow), 0)
+        return word
+
     def tuple_length(self, items: ir.Value) -> ir.Value:
         return self.field(items, HEADER, ir.I64)
 
