@@ -52,8 +52,6 @@ class Compilation:
 
     def _improve(self, ir: str) -> tuple[bytes | None, str]:
         """What `optimizing.improve` makes of the file, and what there is to say about that."""
-        if not has_promising_loop(ir, self.threads) and not messages.remark_option(self.job, applied=False):
-            return None, ""
 
         def improve() -> tuple[bytes | None, list[Remark]]:
             from polyscop.driver import optimizing
@@ -61,6 +59,8 @@ class Compilation:
             return optimizing.improve(self.job, ir, self.threads, self.compiler.version < LLVM_VERSION)
 
         try:
+            if not (has_promising_loop(ir, self.threads) or messages.remark_option(self.job, applied=False)):
+                return None, ""
             improved, remarks = call_in_fork(improve)  # Not even a crash in isl must stop the build.
         except Exception as error:
             return None, messages.failure(self.job.source, f"{type(error).__name__}: {error}")

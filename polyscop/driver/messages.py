@@ -10,6 +10,7 @@ from polyscop.toolchain.jobs import Job
 
 _PASS_NAME = "polyscop"
 _OPENMP_WARNING = "source-uses-openmp"
+_SETTING_THAT_WARNING = ("-Weverything", "-Wno-everything", "-Wno-unknown-pragmas")
 
 
 def show(text: str) -> None:
@@ -56,9 +57,7 @@ def remark_lines(job: Job, remarks: Iterable[Remark]) -> str:
 
 def with_openmp_warning(job: Job) -> Job:
     """The job with clang's warning about OpenMP directives that it ignores, unless the user has set that."""
-    if any(
-        word.endswith(_OPENMP_WARNING) or word in ("-Weverything", "-Wno-everything") for word in job.words
-    ):
+    if any(word.endswith(_OPENMP_WARNING) or word in _SETTING_THAT_WARNING for word in job.words):
         return job
     return job.with_options(f"-W{_OPENMP_WARNING}", f"-Wno-error={_OPENMP_WARNING}")
 

@@ -250,14 +250,21 @@ def call_program(
     folder: str | None = None,
     environment: Mapping[str, str] | None = None,
     is_captured: bool = True,
+    is_silent: bool = False,
 ) -> tuple[int, str]:
     """A program's status, as a shell gives it, and its standard error if that is captured. Raises `OSError`.
 
-    It has the other files of this process. Bytes that are not UTF-8 are decoded as surrogates.
+    It has the other files of this process, but for standard output if it `is_silent`. Bytes that are not
+    UTF-8 are decoded as surrogates.
     """
     errors = subprocess.PIPE if is_captured else None
     done = subprocess.run(
-        command, stderr=errors, cwd=folder, env={**os.environ, **(environment or {})}, close_fds=False
+        command,
+        stdout=subprocess.DEVNULL if is_silent else None,
+        stderr=errors,
+        cwd=folder,
+        env={**os.environ, **(environment or {})},
+        close_fds=False,
     )
     status = done.returncode if done.returncode >= 0 else 128 - done.returncode
     return status, (done.stderr or b"").decode(errors="surrogateescape")

@@ -100,7 +100,7 @@ def list_jobs(
     command: Sequence[str], folder: str | None = None, environment: Mapping[str, str] | None = None
 ) -> JobList:
     """Ask a driver what it would do for `command`, in which `-###` is put last. Raises `OSError`."""
-    status, listing = call_program([*command, "-###"], folder, environment)
+    status, listing = call_program([*command, "-###"], folder, environment, is_silent=True)
     jobs = tuple(
         Job(tuple(re.sub(r"(?s)\\(.)", r"\1", word) for word in re.findall(_QUOTED, line[0], re.S)))
         for line in _COMMAND.finditer(listing)

@@ -97,7 +97,7 @@ def outcome(done, *files):
         "-O2 -E -MD -MF out.d size.h",
         "-O0 -c main.c -o out",
         "-O2 -x c - -c -o out",
-        "--version",
+        "-O2 --version -dumpmachine",
     ],
 )
 def test_what_it_does_not_improve_is_clangs(line):
@@ -170,9 +170,7 @@ def test_a_file_without_loops_loads_neither_llvm_nor_isl():
 
 def test_openmp_regions_keep_their_threads_and_are_optimized():
     Path("omp.c").write_text(THREADED)
-    assert (
-        "omp.c:6:9: warning: OpenMP pragmas are ignored" in cc("-Oz", "-O1", "-Werror", "-c", "omp.c").stderr
-    )
+    assert "omp.c:6:9: warning: OpenMP pragmas are ignored" in cc("-O1", "-Werror", "-c", "omp.c").stderr
     done = cc("-O2", "-fopenmp", "-Rpass=polyscop", "-c", "omp.c")
     assert done.stderr.startswith("omp.c:9:5: remark: ") and "reordered" in done.stderr
     if cc("-fopenmp", "omp.o").returncode:
