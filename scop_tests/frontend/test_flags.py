@@ -73,7 +73,7 @@ def test_commands_take_flags(flags, capsys):
     Path("k.h").write_text("typedef int real;")
     Path("k.c").write_text(LOOP)
     assert main(["scops", *flags, "k.c", "--index", "0"]) == 0
-    assert "i0 <= 7" in capsys.readouterr().out
+    assert " <= 7 }" in capsys.readouterr().out
 
 
 def test_ignored_openmp_directives_are_reported(capsys):
