@@ -224,7 +224,11 @@ def loop_name(loop: Loop) -> str:
         return loop.header.name or f"loop{loop.depth}"
     elements = (user for user in (phi.users if phi else ()) if user in variables(function))
     element = next((own_name(function, each) for each in elements if isinstance(each, Load)), "")
-    return library_function(loop) or element or ("for" if loop.header.name.startswith("for") else "while")
+    if name := library_function(loop) or element:
+        return name
+    if loop.header.name.startswith(("for", "while", "do")):
+        return "for" if loop.header.name.startswith("for") else "while"
+    return "elements" if phi else "while"  # A counter that nobody wrote, as for Fortran's whole arrays.
 
 
 def library_function(loop: Loop) -> str:
