@@ -1,7 +1,7 @@
 """Plan each nest of a SCoP, keep those for which no plan clearly wins, and check the result."""
 
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import prod
 
 import islpy as isl
@@ -17,7 +17,7 @@ from polyscop.autoschedule.pipelines import Pipelines
 from polyscop.autoschedule.plan import Plan, SequencePlan, in_sequence, works_in
 from polyscop.autoschedule.scripting import follow_plan
 from polyscop.autoschedule.search import Search
-from polyscop.autoschedule.sizes import least_size, size_guard
+from polyscop.autoschedule.sizes import Contest, has_rows_of
 from polyscop.autoschedule.threads import with_threads
 from polyscop.autoschedule.work import Work, works_of
 from polyscop.native import Target
@@ -25,6 +25,7 @@ from polyscop.polyhedra.budget import budget
 from polyscop.polyhedra.helpers import bounds, maps_in
 from polyscop.schedule.borders import split_borders
 from polyscop.schedule.exact_reductions import has_only_exact_reductions
+from polyscop.schedule.isl_text import condition_text
 from polyscop.schedule.localizing import dying_arrays, touched_by
 from polyscop.schedule.scalars.cells import uses_of
 from polyscop.schedule.schedule import Schedule
@@ -76,7 +77,9 @@ class _Proposal:
     plan: Plan
     cycles: float
     unchanged: tuple[Work, ...]
-    least_size: int | None  # The trip count from which the plan gains.
+    group: Group
+    written: Plan  # The source order, for the same statements.
+    has_rings: bool = False
     scripted: Schedule | None = None  # `start` after the plan's steps, if they had to be taken to judge it.
 
 
@@ -88,13 +91,21 @@ def _choose(source: Scop, target: Target, threads: int, reassociate: bool) -> De
     scop = best.start.scop
     with budget(SEARCH_OPERATIONS, "building the schedule"):
         schedule = best.scripted or _scripted(best.start, best.plan)
-        if best.least_size and (condition := size_guard(best.plan, changed, best.least_size)):
-            schedule = schedule.guard(condition)
+        contest = Contest(best.plan, best.written, best.group, target)
+        pays = contest.guard()
+        if best.has_rings:
+            rows = has_rows_of(changed, _LEAST_RING_SIZE)
+            pays = pays.union(rows).coalesce() if contest.is_decided else rows
+        schedule = _guarded(schedule, pays)
     said = remarks.chosen(scop, best.plan, best.unchanged)
     places = {remark.location for remark in said}
     said += [r for r in remarks.kept(scop, _NO_GAIN, best.unchanged) if r.location not in places]
     schedule = schedule.checked()
     return Decision(schedule, said + remarks.rings(schedule.scop))
+
+
+def _guarded(schedule: Schedule, sizes: isl.Set) -> Schedule:
+    return schedule if sizes.plain_is_universe() else schedule.guard(condition_text(sizes))
 
 
 def _scripted(start: Schedule, plan: Plan) -> Schedule:
@@ -125,7 +136,7 @@ def _best_version(source: Scop, target: Target, threads: int, reassociate: bool)
     with suppress(BudgetExceeded, IllegalSchedule):
         fused = _pipeline(original, _large_dying_arrays(source, target), target)
         if fused and _rings_pay(fused, best, threads):
-            best = replace(fused, least_size=min(_LEAST_RING_SIZE, best.least_size or _LEAST_RING_SIZE))
+            best = fused
     return best
 
 
@@ -169,7 +180,7 @@ def _pipeline(original: Schedule, arrays: list[Array], target: Target) -> _Propo
     rings = [t.replaces for t in temporaries if any(t.periods[t.refills :])]
     if useless := {temporary.replaces for temporary in temporaries}.difference(rings):
         return _pipeline(original, [array for array in arrays if array not in useless], target)
-    return _Proposal(start, plan, cycles(plan, whole, target), (), None, scripted)
+    return _Proposal(start, plan, cycles(plan, whole, target), (), whole, as_written(whole), True, scripted)
 
 
 def _better(plain: _Proposal, intricate: _Proposal) -> _Proposal:
@@ -190,10 +201,8 @@ def _propose(start: Schedule, target: Target, threads: int) -> _Proposal:
             plan = _with_isl(scop, whole, dependences[0], plan, target)
         plan = with_threads(plan, whole, target) if threads > 1 else plan
     unchanged = tuple(work for nest, old in nests if _stands_alone(old, plan) for work in nest.works)
-    size = None
-    if len(unchanged) < len(whole.works):
-        size = least_size(plan, in_sequence([old for _, old in nests]), whole, target)
-    return _Proposal(start, plan, cycles(plan, whole, target), unchanged, size)
+    written = in_sequence([old for _, old in nests])
+    return _Proposal(start, plan, cycles(plan, whole, target), unchanged, whole, written)
 
 
 def _refuse_too_many(scop: Scop) -> None:

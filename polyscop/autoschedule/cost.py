@@ -7,10 +7,11 @@ cold. The figures only have to rank plans for the same statements.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
-from math import prod
+from math import ceil, prod
+from typing import Any, TypeVar
 
 from polyscop.autoschedule.group import Group, Row, Strip
 from polyscop.autoschedule.inner_body import InnerBody
@@ -25,17 +26,24 @@ from polyscop.autoschedule.plan import (
     paths,
     works_in,
 )
-from polyscop.autoschedule.references import AccessPattern
+from polyscop.autoschedule.references import AccessPattern, Stride
 from polyscop.autoschedule.work import Work
 from polyscop.native import Target
-from polyscop.schedule.marks import Jam
+from polyscop.schedule.marks import Jam, Vectorize
 from polyscop.scop.model import Array
 
 _CYCLES_PER_BYTE = (1 / 64, 1 / 32, 1 / 12)  # To fill the first, second and third cache from the next.
 _CYCLES_PER_FRESH_BYTE = 0.5
 _FRINGE_PER_LANE = 5
-_UNROLLED_COPIES = 12
+_OUTER_STEP = 1.0  # For each iteration of a loop around another.
+_UNROLLED_COPIES = 12  # That LLVM makes of any statement in short loops.
+_UNROLLED_SIZE = 250  # The operations and accesses up to which it makes more.
+_FAR_BYTES = 512  # A longer step between loads defeats the prefetchers.
+_STREAMS = 16  # So many rows can be walked side by side.
 _USABLE = (0.9, 0.75, 0.5)  # The share of each cache that a loop can count on.
+
+Extents = dict[Work, tuple[int, ...]]  # How far each statement runs along each axis.
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,13 +56,33 @@ class _Cost:
 @dataclass(frozen=True, slots=True)
 class _Surroundings:
     target: Target
-    whole: dict[Work, tuple[int, ...]]  # How far each statement runs along each axis.
-    extents: dict[Work, tuple[int, ...]]  # The same within one iteration of the outer loops.
+    memo: dict[object, Any]
+    whole: Extents
+    extents: Extents  # Within one iteration of the outer loops.
     strips: tuple[Strip, ...]
     shares: dict[Work, float]  # The part of the outer loops' iterations in which each statement runs.
     packed: frozenset[AccessPattern] = frozenset()
+    is_edge: bool = False  # Whether one of the strips is not full.
+    active: float | None = None  # The lanes of each vector that have work, if not all.
 
-    def trips(self, row: Row, works: list[Work]) -> int:
+    @property
+    def lanes(self) -> int:
+        return prod(strip.lanes for strip in self.strips)
+
+    def once(self, function: Callable[..., _Result], *arguments: object) -> _Result:
+        """The result of a call, which the search would otherwise make again for each plan around it."""
+        if (key := (function, arguments)) not in self.memo:
+            self.memo[key] = function(*arguments)
+        result: _Result = self.memo[key]
+        return result
+
+    def footprint(self, works: list[Work]) -> float:
+        boxes: dict[object, float] = {}
+        for work in works:
+            boxes |= self.once(_boxes, work, self.extents[work], self.whole[work], self.target.cache_line)
+        return sum(boxes.values())
+
+    def trips(self, row: Row, works: Sequence[Work]) -> int:
         return max((self.extents[work][row.axes[work]] for work in works if work in row.axes), default=1)
 
     def narrowed(self, row: Row, size: int) -> _Surroundings:
@@ -75,12 +103,10 @@ def usable_cache(target: Target) -> tuple[float, ...]:
     return tuple(size * share for size, share in zip(sizes, _USABLE, strict=True))
 
 
-def cycles(
-    plan: Plan, group: Group, target: Target, extents: dict[Work, tuple[int, ...]] | None = None
-) -> float:
+def cycles(plan: Plan, group: Group, target: Target, extents: Extents | None = None) -> float:
     """The cost of `plan` at the group's likely trip counts, or at those in `extents`."""
-    extents = extents or group.extents()
-    cost = _cost(plan, _Surroundings(target, extents, extents, group.strips, dict.fromkeys(group.works, 1.0)))
+    whole, shares = extents or {work: work.trips for work in group.works}, dict.fromkeys(group.works, 1.0)
+    cost = _cost(plan, _Surroundings(target, group.memo, whole, extents or group.extents(), group.strips, shares))
     return cost.compute + sum(
         size * price for size, price in zip(cost.fetched, _CYCLES_PER_BYTE, strict=True)
     )
@@ -100,45 +126,47 @@ def ring_savings(works: Sequence[Work]) -> float:
     return _CYCLES_PER_FRESH_BYTE * sum(fresh.values()) + sum(_CYCLES_PER_BYTE[1:]) * sum(moved.values())
 
 
-def footprint(extents: dict[Work, tuple[int, ...]], target: Target) -> float:
+def footprint(extents: Extents, target: Target) -> float:
     """The bytes, in whole cache lines, that these boxes of instances touch."""
-    boxes = {}
+    boxes: dict[object, float] = {}
     for work, box in extents.items():
-        for reference in work.references:
-            *outer, last = [
-                1 + sum(abs(subscript.terms[axis]) * (box[axis] - 1) for axis in subscript.used)
-                for subscript in reference.subscripts
-            ] or [1]
-            lines = prod(outer) * (1 + (last - 1) * reference.element_bytes / target.cache_line)
-            distinct = prod(box[axis] for axis in reference.axes)
-            boxes[reference.access.array, *outer, last] = min(lines, distinct) * target.cache_line
+        boxes |= _boxes(work, box, work.trips, target.cache_line)
     return sum(boxes.values())
+
+
+def _boxes(work: Work, box: tuple[int, ...], whole: tuple[int, ...], line: int) -> dict[object, float]:
+    """The bytes that each reference touches. Those that touch nearly the same get the same key."""
+    boxes: dict[object, float] = {}
+    for reference in work.references:
+        *outer, last = reference.lengths(box) or [1]
+        row = reference.element_bytes * (reference.sizes(whole) or [1])[-1]
+        span = min(line + (last - 1) * reference.element_bytes, row)  # Short rows share lines.
+        distinct = prod(box[axis] for axis in reference.axes)
+        boxes[reference.access.array, *outer, last] = min(prod(outer) * span, distinct * line)
+    return boxes
 
 
 def _cost(plan: Plan, scope: _Surroundings) -> _Cost:
     """The cycles of computation, the footprint and the cache misses of one run of `plan`."""
-    works = works_in(plan)
-    size = footprint({work: scope.extents[work] for work in works}, scope.target)
-    share = max(scope.shares[work] for work in works)
+    works = scope.once(works_in, plan)
+    size = scope.footprint(works)
+    cold = (max(scope.shares[work] for work in works) * size,) * len(_USABLE)
     match plan:
-        case StatementPlan():
-            inner_body = InnerBody(works, None, True, scope.strips, scope.packed, scope.target)
-            return _Cost(share * inner_body.cycles(1), size, (share * size,) * len(_USABLE))
+        case StatementPlan(work):
+            return _Cost(scope.shares[work] * _body_cycles((work,), None, scope), size, cold)
         case SequencePlan(parts):
             costs = [_cost(part, scope) for part in parts]
             fetched = tuple(map(sum, zip(*(cost.fetched for cost in costs), strict=True)))
             compute = sum(cost.compute for cost in costs) + _fresh_pages(parts, scope)
             return _repeated(_Cost(compute, size, fetched), 1, size, scope)
-        case LoopPlan(row, body) if (unrolled := _unrolled_loops(body)) is not None:
-            inner = replace(scope, strips=scope.strips + unrolled)
-            return _Cost(_innermost(plan, works, inner), size, (share * size,) * len(_USABLE))
+        case LoopPlan(_, body) if (unrolled := scope.once(_unrolled_loops, body, bool(scope.strips))) is not None:
+            return _Cost(_innermost(plan, works, replace(scope, strips=scope.strips + unrolled)), size, cold)
         case LoopPlan(row, body):
-            return _repeated(_cost(body, scope.narrowed(row, 1)), scope.trips(row, works), size, scope)
-        case StripPlan(strip, body):
-            inner = replace(scope.narrowed(strip.row, strip.width), strips=(*scope.strips, strip))
-            trips = scope.trips(strip.row, works)
-            count = _blocks(trips, strip.width) + trips * _fringe(strip, works, scope)
-            return _repeated(_cost(body, inner), count, size, scope)
+            once = _cost(body, scope.narrowed(row, 1))
+            once = replace(once, compute=once.compute + _OUTER_STEP)
+            return _repeated(once, scope.trips(row, works), size, scope)
+        case StripPlan():
+            return _strips(plan, works, size, scope)
         case TilePlan(((row, width), *others), body):
             inner_cost = _cost(TilePlan(tuple(others), body) if others else body, scope.narrowed(row, width))
             return _repeated(inner_cost, max(1, scope.trips(row, works) / width), size, scope)
@@ -149,19 +177,47 @@ def _cost(plan: Plan, scope: _Surroundings) -> _Cost:
     return _cost(plan.body, scope)
 
 
-def _unrolled_loops(body: Plan) -> tuple[Strip, ...] | None:
+def _strips(plan: StripPlan, works: list[Work], size: float, scope: _Surroundings) -> _Cost:
+    """The full strips of a loop, and the rest of its iterations as `loops.rewrites.edges` runs them."""
+    strip, trips = plan.strip, scope.trips(plan.strip.row, works)
+    is_open = any(
+        axis in work.guessed and scope.whole[work][axis] == trips
+        for work in works
+        if (axis := strip.row.axes.get(work)) is not None
+    )
+    rest = trips if trips < strip.width else (strip.width - 1) / 2 if is_open else trips % strip.width
+    inner = scope.narrowed(strip.row, strip.width)
+    full = _cost(plan.body, replace(inner, strips=(*scope.strips, strip)))
+    compute = ((trips - rest) / strip.width + trips * _fringe(strip, works, scope)) * full.compute
+    if rest:
+        part, count = _edge(strip, rest, scope)
+        active = rest / count / part.directive.copies if strip.lanes > 1 else scope.active or 0
+        edge = replace(inner, strips=(*scope.strips, part), is_edge=True, active=active or None)
+        compute += count * _cost(plan.body, edge).compute
+    return replace(_repeated(full, max(1, trips / strip.width), size, scope), compute=compute)
+
+
+def _edge(strip: Strip, rest: float, scope: _Surroundings) -> tuple[Strip, float]:
+    """What takes the place of `strip` for its last `rest` iterations, and how often that runs."""
+    if strip.lanes == 1:
+        return Strip(strip.row, Jam(1)), rest
+    if scope.strips and not scope.is_edge:
+        return Strip(strip.row, Vectorize(strip.lanes, 1)), ceil(rest / strip.lanes)
+    return strip, 1
+
+
+def _unrolled_loops(body: Plan, is_in_strips: bool) -> tuple[Strip, ...] | None:
     """The short loops in a body, which LLVM will unroll. None if the body has any other loop."""
     strips = {}
     for work, above in paths(body):
-        copies = 1
+        copies, size = 1, len(work.operations) + len(work.references)
         for node in above:
             if isinstance(node, LoopPlan) and work in node.row.axes:
-                trips = work.trips[node.row.axes[work]]
-                copies *= trips
-                strips[node, work] = Strip(
-                    Row({work: node.row.values[work]}, {work: node.row.axes[work]}), Jam(trips)
-                )
-                if copies > _UNROLLED_COPIES or node.row.axes[work] in work.slanted:
+                axis = node.row.axes[work]
+                copies *= work.trips[axis]
+                strips[node, work] = Strip(Row({work: node.row.values[work]}, {work: axis}), Jam(work.trips[axis]))
+                is_small = copies <= _UNROLLED_COPIES or (copies * size <= _UNROLLED_SIZE and not is_in_strips)
+                if not is_small or axis in work.slanted or axis in work.guessed:
                     return None
             elif not isinstance(node, SequencePlan | LoopPlan):
                 return None
@@ -188,11 +244,6 @@ def _fringe(strip: Strip, works: list[Work], scope: _Surroundings) -> float:
     return _FRINGE_PER_LANE * (strip.lanes - 1) / max(slanted) if slanted else 0
 
 
-def _blocks(trips: int, width: int) -> float:
-    """The strips that a loop of `trips` iterations runs. A partly empty one counts in full."""
-    return max(1, trips / width + (0.5 if trips > width and trips % width else 0))
-
-
 def _repeated(once: _Cost, count: float, size: float, scope: _Surroundings) -> _Cost:
     fetched = tuple(
         min(size, count * cold) if once.footprint <= capacity else count * cold
@@ -206,8 +257,30 @@ def _innermost(loop: LoopPlan, works: list[Work], scope: _Surroundings) -> float
     moving = [work for work in works if work in loop.row.axes]
     total = 0.0
     for _, members in groupby(moving, key=lambda work: work.nest):
-        body = list(members)
-        inner_body = InnerBody(body, loop.row, loop.is_parallel, scope.strips, scope.packed, scope.target)
-        total += max(scope.shares[work] for work in body) * inner_body.cycles(scope.trips(loop.row, body))
-    once = [work for work in works if work not in moving]
-    return total + sum(_cost(StatementPlan(work), scope).compute for work in once)
+        body = tuple(members)
+        total += max(scope.shares[work] for work in body) * _body_cycles(body, loop, scope)
+    return total + sum(scope.shares[w] * _body_cycles((w,), None, scope) for w in works if w not in moving)
+
+
+def _body_cycles(works: tuple[Work, ...], loop: LoopPlan | None, scope: _Surroundings) -> float:
+    """The cycles of `loop` with just these statements in it, or without a loop, of one instance of each."""
+    trips = scope.trips(loop.row, works) if loop else 1
+    steps = {
+        reference: reference.step(loop.row.axes[work], scope.whole[work])
+        for work in works
+        for reference in work.references
+        if loop and reference.stride(loop.row.axes[work]) is Stride.WIDE
+    }
+    far = (r for r, step in steps.items() if step * r.element_bytes >= _FAR_BYTES and trips > _STREAMS)
+    body = scope.once(
+        InnerBody,
+        works,
+        loop and loop.row,
+        loop is None or loop.is_parallel,
+        scope.strips,
+        scope.packed,
+        scope.target,
+        frozenset(far),
+        frozenset(reference for reference, step in steps.items() if step == 1),
+    )
+    return body.partial_cycles(trips, scope.active or scope.lanes) if scope.is_edge else body.cycles(trips)

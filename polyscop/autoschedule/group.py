@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import islpy as isl
 
@@ -98,6 +99,7 @@ class Group:
     outer: tuple[Row, ...] = ()
     strips: tuple[Strip, ...] = ()
     blocks: tuple[tuple[Row, int], ...] = ()
+    memo: dict[object, Any] = field(default_factory=dict)  # The cost model's. Derived groups share it.
 
     @staticmethod
     def of(works: list[Work], binding: isl.UnionMap, unordered: isl.UnionMap | None = None) -> Group:

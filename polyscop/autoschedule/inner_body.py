@@ -5,14 +5,18 @@ each iteration has to wait for. Strips repeat only what differs between their it
 tile of U x V multiply-adds needs just U + V loads, and they overlap chains that are independent.
 """
 
+from __future__ import annotations
+
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from math import prod
 
 from polyscop.autoschedule.group import Row, Strip
 from polyscop.autoschedule.operations import CostedOperation
+from polyscop.autoschedule.recurrences import recurring_reads, safe_lanes
 from polyscop.autoschedule.references import AccessPattern, Stride
 from polyscop.autoschedule.work import Work
-from polyscop.ir import IntType
 from polyscop.native import Target
 
 _LOAD = 0.5
@@ -25,43 +29,115 @@ _CACHE_WAYS = 8  # More rows than this evict each other when their length is a p
 _CONFLICT = 1.0
 _COLUMN_STEP = 2.0  # Each step is to another page, where no prefetcher has been.
 _BRANCH = 0.25
-_LOOP_START = 8.0
-_VECTOR_LOOP_START = 25.0  # With its scalar remainder.
+_LOOP_START = 2.0
+_LOOP_EXIT = 6.0  # For a wrong prediction, once a loop has `_PREDICTED_TRIPS` iterations.
+_PREDICTED_TRIPS = 32
+_VECTOR_LOOP_START = 8.0
+_WINDOW = 100  # The instructions that a core holds while they wait for their operands.
+_FORWARDING = 9.0  # From the store of a vector to its load.
+_MASKED = 1.3  # The slowdown of a tile under masks.
+_COLD_INSTANCE = 1.5  # For the loops within a tile that runs as scalar code.
+_RELOADS = 0.3  # The most that spills slow down a loop that LLVM has vectorized.
 _OVERLAPPED_ITERATIONS = 2.5  # Of a jammed body, that fit in the out-of-order window.
 _SPILL = 0.25  # The slowdown for each value that finds no register.
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class InnerBody:
     """The statements of one innermost loop, with the strips around them."""
 
-    works: list[Work]
+    works: tuple[Work, ...]
     row: Row | None  # The innermost loop; None for statements between loops.
     is_parallel: bool
     strips: tuple[Strip, ...]
     packed: frozenset[AccessPattern]
     target: Target
+    columns: frozenset[AccessPattern] = frozenset()  # Those that step to another page in each iteration.
+    adjacent: frozenset[AccessPattern] = frozenset()  # Those that step through rows of only one element.
 
     def cycles(self, iterations: float) -> float:
-        lanes = prod(strip.lanes for strip in self.strips)
         if self.row is None:
-            return self._body(lanes, 0)
-        start = _LOOP_START + sum(
+            return self._busy
+        start = self._start + _LOOP_EXIT * min(1, iterations / _PREDICTED_TRIPS)
+        if self._llvm_lanes > 1:
+            return start + self._vectorized(iterations)
+        return start + self._ramp() * (self._chain + _LOOP_START + _LOOP_EXIT) + self._plain(iterations)
+
+    def partial_cycles(self, iterations: float, active: float) -> float:
+        """The same for a tile at an edge, where `active` lanes of each vector have work."""
+        if self._lanes == 1:
+            return self.cycles(iterations)
+        if self._masks_pay:
+            return _MASKED * self.cycles(iterations)
+        copies = prod(strip.directive.copies for strip in self.strips)
+        return active * copies * (self._one_instance.cycles(1) + _COLD_INSTANCE) * iterations
+
+    def _plain(self, iterations: float) -> float:
+        """The chains of short loops overlap, as the core runs ahead into the next ones."""
+        chain = self._chain * min(1, iterations * self._size / _WINDOW)
+        return iterations * (_BRANCH + max(self._busy, (1 + _SPILL * self._spills) * chain + self._exposed))
+
+    def _vectorized(self, iterations: float) -> float:
+        """LLVM's loop of several whole vectors, then one of narrow vectors, then scalar code for the rest."""
+        lanes = self._llvm_lanes
+        narrow = min(lanes, max(4, lanes // 4))
+        if iterations < narrow:
+            return self._plain(iterations)
+        scalar = (narrow - 1) / 2
+        short = iterations - scalar if iterations < 4 * lanes else 2 * lanes
+        vectors = short / narrow + (iterations - scalar - short) / lanes
+        return _VECTOR_LOOP_START + self._plain(scalar) + vectors * self._vector
+
+    @cached_property
+    def _lanes(self) -> int:
+        return prod(strip.lanes for strip in self.strips)
+
+    @cached_property
+    def _start(self) -> float:
+        return _LOOP_START + sum(
             self._copies(work, reference.axes)
-            * (_SCATTER * lanes if self._is_scattered(work, reference) else 1)
-            for work, reference in self._references()
+            * (_SCATTER * self._lanes if self._is_scattered(work, reference) else 1)
+            for work, reference in self._references
             if self._stays(work, reference)
         )
-        if (
-            self._is_left_to_llvm()
-            and (lanes := min(int(iterations), lanes_for(self.works, self.target))) > 1
-        ):
-            remainder = _VECTOR_LOOP_START * max(self._copies(w, set(range(w.depth))) for w in self.works)
-            return start + remainder + iterations / lanes * self._body(lanes, 0)
-        chain, lanes = self._chain(), prod(strip.lanes for strip in self.strips)
-        return (
-            start + self._ramp() * (chain + _LOOP_START) + iterations * (_BRANCH + self._body(lanes, chain))
-        )
+
+    @cached_property
+    def _busy(self) -> float:
+        """The cycles of one iteration that waits for no other."""
+        return self._throughput(self._lanes, _SPILL * self._spills)
+
+    @cached_property
+    def _vector(self) -> float:
+        """The same once LLVM has vectorized it. What finds no register is then loaded where it is used."""
+        lags = [lag for work in self.works for read, lag in self._carried(work).items() if not self._stays(work, read)]
+        chain = (self._chain * min(lags) + _FORWARDING) * self._llvm_lanes / min(lags) if lags else 0
+        return max(chain, self._throughput(self._llvm_lanes, min(_SPILL * self._spills, _RELOADS)))
+
+    @cached_property
+    def _exposed(self) -> float:
+        return _EXPOSED * sum(self._resources(self._lanes)[1:])
+
+    @cached_property
+    def _size(self) -> int:
+        """The instructions of one iteration."""
+        operations = (self._copies(work, work.varying(op)) for work in self.works for op in work.operations)
+        return 1 + sum(operations) + sum(self._copies(work, r.axes) for work, r in self._moved)
+
+    @cached_property
+    def _spills(self) -> int:
+        return max(0, self._registers() - self.target.vector_registers)
+
+    @cached_property
+    def _one_instance(self) -> InnerBody:
+        return InnerBody(self.works, None, True, (), frozenset(), self.target)
+
+    @cached_property
+    def _masks_pay(self) -> bool:
+        """As `loops.rewrites.edges` decides: the lanes are adjacent, and only AVX-512 stores under masks."""
+        hot = [(w, r) for w, r in self._references if self.row is not None and not self._stays(w, r)]
+        strides = {stride for work, reference in hot for stride in self._lane_strides(work, reference)}
+        stores = any(reference.access.is_write for _, reference in hot)
+        return strides <= {Stride.ZERO, Stride.UNIT} and (self.target.vector_bits >= 512 or not stores)
 
     def _ramp(self) -> int:
         """The instances at the two ends of a skewed loop, where only some rows of a strip have work."""
@@ -73,7 +149,13 @@ class InnerBody:
             if work in strip.row.axes and self._is_skewed(work)
         )
 
-    def _body(self, lanes: int, chain: float) -> float:
+    def _throughput(self, lanes: int, slowdown: float) -> float:
+        arithmetic, loads, stores = self._resources(lanes)
+        busiest = max(arithmetic, loads, stores, _ISSUE * (arithmetic + loads + stores))
+        return (1 + slowdown) * busiest + _EXPOSED * (loads + stores)
+
+    def _resources(self, lanes: int) -> tuple[float, float, float]:
+        """The cycles of arithmetic, of loads and of stores in one iteration."""
         arithmetic = sum(
             op.timing.cycles * self._copies(work, work.varying(op)) * (1 if op.has_vector_form else lanes)
             for work in self.works
@@ -81,37 +163,37 @@ class InnerBody:
             if not self._is_hoisted(work, op)
         )
         loads = stores = 0.0
-        for work, reference in self._moved():
+        for work, reference in self._moved:
             moves = self._copies(work, reference.axes)
             if self._is_scattered(work, reference):
                 moves *= lanes
                 arithmetic += _LANE_MOVE * moves + _CONFLICT * max(0, moves - _CACHE_WAYS)
-            else:
-                loads += _COLUMN_STEP * self._lines(work, reference) * self._walks_a_column(work, reference)
+            elif reference in self.columns and reference not in self.packed:
+                loads += _COLUMN_STEP * self._lines(work, reference)
             if lanes > 1 and self._is_shuffled(work, reference):
                 moves *= 2
                 arithmetic += _LANE_MOVE * moves
             stores += _STORE * moves * reference.access.is_write
             loads += _LOAD * moves * (not reference.access.is_write)
-        spills = _SPILL * max(0, self._registers() - self.target.vector_registers)
-        busiest = max(arithmetic, loads, stores, _ISSUE * (arithmetic + loads + stores), chain)
-        return (1 + spills) * busiest + _EXPOSED * (loads + stores)
+        return arithmetic, loads, stores
 
     def _lines(self, work: Work, reference: AccessPattern) -> float:
         """The cache lines that one iteration touches, at the least."""
         elements = prod(strip.width for strip in self.strips if strip.row.axes.get(work) in reference.axes)
         return max(1, elements * reference.element_bytes / self.target.cache_line)
 
+    @cached_property
     def _references(self) -> list[tuple[Work, AccessPattern]]:
         """Repeated loads of one element count once."""
         distinct = {(r.element, r.access.is_write): (work, r) for work in self.works for r in work.references}
         return list(distinct.values())
 
+    @cached_property
     def _moved(self) -> list[tuple[Work, AccessPattern]]:
         """What each iteration loads and stores. A gathered vector is handed on to the next in a register."""
         moved = []
         gathers: dict[object, list[tuple[Work, AccessPattern]]] = {}
-        for work, reference in self._references():
+        for work, reference in self._references:
             if self._stays(work, reference):
                 continue
             if self.row is None or reference.access.is_write or not self._is_scattered(work, reference):
@@ -157,52 +239,34 @@ class InnerBody:
             return reference.stride(self.row.axes[work]) is Stride.SHORT
         return Stride.SHORT in self._lane_strides(work, reference)
 
-    def _walks_a_column(self, work: Work, reference: AccessPattern) -> bool:
-        is_wide = self.row is not None and reference.stride(self.row.axes[work]) is Stride.WIDE
-        return is_wide and reference not in self.packed
-
-    def _is_left_to_llvm(self) -> bool:
-        """Whether LLVM will vectorize the innermost loop with profit."""
+    @cached_property
+    def _llvm_lanes(self) -> int:
+        """With how many lanes LLVM will vectorize the innermost loop; 1 if it cannot, or would not gain."""
         assert self.row is not None
-        if any(strip.lanes > 1 for strip in self.strips):
-            return False
-        if not self.is_parallel and not all(map(self._is_loose_reduction, self.works)):
-            return False
-        contiguous = all(r.stride(self.row.axes[w]) is not Stride.WIDE for w, r in self._references())
-        return contiguous and all(op.has_vector_form for work in self.works for op in work.operations)
+        wide = {r for w, r in self._references if r.stride(self.row.axes[w]) is Stride.WIDE}
+        has_forms = all(op.has_vector_form for work in self.works for op in work.operations)
+        if self._lanes > 1 or not has_forms or not wide <= self.adjacent:
+            return 1
+        lanes = lanes_for(self.works, self.target)
+        if self.is_parallel:
+            return lanes
+        carries = any(not self._stays(work, write) for work in self.works for write in work.writes)
+        return 1 if carries and self.strips else safe_lanes(self.works, self.row, lanes)
 
-    def _is_loose_reduction(self, work: Work) -> bool:
-        """Whether LLVM may keep partial results in the lanes of a vector."""
-        is_flagged = any("reassoc" in instruction.flags for instruction in work.statement.instructions)
-        return all(
-            self._stays(work, write) and (is_flagged or isinstance(write.access.array.element_type, IntType))
-            for write in work.writes
-        )
+    def _carried(self, work: Work) -> dict[AccessPattern, int]:
+        """The reads of what an earlier iteration of the innermost loop wrote, with their lags."""
+        return {} if self.is_parallel or self.row is None else recurring_reads(work, self.works, self.row)
 
-    def _carried(self, work: Work) -> list[AccessPattern]:
-        """The reads of what an earlier iteration of the innermost loop wrote."""
-        return [] if self.is_parallel or self.row is None else self._recurring(work, self.row)
-
-    def _recurring(self, work: Work, row: Row) -> list[AccessPattern]:
-        if (axis := row.axes.get(work)) is None:
-            return []
-        return [
-            read
-            for read in work.references
-            if not read.access.is_write
-            and any(
-                write.access.array is read.access.array and _follows(read, write, axis)
-                for other in self.works
-                for write in other.writes
-            )
-        ]
-
+    @cached_property
     def _chain(self) -> float:
-        """The longest way from a value of the last iteration to a result, through all the statements."""
+        """The longest way from a value of an earlier iteration to a result, for each iteration between."""
         ready: dict[object, float] = {}
+        lags = []
         for work in self.works:
+            carried = self._carried(work)
+            lags += carried.values()
             starts = {r.access: ready[r.element] for r in work.references if r.element in ready}
-            starts |= {read.access: 0.0 for read in self._carried(work) if read.access not in starts}
+            starts |= {read.access: 0.0 for read in carried if read.access not in starts}
             ends = [
                 op.delays[read] + start
                 for op in work.operations
@@ -213,7 +277,8 @@ class InnerBody:
                 ready |= dict.fromkeys(
                     (write.element for write in work.writes), max([*ends, *starts.values()])
                 )
-        return max(ready.values(), default=0.0) * max(1, self._copies_in_a_chain() / _OVERLAPPED_ITERATIONS)
+        longest = max(ready.values(), default=0.0) / min(lags, default=1)
+        return longest * max(1, self._copies_in_a_chain() / _OVERLAPPED_ITERATIONS)
 
     def _copies_in_a_chain(self) -> int:
         """Without a skew, each jammed row of a sweep waits for the row before it."""
@@ -224,7 +289,8 @@ class InnerBody:
         )
 
     def _waits_for_row_before(self, work: Work, row: Row) -> bool:
-        return not self._is_skewed(work) and any(not self._stays(work, r) for r in self._recurring(work, row))
+        reads = recurring_reads(work, self.works, row)
+        return not self._is_skewed(work) and any(not self._stays(work, read) for read in reads)
 
     def _registers(self) -> int:
         """Results that stay, operands that several copies share, and room for intermediate values."""
@@ -232,7 +298,7 @@ class InnerBody:
         shared = [
             sum(
                 self._copies(work, reference.axes)
-                for work, reference in self._references()
+                for work, reference in self._references
                 if not self._stays(work, reference) and strip.row.axes.get(work) not in reference.axes
             )
             for strip in self.strips
@@ -241,7 +307,7 @@ class InnerBody:
         scratch = 1 + any(self._has_intermediate_values(work) for work in self.works)
         held = sum(
             copies
-            for work, reference in self._references()
+            for work, reference in self._references
             if len(self.strips) > 1 and self._stays(work, reference)
             if reference.element not in {write.element for write in work.writes}
             if (copies := self._copies(work, reference.axes)) > 1
@@ -253,20 +319,7 @@ class InnerBody:
         return sum(self._copies(work, work.varying(op)) == every_copy for op in work.operations) > 1
 
 
-def _follows(read: AccessPattern, write: AccessPattern, axis: int) -> bool:
-    """Whether the two walk the same line of elements along `axis`, the read perhaps some steps apart."""
-    along = [index for index, subscript in enumerate(read.subscripts) if subscript.terms[axis]]
-    apart = [
-        index
-        for index, (ours, theirs) in enumerate(zip(read.subscripts, write.subscripts, strict=True))
-        if (ours.used, ours.constant) != (theirs.used, theirs.constant)
-    ]
-    if any(read.subscripts[index].used != write.subscripts[index].used for index in apart):
-        return False
-    return apart == along
-
-
-def lanes_for(works: list[Work], target: Target) -> int:
+def lanes_for(works: Sequence[Work], target: Target) -> int:
     """How many of the widest elements that these statements move fit in a vector."""
     widest = max((reference.element_bytes for work in works for reference in work.references), default=1)
     return 1 << max(0, (target.vector_bits // 8 // max(1, widest)).bit_length() - 1)

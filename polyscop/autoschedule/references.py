@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
 from itertools import pairwise
+from math import prod
 
 import islpy as isl
 
@@ -59,6 +60,21 @@ class AccessPattern:
     def line(self, axis: int) -> object:
         """Equal for references that walk the same elements along `axis`, a few steps apart."""
         return self.access.array, *(s.shifted(-s.constant) if s.terms[axis] else s for s in self.subscripts)
+
+    def lengths(self, box: Sequence[int]) -> list[int]:
+        """How many values each subscript spans while the axes run this far."""
+        return [1 + sum(abs(s.terms[axis]) * (box[axis] - 1) for axis in s.used) for s in self.subscripts]
+
+    def sizes(self, trips: Sequence[int]) -> list[int]:
+        """The array's shape. Where that is not stated, it is as small as these trip counts allow."""
+        stated = [_FAR, *(outer // inner for outer, inner in pairwise(self.pitches))]
+        own = zip(self.subscripts, self.lengths(trips), stated, strict=False)
+        return [length if subscript.used and size == _FAR else size for subscript, length, size in own]
+
+    def step(self, axis: int, trips: Sequence[int]) -> int:
+        """The elements that one step along `axis` skips, in an array of those `sizes`."""
+        lengths = self.sizes(trips)
+        return abs(sum(s.terms[axis] * prod(lengths[k + 1 :]) for k, s in enumerate(self.subscripts)))
 
     def stride(self, axis: int) -> Stride:
         if axis not in self.axes:

@@ -1,96 +1,158 @@
-"""Leave small problems to the original loops.
+"""Find the sizes at which a plan beats the source order, as a condition to test at run time.
 
-Data that fits in the cache gains nothing from tiles, and a loop shorter than a strip nothing from strips.
-The cost model is asked at growing sizes, and the first at which the plan wins becomes a run-time test.
+Data that fits in the cache gains nothing from tiles, a short loop nothing from strips, and a single row nothing
+from a packed copy. A *dimension* is a set of loops whose lengths depend on the same parameters. The cost model
+is asked about each dimension with the others large, and then about several small ones together:
+
+    n >= 3 and m >= 4 and (p >= 8 or n >= 16)
 """
 
-from collections.abc import Iterator
-from dataclasses import replace
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import reduce
+from itertools import combinations
 
 import islpy as isl
 
 from polyscop.autoschedule.cost import cycles
 from polyscop.autoschedule.group import Group
-from polyscop.autoschedule.plan import LoopPlan, PackPlan, Plan, StripPlan, paths
+from polyscop.autoschedule.plan import Plan
 from polyscop.autoschedule.work import Work
 from polyscop.native import Target
-from polyscop.schedule.isl_text import condition_text
 
-_SIZES = tuple(4 << power for power in range(15))
-_SURELY_WIDE_ENOUGH = 16  # From here on, even a strip that is partly empty pays.
-_LEAST_REUSE = 3
-_LEAST_GAIN = 1.1
+_SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, *(128 << power for power in range(13)))
+_LEAST_GAIN = 1.2  # Where the plan gains much more at large sizes. It allows for the model's error.
+_NO_GAIN = 1.05
+_CHECK_CYCLES = 40  # For the run-time tests.
+_LARGER = 4  # Times the likely sizes, for a plan whose data must exceed the second cache.
 _MAIN_SHARE = 0.1  # Of the busiest statement's weight, for another one's sizes to count too.
 
 
-def least_size(plan: Plan, written: Plan, group: Group, target: Target) -> int | None:
-    """The trip count from which `plan` beats the source order; None if the cost model sees no such size."""
-    target = replace(target, l1_bytes=target.l2_bytes)  # Prefetching hides most misses of the first cache.
+@dataclass(frozen=True, eq=False)
+class Dimension:
+    """Loops whose trip counts depend on the same parameters. The busiest comes first."""
 
-    def gain(size: int) -> float:
-        extents = {
-            work: tuple(min(n, size) if axis in _sized_axes(work) else n for axis, n in enumerate(work.trips))
-            for work in group.works
-        }
-        return cycles(written, group, target, extents) / cycles(plan, group, target, extents)
+    loops: tuple[tuple[Work, int], ...]  # Each as a statement and its axis.
 
-    widths = [node.strip.width for _, above in paths(plan) for node in above if isinstance(node, StripPlan)]
-    sizes = [size for size in _SIZES if size >= min(max(widths, default=0), _SURELY_WIDE_ENOUGH)]
-    enough = min(_LEAST_GAIN, (1 + gain(sizes[-1])) / 2)
-    return next((size for size in sizes if gain(size) > enough > 1), None)
+    @property
+    def likely(self) -> int:
+        return max(work.trips[axis] for work, axis in self.loops)
+
+    def at_least(self, size: int) -> isl.Set:
+        """The parameter values for which it is that long."""
+        return _is_long(*self.loops[0], size)
 
 
-def size_guard(plan: Plan, changed: list[Work], size: int) -> str | None:
-    """The condition that one of the main statements fills rows of `size`; None if it always holds."""
-    most = max(work.weight for work in changed)
-    main = [work for work in changed if work.weight >= _MAIN_SHARE * most]
-    if not all(map(_sized_axes, main)):
-        return None
-    above = dict(paths(plan))
-    large = reduce(isl.Set.union, (_is_large(work, above[work], size) for work in main)).coalesce()
-    return None if large.plain_is_universe() else condition_text(large)
+Sizes = Mapping[Dimension, int]
 
 
-def _sized_axes(work: Work) -> list[int]:
-    """The axes of `work` that index an array and whose length is known only at run time."""
-    return [axis for axis in work.guessed if any(axis in reference.axes for reference in work.references)]
+def dimensions_of(works: Sequence[Work]) -> list[Dimension]:
+    found: dict[frozenset[str], list[tuple[Work, int]]] = {}
+    keys: dict[int, frozenset[str]] = {}  # By the loop.
+    for work in sorted(works, key=lambda work: -work.weight):
+        for axis in work.guessed:
+            if work.nest[axis] not in keys:
+                condition = _is_long(work, axis, _SIZES[-1]).drop_unused_params()
+                keys[work.nest[axis]] = frozenset(condition.get_var_names(isl.dim_type.param))
+            found.setdefault(keys[work.nest[axis]], []).append((work, axis))
+    return [Dimension(tuple(loops)) for key, loops in found.items() if key]
 
 
-def _is_large(work: Work, above: tuple[Plan, ...], size: int) -> isl.Set:
-    """The parameter values for which the main loop of `work` has `size` iterations.
+def trips_at(works: Sequence[Work], sizes: Sizes) -> dict[Work, tuple[int, ...]]:
+    """The trip counts of each statement, where these dimensions have these sizes."""
+    given = {loop: size for dimension, size in sizes.items() for loop in dimension.loops}
+    return {w: tuple(given.get((w, axis), trips) for axis, trips in enumerate(w.trips)) for w in works}
 
-    A packed operand must also serve a few jammed rows, or the copy costs more than it saves.
-    """
 
-    def is_result(axis: int) -> bool:
-        return any(axis in write.axes for write in work.writes)
+class Contest:
+    """Compares a plan with the source order `written`, at any sizes up to the likely ones."""
 
-    main = max(_sized_axes(work), key=lambda axis: (work.trips[axis], is_result(axis), axis))
-    large = _is_long(work, main, size)
-    for axis, least in _needs_of_stream(work, above):
-        large = (
-            large.intersect(_is_long(work, axis, least)) if axis in work.guessed and axis != main else large
+    def __init__(self, plan: Plan, written: Plan, group: Group, target: Target) -> None:
+        self.plan, self.written, self.group, self.target = plan, written, group, target
+        self.dimensions = dimensions_of(group.works)
+        self._gains: dict[tuple[int, ...], float] = {}
+        self._large = {dimension: dimension.likely for dimension in self.dimensions}
+        self.is_decided = self.gain({}) > _NO_GAIN  # If not, the plan has merits that the model cannot see.
+        self._distrust_first_cache()
+        self._enough = min(_LEAST_GAIN, (1 + self.gain({})) / 2)
+
+    def _distrust_first_cache(self) -> None:
+        """Prefetching hides most misses of the first cache. Count them only if the plan gains by nothing else."""
+        plain = self.target, self._large, self._gains
+        for factor in (1, _LARGER) if self.is_decided else ():
+            self.target, self._gains = replace(self.target, l1_bytes=self.target.l2_bytes), {}
+            self._large = {dimension: dimension.likely * factor for dimension in self.dimensions}
+            if self.gain({}) > _NO_GAIN:
+                return
+        self.target, self._large, self._gains = plain
+
+    def gain(self, sizes: Sizes) -> float:
+        """How many times faster the plan is. The dimensions that `sizes` leaves out are large."""
+        every = {**self._large, **sizes}
+        if (key := tuple(every.values())) not in self._gains:
+            trips = trips_at(self.group.works, every)
+            before, after = (cycles(each, self.group, self.target, trips) for each in (self.written, self.plan))
+            self._gains[key] = before / (after + _CHECK_CYCLES)
+        return self._gains[key]
+
+    def wins(self, sizes: Sizes) -> bool:
+        return self.gain(sizes) >= self._enough
+
+    def least(self, dimension: Dimension) -> int:
+        """The size from which the plan wins, where all other dimensions are large."""
+        return _first_of_two(lambda size: self.wins({dimension: size}), self._large[dimension])
+
+    def guard(self) -> isl.Set:
+        """The parameter values for which the plan wins."""
+        universe = isl.Set.universe(self.group.anchor.domain.params().get_space())
+        boxes = (
+            reduce(isl.Set.intersect, (d.at_least(size) for d, size in corner.items() if size > 1), universe)
+            for corner in self._corners()
         )
-    if any(isinstance(node, PackPlan) for node in above):
-        jammed = next(node for node in above if isinstance(node, StripPlan)).strip.row.axes.get(work)
-        large = large.intersect(_is_long(work, jammed, _LEAST_REUSE)) if jammed in work.guessed else large
-    return large
+        return reduce(isl.Set.union, boxes).coalesce() if self.is_decided else universe
+
+    def _corners(self) -> Iterator[Sizes]:
+        """Sizes at which the plan wins, and so at all larger ones. Some dimensions are as small as can be."""
+        least = {dimension: self.least(dimension) for dimension in self.dimensions}
+        found: list[Sizes] = [least] if self.wins(least) else []
+        counts = range(len(least) if len(least) <= 3 else 2) if not found else ()
+        for thin in (thin for count in reversed(counts) for thin in combinations(least, count)):
+            corner = self._grown(least, thin)
+            if corner and not any(all(other[d] <= corner[d] for d in corner) for other in found):
+                found.append(corner)
+        yield from found or [self._large]
+
+    def _grown(self, least: Sizes, thin: Sequence[Dimension]) -> Sizes | None:
+        """`least` with all but the `thin` dimensions just so large that the plan wins."""
+
+        def at(size: int) -> Sizes:
+            return {d: own if d in thin else max(own, min(size, self._large[d])) for d, own in least.items()}
+
+        if not self.wins(at(_SIZES[-1])):
+            return None
+        return at(next(size for size in (*_SIZES[3:12:2], *_SIZES[12:]) if self.wins(at(size))))
 
 
-def _needs_of_stream(work: Work, above: tuple[Plan, ...]) -> Iterator[tuple[int, int]]:
-    """Axes with their least lengths, for a statement that touches a new element in each instance.
+def _first_of_two(wins: Callable[[int], bool], large: int) -> int:
+    """The least size at which `wins` holds, as it does for the next one. It holds at `large`."""
+    sizes = [*(size for size in _SIZES if size < large), large, large]
+    return next((size for size, larger in zip(sizes, sizes[1:], strict=False) if wins(size) and wins(larger)), large)
 
-    It has little to gain from a new order, and loses that in strips that are never full, or in short loops.
-    """
-    if not work.is_stream:
-        return
-    strips = [node.strip for node in above if isinstance(node, StripPlan) and work in node.strip.row.axes]
-    loops = [node.row for node in above if isinstance(node, LoopPlan) and work in node.row.axes]
-    for strip in strips:
-        yield strip.row.axes[work], min(strip.width if strip.lanes == 1 else strip.lanes, _SURELY_WIDE_ENOUGH)
-    if loops and any(loops[-1].axes[work] in write.axes for write in work.writes):
-        yield loops[-1].axes[work], _SIZES[0]
+
+def has_rows_of(works: Sequence[Work], size: int) -> isl.Set:
+    """The parameter values for which the longest loop of one of the main statements has `size` iterations."""
+
+    def is_large(work: Work) -> isl.Set:
+        written = {axis for write in work.writes for axis in write.axes}
+        axes = [axis for axis in work.guessed if any(axis in r.axes for r in work.references)]
+        if not axes:
+            return isl.Set.universe(work.domain.params().get_space())
+        return _is_long(work, max(axes, key=lambda axis: (work.trips[axis], axis in written, axis)), size)
+
+    most = max(work.weight for work in works)
+    return reduce(isl.Set.union, (is_large(w) for w in works if w.weight >= _MAIN_SHARE * most)).coalesce()
 
 
 def _is_long(work: Work, axis: int, size: int) -> isl.Set:
