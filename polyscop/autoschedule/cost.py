@@ -34,7 +34,11 @@ from polyscop.scop.model import Array
 
 _CYCLES_PER_BYTE = (1 / 64, 1 / 32, 1 / 12)  # To fill the first, second and third cache from the next.
 _CYCLES_PER_FRESH_BYTE = 0.5
+_CYCLES_PER_UNFORESEEN_BYTE = 0.2
+_SHORT_ROW = 1024  # Bytes.
 _FRINGE_PER_LANE = 5
+_DIAGONAL_STRIPS = 2  # One, but a triangle's full strips are counted as if it were a square.
+_PACK_START = 20.0
 _OUTER_STEP = 1.0  # For each iteration of a loop around another.
 _UNROLLED_COPIES = 12  # That LLVM makes of any statement in short loops.
 _UNROLLED_SIZE = 250  # The operations and accesses up to which it makes more.
@@ -173,7 +177,7 @@ def _cost(plan: Plan, scope: _Surroundings) -> _Cost:
         case PackPlan(references, body):
             cost = _cost(body, replace(scope, packed=frozenset(reference for _, reference in references)))
             copied = sum(prod(scope.extents[work][axis] for axis in r.axes) for work, r in references)
-            return replace(cost, compute=cost.compute + copied)
+            return replace(cost, compute=cost.compute + _PACK_START + copied)
     return _cost(plan.body, scope)
 
 
@@ -188,7 +192,8 @@ def _strips(plan: StripPlan, works: list[Work], size: float, scope: _Surrounding
     rest = trips if trips < strip.width else (strip.width - 1) / 2 if is_open else trips % strip.width
     inner = scope.narrowed(strip.row, strip.width)
     full = _cost(plan.body, replace(inner, strips=(*scope.strips, strip)))
-    compute = ((trips - rest) / strip.width + trips * _fringe(strip, works, scope)) * full.compute
+    compute = (trips - rest) / strip.width * full.compute + _fringe(plan, full.compute, scope)
+    compute += _CYCLES_PER_UNFORESEEN_BYTE * _in_short_rows(strip, works, scope)
     if rest:
         part, count = _edge(strip, rest, scope)
         active = rest / count / part.directive.copies if strip.lanes > 1 else scope.active or 0
@@ -236,12 +241,37 @@ def _fresh_pages(parts: tuple[Plan, ...], scope: _Surroundings) -> float:
     return _CYCLES_PER_FRESH_BYTE * sum(size for size in sizes if size > scope.target.l2_bytes)
 
 
-def _fringe(strip: Strip, works: list[Work], scope: _Surroundings) -> float:
-    """Half a strip along a slanted edge runs as scalar code. Its cost, in strips for each iteration."""
-    slanted = [
-        scope.whole[work][axis] for work in works if (axis := strip.row.axes.get(work, -1)) in work.slanted
-    ]
-    return _FRINGE_PER_LANE * (strip.lanes - 1) / max(slanted) if slanted else 0
+def _fringe(plan: StripPlan, full: float, scope: _Surroundings) -> float:
+    """The cycles for the partial vectors along a slanted edge, where a whole strip takes `full` cycles."""
+    strip, works = plan.strip, scope.once(works_in, plan)
+    slanted = [work for work in works if strip.row.axes.get(work, -1) in work.slanted]
+    if not slanted or strip.lanes == 1:
+        return 0
+    share = scope.trips(strip.row, works) / max(scope.whole[work][strip.row.axes[work]] for work in slanted)
+    if scope.once(_has_slanted_loop, plan.body):  # Then half a strip of its iterations runs as scalar code.
+        return share * _FRINGE_PER_LANE * (strip.lanes - 1) * full
+    rows = tuple(Strip(outer.row, Jam(1)) for outer in scope.strips)
+    edge = replace(scope.narrowed(strip.row, strip.width), strips=(*rows, strip), is_edge=True, active=strip.lanes / 2)
+    return share * _DIAGONAL_STRIPS * prod(outer.width for outer in scope.strips) * _cost(plan.body, edge).compute
+
+
+def _has_slanted_loop(plan: Plan) -> bool:
+    loops = ((work, node) for work, above in paths(plan) for node in above if isinstance(node, LoopPlan))
+    return any(loop.row.axes.get(work) in work.slanted for work, loop in loops)
+
+
+def _in_short_rows(strip: Strip, works: list[Work], scope: _Surroundings) -> float:
+    """The bytes of large arrays that the strip walks once, in rows too short for a prefetcher to tell apart."""
+    found = {}
+    for work in (work for work in works if work in strip.row.axes and work.is_stream):
+        axis, whole = strip.row.axes[work], scope.whole[work]
+        for reference in (r for r in work.references if len(r.axes) == work.depth):
+            is_short = reference.stride(axis) is Stride.WIDE and (
+                scope.target.cache_line / 2 < reference.step(axis, whole) * reference.element_bytes < _SHORT_ROW
+            )
+            if is_short and prod(whole) * reference.element_bytes > scope.target.l2_bytes:
+                found[reference.access.array] = prod(scope.extents[work]) * reference.element_bytes
+    return sum(found.values())
 
 
 def _repeated(once: _Cost, count: float, size: float, scope: _Surroundings) -> _Cost:
@@ -255,14 +285,15 @@ def _repeated(once: _Cost, count: float, size: float, scope: _Surroundings) -> _
 def _innermost(loop: LoopPlan, works: list[Work], scope: _Surroundings) -> float:
     """The cycles of an innermost loop. Statements from different source loops are costed apart."""
     moving = [work for work in works if work in loop.row.axes]
-    total = 0.0
-    for _, members in groupby(moving, key=lambda work: work.nest):
-        body = tuple(members)
-        total += max(scope.shares[work] for work in body) * _body_cycles(body, loop, scope)
+    bodies = [tuple(members) for _, members in groupby(moving, key=lambda work: work.nest)]
+    total = sum(
+        max(scope.shares[work] for work in body) * _body_cycles(body, loop, scope, is_alone=len(bodies) == 1)
+        for body in bodies
+    )
     return total + sum(scope.shares[w] * _body_cycles((w,), None, scope) for w in works if w not in moving)
 
 
-def _body_cycles(works: tuple[Work, ...], loop: LoopPlan | None, scope: _Surroundings) -> float:
+def _body_cycles(works: tuple[Work, ...], loop: LoopPlan | None, scope: _Surroundings, is_alone: bool = True) -> float:
     """The cycles of `loop` with just these statements in it, or without a loop, of one instance of each."""
     trips = scope.trips(loop.row, works) if loop else 1
     steps = {
@@ -282,5 +313,6 @@ def _body_cycles(works: tuple[Work, ...], loop: LoopPlan | None, scope: _Surroun
         scope.target,
         frozenset(far),
         frozenset(reference for reference, step in steps.items() if step == 1),
+        is_alone,
     )
     return body.partial_cycles(trips, scope.active or scope.lanes) if scope.is_edge else body.cycles(trips)

@@ -8,8 +8,9 @@ tile of U x V multiply-adds needs just U + V loads, and they overlap chains that
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 from math import prod
 
 from polyscop.autoschedule.group import Row, Strip
@@ -18,6 +19,7 @@ from polyscop.autoschedule.recurrences import recurring_reads, safe_lanes
 from polyscop.autoschedule.references import AccessPattern, Stride
 from polyscop.autoschedule.work import Work
 from polyscop.native import Target
+from polyscop.schedule.marks import Vectorize
 
 _LOAD = 0.5
 _STORE = 1.0
@@ -33,10 +35,13 @@ _LOOP_START = 2.0
 _LOOP_EXIT = 6.0  # For a wrong prediction, once a loop has `_PREDICTED_TRIPS` iterations.
 _PREDICTED_TRIPS = 32
 _VECTOR_LOOP_START = 8.0
-_WINDOW = 100  # The instructions that a core holds while they wait for their operands.
+_WINDOW = 160  # The instructions that a core holds while they wait for their operands.
 _FORWARDING = 9.0  # From the store of a vector to its load.
 _MASKED = 1.3  # The slowdown of a tile under masks.
 _COLD_INSTANCE = 1.5  # For the loops within a tile that runs as scalar code.
+_COLD_LOOP = 3.0
+_MASKS_START = 4.0
+_INTERLEAVED_SIZE = 10  # In instructions. LLVM runs four vectors at a time through a smaller body.
 _RELOADS = 0.3  # The most that spills slow down a loop that LLVM has vectorized.
 _OVERLAPPED_ITERATIONS = 2.5  # Of a jammed body, that fit in the out-of-order window.
 _SPILL = 0.25  # The slowdown for each value that finds no register.
@@ -54,23 +59,29 @@ class InnerBody:
     target: Target
     columns: frozenset[AccessPattern] = frozenset()  # Those that step to another page in each iteration.
     adjacent: frozenset[AccessPattern] = frozenset()  # Those that step through rows of only one element.
+    is_alone: bool = True  # Whether no other statements share the loop.
 
     def cycles(self, iterations: float) -> float:
         if self.row is None:
             return self._busy
         start = self._start + _LOOP_EXIT * min(1, iterations / _PREDICTED_TRIPS)
         if self._llvm_lanes > 1:
-            return start + self._vectorized(iterations)
-        return start + self._ramp() * (self._chain + _LOOP_START + _LOOP_EXIT) + self._plain(iterations)
+            return max(start + self._vectorized(iterations), self._turnaround)
+        ramp = self._ramp() * (self._chain + _LOOP_START + _LOOP_EXIT)
+        return max(start + ramp + self._plain(iterations), self._turnaround)
 
     def partial_cycles(self, iterations: float, active: float) -> float:
         """The same for a tile at an edge, where `active` lanes of each vector have work."""
         if self._lanes == 1:
             return self.cycles(iterations)
         if self._masks_pay:
-            return _MASKED * self.cycles(iterations)
-        copies = prod(strip.directive.copies for strip in self.strips)
-        return active * copies * (self._one_instance.cycles(1) + _COLD_INSTANCE) * iterations
+            return _MASKED * self.cycles(iterations) + _MASKS_START
+        rows = prod(strip.width for strip in self.strips if strip.lanes == 1)
+        elements = active * prod(strip.directive.copies for strip in self.strips if strip.lanes > 1)
+        whole, rest = (0, elements) if self._is_skewed(self.works[0]) else divmod(elements, self._lanes)
+        scalar = max(rest * (self._one_instance.cycles(1) + _COLD_INSTANCE), self._chain + _FORWARDING / 2)
+        cold = iterations * (scalar + _COLD_LOOP) if rest else 0
+        return rows * (whole * (self._one_vector.cycles(iterations) + _COLD_LOOP) + cold)
 
     def _plain(self, iterations: float) -> float:
         """The chains of short loops overlap, as the core runs ahead into the next ones."""
@@ -80,11 +91,12 @@ class InnerBody:
     def _vectorized(self, iterations: float) -> float:
         """LLVM's loop of several whole vectors, then one of narrow vectors, then scalar code for the rest."""
         lanes = self._llvm_lanes
-        narrow = min(lanes, max(4, lanes // 4))
+        narrow = min(lanes, max(4, lanes // 2))
+        wide = lanes * (4 if self._size < _INTERLEAVED_SIZE else 1)
         if iterations < narrow:
             return self._plain(iterations)
         scalar = (narrow - 1) / 2
-        short = iterations - scalar if iterations < 4 * lanes else 2 * lanes
+        short = iterations - scalar if iterations < wide else (wide - narrow) / 2
         vectors = short / narrow + (iterations - scalar - short) / lanes
         return _VECTOR_LOOP_START + self._plain(scalar) + vectors * self._vector
 
@@ -132,9 +144,28 @@ class InnerBody:
         return InnerBody(self.works, None, True, (), frozenset(), self.target)
 
     @cached_property
+    def _one_vector(self) -> InnerBody:
+        strips = tuple(Strip(s.row, Vectorize(s.lanes, 1)) for s in self.strips if s.lanes > 1)
+        return replace(self, strips=strips)
+
+    @cached_property
+    def _turnaround(self) -> float:
+        """The least time of a loop that updates the same elements as its last run: that of their latency."""
+        return max(
+            (
+                _FORWARDING + op.delays[read.access] * self._copies(work, set(range(work.depth)) - read.axes)
+                for work, read in self._moved
+                if len(read.axes) < work.depth and any(read.element == w.element for w in work.writes)
+                for op in work.operations
+                if read.access in op.delays
+            ),
+            default=0.0,
+        )
+
+    @cached_property
     def _masks_pay(self) -> bool:
         """As `loops.rewrites.edges` decides: the lanes are adjacent, and only AVX-512 stores under masks."""
-        hot = [(w, r) for w, r in self._references if self.row is not None and not self._stays(w, r)]
+        hot = [(w, r) for w, r in self._references if not self._stays(w, r)]
         strides = {stride for work, reference in hot for stride in self._lane_strides(work, reference)}
         stores = any(reference.access.is_write for _, reference in hot)
         return strides <= {Stride.ZERO, Stride.UNIT} and (self.target.vector_bits >= 512 or not stores)
@@ -164,7 +195,7 @@ class InnerBody:
         )
         loads = stores = 0.0
         for work, reference in self._moved:
-            moves = self._copies(work, reference.axes)
+            moves = self._copies(work, reference.axes) * self._unshared.get(reference, 1.0)
             if self._is_scattered(work, reference):
                 moves *= lanes
                 arithmetic += _LANE_MOVE * moves + _CONFLICT * max(0, moves - _CACHE_WAYS)
@@ -173,6 +204,8 @@ class InnerBody:
             if lanes > 1 and self._is_shuffled(work, reference):
                 moves *= 2
                 arithmetic += _LANE_MOVE * moves
+            elif lanes > 1 and self._is_contiguous(work, reference) and reference not in self.packed:
+                moves *= 1 + (lanes - 1) * reference.element_bytes / self.target.cache_line  # In two lines.
             stores += _STORE * moves * reference.access.is_write
             loads += _LOAD * moves * (not reference.access.is_write)
         return arithmetic, loads, stores
@@ -226,6 +259,8 @@ class InnerBody:
     def _lane_strides(self, work: Work, reference: AccessPattern) -> list[Stride]:
         axes = (strip.row.axes[work] for strip in self.strips if strip.lanes > 1 and work in strip.row.axes)
         strides = [] if reference in self.packed else list(map(reference.stride, axes))
+        if self._is_skewed(work) and not self._stays(work, reference):
+            return [Stride.WIDE] * len(strides)  # Each lane is some steps behind the one before.
         # Each lane computes its own address for an inexact access, even where they are adjacent.
         return (
             strides if reference.access.exact else [s if s is Stride.ZERO else Stride.WIDE for s in strides]
@@ -235,9 +270,32 @@ class InnerBody:
         return Stride.WIDE in self._lane_strides(work, reference)
 
     def _is_shuffled(self, work: Work, reference: AccessPattern) -> bool:
-        if self.row is not None and all(strip.lanes == 1 for strip in self.strips):
-            return reference.stride(self.row.axes[work]) is Stride.SHORT
-        return Stride.SHORT in self._lane_strides(work, reference)
+        return Stride.SHORT in self._vector_strides(work, reference)
+
+    def _is_contiguous(self, work: Work, reference: AccessPattern) -> bool:
+        return Stride.UNIT in self._vector_strides(work, reference)
+
+    def _vector_strides(self, work: Work, reference: AccessPattern) -> list[Stride]:
+        """Along the lanes of a strip, or else along those that LLVM gives the innermost loop."""
+        if self.row is not None and self._lanes == 1:
+            return [reference.stride(self.row.axes[work])]
+        return self._lane_strides(work, reference)
+
+    @cached_property
+    def _unshared(self) -> dict[AccessPattern, float]:
+        """The share of each read's copies that needs a load. Jammed rows of a stencil read each other's rows."""
+        written = {write.access.array for work in self.works for write in work.writes}
+        groups: dict[object, dict[AccessPattern, list[tuple[int, ...]]]] = {}
+        for work, read in ((w, r) for w, r in self._moved if r.access.array not in written and not self._is_skewed(w)):
+            jams = [(s.row.axes[work], s.width) for s in self.strips if s.lanes == 1 and s.row.axes.get(work) in read.axes]
+            steps = product(*([(axis, step) for step in range(width)] for axis, width in jams))
+            places = [tuple(s.constant + sum(s.terms[a] * k for a, k in step) for s in read.subscripts) for step in steps]
+            groups.setdefault((read.access.array, *(s.shifted(-s.constant) for s in read.subscripts)), {})[read] = places
+        return {
+            read: len({place for places in group.values() for place in places}) / sum(map(len, group.values()))
+            for group in groups.values()
+            for read in group
+        }
 
     @cached_property
     def _llvm_lanes(self) -> int:
@@ -251,7 +309,7 @@ class InnerBody:
         if self.is_parallel:
             return lanes
         carries = any(not self._stays(work, write) for work in self.works for write in work.writes)
-        return 1 if carries and self.strips else safe_lanes(self.works, self.row, lanes)
+        return 1 if carries and (self.strips or not self.is_alone) else safe_lanes(self.works, self.row, lanes)
 
     def _carried(self, work: Work) -> dict[AccessPattern, int]:
         """The reads of what an earlier iteration of the innermost loop wrote, with their lags."""

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from polyscop.ir import DIVISIONS, Call, FloatType, Instruction, Load, Phi, Store, Value
+from polyscop.ir import DIVISIONS, Call, Constant, FloatType, Instruction, Load, Phi, Store, Value
 from polyscop.passes.complex_parts import product_part
 from polyscop.passes.widening import has_vector_form
 from polyscop.scop.model import MemoryAccess, Origin, Statement
@@ -21,6 +21,7 @@ _INTEGER = Price(0.25, 1.0)
 _TEST = Price(0.25, 0.0)  # For a branch that is all but never taken.
 _PRODUCT = Price(1.0, 3.0)
 _FLOAT = Price(0.5, 4.5)
+_SUM = Price(0.5, 3.0)
 _DIVISION = Price(5.0, 14.0)
 _ROOT = Price(8.0, 20.0)
 _CALL = Price(25.0, 40.0)
@@ -86,6 +87,10 @@ def _timing(instruction: Instruction) -> Price:
         return _ROOT if instruction.callee_name in ("sqrt", "sqrtf") else _CALL
     if isinstance(instruction, Call) and instruction.callee_name.startswith("llvm.sqrt"):
         return _ROOT
+    if instruction.opcode in DIVISIONS and isinstance(instruction.operands[1], Constant):
+        return _PRODUCT
+    if instruction.opcode in ("fadd", "fsub"):
+        return _SUM
     if instruction.opcode in ("fdiv", "frem", *DIVISIONS):
         return _DIVISION
     if instruction.opcode in ("select", "phi"):

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import combinations
+from math import prod
 
 import islpy as isl
 
@@ -89,8 +90,10 @@ class Contest:
         self.target, self._large, self._gains = plain
 
     def gain(self, sizes: Sizes) -> float:
-        """How many times faster the plan is. The dimensions that `sizes` leaves out are large."""
-        every = {**self._large, **sizes}
+        """How many times faster the plan is. The other dimensions grow, so that the problem stays large."""
+        others = [dimension for dimension in self.dimensions if dimension not in sizes]
+        lost = prod(self._large[dimension] / size for dimension, size in sizes.items())
+        every = {d: sizes.get(d) or round(size * lost ** (1 / len(others))) for d, size in self._large.items()}
         if (key := tuple(every.values())) not in self._gains:
             trips = trips_at(self.group.works, every)
             before, after = (cycles(each, self.group, self.target, trips) for each in (self.written, self.plan))

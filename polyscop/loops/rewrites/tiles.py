@@ -29,7 +29,7 @@ from polyscop.loops.ir import (
     map_nodes,
     walk,
 )
-from polyscop.loops.rewrites.edges import edge
+from polyscop.loops.rewrites.edges import edge, lone_edge
 from polyscop.loops.rewrites.shapes import as_loops, shape_of
 from polyscop.native import Target
 
@@ -51,12 +51,11 @@ class TileSplitter:
         return map_nodes(nodes, change, known)
 
     def _tile(self, tile: Tile, known: Tests) -> Nodes:
-        shape, partial = shape_of(tile), as_loops(tile.body)
+        shape = shape_of(tile)
         if shape is None or not can_hold(known + shape.full):
-            return partial
-        return guarded(
-            unproven(shape.full, known), with_plain_subscripts((shape.run,), known + shape.full), partial
-        )
+            return as_loops(tile.body)
+        tests, full = unproven(shape.full, known), with_plain_subscripts((shape.run,), known + shape.full)
+        return guarded(tests, full, lone_edge(tile, known, self.target) if tests else ())
 
     def _loop(self, loop: ForLoop, known: Tests) -> Nodes | None:
         """`loop` cut into head, middle and tail, with full tiles in the middle; None to cut further in."""

@@ -32,6 +32,8 @@ from polyscop.loops.ir import (
 from polyscop.native import Target
 
 _LIGHT_BODY = 6  # Instructions, with the loads and the store.
+_WINDOW = 5
+_UNROLLED_VECTORS = 72
 
 
 def vectorize_loops(nodes: Nodes, target: Target, refusals: list[str]) -> Nodes:
@@ -46,7 +48,7 @@ def vectorize_loops(nodes: Nodes, target: Target, refusals: list[str]) -> Nodes:
         if node.hints.lanes > 1 and not node.hints.threads and all(map(_allows_vectors, _runs(node))):
             return _vectorized(node, target)
         if node.hints.unroll is None and any(run.lanes > 1 for run in _runs(node)):
-            return (replace(node, hints=replace(node.hints, unroll=1)),)  # Its tile is unrolled enough.
+            return (replace(node, hints=replace(node.hints, unroll=_unrolling(node))),)
         if node.hints.unroll is None and _only_scatters(node):
             return (replace(node, hints=replace(node.hints, unroll=1)),)
         return None
@@ -69,6 +71,12 @@ def scalar_statements(nodes: Nodes) -> list[str]:
         for r in recipes
         if not r.allows_vectors
     ]
+
+
+def _unrolling(loop: ForLoop) -> int:
+    """For a loop around vectors. Its tile is unrolled enough, unless the loop is as short as a window."""
+    trips, copies = loop.trips.constant, sum(run.copies for run in _runs(loop))
+    return trips if trips and trips <= _WINDOW and trips * copies <= _UNROLLED_VECTORS else 1
 
 
 def _with_lanes_for_roots(loop: ForLoop, target: Target) -> ForLoop:

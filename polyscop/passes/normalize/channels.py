@@ -48,9 +48,17 @@ def _is_filter(nest: Loop, store: Store, count: Unknown) -> bool:
     own = {leaf for leaf in evolution.modular(store.pointer).leaves if isinstance(leaf, Iteration)}
     addresses = [evolution.modular(i.pointer) for block in nest.blocks for i in block if isinstance(i, Load)]
     images = [address for address in addresses if own <= set(address.leaves) and count in address.leaves]
+    if len({_within_pixel(address, count) for address in (*images, evolution.modular(store.pointer))}) > 1:
+        return False
     return len(images) > 1 or any(
         isinstance(leaf, Iteration) and leaf not in own for address in images for leaf in address.leaves
     )
+
+
+def _within_pixel(address: Polynomial, count: Unknown) -> object:
+    """Equal for addresses whose distances from their arrays' starts differ by whole pixels."""
+    rest = address.substitute({count: Polynomial()})
+    return frozenset(leaf for leaf in rest.leaves if isinstance(leaf, Iteration)), rest.terms.get((), 0)
 
 
 def split_at_channels(nest: Loop) -> Outcome:

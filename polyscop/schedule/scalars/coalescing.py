@@ -65,7 +65,7 @@ def _can_share(scop: Scop, timeline: Timeline, kept: Array, dropped: Array) -> b
     flow = timeline.flow(apart, final_read)
     if _keeps_flow(timeline, apart, flow, kept, final_read):
         return True
-    live = _without_dead_copies(apart, flow)
+    live = _without_dead_copies(apart, flow, scop.assumed_context)
     return live != apart and _keeps_flow(timeline, live, timeline.flow(live, final_read), kept, final_read)
 
 
@@ -78,13 +78,15 @@ def _keeps_flow(
     return flow.is_equal(timeline.flow(together, final_read))
 
 
-def _without_dead_copies(uses: list[Use], flow: isl.UnionMap) -> list[Use]:
+def _without_dead_copies(uses: list[Use], flow: isl.UnionMap, context: isl.Set) -> list[Use]:
     """Before `if (c) s += x`, SSA copies `s` for the way round. In one cell that copy does nothing at all."""
     live = {}
     for number, (statement, write) in enumerate(uses):
         others = [access for other, access in uses if other is statement and access is not write]
         if write.is_write and len(others) == 1 and set(write.stored_values) == {others[0].value}:
-            live[write] = replace(statement, domain=instances_of_use(flow.domain(), number, statement))
+            unread = statement.domain.subtract(instances_of_use(flow.domain(), number, statement))
+            dead = unread.intersect_params(context).gist(statement.domain.intersect_params(context)).coalesce()
+            live[write] = replace(statement, domain=statement.domain.subtract(dead).coalesce())
             if not _has_other_use(statement, others[0].value, write):
                 live[others[0]] = live[write]
     return [(live.get(access, statement), access) for statement, access in uses]
