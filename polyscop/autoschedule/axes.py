@@ -15,6 +15,7 @@ import islpy as isl
 from polyscop.autoschedule.linear import LinearForm
 from polyscop.scop.model import MemoryAccess, Statement
 
+_LONGEST_WINDOW = 15
 _LARGEST_RECORD = 4  # In elements.
 _Rank = tuple[bool, bool, int]  # Of a candidate for an axis; the least wins.
 
@@ -39,7 +40,7 @@ def _candidates(
     counter = LinearForm.coordinate(index, domain)
     yield (True, True, 1), counter
     has_rows = any(access.array.replaces for access in statement.accesses)  # Then its loops must stay apart.
-    is_slanted = not has_rows and any(index in loops[1:] for loops in coupled_loops(domain))
+    is_slanted = not has_rows and any(index in loops[1:] for loops in coupled_loops(domain)[0])
     for access in (access for access in statement.accesses if access.array.value is not None):
         for subscript in map(_in_whole_steps, subscripts[access]):
             is_unit = subscript.used[-1:] == [index] and abs(subscript.terms[index]) == 1
@@ -69,12 +70,21 @@ def counters_from(axes: tuple[LinearForm, ...], domain: isl.Set) -> tuple[Linear
     return tuple(counters)
 
 
-def coupled_loops(domain: isl.Set) -> list[list[int]]:
-    """For each bound that involves several counters, their depths."""
+def coupled_loops(domain: isl.Set) -> tuple[list[list[int]], list[list[int]]]:
+    """For each bound that involves several counters, their depths: first of slants, then of paddings.
+
+    A padding, as in `0 <= x + v < m` for a short loop over `v`, cuts off only a little at the ends of `x`.
+    """
     depths = range(domain.dim(isl.dim_type.set))
     bounds = domain.remove_divs().simple_hull().get_constraints()
     involved = ([d for d in depths if bound.involves_dims(isl.dim_type.set, d, 1)] for bound in bounds)
-    return [loops for loops in involved if len(loops) > 1]
+    coupled = [loops for loops in involved if len(loops) > 1]
+
+    def is_short(depth: int) -> bool:
+        return bool(domain.dim_max_val(depth).le(isl.Val(_LONGEST_WINDOW)))
+
+    paddings = [loops for loops in coupled if len(loops) == 2 and is_short(loops[1]) and not is_short(loops[0])]
+    return [loops for loops in coupled if loops not in paddings], paddings
 
 
 def divided_loops(statement: Statement) -> frozenset[int]:

@@ -7,7 +7,7 @@ from math import prod
 import islpy as isl
 
 from polyscop.autoschedule import remarks
-from polyscop.autoschedule.cost import cycles, ring_savings
+from polyscop.autoschedule.cost import cycles, has_windows, ring_savings
 from polyscop.autoschedule.fusion import fuse_neighbours
 from polyscop.autoschedule.group import Group
 from polyscop.autoschedule.isl_scheduler import isl_plan
@@ -226,7 +226,8 @@ def _improved(nest: Group, written: Plan, search: Search) -> Plan:
     best = search.best(nest)
     if best and cycles(best, nest, search.target) * _LEAST_GAIN < before:
         return best
-    return as_written(nest) if padded_works(written) else written  # The same order, but as new loops.
+    # New loops in the same order lose the tests for borders, and the overlaps that keep LLVM from using vectors.
+    return as_written(nest) if padded_works(written) or has_windows(written) else written
 
 
 def _with_isl(scop: Scop, whole: Group, dependences: isl.UnionMap, written: Plan, target: Target) -> Plan:

@@ -116,6 +116,12 @@ def cycles(plan: Plan, group: Group, target: Target, extents: Extents | None = N
     )
 
 
+def has_windows(plan: Plan) -> bool:
+    """Whether an independent loop of `plan` runs around short loops that LLVM will unroll."""
+    loops = {node for _, above in paths(plan) for node in above if isinstance(node, LoopPlan)}
+    return any(loop.is_parallel and _unrolled_loops(loop.body, False) for loop in loops)
+
+
 def ring_savings(works: Sequence[Work]) -> float:
     """The cycles by which rings beat the arrays that they replace: no page faults, and no cache misses."""
     fresh: dict[Array, float] = {}  # In bytes, by the array of the source.
@@ -190,6 +196,8 @@ def _strips(plan: StripPlan, works: list[Work], size: float, scope: _Surrounding
         if (axis := strip.row.axes.get(work)) is not None
     )
     rest = trips if trips < strip.width else (strip.width - 1) / 2 if is_open else trips % strip.width
+    is_padded = any(strip.row.axes.get(work) in work.padded for work in works)
+    rest = min(trips, rest + is_padded * (strip.width + 1))  # The first strip and the last are never full.
     inner = scope.narrowed(strip.row, strip.width)
     full = _cost(plan.body, replace(inner, strips=(*scope.strips, strip)))
     compute = (trips - rest) / strip.width * full.compute + _fringe(plan, full.compute, scope)
@@ -208,7 +216,7 @@ def _edge(strip: Strip, rest: float, scope: _Surroundings) -> tuple[Strip, float
         return Strip(strip.row, Jam(1)), rest
     if scope.strips and not scope.is_edge:
         return Strip(strip.row, Vectorize(strip.lanes, 1)), ceil(rest / strip.lanes)
-    return strip, 1
+    return strip, ceil(rest / strip.width)
 
 
 def _unrolled_loops(body: Plan, is_in_strips: bool) -> tuple[Strip, ...] | None:

@@ -37,10 +37,10 @@ _PREDICTED_TRIPS = 32
 _VECTOR_LOOP_START = 8.0
 _WINDOW = 160  # The instructions that a core holds while they wait for their operands.
 _FORWARDING = 9.0  # From the store of a vector to its load.
-_MASKED = 1.3  # The slowdown of a tile under masks.
+_MASKED = 1.5  # The slowdown of a tile under masks.
 _COLD_INSTANCE = 1.5  # For the loops within a tile that runs as scalar code.
 _COLD_LOOP = 3.0
-_MASKS_START = 4.0
+_MASKS_START = 8.0
 _INTERLEAVED_SIZE = 10  # In instructions. LLVM runs four vectors at a time through a smaller body.
 _RELOADS = 0.3  # The most that spills slow down a loop that LLVM has vectorized.
 _OVERLAPPED_ITERATIONS = 2.5  # Of a jammed body, that fit in the out-of-order window.
@@ -89,16 +89,17 @@ class InnerBody:
         return iterations * (_BRANCH + max(self._busy, (1 + _SPILL * self._spills) * chain + self._exposed))
 
     def _vectorized(self, iterations: float) -> float:
-        """LLVM's loop of several whole vectors, then one of narrow vectors, then scalar code for the rest."""
+        """LLVM's loop of several whole vectors, and then one of narrow vectors.
+
+        No scalar iterations are counted, as lengths are often round numbers.
+        """
         lanes = self._llvm_lanes
         narrow = min(lanes, max(4, lanes // 2))
         wide = lanes * (4 if self._size < _INTERLEAVED_SIZE else 1)
         if iterations < narrow:
             return self._plain(iterations)
-        scalar = (narrow - 1) / 2
-        short = iterations - scalar if iterations < wide else (wide - narrow) / 2
-        vectors = short / narrow + (iterations - scalar - short) / lanes
-        return _VECTOR_LOOP_START + self._plain(scalar) + vectors * self._vector
+        short = iterations if iterations < wide else (wide - narrow) / 2
+        return _VECTOR_LOOP_START + (short / narrow + (iterations - short) / lanes) * self._vector
 
     @cached_property
     def _lanes(self) -> int:
@@ -108,7 +109,7 @@ class InnerBody:
     def _start(self) -> float:
         return _LOOP_START + sum(
             self._copies(work, reference.axes)
-            * (_SCATTER * self._lanes if self._is_scattered(work, reference) else 1)
+            * (_SCATTER * self._lanes if self._is_scattered(work, reference) else _LOAD + reference.access.is_write)
             for work, reference in self._references
             if self._stays(work, reference)
         )

@@ -29,6 +29,7 @@ class Work:
     trips: tuple[int, ...]
     guessed: tuple[int, ...]  # The axes whose trip counts the program does not state.
     slanted: frozenset[int]  # The axes whose bounds move with another loop, as in a triangle.
+    padded: frozenset[int]  # The axes at whose two ends an inner window is cut off.
     irregular: frozenset[int]  # The axes that a bound or a subscript divides.
     references: tuple[AccessPattern, ...]
     operations: tuple[CostedOperation, ...]
@@ -90,6 +91,7 @@ def works_of(scop: Scop) -> list[Work]:
     for statement, nest in nests.items():
         shape = untiled(domains[statement], tiles[statement])
         stated = [stated_trips(shape, depth) for depth in range(len(nest))]
+        slants, paddings = coupled_loops(shape)
         work = Work(
             statement,
             domains[statement],
@@ -98,7 +100,8 @@ def works_of(scop: Scop) -> list[Work]:
             counters[statement],
             trips=tuple(trips or likely[loop] for trips, loop in zip(stated, nest, strict=True)),
             guessed=tuple(axis for axis, trips in enumerate(stated) if trips is None),
-            slanted=frozenset(depth for loops in coupled_loops(shape) for depth in loops),
+            slanted=frozenset(depth for loops in slants for depth in loops),
+            padded=frozenset(loops[0] for loops in paddings),
             irregular=divided_loops(statement),
             references=references[statement],
             operations=tuple(operations_of(statement)),
