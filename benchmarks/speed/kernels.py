@@ -75,7 +75,9 @@ def product(rng: Random) -> Nest:
         body = f"{{ R s = 0;\n{_loops('k', k='p')}s += {left} * {right};\nc[i*m+j] = {result}; }}"
         text = _loops("ij", i="n", j="m") + body
     else:
-        text = _loops(rng.choice(["ijk", "ikj", "kij"]), i="n", j="m", k="p") + f"c[i*m+j] += {left} * {right};"
+        text = (
+            _loops(rng.choice(["ijk", "ikj", "kij"]), i="n", j="m", k="p") + f"c[i*m+j] += {left} * {right};"
+        )
     return Nest(text, "n*m*p", "max(n*m, n*p, m*p)", sums=True)
 
 

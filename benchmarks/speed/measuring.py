@@ -34,7 +34,9 @@ class ResultsDiffer(Exception):
 def build_with_clang(source: str, cpu: str, library: Path) -> Path:
     library.with_suffix(".c").write_text(source)
     code = library.with_suffix(".o")
-    subprocess.run([*clang(), "-O3", f"-march={cpu}", "-fPIC", "-c", library.with_suffix(".c"), "-o", code], check=True)
+    subprocess.run(
+        [*clang(), "-O3", f"-march={cpu}", "-fPIC", "-c", library.with_suffix(".c"), "-o", code], check=True
+    )
     return _linked(code, library)
 
 
@@ -56,7 +58,9 @@ class Stopwatch:
         self._timed = ctypes.CDLL(str(build_with_clang(_DRIVER, "native", folder / "driver.so"))).timed
         self._timed.restype = ctypes.c_double
 
-    def times(self, kernel: SpeedKernel, libraries: Sequence[Path], sizes: Sizes, seconds: float) -> list[float]:
+    def times(
+        self, kernel: SpeedKernel, libraries: Sequence[Path], sizes: Sizes, seconds: float
+    ) -> list[float]:
         """The shortest time of a call of each build. Each gets three turns, and more within `seconds`."""
         inputs = _inputs(kernel, elements(kernel.nest, sizes) + _SPARE)
         arrays = [array.copy() for array in inputs]

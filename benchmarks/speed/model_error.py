@@ -1,4 +1,4 @@
-"""Compare the gains that the cost model predicts with measured ones, over the best few plans of many kernels."""
+"""Compare the cost model's predictions with measurements, over the best few plans of many kernels."""
 
 import argparse
 import tempfile
@@ -53,7 +53,9 @@ def main(arguments: list[str] | None = None) -> int:
     options = parser.parse_args(arguments)
     with tempfile.TemporaryDirectory() as scratch:
         stopwatch, seeds = Stopwatch(Path(scratch)), range(options.first, options.first + options.count)
-        trials = [t for seed in seeds for t in trials_of(kernel_for(seed), options.cpu, stopwatch, Path(scratch))]
+        trials = [
+            t for seed in seeds for t in trials_of(kernel_for(seed), options.cpu, stopwatch, Path(scratch))
+        ]
     print(summary(trials))
     return 0
 
@@ -66,14 +68,18 @@ def trials_of(kernel: SpeedKernel, cpu: str, stopwatch: Stopwatch, folder: Path)
     plans = list(predictions(scops[0], shapes, Target.named(cpu))) if len(scops) == 1 else []
     libraries = [build_with_clang(kernel.source, cpu, folder / f"{kernel.seed}.so")]
     for rank, (schedule, _) in enumerate(plans):
-        libraries.append(build_program(program.optimize(schedule, cpu=cpu), folder / f"{kernel.seed}-{rank}.so"))
+        libraries.append(
+            build_program(program.optimize(schedule, cpu=cpu), folder / f"{kernel.seed}-{rank}.so")
+        )
     for position, sizes in enumerate(shapes if plans else ()):
         theirs, *ours = stopwatch.times(kernel, libraries, sizes, _SECONDS)
         for (schedule, gains), seconds in zip(plans, ours, strict=True) if theirs >= _SHORTEST_CALL else ():
             yield Trial(kernel.name, schedule.to_script(), sizes, gains[position], theirs / seconds)
 
 
-def predictions(scop: ps.Scop, shapes: list[Sizes], target: Target) -> Iterator[tuple[ps.Schedule, list[float]]]:
+def predictions(
+    scop: ps.Scop, shapes: list[Sizes], target: Target
+) -> Iterator[tuple[ps.Schedule, list[float]]]:
     """The best few plans, each with its expected gain at every shape."""
     start = ps.Schedule(scop).expand()
     group = Group.of(works_of(start.scop), start.scop.dependences().all)
@@ -96,7 +102,8 @@ def summary(trials: list[Trial]) -> str:
         f"{len({(t.kernel, t.script) for t in trials})} plans, {len(trials)} timings\n"
         f"the predicted gain is off by a factor of {median(errors):.2f} in the median, "
         f"and by {quantiles(errors, n=10)[-1]:.2f} or less in nine of ten\n"
-        f"of {len(promised)} predictions of 1.2x or more, {sum(t.measured < 0.9 for t in promised)} were below 0.9x"
+        f"of {len(promised)} predictions of 1.2x or more, "
+        f"{sum(t.measured < 0.9 for t in promised)} were below 0.9x"
     )
 
 

@@ -83,7 +83,9 @@ def coupled_loops(domain: isl.Set) -> tuple[list[list[int]], list[list[int]]]:
     def is_short(depth: int) -> bool:
         return bool(domain.dim_max_val(depth).le(isl.Val(_LONGEST_WINDOW)))
 
-    paddings = [loops for loops in coupled if len(loops) == 2 and is_short(loops[1]) and not is_short(loops[0])]
+    paddings = [
+        loops for loops in coupled if len(loops) == 2 and is_short(loops[1]) and not is_short(loops[0])
+    ]
     return [loops for loops in coupled if loops not in paddings], paddings
 
 

@@ -18,6 +18,7 @@ from polyscop.autoschedule.plan import Plan, SequencePlan, in_sequence, works_in
 from polyscop.autoschedule.scripting import follow_plan
 from polyscop.autoschedule.search import Search
 from polyscop.autoschedule.sizes import Contest, has_rows_of
+from polyscop.autoschedule.thin_shapes import thin_case
 from polyscop.autoschedule.threads import with_threads
 from polyscop.autoschedule.work import Work, works_of
 from polyscop.native import Target
@@ -96,12 +97,21 @@ def _choose(source: Scop, target: Target, threads: int, reassociate: bool) -> De
         if best.has_rings:
             rows = has_rows_of(changed, _LEAST_RING_SIZE)
             pays = pays.union(rows).coalesce() if contest.is_decided else rows
-        schedule = _guarded(schedule, pays)
+        schedule = _guarded(schedule, pays).checked()
+    if threads == 1 and not best.has_rings:
+        schedule = _with_thin_case(schedule, best.start, contest)
     said = remarks.chosen(scop, best.plan, best.unchanged)
     places = {remark.location for remark in said}
     said += [r for r in remarks.kept(scop, _NO_GAIN, best.unchanged) if r.location not in places]
-    schedule = schedule.checked()
     return Decision(schedule, said + remarks.rings(schedule.scop))
+
+
+def _with_thin_case(schedule: Schedule, start: Schedule, main: Contest) -> Schedule:
+    """`schedule` behind a second plan for a thin shape, if there is one."""
+    with suppress(PolyscopError), budget(SEARCH_OPERATIONS, "planning for thin shapes"):
+        if case := thin_case(main):
+            return _guarded(_scripted(start, case.plan), case.sizes).otherwise(schedule)
+    return schedule
 
 
 def _guarded(schedule: Schedule, sizes: isl.Set) -> Schedule:
@@ -226,7 +236,7 @@ def _improved(nest: Group, written: Plan, search: Search) -> Plan:
     best = search.best(nest)
     if best and cycles(best, nest, search.target) * _LEAST_GAIN < before:
         return best
-    # New loops in the same order lose the tests for borders, and the overlaps that keep LLVM from using vectors.
+    # New loops in the same order have no tests for borders, and no overlaps to keep LLVM from using vectors.
     return as_written(nest) if padded_works(written) or has_windows(written) else written
 
 

@@ -110,7 +110,9 @@ def usable_cache(target: Target) -> tuple[float, ...]:
 def cycles(plan: Plan, group: Group, target: Target, extents: Extents | None = None) -> float:
     """The cost of `plan` at the group's likely trip counts, or at those in `extents`."""
     whole, shares = extents or {work: work.trips for work in group.works}, dict.fromkeys(group.works, 1.0)
-    cost = _cost(plan, _Surroundings(target, group.memo, whole, extents or group.extents(), group.strips, shares))
+    cost = _cost(
+        plan, _Surroundings(target, group.memo, whole, extents or group.extents(), group.strips, shares)
+    )
     return cost.compute + sum(
         size * price for size, price in zip(cost.fetched, _CYCLES_PER_BYTE, strict=True)
     )
@@ -169,7 +171,9 @@ def _cost(plan: Plan, scope: _Surroundings) -> _Cost:
             fetched = tuple(map(sum, zip(*(cost.fetched for cost in costs), strict=True)))
             compute = sum(cost.compute for cost in costs) + _fresh_pages(parts, scope)
             return _repeated(_Cost(compute, size, fetched), 1, size, scope)
-        case LoopPlan(_, body) if (unrolled := scope.once(_unrolled_loops, body, bool(scope.strips))) is not None:
+        case LoopPlan(_, body) if (
+            unrolled := scope.once(_unrolled_loops, body, bool(scope.strips))
+        ) is not None:
             return _Cost(_innermost(plan, works, replace(scope, strips=scope.strips + unrolled)), size, cold)
         case LoopPlan(row, body):
             once = _cost(body, scope.narrowed(row, 1))
@@ -228,8 +232,12 @@ def _unrolled_loops(body: Plan, is_in_strips: bool) -> tuple[Strip, ...] | None:
             if isinstance(node, LoopPlan) and work in node.row.axes:
                 axis = node.row.axes[work]
                 copies *= work.trips[axis]
-                strips[node, work] = Strip(Row({work: node.row.values[work]}, {work: axis}), Jam(work.trips[axis]))
-                is_small = copies <= _UNROLLED_COPIES or (copies * size <= _UNROLLED_SIZE and not is_in_strips)
+                strips[node, work] = Strip(
+                    Row({work: node.row.values[work]}, {work: axis}), Jam(work.trips[axis])
+                )
+                is_small = copies <= _UNROLLED_COPIES or (
+                    copies * size <= _UNROLLED_SIZE and not is_in_strips
+                )
                 if not is_small or axis in work.slanted or axis in work.guessed:
                     return None
             elif not isinstance(node, SequencePlan | LoopPlan):
@@ -259,8 +267,15 @@ def _fringe(plan: StripPlan, full: float, scope: _Surroundings) -> float:
     if scope.once(_has_slanted_loop, plan.body):  # Then half a strip of its iterations runs as scalar code.
         return share * _FRINGE_PER_LANE * (strip.lanes - 1) * full
     rows = tuple(Strip(outer.row, Jam(1)) for outer in scope.strips)
-    edge = replace(scope.narrowed(strip.row, strip.width), strips=(*rows, strip), is_edge=True, active=strip.lanes / 2)
-    return share * _DIAGONAL_STRIPS * prod(outer.width for outer in scope.strips) * _cost(plan.body, edge).compute
+    edge = replace(
+        scope.narrowed(strip.row, strip.width), strips=(*rows, strip), is_edge=True, active=strip.lanes / 2
+    )
+    return (
+        share
+        * _DIAGONAL_STRIPS
+        * prod(outer.width for outer in scope.strips)
+        * _cost(plan.body, edge).compute
+    )
 
 
 def _has_slanted_loop(plan: Plan) -> bool:
@@ -269,13 +284,15 @@ def _has_slanted_loop(plan: Plan) -> bool:
 
 
 def _in_short_rows(strip: Strip, works: list[Work], scope: _Surroundings) -> float:
-    """The bytes of large arrays that the strip walks once, in rows too short for a prefetcher to tell apart."""
+    """The bytes of large arrays that the strip walks once, in rows too short for a prefetcher."""
     found = {}
     for work in (work for work in works if work in strip.row.axes and work.is_stream):
         axis, whole = strip.row.axes[work], scope.whole[work]
         for reference in (r for r in work.references if len(r.axes) == work.depth):
             is_short = reference.stride(axis) is Stride.WIDE and (
-                scope.target.cache_line / 2 < reference.step(axis, whole) * reference.element_bytes < _SHORT_ROW
+                scope.target.cache_line / 2
+                < reference.step(axis, whole) * reference.element_bytes
+                < _SHORT_ROW
             )
             if is_short and prod(whole) * reference.element_bytes > scope.target.l2_bytes:
                 found[reference.access.array] = prod(scope.extents[work]) * reference.element_bytes
@@ -301,7 +318,9 @@ def _innermost(loop: LoopPlan, works: list[Work], scope: _Surroundings) -> float
     return total + sum(scope.shares[w] * _body_cycles((w,), None, scope) for w in works if w not in moving)
 
 
-def _body_cycles(works: tuple[Work, ...], loop: LoopPlan | None, scope: _Surroundings, is_alone: bool = True) -> float:
+def _body_cycles(
+    works: tuple[Work, ...], loop: LoopPlan | None, scope: _Surroundings, is_alone: bool = True
+) -> float:
     """The cycles of `loop` with just these statements in it, or without a loop, of one instance of each."""
     trips = scope.trips(loop.row, works) if loop else 1
     steps = {

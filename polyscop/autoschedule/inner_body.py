@@ -109,7 +109,11 @@ class InnerBody:
     def _start(self) -> float:
         return _LOOP_START + sum(
             self._copies(work, reference.axes)
-            * (_SCATTER * self._lanes if self._is_scattered(work, reference) else _LOAD + reference.access.is_write)
+            * (
+                _SCATTER * self._lanes
+                if self._is_scattered(work, reference)
+                else _LOAD + reference.access.is_write
+            )
             for work, reference in self._references
             if self._stays(work, reference)
         )
@@ -122,7 +126,12 @@ class InnerBody:
     @cached_property
     def _vector(self) -> float:
         """The same once LLVM has vectorized it. What finds no register is then loaded where it is used."""
-        lags = [lag for work in self.works for read, lag in self._carried(work).items() if not self._stays(work, read)]
+        lags = [
+            lag
+            for work in self.works
+            for read, lag in self._carried(work).items()
+            if not self._stays(work, read)
+        ]
         chain = (self._chain * min(lags) + _FORWARDING) * self._llvm_lanes / min(lags) if lags else 0
         return max(chain, self._throughput(self._llvm_lanes, min(_SPILL * self._spills, _RELOADS)))
 
@@ -284,16 +293,28 @@ class InnerBody:
 
     @cached_property
     def _unshared(self) -> dict[AccessPattern, float]:
-        """The share of each read's copies that needs a load. Jammed rows of a stencil read each other's rows."""
+        """The share of each read's copies that needs a load. Jammed rows of a stencil share some."""
         written = {write.access.array for work in self.works for write in work.writes}
         groups: dict[object, dict[AccessPattern, list[tuple[int, ...]]]] = {}
-        for work, read in ((w, r) for w, r in self._moved if r.access.array not in written and not self._is_skewed(w)):
-            jams = [(s.row.axes[work], s.width) for s in self.strips if s.lanes == 1 and s.row.axes.get(work) in read.axes]
+        for work, read in (
+            (w, r) for w, r in self._moved if r.access.array not in written and not self._is_skewed(w)
+        ):
+            jams = [
+                (s.row.axes[work], s.width)
+                for s in self.strips
+                if s.lanes == 1 and s.row.axes.get(work) in read.axes
+            ]
             steps = product(*([(axis, step) for step in range(width)] for axis, width in jams))
-            places = [tuple(s.constant + sum(s.terms[a] * k for a, k in step) for s in read.subscripts) for step in steps]
-            groups.setdefault((read.access.array, *(s.shifted(-s.constant) for s in read.subscripts)), {})[read] = places
+            places = [
+                tuple(s.constant + sum(s.terms[a] * k for a, k in step) for s in read.subscripts)
+                for step in steps
+            ]
+            groups.setdefault((read.access.array, *(s.shifted(-s.constant) for s in read.subscripts)), {})[
+                read
+            ] = places
         return {
-            read: len({place for places in group.values() for place in places}) / sum(map(len, group.values()))
+            read: len({place for places in group.values() for place in places})
+            / sum(map(len, group.values()))
             for group in groups.values()
             for read in group
         }
@@ -310,7 +331,9 @@ class InnerBody:
         if self.is_parallel:
             return lanes
         carries = any(not self._stays(work, write) for work in self.works for write in work.writes)
-        return 1 if carries and (self.strips or not self.is_alone) else safe_lanes(self.works, self.row, lanes)
+        return (
+            1 if carries and (self.strips or not self.is_alone) else safe_lanes(self.works, self.row, lanes)
+        )
 
     def _carried(self, work: Work) -> dict[AccessPattern, int]:
         """The reads of what an earlier iteration of the innermost loop wrote, with their lags."""

@@ -1,8 +1,8 @@
 """Which reads of an innermost loop wait for an earlier iteration, and what that leaves to LLVM's vectorizer.
 
-    a[k] = f(a[k - 1])      lag 1: a chain of operations, and no vectors
-    a[k] = f(a[k - 8])      lag 8: vectors of up to 8 lanes
-    a[k] = f(a[k + 1])      lag -1: the loop is not parallel, but LLVM vectorizes it, as loads come first
+a[k] = f(a[k - 1])      lag 1: a chain of operations, and no vectors
+a[k] = f(a[k - 8])      lag 8: vectors of up to 8 lanes
+a[k] = f(a[k + 1])      lag -1: the loop is not parallel, but LLVM vectorizes it, as loads come first
 """
 
 from collections.abc import Iterator, Sequence

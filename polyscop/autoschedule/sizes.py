@@ -1,8 +1,8 @@
 """Find the sizes at which a plan beats the source order, as a condition to test at run time.
 
-Data that fits in the cache gains nothing from tiles, a short loop nothing from strips, and a single row nothing
-from a packed copy. A *dimension* is a set of loops whose lengths depend on the same parameters. The cost model
-is asked about each dimension with the others large, and then about several small ones together:
+Data that fits in the cache gains nothing from tiles, a short loop nothing from strips, and a single row
+nothing from a packed copy. A *dimension* is a set of loops whose lengths depend on the same parameters. The
+cost model is asked about each dimension with the others large, and then about several small ones together:
 
     n >= 3 and m >= 4 and (p >= 8 or n >= 16)
 """
@@ -12,7 +12,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from itertools import combinations
+from itertools import combinations, pairwise, takewhile
 from math import prod
 
 import islpy as isl
@@ -28,6 +28,7 @@ _LEAST_GAIN = 1.2  # Where the plan gains much more at large sizes. It allows fo
 _NO_GAIN = 1.05
 _CHECK_CYCLES = 40  # For the run-time tests.
 _LARGER = 4  # Times the likely sizes, for a plan whose data must exceed the second cache.
+_THIN = 4  # A dimension that is likely to be no longer stays as it is when the others grow.
 _MAIN_SHARE = 0.1  # Of the busiest statement's weight, for another one's sizes to count too.
 
 
@@ -35,6 +36,7 @@ _MAIN_SHARE = 0.1  # Of the busiest statement's weight, for another one's sizes 
 class Dimension:
     """Loops whose trip counts depend on the same parameters. The busiest comes first."""
 
+    parameters: frozenset[str]
     loops: tuple[tuple[Work, int], ...]  # Each as a statement and its axis.
 
     @property
@@ -58,7 +60,7 @@ def dimensions_of(works: Sequence[Work]) -> list[Dimension]:
                 condition = _is_long(work, axis, _SIZES[-1]).drop_unused_params()
                 keys[work.nest[axis]] = frozenset(condition.get_var_names(isl.dim_type.param))
             found.setdefault(keys[work.nest[axis]], []).append((work, axis))
-    return [Dimension(tuple(loops)) for key, loops in found.items() if key]
+    return [Dimension(key, tuple(loops)) for key, loops in found.items() if key]
 
 
 def trips_at(works: Sequence[Work], sizes: Sizes) -> dict[Work, tuple[int, ...]]:
@@ -80,11 +82,14 @@ class Contest:
         self._enough = min(_LEAST_GAIN, (1 + self.gain({})) / 2)
 
     def _distrust_first_cache(self) -> None:
-        """Prefetching hides most misses of the first cache. Count them only if the plan gains by nothing else."""
+        """Prefetching hides most misses of the first cache. Count them only if nothing else gains."""
         plain = self.target, self._large, self._gains
         for factor in (1, _LARGER) if self.is_decided else ():
             self.target, self._gains = replace(self.target, l1_bytes=self.target.l2_bytes), {}
-            self._large = {dimension: dimension.likely * factor for dimension in self.dimensions}
+            self._large = {
+                dimension: dimension.likely * (factor if dimension.likely > _THIN else 1)
+                for dimension in self.dimensions
+            }
             if self.gain({}) > _NO_GAIN:
                 return
         self.target, self._large, self._gains = plain
@@ -93,10 +98,16 @@ class Contest:
         """How many times faster the plan is. The other dimensions grow, so that the problem stays large."""
         others = [dimension for dimension in self.dimensions if dimension not in sizes]
         lost = prod(self._large[dimension] / size for dimension, size in sizes.items())
-        every = {d: sizes.get(d) or round(size * lost ** (1 / len(others))) for d, size in self._large.items()}
+        growth = max(1, lost) ** (1 / len(others)) if others else 1
+        every = {
+            d: sizes.get(d) or round(size * (growth if size > _THIN else 1))
+            for d, size in self._large.items()
+        }
         if (key := tuple(every.values())) not in self._gains:
             trips = trips_at(self.group.works, every)
-            before, after = (cycles(each, self.group, self.target, trips) for each in (self.written, self.plan))
+            before, after = (
+                cycles(each, self.group, self.target, trips) for each in (self.written, self.plan)
+            )
             self._gains[key] = before / (after + _CHECK_CYCLES)
         return self._gains[key]
 
@@ -106,6 +117,12 @@ class Contest:
     def least(self, dimension: Dimension) -> int:
         """The size from which the plan wins, where all other dimensions are large."""
         return _first_of_two(lambda size: self.wins({dimension: size}), self._large[dimension])
+
+    def end(self, dimension: Dimension, limit: int) -> int:
+        """The size, up to `limit`, at which the plan may stop winning as `dimension` grows."""
+        sizes = [size for size in _SIZES if dimension.likely < size < limit]
+        last = max([dimension.likely, *takewhile(lambda size: self.wins({dimension: size}), sizes)])
+        return limit if last == max([dimension.likely, *sizes]) else last + 1
 
     def guard(self) -> isl.Set:
         """The parameter values for which the plan wins."""
@@ -141,7 +158,9 @@ class Contest:
 def _first_of_two(wins: Callable[[int], bool], large: int) -> int:
     """The least size at which `wins` holds, as it does for the next one. It holds at `large`."""
     sizes = [*(size for size in _SIZES if size < large), large, large]
-    return next((size for size, larger in zip(sizes, sizes[1:], strict=False) if wins(size) and wins(larger)), large)
+    return next(
+        (size for size, larger in pairwise(sizes) if wins(size) and wins(larger)), large
+    )
 
 
 def has_rows_of(works: Sequence[Work], size: int) -> isl.Set:

@@ -1,14 +1,15 @@
 """Generate code for the SCoPs of one function."""
 
 from collections.abc import Sequence
-from itertools import permutations
+from dataclasses import dataclass, replace
+from itertools import product
 
 from polyscop.analysis.dominators import dominators
 from polyscop.analysis.scev import Atom, Iteration
 from polyscop.codegen.llvm.boundary import Version
-from polyscop.codegen.llvm.versioning import add_counter, make_room, reload_outside
+from polyscop.codegen.llvm.versioning import add_counter, in_a_row, make_room, reload_outside
 from polyscop.codegen.llvm.zeroing import defer_zeroing
-from polyscop.ir import Instruction, Twin, Value
+from polyscop.ir import Builder, Instruction, Twin, Value
 from polyscop.loops.building import build_routine
 from polyscop.loops.escapes import all_leaves, lent_values
 from polyscop.loops.recipes import CannotGenerate
@@ -20,12 +21,20 @@ from polyscop.support.diagnostics import BudgetExceeded, Remark
 from polyscop.verify.checker import Unproven, check
 
 
+@dataclass(frozen=True)
+class _Versions:
+    """The new code for one SCoP."""
+
+    routines: list[Routine]  # One for each case of its schedule.
+    escaping: list[Instruction]  # The values that it hands on.
+
+
 class Generator:
     """Collects schedules for disjoint SCoPs of one function, then emits them all."""
 
     def __init__(self, target: Target, threads: int = 1) -> None:
         self.target, self.threads = target, threads
-        self._escaping: dict[Routine, list[Instruction]] = {}
+        self._scops: list[_Versions] = []
 
     def add(self, schedule: Schedule, reassociate: bool) -> tuple[bool, list[Remark]]:
         """Whether the SCoP will get new code, and why not, or which directives are left out.
@@ -33,25 +42,32 @@ class Generator:
         `reassociate` says whether the user has allowed a reduction's rounding to change.
         """
         try:
-            routine = checked_routine(schedule, self.target, self.threads, reassociate)
-            self._escaping = _with_routine(self._escaping, routine)
+            cases = [checked_routine(case, self.target, self.threads, reassociate) for case in schedule.cases]
+            self._scops = _joined(self._scops, _Versions(cases, list(cases[-1].scop.escaping)))
         except (BudgetExceeded, CannotGenerate) as reason:
             return False, [_refusal(schedule.scop, f"the loops stay as they were: {reason}")]
-        return True, [_refusal(routine.scop, refusal) for refusal in dict.fromkeys(routine.refusals)]
+        refusals = dict.fromkeys(refusal for routine in cases for refusal in routine.refusals)
+        return True, [_refusal(cases[-1].scop, refusal) for refusal in refusals]
 
     def emit(self, twin: Twin) -> None:
         """The SCoPs are those of `twin.source`. The code goes into `twin.target`."""
-        routines = list(self._escaping)
-        sites = make_room([routine.scop for routine in routines], twin)
+        routines = [routine for versions in self._scops for routine in versions.routines]
+        sites = make_room([versions.routines[-1].scop for versions in self._scops], twin)
         leaves = dict.fromkeys(leaf for routine in routines for leaf in all_leaves(routine))
         counters: dict[Atom, Value] = {
             leaf: add_counter(leaf.loop, twin, sites) for leaf in leaves if isinstance(leaf, Iteration)
         }
         slots = []
-        for routine, site in zip(routines, sites, strict=True):
-            slots.append(Version(routine, site, twin, counters).emit(self._escaping[routine]))
-        for routine, site in zip(routines, sites, strict=True):
-            defer_zeroing(routine.scop, site, twin)
+        for versions, site in zip(self._scops, sites, strict=True):
+            code = Builder.before(site.check.terminator)
+            slots.append(
+                {value: code.alloca(value.type, f"{value.name}.escapes") for value in versions.escaping}
+            )
+            for routine, place in zip(versions.routines, in_a_row(site, len(versions.routines)), strict=True):
+                Version(routine, place, twin, counters).emit(slots[-1])
+        for versions, site in zip(self._scops, sites, strict=True):
+            if len(versions.routines) == 1:  # Another case may need the zeros.
+                defer_zeroing(versions.routines[0].scop, site, twin)
         tree = dominators(twin.target)
         for site, own in zip(sites, slots, strict=True):
             for value, slot in own.items():
@@ -89,13 +105,14 @@ def _refusal(scop: Scop, message: str) -> Remark:
     return Remark("polyhedral", scop.location, message, applied=False)
 
 
-def _with_routine(
-    escaping: dict[Routine, list[Instruction]], new: Routine
-) -> dict[Routine, list[Instruction]]:
-    """The values that each SCoP hands on, once one more has joined them."""
-    all_leaves(new)
-    joined = {**escaping, new: list(new.scop.escaping)}
-    for other in escaping:
-        for lender, borrower in permutations((other, new)):
-            joined[lender] = list(dict.fromkeys([*joined[lender], *lent_values(lender, borrower)]))
-    return joined
+def _joined(scops: list[_Versions], new: _Versions) -> list[_Versions]:
+    """`scops` and `new`, each handing on what the new code of the others needs too."""
+
+    def lending(lender: _Versions, borrowers: list[_Versions]) -> _Versions:
+        pairs = (pair for borrower in borrowers for pair in product(lender.routines, borrower.routines))
+        lent = (value for pair in pairs for value in lent_values(*pair))
+        return replace(lender, escaping=list(dict.fromkeys([*lender.escaping, *lent])))
+
+    for routine in new.routines:
+        all_leaves(routine)  # Raises if a value that it hands on cannot be computed.
+    return [*(lending(other, [new]) for other in scops), lending(new, scops)]

@@ -54,6 +54,7 @@ from polyscop.support.entry import entry_point
 READ_OPERATIONS = 100_000  # For each statement.
 MAX_AMOUNT = 1 << 20  # For tile sizes, shifts and skews.
 MAX_COPIES = 64  # For unrolling and vector lanes.
+MAX_CASES = 8
 MAX_DEPTH = 64  # Of the loops that steps make.
 MAX_NODES = 4096  # Loops and statements, with all their copies.
 
@@ -70,6 +71,7 @@ class Schedule:
             raise PolyscopError(f"a Schedule is made from one Scop, not from a {type(scop).__name__}")
         model = scop.executable or scop
         self._draft = Draft(scop, Variants(model), model.schedule)
+        self._earlier: tuple[Schedule, ...] = ()  # The cases before this one.
         self._checks_each_step = True
         self._result: tuple[Scop, isl.Schedule] | None = None  # Once the draft is checked.
         start = self.allow_reassociation() if reassociate else self
@@ -112,7 +114,15 @@ class Schedule:
     @property
     def steps(self) -> tuple[Step, ...]:
         """Those that led here from the source order."""
-        return self._draft.steps
+        earlier = (step for case in self._earlier for step in (*case.steps, Step("otherwise")))
+        return (*earlier, *self._draft.steps)
+
+    @property
+    def cases(self) -> tuple[Schedule, ...]:
+        """The schedules that `otherwise` has joined, each on its own. All else here is about the last one."""
+        last = self._with(self._draft, self._checks_each_step)
+        last._earlier = ()
+        return (*self._earlier, last)
 
     @property
     def loops(self) -> list[str]:
@@ -342,6 +352,21 @@ class Schedule:
         return self._after(Step("guard", (condition,)), guards=(*self._draft.guards, guard))
 
     @entry_point
+    def otherwise(self, other: Schedule | None = None) -> Schedule:
+        """Keep this schedule for where its guard holds. Elsewhere run `other`, or start again."""
+        expect(other, Schedule | None, "the other case", "a Schedule")
+        if not self._draft.guards:
+            raise PolyscopError("otherwise() needs a guard before it, or what follows would never run")
+        if len(self.cases) + len(other._earlier if other else ()) >= MAX_CASES:
+            raise PolyscopError(f"a schedule can have at most {MAX_CASES} cases")
+        if other and other._draft.subject is not self._draft.subject:
+            raise PolyscopError("the cases of a schedule must be for the same SCoP")
+        last = other or Schedule(self._draft.subject)
+        joined = last._with(last._draft, last._checks_each_step if other else self._checks_each_step)
+        joined._earlier = (*self.checked().cases, *last._earlier)
+        return joined
+
+    @entry_point
     def allow_reassociation(self, exact: bool = False) -> Schedule:
         """Let later steps reorder the updates of reductions. With `exact`, only if no bit can change."""
         expect(exact, bool, "exact", "True or False")
@@ -507,11 +532,12 @@ class Schedule:
         schedule = Schedule(draft.subject)
         schedule._draft, schedule._checks_each_step = draft, checks_each_step
         schedule._result = self._result if draft is self._draft else None
+        schedule._earlier = self._earlier
         return schedule
 
     def _after(self, step: Step, draft: Draft | None = None, **changes: Any) -> Schedule:
         """The schedule that `step` leads to by making these changes to the draft."""
-        draft = replace(draft or self._draft, steps=(*self.steps, step), **changes)
+        draft = replace(draft or self._draft, steps=(*self._draft.steps, step), **changes)
         schedule = self._with(draft, self._checks_each_step)
         if self._checks_each_step:
             schedule._checked()

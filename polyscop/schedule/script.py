@@ -32,6 +32,7 @@ STEP_NAMES = (
     *("order", "interchange", "tile", "strip_mine", "skew", "shift", "reverse", "fuse", "distribute"),
     *("split", "unroll", "unroll_and_jam", "vectorize", "parallelize", "pack"),
     *("expand", "privatize", "localize", "contract", "split_borders", "guard", "allow_reassociation"),
+    "otherwise",
 )
 
 

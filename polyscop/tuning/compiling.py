@@ -112,7 +112,7 @@ def _plans(scop: Scop, options: Options) -> list[str]:
         chosen = choose_schedule(scop, options.target, options.threads, options.reassociate).schedule
         start = Schedule(scop, reassociate=options.reassociate).expand()
         if chosen:
-            scripts = [chosen.to_script()]
+            scripts, chosen = [chosen.to_script()], chosen.cases[-1]
             rewrites = takewhile(lambda step: step.name != "order", chosen.steps)
             start = Schedule.from_script(scop, write_script(scop, rewrites))
         unguarded = write_script(scop, (s for s in chosen.steps if s.name != "guard")) if chosen else ""

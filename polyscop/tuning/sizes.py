@@ -10,6 +10,7 @@ here says that the result is legal: that is checked when it is compiled.
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from math import lcm
 
 from polyscop.schedule.script import VERSION_LINE, Step, read_script
@@ -52,7 +53,9 @@ def variations(script: str) -> Iterator[tuple[Knob, int, str]]:
 
 
 def _steps(script: str) -> list[Step]:
-    return list(read_script(script).steps.values())
+    """Those of the script's last case, which is the one for most sizes."""
+    steps = list(read_script(script).steps.values())
+    return list(takewhile(lambda step: step.name != "otherwise", reversed(steps)))[::-1]
 
 
 def _knobs(steps: list[Step]) -> list[Knob]:

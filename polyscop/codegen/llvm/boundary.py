@@ -1,6 +1,6 @@
 """The new version of one SCoP, from the run-time check to the values that it hands on."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cache
 
 from polyscop.analysis.scev import Address, Atom, Iteration, Polynomial, Unknown
@@ -39,8 +39,8 @@ class Version:
         self.memory = Memory(self.code, routine.heap)
         self.promises = Promises(self.code)
 
-    def emit(self, escaping: Sequence[Instruction]) -> dict[Instruction, Alloca]:
-        """Returns the slots in which the new code leaves the escaping values."""
+    def emit(self, slots: Mapping[Instruction, Alloca]) -> None:
+        """The new code leaves each escaping value in its slot."""
         code, memory, storages = self.code, self.memory, self.routine.all_storages
         self.site.check.terminator.erase()
         holds = self._define_parameters()
@@ -73,7 +73,6 @@ class Version:
         failures = Failures(code, memory, self.scop)
         with failures.in_order():
             LoopEmitter(Workshop(code, memory, self.promises, failures, self.given)).emit(self.routine.nodes)
-        slots = {value: code.alloca(value.type, f"{value.name}.escapes") for value in escaping}
         for value, slot in slots.items():
             code.store(self._fetch(source_of(self.routine, value), value), slot)
         self._leave_phis()
@@ -81,7 +80,6 @@ class Version:
         memory.release()
         mark_lifetimes(self.scop, self.twin, Builder(start, start.first), code, on_heap)
         code.jump(self.site.merge)
-        return slots
 
     def given(self, value: Value) -> Value:
         """The new name of a value that exists before the new loops."""
@@ -108,7 +106,7 @@ class Version:
 
     def _require(self, condition: Value) -> None:
         passed = self.code.new_block("checked")
-        self.code.branch(condition, passed, self.site.original)
+        self.code.branch(condition, passed, self.site.fallback)
         self.code.move_to_end(passed)
 
     def _require_apart(self, holds: Value) -> None:

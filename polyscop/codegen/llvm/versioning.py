@@ -11,7 +11,8 @@ A value that escapes from a SCoP travels through a stack slot, which both versio
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from polyscop.analysis.dominators import DominatorTree, dominators
 from polyscop.analysis.loops import Loop
@@ -26,6 +27,7 @@ class Site:
 
     blocks: frozenset[Block]  # The SCoP's own.
     check: Block
+    fallback: Block  # Where a failed check leads: `original`, or the check of the schedule's next case.
     original: Block
     leave: Block  # Where the original's ways out meet; it jumps to `merge`.
     merge: Block
@@ -47,8 +49,17 @@ def make_room(scops: Sequence[Scop], twin: Twin) -> list[Site]:
         check = split_predecessors(
             entry, [b for b in entry.predecessors if b not in inside], "polyscop.check"
         )
-        sites.append(Site(inside, check, split_predecessors(entry, [check], "polyscop.original"), *end))
+        original = split_predecessors(entry, [check], "polyscop.original")
+        sites.append(Site(inside, check, original, original, *end))
     return sites
+
+
+def in_a_row(site: Site, count: int) -> list[Site]:
+    """`site` for each of several versions, whose checks are tried one after another."""
+    checks = [site.check]
+    for _ in range(count - 1):
+        checks.append(split_predecessors(site.original, checks[-1:], "polyscop.check"))
+    return [replace(site, check=one, fallback=other) for one, other in pairwise([*checks, site.original])]
 
 
 def _merged(phi: Phi, leave: Block, merge: Block) -> Phi:

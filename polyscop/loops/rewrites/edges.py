@@ -1,9 +1,10 @@
 """Code for tiles that are partial: at an edge, or on a diagonal.
 
-The code around them, a loop or just the tile, is repeated for each vector of the tile if only lanes are missing,
-and otherwise for each row. Masks switch off the lanes beyond the edge. Where masks do not pay, the whole vectors
-still run as such, and only the last lanes as scalar code. Within each repetition the tile does not change, so its
-results can stay in registers. This moves a loop within a strip outwards, which `strips` has shown to be safe.
+The code around them, a loop or just the tile, is repeated for each vector of the tile if only lanes are
+missing, and otherwise for each row. Masks switch off the lanes beyond the edge. Where masks do not pay, the
+whole vectors still run as such, and only the last lanes as scalar code. Within each repetition the tile does
+not change, so its results can stay in registers. This moves a loop within a strip outwards, which `strips`
+has shown to be safe.
 """
 
 from collections.abc import Callable, Sequence
@@ -59,7 +60,9 @@ def lone_edge(tile: Tile, known: Tests, target: Target) -> Nodes:
     if not _can_mask(shapes[0], shapes[0].run.references, target):
         return _whole_vectors((tile,), shapes, known)
     around = [*shapes[0].rows, vector := _vector_number(shapes[0])]
-    return _repeated(around, _each_tile((tile,), lambda s, here: _masked(_smallest(s, vector), here), around, known))
+    return _repeated(
+        around, _each_tile((tile,), lambda s, here: _masked(_smallest(s, vector), here), around, known)
+    )
 
 
 def _shapes(nodes: Nodes) -> list[Shape]:
@@ -82,7 +85,7 @@ def _are_like_vectors(shapes: Sequence[Shape]) -> bool:
 
 
 def _whole_vectors(nodes: Nodes, shapes: Sequence[Shape], known: Tests) -> Nodes:
-    """For each row and vector, `nodes` with just that vector if it has all its lanes, and else lane by lane."""
+    """For each row and vector, `nodes` with just that vector if it is whole, and else lane by lane."""
     if not _are_like_vectors(shapes):
         return as_loops(nodes)
     around = [*shapes[0].rows, vector := _vector_number(shapes[0])]
@@ -90,7 +93,9 @@ def _whole_vectors(nodes: Nodes, shapes: Sequence[Shape], known: Tests) -> Nodes
     if mentions(tests, counters(nodes, tiles=False)):
         return as_loops(nodes)
     whole = _each_tile(nodes, lambda shape, _: (_smallest(shape, vector).run,), around, known)
-    lanes = _each_tile(nodes, lambda shape, here: _lane_by_lane(_smallest(shape, vector), here), around, known)
+    lanes = _each_tile(
+        nodes, lambda shape, here: _lane_by_lane(_smallest(shape, vector), here), around, known
+    )
     return _repeated(around, guarded(unproven(tests, known + _tests(around)), whole, as_loops(lanes)))
 
 
@@ -158,7 +163,9 @@ def _lane_by_lane(shape: Shape, known: Tests) -> Nodes:
     bounds = tuple(test for test in tests if mentions([test], [strip.variable]))
     lower, upper = solve(bounds + strip.tests, strip.variable)
     loop = ForLoop(strip.variable, extremum("max", lower), extremum("min", upper), 1, (), COLD)
-    return guarded([test for test in tests if test not in bounds], looped(loop, (replace(shape.run, points=()),)))
+    return guarded(
+        [test for test in tests if test not in bounds], looped(loop, (replace(shape.run, points=()),))
+    )
 
 
 def _masks_pay(nodes: Nodes, target: Target) -> bool:
@@ -166,7 +173,9 @@ def _masks_pay(nodes: Nodes, target: Target) -> bool:
     for inner in (node for node in descendants(nodes) if isinstance(node, ForLoop)):
         is_innermost = not counters(inner.body, tiles=False)
         for shape in filter(None, map(shape_of, _own_tiles(inner))):
-            hot = [reference for reference in shape.run.references if is_innermost and _moves(reference, inner)]
+            hot = [
+                reference for reference in shape.run.references if is_innermost and _moves(reference, inner)
+            ]
             if shape.run.lanes > 1 and not _can_mask(shape, hot, target):
                 return False
     return True

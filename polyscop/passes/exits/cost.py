@@ -9,6 +9,7 @@ from polyscop.passes.widening import LARGEST_SHUFFLED_STRIDE, is_lane_type
 
 _LOOP_OVERHEAD = 2  # Counting and branching.
 _SPREAD_ELEMENT = 4  # Moving one element into or out of a lane takes a whole cycle.
+_SPREAD_STORE = 8
 _REQUIRED_GAIN = 1.5
 _DEAR_IN_VECTORS = {**dict.fromkeys(DIVISIONS, 4), "ctlz": 6, "cttz": 6, "ctpop": 5}
 _DEAR_IN_64_BIT_LANES = ("mul", "sitofp", "uitofp", "fptosi", "fptoui")  # AVX-512 is the first to have them.
@@ -30,7 +31,7 @@ def vector_cost(
         gap, rest = divmod(abs(stream.address.step) // factor, stream.size)
         registers = -(-lanes * stream.size * 8 // target.vector_bits)
         is_spread = rest or gap > (1 if stream.new else LARGEST_SHUFFLED_STRIDE)
-        total += _SPREAD_ELEMENT * lanes if is_spread else registers * max(1, 2 * gap - 1)
+        total += (_SPREAD_STORE if stream.new else _SPREAD_ELEMENT) * lanes if is_spread else registers * max(1, 2 * gap - 1)
     return total
 
 

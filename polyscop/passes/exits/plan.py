@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from polyscop.analysis.loops import Loop
-from polyscop.analysis.scev import ScalarEvolution
+from polyscop.analysis.scev import Polynomial, ScalarEvolution
 from polyscop.ir import I1, Branch, Compare, IntType, Phi, PointerType, Value
 from polyscop.native import Target
 from polyscop.passes.exits import cost
@@ -34,6 +34,7 @@ class Plan:
     interleaving: int
     bounds: list[LinearValue]
     checks_overlap: bool
+    lengths: list[Polynomial]  # The iterations that come before each counted exit.
 
     @property
     def iterations(self) -> int:
@@ -48,6 +49,11 @@ class Plan:
     @property
     def lead_in(self) -> int:
         return cost.lead_in(self.iterations, self.only_tests)
+
+    @property
+    def least_length(self) -> int:
+        """The iterations that a run needs to get to its first vector."""
+        return self.lead_in + self.iterations
 
     @property
     def is_mirrored(self) -> bool:
@@ -124,17 +130,17 @@ def make_plan(recurrences: Recurrences, build: ExpressionPool, target: Target) -
         interleaving=interleaving,
         bounds=_useful(body.bounds + checks, lanes // factor),
         checks_overlap=bool(checks),
+        lengths=_lengths(recurrences),
     )
-    _check_length(recurrences, plan.lead_in + plan.iterations)
+    if any(count.interval[1] < plan.least_length for count in plan.lengths):
+        raise Unsuitable(f"it ends within {plan.least_length} iterations, which is too soon for vector code to pay")
     return plan
 
 
-def _check_length(recurrences: Recurrences, needed: int) -> None:
+def _lengths(recurrences: Recurrences) -> list[Polynomial]:
     loop, evolution = recurrences.loop, recurrences.evolution
-    for block, _ in loop.exit_edges:
-        found = evolution.exit_count(loop, block)
-        if found and found.exact and found.count.interval[1] < needed:
-            raise Unsuitable(f"it ends within {needed} iterations, which is too soon for vector code to pay")
+    counts = (evolution.exit_count(loop, block) for block, _ in loop.exit_edges)
+    return [found.count for found in counts if found and found.exact]
 
 
 def _results(body: Body, carried: list[CarriedReduction | Latest]) -> list[Value]:

@@ -1,5 +1,6 @@
 """The control flow around the vector code. `next` is the number of the next iteration to run.
 
+    short:   if a counted exit comes before any vector could, run a plain copy of the loop
     first:   run the lead-in of scalar iterations; the last of them is the origin
     setup:   work out `limit`; if not even one vector fits below it, go to resume
     round:   `end` is `limit` or the end of the nearest page, whichever comes first
@@ -16,6 +17,8 @@ vector code for good. So loops with guarded streams go from a stop to `step` ins
 
 from functools import reduce
 
+from polyscop.analysis.scev import Atom, Unknown
+from polyscop.analysis.scev.expander import Expander
 from polyscop.ir import I32, I64, Alloca, Block, Builder, Instruction, IntType, Value, constant
 from polyscop.ir.edit import erase_if_dead
 from polyscop.passes.exits.carried import CarriedReduction, combine
@@ -83,6 +86,7 @@ class _Rounds:
         lap, lapped = self._blocks("first", "lapped")
         laps = loop.slot(I32, "early.laps")
         build.move_to_end(loop.entry)
+        self._divert_short_runs()
         build.store(constant(I32, self.plan.lead_in // LAP), laps)
         build.jump(lap)
         build.move_to_end(lap)
@@ -93,6 +97,24 @@ class _Rounds:
         build.store(left, laps)
         add_hints(build.branch(build.compare("ne", left, 0), lap, self.setup), NOT_UNROLLED)
         return copies
+
+    def _divert_short_runs(self) -> None:
+        """The lead-in costs a loop of two or three iterations as much again. LLVM can hoist this test."""
+        build, loop, inside = self.build, self.loop, self.plan.body.loop
+
+        def is_given(leaf: Atom) -> bool:
+            return isinstance(leaf, Unknown) and leaf.value not in inside
+
+        length = next((count for count in self.plan.lengths if all(map(is_given, count.leaves))), None)
+        if length is None or length.interval[0] >= self.plan.least_length:
+            return
+        count = build.freeze(Expander(build).integer(length, I64))
+        short, long = self._blocks("short", "long")
+        build.branch(build.compare("ult", count, self.plan.least_length), short, long)
+        build.move_to_end(short)
+        build.store(constant(I64, 0), loop.next)
+        loop.run_until(short, lambda: constant(I64, (1 << 63) - 1), loop.resume)
+        build.move_to_end(long)
 
     def _start_round(self) -> tuple[Value, Value]:
         """Emit the start of a round.

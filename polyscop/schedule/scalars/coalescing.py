@@ -85,7 +85,9 @@ def _without_dead_copies(uses: list[Use], flow: isl.UnionMap, context: isl.Set) 
         others = [access for other, access in uses if other is statement and access is not write]
         if write.is_write and len(others) == 1 and set(write.stored_values) == {others[0].value}:
             unread = statement.domain.subtract(instances_of_use(flow.domain(), number, statement))
-            dead = unread.intersect_params(context).gist(statement.domain.intersect_params(context)).coalesce()
+            dead = (
+                unread.intersect_params(context).gist(statement.domain.intersect_params(context)).coalesce()
+            )
             live[write] = replace(statement, domain=statement.domain.subtract(dead).coalesce())
             if not _has_other_use(statement, others[0].value, write):
                 live[others[0]] = live[write]

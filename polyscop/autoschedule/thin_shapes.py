@@ -1,0 +1,56 @@
+"""A second plan, for a thin shape that the first one leaves to the original loops.
+
+A product's register tile needs a few rows to share each packed panel. With one or two rows the source order
+is no better, but a plan without packing is. So the search runs again, as if that dimension were short.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import islpy as isl
+
+from polyscop.autoschedule.group import Group
+from polyscop.autoschedule.original import as_written, source_nests
+from polyscop.autoschedule.plan import Plan, in_sequence
+from polyscop.autoschedule.search import Search
+from polyscop.autoschedule.sizes import Contest, Dimension, trips_at
+
+_THIN = 2  # The size that the second plan is made for.
+_LEAST_GAIN = 1.7  # It makes the code larger and slower to compile, so it has to pay well.
+_MOST_STATEMENTS = 6
+
+
+@dataclass(frozen=True, slots=True)
+class ThinCase:
+    plan: Plan
+    sizes: isl.Set  # The parameter values for which it is meant.
+    gain: float
+
+
+def thin_case(main: Contest) -> ThinCase | None:
+    """The plan that gains most where the plan of `main` loses, if any gains enough."""
+    if not main.is_decided or len(main.group.works) > _MOST_STATEMENTS or len(main.dimensions) < 2:
+        return None
+    return max(_cases(main), key=lambda case: case.gain, default=None)
+
+
+def _cases(main: Contest) -> Iterator[ThinCase]:
+    for dimension in main.dimensions:
+        if (least := main.least(dimension)) > 1:
+            size = min(_THIN, least - 1)
+            group = _resized(main.group, dimension, size)
+            search = Search(main.target)
+            plan = in_sequence([search.best(nest) or as_written(nest) for nest in source_nests(group)])
+            contest = Contest(plan, as_written(group), group, main.target)
+            [thin] = (own for own in contest.dimensions if own.parameters == dimension.parameters)
+            if contest.gain({thin: size}) >= _LEAST_GAIN:
+                sizes = contest.guard().subtract(thin.at_least(contest.end(thin, least)))
+                yield ThinCase(plan, sizes.coalesce(), contest.gain({thin: size}))
+
+
+def _resized(group: Group, dimension: Dimension, size: int) -> Group:
+    """The same problem with other likely trip counts."""
+    trips = trips_at(group.works, {dimension: size})
+    works = {work: replace(work, trips=trips[work]) for work in group.works}
+    edges = (replace(edge, source=works[edge.source], sink=works[edge.sink]) for edge in group.edges)
+    return Group(tuple(works.values()), tuple(edges))
