@@ -26,7 +26,8 @@ def time_tiles(group: Group, rows: dict[int, Row], planner: Planner) -> Iterator
     """Take a block of rows through many time steps while it is in the cache.
 
     Each step's block lies a few rows behind that of the step before, so that all it reads is ready. The
-    innermost loop is left whole, which suits vectors and the hardware's prefetching.
+    innermost loop is left whole, which suits vectors and the hardware's prefetching. There are no strips, as
+    the skew would leave most of them partial.
     """
     time, *space = group.free_axes(group.anchor)
     if time not in rows or any(time in write.axes for write in group.anchor.writes):
@@ -37,13 +38,12 @@ def time_tiles(group: Group, rows: dict[int, Row], planner: Planner) -> Iterator
             break
         skewed.append(found[0])
     step = group.inside(rows[time])
-    if not skewed or not (parts := planner.distributed(step)):
+    if not skewed or not (parts := planner.plain.distributed(step)):
         return
     body = in_sequence([plan for _, plan in parts])
-    if not has_strips(body):
-        size = _space_tile(step, skewed, planner) if len(space) > 1 else _LINE_TILE
-        sizes = ((rows[time], _TIME_STEPS), *((row, size) for row in skewed))
-        yield TilePlan(sizes, LoopPlan(rows[time], body, is_parallel=False))
+    size = _space_tile(step, skewed, planner) if len(space) > 1 else _LINE_TILE
+    sizes = ((rows[time], _TIME_STEPS), *((row, size) for row in skewed))
+    yield TilePlan(sizes, LoopPlan(rows[time], body, is_parallel=False))
 
 
 def _space_tile(step: Group, rows: list[Row], planner: Planner) -> int:

@@ -343,7 +343,7 @@ class InnerBody:
     def _chain(self) -> float:
         """The longest way from a value of an earlier iteration to a result, for each iteration between."""
         ready: dict[object, float] = {}
-        lags = []
+        lags: list[int] = []
         for work in self.works:
             carried = self._carried(work)
             lags += carried.values()

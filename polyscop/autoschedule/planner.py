@@ -10,6 +10,9 @@ from polyscop.native import Target
 class Planner(Protocol):
     target: Target
 
+    @property
+    def plain(self) -> "Planner": ...
+
     def best(self, group: Group) -> Plan | None: ...
 
     def cheapest(self, plans: list[Plan], group: Group) -> Plan | None: ...

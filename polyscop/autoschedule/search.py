@@ -7,6 +7,7 @@ Every plan is legal by construction.
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import groupby
 
 from polyscop.autoschedule.blocking import cache_tiles, split_at_fixed_element, time_tiles
@@ -25,9 +26,14 @@ _MARGIN = 0.98  # A later candidate is more intricate, so it has to be better by
 
 
 class Search:
-    def __init__(self, target: Target) -> None:
-        self.target = target
+    def __init__(self, target: Target, may_tile: bool = True) -> None:
+        self.target, self.may_tile = target, may_tile
         self._known: dict[tuple[object, ...], Plan | None] = {}
+
+    @cached_property
+    def plain(self) -> "Search":
+        """A search among orders of loops alone, without tiles or strips."""
+        return Search(self.target, may_tile=False)
 
     def best(self, group: Group) -> Plan | None:
         """The cheapest plan for `group`; None inside strips if no order keeps the dependences."""
@@ -91,7 +97,7 @@ class _Problem:
 
     @property
     def can_tile(self) -> bool:
-        return self.is_thorough and self.group.depth > 1
+        return self.search.may_tile and self.is_thorough and self.group.depth > 1
 
 
 @dataclass(frozen=True, slots=True)

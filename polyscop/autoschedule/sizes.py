@@ -12,7 +12,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from itertools import combinations, pairwise, takewhile
+from itertools import combinations, takewhile
 from math import prod
 
 import islpy as isl
@@ -23,7 +23,7 @@ from polyscop.autoschedule.plan import Plan
 from polyscop.autoschedule.work import Work
 from polyscop.native import Target
 
-_SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, *(128 << power for power in range(13)))
+_SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128, 256, *(1024 << power for power in range(10)))
 _LEAST_GAIN = 1.2  # Where the plan gains much more at large sizes. It allows for the model's error.
 _NO_GAIN = 1.05
 _CHECK_CYCLES = 40  # For the run-time tests.
@@ -116,7 +116,12 @@ class Contest:
 
     def least(self, dimension: Dimension) -> int:
         """The size from which the plan wins, where all other dimensions are large."""
-        return _first_of_two(lambda size: self.wins({dimension: size}), self._large[dimension])
+        least = self._large[dimension]
+        for size in reversed([size for size in _SIZES if size < least]):
+            if not self.wins({dimension: size}):
+                break
+            least = size
+        return least
 
     def end(self, dimension: Dimension, limit: int) -> int:
         """The size, up to `limit`, at which the plan may stop winning as `dimension` grows."""
@@ -152,15 +157,7 @@ class Contest:
 
         if not self.wins(at(_SIZES[-1])):
             return None
-        return at(next(size for size in (*_SIZES[3:12:2], *_SIZES[12:]) if self.wins(at(size))))
-
-
-def _first_of_two(wins: Callable[[int], bool], large: int) -> int:
-    """The least size at which `wins` holds, as it does for the next one. It holds at `large`."""
-    sizes = [*(size for size in _SIZES if size < large), large, large]
-    return next(
-        (size for size, larger in pairwise(sizes) if wins(size) and wins(larger)), large
-    )
+        return at(next(size for size in (4, 8, 16, *_SIZES[9:]) if self.wins(at(size))))
 
 
 def has_rows_of(works: Sequence[Work], size: int) -> isl.Set:

@@ -148,8 +148,8 @@ def test_a_recurrence_in_each_lane_is_passed_on_in_registers():
     }"""
     code = generated(source, timed(["i, j"], {0: [Vectorize(4, 2)]}))
     assert (
-        len(re.findall(r"passed\S* = alloca", code.text)) == 2 * 6
-    )  # Three values, each with two registers.
+        len(re.findall(r"passed\S* = alloca", code.text)) == 3 * 6
+    )  # Three values, each with two registers, for both vectors of the tile and for one at its edge.
     for n, m in [(8, 2), (8, 3), (19, 11)]:
         assert code.run(n, m, random(n, m), random(m, n)) == OPTIMIZED
 

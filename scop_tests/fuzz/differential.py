@@ -29,6 +29,7 @@ from polyscop.native import Target
 from polyscop.runtime import NativeModule
 from scop_tests.fuzz import sanitized
 from scop_tests.fuzz.generator import extent, random_kernel
+from scop_tests.fuzz.guards import without_size_guards
 from scop_tests.fuzz.kinds import KINDS
 
 SIZES = [(0, 0), (0, 5), (1, 1), (2, 7), (8, 4), (16, 17), (33, 31), (48, 64), (97, 70), (129, 150)]
@@ -87,7 +88,7 @@ def _varied(seed):
     """
     with (
         containment.in_this_process(),
-        patch.object(choice, "least_size", lambda *_: None) if seed % 2 else nullcontext(),
+        without_size_guards() if seed % 2 else nullcontext(),
         patch.object(choice, "_LEAST_RING_SIZE", 1) if seed % 2 else nullcontext(),
         patch.object(promises, "ENABLED", seed % 4 < 2),
     ):

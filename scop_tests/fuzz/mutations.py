@@ -17,13 +17,14 @@ from unittest.mock import patch
 import numpy as np
 
 import polyscop as ps
-from polyscop.autoschedule import choice, choose_schedule
+from polyscop.autoschedule import choose_schedule
 from polyscop.codegen import generator
 from polyscop.ir import Twin, print_module, read_module
 from polyscop.loops.building import build_routine
 from polyscop.loops.ir import ForLoop, If, Run, descendants, map_nodes
 from polyscop.native import Target, read_text
 from polyscop.verify.checker import Unproven, check
+from scop_tests.fuzz.guards import without_size_guards
 from scop_tests.generating import call_fenced
 from scop_tests.support import raw_function
 
@@ -60,7 +61,7 @@ def original(name, vector_bits):
     program = ps.parse(f"{HEAD} {{ {KERNELS[name]} }}")
     registers = 32 if vector_bits == 512 else 16
     target = replace(Target.host(), vector_bits=vector_bits, vector_registers=registers, l2_bytes=256 << 10)
-    with patch.object(choice, "least_size", lambda *_: None):
+    with without_size_guards():
         schedule = choose_schedule(*program.scops(), target).schedule
     return program, schedule, build_routine(schedule, target, 1)
 

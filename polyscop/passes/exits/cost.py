@@ -31,7 +31,11 @@ def vector_cost(
         gap, rest = divmod(abs(stream.address.step) // factor, stream.size)
         registers = -(-lanes * stream.size * 8 // target.vector_bits)
         is_spread = rest or gap > (1 if stream.new else LARGEST_SHUFFLED_STRIDE)
-        total += (_SPREAD_STORE if stream.new else _SPREAD_ELEMENT) * lanes if is_spread else registers * max(1, 2 * gap - 1)
+        total += (
+            (_SPREAD_STORE if stream.new else _SPREAD_ELEMENT) * lanes
+            if is_spread
+            else registers * max(1, 2 * gap - 1)
+        )
     return total
 
 

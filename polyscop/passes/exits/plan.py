@@ -133,7 +133,9 @@ def make_plan(recurrences: Recurrences, build: ExpressionPool, target: Target) -
         lengths=_lengths(recurrences),
     )
     if any(count.interval[1] < plan.least_length for count in plan.lengths):
-        raise Unsuitable(f"it ends within {plan.least_length} iterations, which is too soon for vector code to pay")
+        raise Unsuitable(
+            f"it ends within {plan.least_length} iterations, which is too soon for vector code to pay"
+        )
     return plan
 
 

@@ -1,0 +1,142 @@
+"""One plan cannot serve all shapes: guards on each size, and a second plan for thin problems."""
+
+from functools import cache
+from itertools import product
+
+import islpy as isl
+import numpy as np
+import pytest
+
+import polyscop as ps
+from polyscop import pipeline
+from polyscop.autoschedule import choose_schedule
+from scop_tests.cpus import AVX2, AVX512, each_cpu
+
+HEADER = "#define FOR(i, to) for (int i = 0; i < (to); i++)\n"
+BYTE_PRODUCT = """void f(int n, int m, int p, signed char *a, signed char *b, int *c) {
+  FOR(i, n) FOR(j, m) { int s = 0; FOR(k, p) s += a[i*p+k] * b[j*p+k]; c[i*m+j] = s; } }"""
+ROW_SUMS = """void f(int n, int m, int p, double *a, double *b, double *c) {
+  FOR(i, n) { double s = 0; FOR(j, m) s += a[i*m+j] * a[i*m+j]; c[i] = s; } }"""
+READING_AHEAD = """void f(int n, int m, int p, double *a, double *b, double *c) {
+  FOR(t, p) FOR(k, n) a[k] = 0.5 * (a[k] + a[k+2]); }"""
+PADDED = """void f(int n, int m, int p, float *a, float *b, float *c) {
+  FOR(o, p) FOR(y, n) FOR(x, m) {
+    float s = 0;
+    FOR(q, 8) FOR(u, 3) FOR(v, 3)
+      if (y+u-1 >= 0 && y+u-1 < n && x+v-1 >= 0 && x+v-1 < m)
+        s += a[(q*n+y+u-1)*m+x+v-1] * b[((o*8+q)*3+u)*3+v];
+    c[(o*n+y)*m+x] = s; } }"""
+SUMS_OF_PLANES = """void f(int n, int m, int p, float *a, float *b, float *c) {
+  FOR(i, n) FOR(j, m) FOR(k, p) c[k*m+j] += a[(j*p+k)*n+i] + b[i*p+k]; }"""
+MAX_POOLING = """void f(int n, int m, int p, float *a, float *b, float *c) {
+  FOR(q, p) FOR(y, n) FOR(x, m) {
+    float s = 0;
+    FOR(u, 2) FOR(v, 2) { float t = a[(q*2*n+2*y+u)*2*m+2*x+v]; if (t > s) s = t; }
+    c[(q*n+y)*m+x] = s; } }"""
+
+
+@cache
+def prepared(source):
+    return ps.parse(HEADER + source, "c").run_passes(*(each.name for each in pipeline.BEFORE))
+
+
+@cache
+def chosen(source, target):
+    [scop] = prepared(source).scops()
+    return choose_schedule(scop, target)
+
+
+def case_for(schedule, n, m, p):
+    """The position of the case that runs at these sizes; None for the original loops."""
+    sizes = isl.Set(f"[n, m, p] -> {{ : n = {n} and m = {m} and p = {p} }}")
+    return next(
+        (k for k, case in enumerate(schedule.cases) if sizes.is_subset(case.scop.assumed_context)), None
+    )
+
+
+def assert_same_bits(program, schedule, shapes, dtype=np.float32):
+    before, after = program.compile(optimize=False).f, program.compile(schedule).f
+    for sizes in shapes:
+        wanted = np.random.default_rng(0).random((3, 1 << 16)).astype(dtype)
+        got = wanted.copy()
+        before(*sizes, *wanted)
+        after(*sizes, *got)
+        assert wanted.tobytes() == got.tobytes(), sizes
+
+
+@each_cpu
+def test_a_packed_panel_needs_rows_to_share_it(target):
+    schedule = chosen(BYTE_PRODUCT, target).schedule
+    packing = len(schedule.cases) - 1
+    assert any(step.name == "pack" for step in schedule.cases[packing].steps)
+    assert case_for(schedule, 500, 512, 1024) == packing
+    assert case_for(schedule, 1, 512, 1024) != packing
+
+
+@each_cpu
+def test_rows_are_jammed_only_if_they_are_long(target):
+    schedule = chosen(ROW_SUMS, target).schedule
+    assert case_for(schedule, 2000, 2000, 1) is not None
+    assert case_for(schedule, 200_000, 12, 1) is None
+
+
+@each_cpu
+def test_a_sweep_that_reads_ahead_is_left_to_llvms_vectors(target):
+    schedule = chosen(READING_AHEAD, target).schedule
+    assert schedule is None or case_for(schedule, 3000, 1, 3000) is None
+    assert schedule is None or not any(step.name == "vectorize" for step in schedule.steps)
+
+
+@pytest.mark.parametrize("target", [AVX2, AVX512], ids=["avx2", "avx512"])
+def test_a_padded_convolution_gets_a_tile_across_its_filters(target):
+    made = chosen(PADDED, target)
+    assert "o unrolled and jammed" in made.remarks[0].message and "x vectorized" in made.remarks[0].message
+    assert case_for(made.schedule, 20, 67, 13) is not None
+    assert_same_bits(prepared(PADDED), made.schedule, [(20, 67, 13), (1, 40, 9), (3, 1, 8), (0, 40, 9)])
+
+
+def test_a_nest_around_a_window_gets_new_loops_in_its_own_order():
+    made = chosen(MAX_POOLING, AVX2)
+    assert made.remarks[0].message.endswith("order kept")
+    assert_same_bits(prepared(MAX_POOLING), made.schedule, [(9, 37, 3), (1, 1, 1), (0, 5, 5)])
+
+
+def test_a_thin_shape_gets_a_plan_of_its_own_which_replays():
+    schedule = chosen(SUMS_OF_PLANES, AVX512).schedule
+    shapes = [(70, 2, 70), (40, 40, 40), (1, 1, 1), (0, 2, 70)]
+    assert [case_for(schedule, *sizes) for sizes in shapes[:3]] == [0, 1, None]
+    program = prepared(SUMS_OF_PLANES)
+    again = ps.Schedule.from_script(program.scops()[0], schedule.to_script())
+    assert "\notherwise()\n" in again.to_script() and again.to_script() == schedule.to_script()
+    assert program.apply(again).text == program.apply(schedule).text
+    assert_same_bits(program, schedule, shapes)
+
+
+def test_each_case_hands_on_the_values_that_are_used_afterwards():
+    program = ps.parse(
+        HEADER
+        + """void f(int n, int m, int p, float *a, float *b, float *c) {
+          float last = 0;
+          FOR(i, n) FOR(j, m) last = a[i*m+j] = a[i*m+j] / 2 + b[j];
+          __asm__ volatile("" ::: "memory");
+          c[0] = last; }""",
+        "c",
+    )
+    start = ps.Schedule(program.scops()[0])
+    schedule = start.unroll("j", 2).guard("m <= 3").otherwise().unroll("i", 2).guard("n <= 3")
+    schedule = schedule.otherwise(start.unroll("j", 4).guard("n >= 6"))
+    shapes = list(product([0, 2, 5, 9], repeat=3))
+    assert {case_for(schedule, *sizes) for sizes in shapes} == {0, 1, 2, None}
+    assert program.apply(schedule).text.count("\npolyscop.optimized") == 3
+    assert_same_bits(program, schedule, shapes)
+
+
+def test_otherwise_needs_a_guard_and_the_same_scop():
+    start, other = (ps.Schedule(prepared(source).scops()[0]) for source in (ROW_SUMS, READING_AHEAD))
+    with pytest.raises(ps.PolyscopError, match="needs a guard before it"):
+        start.otherwise()
+    with pytest.raises(ps.PolyscopError, match="for the same SCoP"):
+        start.guard("n < 4").otherwise(other)
+    with pytest.raises(ps.PolyscopError, match="at most 8 cases"):
+        for size in range(9):
+            start = start.guard(f"n = {size}").otherwise()
