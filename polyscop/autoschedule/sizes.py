@@ -9,7 +9,7 @@ cost model is asked about each dimension with the others large, and then about s
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import combinations, takewhile
@@ -94,15 +94,19 @@ class Contest:
                 return
         self.target, self._large, self._gains = plain
 
-    def gain(self, sizes: Sizes) -> float:
-        """How many times faster the plan is. The other dimensions grow, so that the problem stays large."""
+    def completed(self, sizes: Sizes) -> Sizes:
+        """`sizes` with the other dimensions, which grow so that the problem stays large."""
         others = [dimension for dimension in self.dimensions if dimension not in sizes]
         lost = prod(self._large[dimension] / size for dimension, size in sizes.items())
         growth = max(1, lost) ** (1 / len(others)) if others else 1
-        every = {
+        return {
             d: sizes.get(d) or round(size * (growth if size > _THIN else 1))
             for d, size in self._large.items()
         }
+
+    def gain(self, sizes: Sizes) -> float:
+        """How many times faster the plan is."""
+        every = self.completed(sizes)
         if (key := tuple(every.values())) not in self._gains:
             trips = trips_at(self.group.works, every)
             before, after = (

@@ -13,7 +13,7 @@ from polyscop.autoschedule.group import Group
 from polyscop.autoschedule.original import as_written, source_nests
 from polyscop.autoschedule.plan import Plan, in_sequence
 from polyscop.autoschedule.search import Search
-from polyscop.autoschedule.sizes import Contest, Dimension, trips_at
+from polyscop.autoschedule.sizes import Contest, Sizes, trips_at
 
 _THIN = 2  # The size that the second plan is made for.
 _LEAST_GAIN = 1.7  # It makes the code larger and slower to compile, so it has to pay well.
@@ -38,7 +38,7 @@ def _cases(main: Contest) -> Iterator[ThinCase]:
     for dimension in main.dimensions:
         if (least := main.least(dimension)) > 1:
             size = min(_THIN, least - 1)
-            group = _resized(main.group, dimension, size)
+            group = _resized(main.group, main.completed({dimension: size}))
             search = Search(main.target)
             plan = in_sequence([search.best(nest) or as_written(nest) for nest in source_nests(group)])
             contest = Contest(plan, as_written(group), group, main.target)
@@ -48,9 +48,9 @@ def _cases(main: Contest) -> Iterator[ThinCase]:
                 yield ThinCase(plan, sizes.coalesce(), contest.gain({thin: size}))
 
 
-def _resized(group: Group, dimension: Dimension, size: int) -> Group:
+def _resized(group: Group, sizes: Sizes) -> Group:
     """The same problem with other likely trip counts."""
-    trips = trips_at(group.works, {dimension: size})
+    trips = trips_at(group.works, sizes)
     works = {work: replace(work, trips=trips[work]) for work in group.works}
     edges = (replace(edge, source=works[edge.source], sink=works[edge.sink]) for edge in group.edges)
     return Group(tuple(works.values()), tuple(edges))

@@ -22,7 +22,9 @@ def test_a_kernel_touches_only_the_elements_that_it_declares(seed):
     function, sizes = raw_function(ps.parse(kernel.source, "c").text, "f"), {"n": 9, "m": 7, "p": 5}
     rng = np.random.default_rng(seed)
     length = elements(kernel.nest, sizes) + 16
-    arrays = [rng.integers(1, 8, length).astype(type) for type in (kernel.element, kernel.element, kernel.result)]
+    arrays = [
+        rng.integers(1, 8, length).astype(type) for type in (kernel.element, kernel.element, kernel.result)
+    ]
     _, after = call_fenced(function, [*sizes.values(), *arrays])  # A stray access would end the process.
     assert any((new != old).any() for new, old in zip(after, arrays, strict=True))
 
