@@ -104,6 +104,7 @@ class Schedule:
             return self
         schedule = self._with(replace(self._draft, subject=subject), self._checks_each_step)
         schedule._result = self._checked()
+        schedule._earlier = tuple(case.executable for case in self._earlier)
         return schedule
 
     @property

@@ -112,6 +112,13 @@ def test_a_thin_shape_gets_a_plan_of_its_own_which_replays():
     assert_same_bits(program, schedule, shapes)
 
 
+def test_the_source_level_has_the_same_cases():
+    program = ps.parse(HEADER + SUMS_OF_PLANES, "c")
+    schedule = ps.auto_schedule(program.scops(level="source")[0], cpu="skylake-avx512")
+    assert len(schedule.cases) == 2
+    assert_same_bits(program, schedule, [(70, 2, 70), (40, 40, 40)])
+
+
 def test_each_case_hands_on_the_values_that_are_used_afterwards():
     program = ps.parse(
         HEADER
