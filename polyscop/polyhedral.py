@@ -18,6 +18,7 @@ from polyscop.ir import Block, Function, Load, Twin
 from polyscop.native import Target
 from polyscop.passes.lockstep.preference import prefers_lockstep
 from polyscop.passes.normalize import Outcome, Rewrite, Wager, candidates, normalize, worth_trying
+from polyscop.passes.normalize.windows import short_loops
 from polyscop.schedule import Schedule
 from polyscop.scop import Scop, find_scops
 from polyscop.scop.detect.references import is_obstacle
@@ -143,6 +144,10 @@ class _Trial:
         )
         return max(found, default=None)
 
+    def has_strips(self, nest: Loop) -> bool:
+        own = (schedule for scop, schedule in self._schedules.items() if _loops_in(scop, nest))
+        return any(step.name in ("vectorize", "unroll_and_jam") for each in own for step in each.cases[-1].steps)
+
     def findings(self, headers: dict[Loop, Block]) -> LoopModels:
         return LoopModels(
             list(dict.fromkeys([*self.detection.scops, *self.improved])), self.detection.rejections, headers
@@ -237,10 +242,15 @@ def _wishes(written: _Trial) -> Iterator[tuple[int, list[Rewrite]]]:
     for nest in (
         candidates(written.copy, is_obstacle) if len(written.copy.instructions()) <= MAX_INSTRUCTIONS else ()
     ):
-        is_served = written.reach(nest) == (0, True)
+        is_served = _to_beat(written, nest) == (0, True)
         is_exact = any(nest in _loops_in(s, nest) and not _is_approximate(s) for s in written.detection.scops)
         if rewrites := worth_trying(nest, is_exact, is_served):
             yield blocks.index(nest.header), rewrites
+
+
+def _to_beat(written: _Trial, nest: Loop) -> tuple[int, bool] | None:
+    """The reach of the nest as written. New loops around a window count only if they have a register tile."""
+    return written.reach(nest) if written.has_strips(nest) or not short_loops(nest) else None
 
 
 def _rewrite(function: Function, wishes: _Wishes) -> dict[int, Outcome]:
@@ -267,7 +277,7 @@ def _gains(written: _Trial, at: int, rewrites: list[Rewrite], trial: _Trial, out
     if any(rewrite.pays_alone and rewrite.applies(nest) for rewrite in rewrites):
         return True
     before, after = (
-        written.reach(nest),
+        _to_beat(written, nest),
         max(filter(None, map(trial.reach, _nests(trial, outcome))), default=None),
     )
     if before is None or after is None:

@@ -286,15 +286,15 @@ def _has_slanted_loop(plan: Plan) -> bool:
 def _in_short_rows(strip: Strip, works: list[Work], scope: _Surroundings) -> float:
     """The bytes of large arrays that the strip walks once, in rows too short for a prefetcher."""
     found = {}
-    for work in (work for work in works if work in strip.row.axes and work.is_stream):
+    for work in (work for work in works if work in strip.row.axes):
         axis, whole = strip.row.axes[work], scope.whole[work]
-        for reference in (r for r in work.references if len(r.axes) == work.depth):
+        for reference in (r for r in work.references if _is_streamed(work, r, scope)):
             is_short = reference.stride(axis) is Stride.WIDE and (
                 scope.target.cache_line / 2
                 < reference.step(axis, whole) * reference.element_bytes
                 < _SHORT_ROW
             )
-            if is_short and prod(whole) * reference.element_bytes > scope.target.l2_bytes:
+            if is_short:
                 found[reference.access.array] = prod(scope.extents[work]) * reference.element_bytes
     return sum(found.values())
 
@@ -342,4 +342,17 @@ def _body_cycles(
         frozenset(reference for reference, step in steps.items() if step == 1),
         is_alone,
     )
-    return body.partial_cycles(trips, scope.active or scope.lanes) if scope.is_edge else body.cycles(trips)
+    unforeseen = sum(
+        prod(scope.extents[work]) * reference.element_bytes
+        for work in works
+        for reference in work.references
+        if reference in body.columns and reference not in scope.packed and _is_streamed(work, reference, scope)
+    )
+    own = body.partial_cycles(trips, scope.active or scope.lanes) if scope.is_edge else body.cycles(trips)
+    return own + _CYCLES_PER_UNFORESEEN_BYTE * unforeseen * (not scope.is_edge)
+
+
+def _is_streamed(work: Work, reference: AccessPattern, scope: _Surroundings) -> bool:
+    """Whether each instance has an element of its own, in an array that is too large for the second cache."""
+    is_large = prod(scope.whole[work]) * reference.element_bytes > scope.target.l2_bytes
+    return is_large and len(reference.axes) == work.depth and work.is_stream

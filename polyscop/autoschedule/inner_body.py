@@ -377,16 +377,17 @@ class InnerBody:
     def _registers(self) -> int:
         """Results that stay, operands that several copies share, and room for intermediate values."""
         results = sum(self._copies(w, r.axes) for w in self.works for r in self._carried(w))
-        shared = [
-            sum(
+        operands = [
+            [
                 self._copies(work, reference.axes)
                 for work, reference in self._references
                 if not self._stays(work, reference) and strip.row.axes.get(work) not in reference.axes
-            )
+            ]
             for strip in self.strips
             if strip.directive.copies > 1
         ]
-        scratch = 1 + any(self._has_intermediate_values(work) for work in self.works)
+        kept, *passing = sorted(operands, key=sum) if len(operands) > 1 else ([], [1])
+        scratch = max(1, len(passing[0])) + any(self._has_intermediate_values(work) for work in self.works)
         held = sum(
             copies
             for work, reference in self._references
@@ -394,7 +395,7 @@ class InnerBody:
             if reference.element not in {write.element for write in work.writes}
             if (copies := self._copies(work, reference.axes)) > 1
         )
-        return results + held + scratch + (min(shared) if len(shared) > 1 else 0)
+        return results + held + scratch + sum(kept)
 
     def _has_intermediate_values(self, work: Work) -> bool:
         every_copy = self._copies(work, set(range(work.depth)))

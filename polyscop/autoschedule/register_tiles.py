@@ -22,7 +22,7 @@ from polyscop.autoschedule.rows import find_skewed_row
 from polyscop.autoschedule.work import Work
 from polyscop.schedule.marks import Jam, Vectorize
 
-_JAMMED_ROWS = (2, 4, 6, 8)
+_JAMMED_ROWS = (2, 4, 8, 6)  # A later one has to be clearly better.
 _SKEWED_ROWS = (2, 4, 6)
 _SKEWED_VECTORS = (1, 2)
 _GATHERED_LANES = 8  # Lanes that lie in different rows gain nothing from wider vectors.

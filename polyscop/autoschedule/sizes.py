@@ -25,6 +25,8 @@ from polyscop.native import Target
 
 _SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128, 256, *(1024 << power for power in range(10)))
 _LEAST_GAIN = 1.2  # Where the plan gains much more at large sizes. It allows for the model's error.
+_NO_LOSS = 0.98
+_WIDE = 128
 _NO_GAIN = 1.05
 _CHECK_CYCLES = 40  # For the run-time tests.
 _LARGER = 4  # Times the likely sizes, for a plan whose data must exceed the second cache.
@@ -105,8 +107,8 @@ class Contest:
         }
 
     def gain(self, sizes: Sizes) -> float:
-        """How many times faster the plan is."""
-        every = self.completed(sizes)
+        """How many times faster the plan is. The dimensions that `sizes` leaves out are large."""
+        every = {**self._large, **sizes}
         if (key := tuple(every.values())) not in self._gains:
             trips = trips_at(self.group.works, every)
             before, after = (
@@ -116,7 +118,9 @@ class Contest:
         return self._gains[key]
 
     def wins(self, sizes: Sizes) -> bool:
-        return self.gain(sizes) >= self._enough
+        """Whether the plan gains, and does not lose if the other dimensions make up for the thin ones."""
+        is_thin = len(sizes) < len(self.dimensions) and min(sizes.values()) < _WIDE
+        return self.gain(sizes) >= self._enough and not (is_thin and self.gain(self.completed(sizes)) < _NO_LOSS)
 
     def least(self, dimension: Dimension) -> int:
         """The size from which the plan wins, where all other dimensions are large."""

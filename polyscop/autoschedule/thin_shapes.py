@@ -16,8 +16,8 @@ from polyscop.autoschedule.search import Search
 from polyscop.autoschedule.sizes import Contest, Sizes, trips_at
 
 _THIN = 2  # The size that the second plan is made for.
-_LEAST_GAIN = 1.7  # It makes the code larger and slower to compile, so it has to pay well.
-_MOST_STATEMENTS = 6
+_LEAST_GAIN = 2.0  # It makes the code larger and slower to compile, so it has to pay well.
+_MOST_STATEMENTS = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +36,8 @@ def thin_case(main: Contest) -> ThinCase | None:
 
 def _cases(main: Contest) -> Iterator[ThinCase]:
     for dimension in main.dimensions:
-        if (least := main.least(dimension)) > 1:
+        is_square = len({work for work, _ in dimension.loops}) < len(dimension.loops)  # Then it is tiny, not thin.
+        if not is_square and (least := main.least(dimension)) > 1:
             size = min(_THIN, least - 1)
             group = _resized(main.group, main.completed({dimension: size}))
             search = Search(main.target)
