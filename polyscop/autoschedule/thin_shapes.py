@@ -16,6 +16,7 @@ from polyscop.autoschedule.search import Search
 from polyscop.autoschedule.sizes import Contest, Sizes, trips_at
 
 _THIN = 2  # The size that the second plan is made for.
+_USUAL = 256  # It also has to win where the other dimensions are no longer than this.
 _LEAST_GAIN = 2.0  # It makes the code larger and slower to compile, so it has to pay well.
 _MOST_STATEMENTS = 4
 
@@ -44,7 +45,8 @@ def _cases(main: Contest) -> Iterator[ThinCase]:
             plan = in_sequence([search.best(nest) or as_written(nest) for nest in source_nests(group)])
             contest = Contest(plan, as_written(group), group, main.target)
             [thin] = (own for own in contest.dimensions if own.parameters == dimension.parameters)
-            if contest.gain({thin: size}) >= _LEAST_GAIN:
+            usual = {own: min(own.likely, _USUAL) for own in contest.dimensions}
+            if contest.gain({thin: size}) >= _LEAST_GAIN and contest.wins(usual):
                 sizes = contest.guard().subtract(thin.at_least(contest.end(thin, least)))
                 yield ThinCase(plan, sizes.coalesce(), contest.gain({thin: size}))
 

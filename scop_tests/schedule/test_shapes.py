@@ -103,7 +103,7 @@ def test_a_nest_around_a_window_gets_new_loops_in_its_own_order():
 
 def test_a_thin_shape_gets_a_plan_of_its_own_which_replays():
     schedule = chosen(SUMS_OF_PLANES, AVX512).schedule
-    shapes = [(70, 2, 70), (40, 40, 40), (1, 1, 1), (0, 2, 70)]
+    shapes = [(130, 2, 70), (40, 40, 40), (1, 1, 1), (0, 2, 70)]
     assert [case_for(schedule, *sizes) for sizes in shapes[:3]] == [0, 1, None]
     program = prepared(SUMS_OF_PLANES)
     again = ps.Schedule.from_script(program.scops()[0], schedule.to_script())
@@ -116,7 +116,7 @@ def test_the_source_level_has_the_same_cases():
     program = ps.parse(HEADER + SUMS_OF_PLANES, "c")
     schedule = ps.auto_schedule(program.scops(level="source")[0], cpu="skylake-avx512")
     assert len(schedule.cases) == 2
-    assert_same_bits(program, schedule, [(70, 2, 70), (40, 40, 40)])
+    assert_same_bits(program, schedule, [(130, 2, 70), (40, 40, 40)])
 
 
 def test_each_case_hands_on_the_values_that_are_used_afterwards():
