@@ -146,7 +146,9 @@ class _Trial:
 
     def has_strips(self, nest: Loop) -> bool:
         own = (schedule for scop, schedule in self._schedules.items() if _loops_in(scop, nest))
-        return any(step.name in ("vectorize", "unroll_and_jam") for each in own for step in each.cases[-1].steps)
+        return any(
+            step.name in ("vectorize", "unroll_and_jam") for each in own for step in each.cases[-1].steps
+        )
 
     def findings(self, headers: dict[Loop, Block]) -> LoopModels:
         return LoopModels(

@@ -346,7 +346,9 @@ def _body_cycles(
         prod(scope.extents[work]) * reference.element_bytes
         for work in works
         for reference in work.references
-        if reference in body.columns and reference not in scope.packed and _is_streamed(work, reference, scope)
+        if reference in body.columns
+        and reference not in scope.packed
+        and _is_streamed(work, reference, scope)
     )
     own = body.partial_cycles(trips, scope.active or scope.lanes) if scope.is_edge else body.cycles(trips)
     return own + _CYCLES_PER_UNFORESEEN_BYTE * unforeseen * (not scope.is_edge)

@@ -120,7 +120,9 @@ class Contest:
     def wins(self, sizes: Sizes) -> bool:
         """Whether the plan gains, and does not lose if the other dimensions make up for the thin ones."""
         is_thin = len(sizes) < len(self.dimensions) and min(sizes.values()) < _WIDE
-        return self.gain(sizes) >= self._enough and not (is_thin and self.gain(self.completed(sizes)) < _NO_LOSS)
+        return self.gain(sizes) >= self._enough and not (
+            is_thin and self.gain(self.completed(sizes)) < _NO_LOSS
+        )
 
     def least(self, dimension: Dimension) -> int:
         """The size from which the plan wins, where all other dimensions are large."""

@@ -37,7 +37,7 @@ def thin_case(main: Contest) -> ThinCase | None:
 
 def _cases(main: Contest) -> Iterator[ThinCase]:
     for dimension in main.dimensions:
-        is_square = len({work for work, _ in dimension.loops}) < len(dimension.loops)  # Then it is tiny, not thin.
+        is_square = len({work for work, _ in dimension.loops}) < len(dimension.loops)
         if not is_square and (least := main.least(dimension)) > 1:
             size = min(_THIN, least - 1)
             group = _resized(main.group, main.completed({dimension: size}))
