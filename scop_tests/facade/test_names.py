@@ -103,9 +103,11 @@ def test_the_loops_of_cpps_library_go_by_the_call_that_the_user_wrote():
     assert_in_the_users_terms(texts, program, source)
 
 
-def scatter(a, where):
+def checked(a, where):
     for i in range(len(where)):
-        a[where[i], 0] += 1
+        if a[i, 0] < 0:
+            raise ValueError("negative")
+        a[i, 1] += a[i, 0]
 
 
 def exponentials(a, where):
@@ -124,7 +126,7 @@ def alternate(a, where):
 @pytest.mark.parametrize(
     ("function", "words"),
     [
-        (scatter, "whether an exception is raised"),
+        (checked, "whether an exception is raised"),
         (exponentials, "NumPy"),
         (alternate, "instead of swapping"),
     ],
