@@ -1,5 +1,6 @@
 """Kernels as programs: their models, guards, schedules and compiled variants."""
 
+import inspect
 import math
 import pickle
 import threading
@@ -209,3 +210,11 @@ def test_the_gil_is_released():
 def test_a_kernel_keeps_its_function_and_pickles_by_name():
     assert product.__name__ == "product" and product.py_func.__name__ == "product"
     assert pickle.loads(pickle.dumps(product)) is product
+
+
+@pytest.mark.parametrize("entry", SUITE[::4], ids=lambda entry: entry.name)
+def test_benchmarks_have_their_own_statements_at_the_source_level(entry):
+    function = getattr(kernels, entry.name)
+    [scop] = ps.jit(function).program(*make_arguments(entry.arguments, entry.sizes)).scops(level="source")
+    text = " ".join(inspect.getsource(function).split())
+    assert not scop.notes and all(statement.text in text for statement in scop.statements)

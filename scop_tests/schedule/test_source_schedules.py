@@ -73,6 +73,14 @@ def test_automatic_schedules_are_scripts_in_its_terms(program, scop, choose):
     assert_keeps_bits(program, ps.Schedule.from_script(scop, schedule.to_script()))
 
 
+def test_c_comes_from_the_same_schedule(program, scop):
+    schedule = ps.Schedule(scop, BY_ROWS % REST)
+    functions = [each.compile(optimize=False).solve for each in (program, ps.parse(ps.c_function(schedule)))]
+    x, u = np.random.default_rng(0).random((2, 9, 9))
+    first, second = ((function(9, 0.5, own := x.copy(), u), own.tobytes()) for function in functions)
+    assert first == second
+
+
 def test_a_witness_has_real_values(scop):
     with pytest.raises(ps.IllegalSchedule, match=r"\(c=0, i=0, k=1\) reads x\[1\]\[0\]") as refusal:
         ps.Schedule(scop).reverse("i")

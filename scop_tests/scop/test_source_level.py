@@ -339,3 +339,11 @@ def test_fortran_keeps_its_order_and_its_bounds(tmp_path):
 @pytest.mark.parametrize("seed", [0, 1, 3, 9, 11, 22])
 def test_random_kernels(seed):
     assert fuzz.check(seed) in (["as written"], ["no debug info"])
+
+
+def test_a_variable_may_live_through_hundreds_of_blocks():
+    body = " ".join(f"if (i > {k}) x[{k}] = 0;" for k in range(120))
+    source = (
+        f"void f(int n, double *x) {{ for (int i = 0; i < n; i++) {{ double t = x[i]; {body} x[i] = t; }} }}"
+    )
+    assert summary(model(ps.parse(source)))[-1] == "x[i] = t | t | x[i]"

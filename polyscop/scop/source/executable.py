@@ -37,7 +37,8 @@ AnyModel = TypeVar("AnyModel", bound=Model)
 
 def executable_model(scop: AnyModel) -> AnyModel:
     """The executable model for a SCoP of the IR level."""
-    builder, nests = _ExecutableBuilder(scop), [_as_named(scop, loop) for loop in scop.loops]
+    builder = _ExecutableBuilder(scop)
+    nests = [_as_named(builder.source, loop) for loop in scop.loops]
     statements = builder.statements()
     loops = tuple(loop for loop in nests if any(loop.loop in s.loops for s in statements))
     cells = dict.fromkeys(access.array for statement in statements for access in statement.accesses)
@@ -63,20 +64,21 @@ def _rebuilt_text(model: Model, statement: Statement) -> str:
     moving = tuple(access for access in statement.accesses if not isinstance(access.value, Undef))
     text = " ".join(map(str.strip, statement_lines(model, replace(statement, accesses=moving)))).rstrip(";")
     for access in (a for a in moving if a.text and a.origin is Origin.EXPLICIT):
-        is_call = model.language == "c" and access.text.endswith(")")
-        text = (
-            text
-            if is_call
-            else text.replace(as_written(model, statement, replace(access, text="")), access.text)
-        )
+        if model.language != "c" or not access.text.endswith(")"):  # A call would read as one.
+            text = text.replace(as_written(model, statement, replace(access, text="")), access.text)
     return text or statement.name
 
 
-def _as_named(scop: Model, loop: ModelledLoop) -> ModelledLoop:
+def _as_named(source: SourceMap, loop: ModelledLoop) -> ModelledLoop:
     """The loop with a name that is true. One whose variable only the compiler knows counts from 0."""
     phi, depth = loop_variable(loop.loop), loop.variable.dim(isl.dim_type.in_) - 1
-    name = phi and own_name(scop.function, phi)
+    name = phi and own_name(source.scop.function, phi)
     is_own = bool(name) and loop.name.isidentifier() and not loop.name.startswith("_")
+    if any(inner.name == loop.name and inner.loop.parent is loop.loop for inner in source.scop.loops):
+        heads = (spot.construct for spot, loops in source.loops.items() if loop.loop in loops)
+        is_own &= any(
+            m.name == loop.name for head in heads for m in head.mentions
+        )  # Else it is only its start.
     if is_own and not loop.is_counted:
         return loop
     count = isl.PwAff.var_on_domain(loop.variable.get_domain_space(), isl.dim_type.set, depth)
@@ -100,8 +102,8 @@ def _notes(model: Model, source: SourceMap, rebuilt: list[Statement], dead: list
         yield f"{', '.join(dead)}: the result is never used, so the compiler has dropped the reads of arrays."
     for loop in (loop for loop in model.loops if loop.is_counted):
         yield (
-            f"{loop.name} counts the iterations of the loop at {loop.location}, which has "
-            "no integer variable with a fixed step."
+            f"{loop.name} counts the iterations of the loop at {loop.location}, for which "
+            "no integer variable with a fixed step is known."
         )
 
 
@@ -114,6 +116,7 @@ class _ExecutableBuilder:
             self.flow = Flow(Pieces(self.source, Variables(self.source), unfold=False))
         self.pieces, self.cells = self.flow.pieces, Cells(self.flow)
         self.borders = {*self.cells.fillers, *self.flow.results}
+        self.names = IslNames()
         self.dead: list[str] = []  # The statements whose loads are gone.
         self.homes = {i: statement for statement in scop.statements for i in statement.instructions}
         self.explicit: dict[Value, list[MemoryAccess]] = {}
@@ -123,27 +126,26 @@ class _ExecutableBuilder:
     def statements(self) -> list[Statement]:
         groups = [group for group in self._groups() if any(map(self._matters, group))]
         own = [group for group in groups if group[0] not in self.borders]
-        texts = {id(group): self._text(group, own) for group in own}
-        names, labels = IslNames(), {id(g): g[-1].spots[0].construct.label for g in own if texts[id(g)]}
-        labels = {key: names.fresh(label) for key, label in labels.items() if label}
-        for number, group in enumerate(own, 1):
-            labels[id(group)] = labels.get(id(group)) or names.fresh(f"S{number}")
-        found = []
-        for group in groups:
-            name, private = labels.get(id(group), ""), self._private_temporaries(group)
-            self.dead += [name] if self._has_lost_reads(group) else []
-            for number, piece in enumerate(group, 1):
-                is_main = bool(name) and piece is group[-1]
-                if is_main or self._matters(piece):
-                    statement = self._statement(
-                        piece, name if is_main else names.fresh(f"{name or 'Border'}__{number}"), private
-                    )
-                    found.append(
-                        replace(statement, text=texts[id(group)])
-                        if is_main
-                        else replace(statement, part_of=name)
-                    )
-        return found
+        texts = {group[-1]: self._text(group, own) for group in own}
+        labels = {main: main.spots[0].construct.label for main, text in texts.items() if text}
+        names = {main: self.names.fresh(label) for main, label in labels.items() if label}
+        for number, main in enumerate(texts, 1):
+            names[main] = names.get(main) or self.names.fresh(f"S{number}")
+        self.dead = [names[group[-1]] for group in own if self._has_lost_reads(group)]
+        return [
+            s
+            for group in groups
+            for s in self._parts(group, names.get(group[-1], ""), texts.get(group[-1], ""))
+        ]
+
+    def _parts(self, group: list[Piece], name: str, text: str) -> Iterator[Statement]:
+        """A statement's helpers, and then itself. Without a name it is only a helper."""
+        private = self._private_temporaries(group)
+        for number, piece in enumerate(filter(self._matters, group[:-1] if name else group), 1):
+            helper = self._statement(piece, self.names.fresh(f"{name or 'Border'}__{number}"), private)
+            yield replace(helper, part_of=name)
+        if name:
+            yield replace(self._statement(group[-1], name, private), text=text)
 
     def _matters(self, piece: Piece) -> bool:
         return (

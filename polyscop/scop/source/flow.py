@@ -14,12 +14,12 @@ where there is no text. The last resort is a temporary, which always works.
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import partial
 from typing import Any
 
-from polyscop.ir import Block, Instruction, Phi, Select, Type, Undef, Value
+from polyscop.ir import Block, Instruction, Phi, Type, Undef, Value
 from polyscop.scop.kinds import Origin
 from polyscop.scop.model import Array
 from polyscop.scop.source.pieces import Arm, Border, Piece, Pieces, Site
@@ -59,25 +59,28 @@ class _Licence(Enum):
     TO_COPY = auto()  # Each edge into a PHI gets one.
 
 
+@dataclass(frozen=True, slots=True)
+class _Walk:
+    """The claims still to be shown: that `slot` can hold some value once some pieces of a site have run."""
+
+    slot: Slot
+    licence: _Licence
+    claims: list[tuple[Site, list[Piece], Stored]]
+
+
 class Flow:
     """`reads`, `writes` and `initial` are the result. `pieces` gains the assignments that were missing."""
 
     def __init__(self, pieces: Pieces) -> None:
-        self.pieces, self.variables, self.scop, self.outline = (
-            pieces,
-            pieces.variables,
-            pieces.scop,
-            pieces.outline,
-        )
+        self.pieces, self.variables = pieces, pieces.variables
+        self.scop, self.outline = pieces.scop, pieces.outline
         self.owner: dict[Value, Piece] = {i: piece for piece in pieces.in_order() for i in piece.instructions}
         self.results: dict[Piece, Array] = {}  # The pieces that hand a value on, with its cell.
         for cell in self._outliving_cells():
             pieces.at.setdefault(Border.AFTER, []).append(piece := pieces.new(Border.AFTER))
             self.results[piece] = cell
         self._temporaries: dict[Value, Variable] = {}
-        self._phi_cells: dict[
-            Phi, Variable
-        ] = {}  # Each is written on all edges, and read where its PHI stands.
+        self._phi_cells: dict[Phi, Variable] = {}  # Written on all edges, and read where the PHI stands.
         self._copiers: set[Piece] = set()  # Those that copy a PHI into its temporary.
         while not self._solve():
             pass
@@ -139,34 +142,30 @@ class Flow:
         if isinstance(value, Phi) and (piece in self._copiers or self._is_choice(piece, value)):
             cell = self._phi_cells.setdefault(value, Variable(TEMPORARY))
             return self._attempt(piece, value, Slot(cell, value.type), _Licence.TO_COPY)
-        uses = {v: use for spot in piece.spots for v, use in self.variables.uses(spot).items()}
-        mentioned = [v for v, use in uses.items() if use.reads or piece.is_compound]
-        holders = [
-            v
-            for v in self.variables.holders(value)
-            if v in mentioned or piece.instructions or v not in piece.assigns
-        ]
-        likely = sorted(holders, key=lambda variable: variable not in mentioned)
-        assigned = (
-            v for other in self.pieces.in_order() for v in other.assigns if v.frame and piece in self.results
-        )
+        mentioned, likely = self._candidates(piece, value)
+        assigned = (v for other in self.pieces.in_order() for v in other.assigns if piece in self.results)
         for variable in dict.fromkeys(
             [*(v for v in likely if v in mentioned), *mentioned, *likely, *assigned]
         ):
-            slots = (
-                Slot(variable, value.type, number)
-                for number in range(_MAX_SLOTS if piece.spots or likely else 1)
-            )
-            if any(self._attempt(piece, value, slot, _Licence.NONE) for slot in slots):
+            slots = (Slot(variable, value.type, number) for number in range(_MAX_SLOTS))
+            if variable.frame and any(self._attempt(piece, value, slot, _Licence.NONE) for slot in slots):
                 return True
         webs = [self.variables.web(value)] if isinstance(value, Phi) else []
         others = [*likely, *webs] if licence is _Licence.TO_ADD else []
         return any(self._attempt(piece, value, Slot(variable, value.type), licence) for variable in others)
 
+    def _candidates(self, piece: Piece, value: Value) -> tuple[list[Variable], list[Variable]]:
+        """The variables that the text of `piece` may read, and those that debug info has for `value`."""
+        uses = (item for spot in piece.spots for item in self.variables.uses(spot).items())
+        mentioned = [variable for variable, use in uses if use.reads or piece.is_compound]
+        targets = () if piece.instructions else piece.assigns  # A copy does not come from its own target.
+        holders = (v for v in self.variables.holders(value) if v in mentioned or v not in targets)
+        return mentioned, sorted(holders, key=lambda variable: variable not in mentioned)
+
     def _attempt(self, piece: Piece, value: Value, slot: Slot, licence: _Licence) -> bool:
-        earlier = self.pieces.earlier(piece)
+        walk = _Walk(slot, licence, [(piece.site, self.pieces.earlier(piece), Stored(value))])
         read = partial(self._note, self.reads, (piece, value), slot)
-        return self._or_undo(lambda: read() and self._walk(slot, piece.site, earlier, Stored(value), licence))
+        return self._or_undo(lambda: read() and self._succeeds(walk))
 
     def _through_temporary(self, piece: Piece, value: Value) -> None:
         """One that is written where the value is made, and nowhere else. A PHI's is copied from another."""
@@ -192,36 +191,45 @@ class Flow:
 
     # Walking back.
 
-    def _walk(self, slot: Slot, site: Site, earlier: list[Piece], stored: Stored, licence: _Licence) -> bool:
-        """Whether `slot` can hold `stored` once the `earlier` pieces of `site` have run."""
-        if all(isinstance(value, Undef) for value in stored.choices):
-            return True
+    def _succeeds(self, walk: _Walk) -> bool:
+        while walk.claims:
+            site, earlier, stored = walk.claims.pop()
+            is_undefined = all(isinstance(value, Undef) for value in stored.choices)
+            if not is_undefined and not self._back_through(walk, site, earlier, stored):
+                return False
+        return True
+
+    def _back_through(self, walk: _Walk, site: Site, earlier: list[Piece], stored: Stored) -> bool:
+        """Settle a claim at the last assignment among `earlier`, or pass it on. False if it cannot hold."""
         for piece in reversed(earlier):
-            if piece.folded and not stored.incoming:
-                return all(self._through_arm(slot, arm, stored.value, licence) for arm in piece.arms)
+            if piece.folded:
+                select = next((select for select in piece.folded.selects if select is stored.value), None)
+                values = (select.if_true, select.if_false) if select else (stored.value, stored.value)
+                sides = zip(piece.arms, values, strict=True)
+                walk.claims.extend((arm, self.pieces.at[arm], Stored(value)) for arm, value in sides)
+                return True
             is_maker = piece.exit is not None if stored.incoming else stored.value in piece.instructions
-            if slot.variable in piece.assigns:
-                return (is_maker or not stored.incoming) and self._store(piece, slot, stored, licence)
+            if walk.slot.variable in piece.assigns:
+                return (is_maker or not stored.incoming) and self._store(
+                    piece, walk.slot, stored, walk.licence
+                )
             if is_maker:
-                return licence is not _Licence.NONE and self._add_assignment(piece, slot)
-        if stored.incoming:
-            return False
-        if (site, slot) in self.held:
-            return self.held[site, slot] is stored.value
-        self._note(self.held, (site, slot), stored.value)
-        if isinstance(site, tuple | Arm):
-            return self._walk(slot, *self.pieces.before(site)[0], stored, licence)
+                return walk.licence is not _Licence.NONE and self._add_assignment(piece, walk.slot)
+        return not stored.incoming and self._at_start(walk, site, stored.value)
+
+    def _at_start(self, walk: _Walk, site: Site, value: Value) -> bool:
+        if (site, walk.slot) in self.held:
+            return self.held[site, walk.slot] is value
+        self._note(self.held, (site, walk.slot), value)
         if site is Border.BEFORE:
-            return self._note(self.initial, slot, stored.value)
-        return self._into(slot, self.scop.exit if site is Border.AFTER else site, stored.value, licence)
+            return self._note(self.initial, walk.slot, value)
+        if isinstance(site, tuple | Arm):
+            walk.claims.extend((*way, Stored(value)) for way in self.pieces.before(site))
+            return True
+        return self._into(walk, self.scop.exit if site is Border.AFTER else site, value)
 
-    def _through_arm(self, slot: Slot, arm: Arm, value: Value, licence: _Licence) -> bool:
-        if isinstance(value, Select) and arm.fork.folded and value in arm.fork.folded.selects:
-            value = value.if_true if arm.outcome else value.if_false
-        return self._walk(slot, arm, self.pieces.at[arm], Stored(value), licence)
-
-    def _into(self, slot: Slot, block: Block, value: Value, licence: _Licence) -> bool:
-        """Whether `slot` can hold `value` at the start of `block`, by whichever edge."""
+    def _into(self, walk: _Walk, block: Block, value: Value) -> bool:
+        """Pass a claim on over each edge into `block`. For a PHI there, it is about what the edge brings."""
         phi = value if isinstance(value, Phi) and value.block is block else None
         if phi is None and isinstance(value, Instruction) and self.outline.head(value.block) is block:
             return False
@@ -230,40 +238,43 @@ class Flow:
             if source in self.outline.live and self.pieces.runs(site := self.pieces.edge(source, block)):
                 ways.setdefault(site, {})[source] = phi.value_from(source) if phi else value
         for site, brought in ways.items():
-            stored = Stored(value, tuple(brought.items())) if len(set(brought.values())) > 1 else None
-            stored = stored or Stored(next(iter(brought.values())))
-            if not self._over_edge(slot, site, stored, phi, licence):
-                return False
-        return block is not self.scop.entry or self._from_outside(slot, value, phi, licence)
+            first, *others = dict.fromkeys(brought.values())
+            stored, pieces = (
+                Stored(value, tuple(brought.items())) if others else Stored(first),
+                self.pieces.at.get(site, []),
+            )
+            if (
+                phi is None
+                or walk.licence is _Licence.NONE
+                or any(walk.slot.variable in p.assigns for p in pieces)
+            ):
+                walk.claims.append((site, pieces, stored))
+            else:
+                self._assign_unless_held(walk, site, stored, phi)
+        return block is not self.scop.entry or self._from_outside(walk, value, phi)
 
-    def _over_edge(self, slot: Slot, site: Site, stored: Stored, phi: Phi | None, licence: _Licence) -> bool:
+    def _assign_unless_held(self, walk: _Walk, site: Site, stored: Stored, phi: Phi) -> None:
+        """See to it that the slot holds what the edge from `site` brings for `phi`."""
         pieces = self.pieces.at.get(site, [])
-        has_assignment = any(slot.variable in piece.assigns for piece in pieces)
-        may_add = phi is not None and licence is not _Licence.NONE and not has_assignment
-        is_made_here = any(stored.value in piece.instructions for piece in pieces)
-        if (is_made_here or not (may_add and licence is _Licence.TO_COPY)) and self._or_undo(
-            lambda: self._walk(slot, site, pieces, stored, licence)
+        may_hold = walk.licence is _Licence.TO_ADD or any(
+            stored.value in piece.instructions for piece in pieces
+        )
+        if may_hold and self._or_undo(
+            partial(self._succeeds, replace(walk, claims=[(site, pieces, stored)]))
         ):
-            return True
-        if may_add and (subregion := next((piece for piece in pieces if piece.exit), None)):
-            return self._add_assignment(subregion, slot)
-        return (
-            phi is not None
-            and may_add
-            and self._note(self._additions, (site, slot), partial(self._add_piece, site, slot, phi))
-        )
+            return
+        if subregion := next((piece for piece in pieces if piece.exit), None):
+            self._add_assignment(subregion, walk.slot)
+        else:
+            self._note(self._additions, (site, walk.slot), partial(self._add_piece, site, walk.slot, phi))
 
-    def _from_outside(self, slot: Slot, value: Value, phi: Phi | None, licence: _Licence) -> bool:
+    def _from_outside(self, walk: _Walk, value: Value, phi: Phi | None) -> bool:
         before = self.pieces.at.get(Border.BEFORE, [])
-        if phi is not None and all(slot.variable not in piece.assigns for piece in before):
-            return self._note(self.initial, slot, phi)
+        if phi is not None and all(walk.slot.variable not in piece.assigns for piece in before):
+            return self._note(self.initial, walk.slot, phi)
         brought = {v for block, v in phi.incoming if block not in self.scop.blocks} if phi else {value}
-        is_outer = not any(isinstance(v, Instruction) and v.block in self.scop.blocks for v in brought)
-        return (
-            is_outer
-            and len(brought) == 1
-            and self._walk(slot, Border.BEFORE, before, Stored(brought.pop()), licence)
-        )
+        walk.claims.extend((Border.BEFORE, before, Stored(each)) for each in brought)
+        return not any(isinstance(each, Instruction) and each.block in self.scop.blocks for each in brought)
 
     def _store(self, piece: Piece, slot: Slot, stored: Stored, licence: _Licence) -> bool:
         """Whether the assignment in `piece` can store this. What it does not compute, it has to read."""
@@ -281,9 +292,8 @@ class Flow:
     def _is_own(self, piece: Piece, value: Value) -> bool:
         """Whether `value` comes from the other pieces of the same statement. If so, it is supplied later."""
         maker = self.owner.get(value)
-        is_own = (maker is not None and maker.spots == piece.spots) or piece.spots[
-            0
-        ] in self.pieces.source.loops
+        has_loops = piece.spots[0] in self.pieces.source.loops
+        is_own = has_loops or (maker is not None and maker.spots == piece.spots)
         return is_own and self._note(self._wanted, (piece, value), None)
 
     def _is_choice(self, piece: Piece, phi: Phi) -> bool:

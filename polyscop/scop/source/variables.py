@@ -120,11 +120,13 @@ class Variables:
         return sorted(found, key=lambda variable: bool(variable.frame and variable.frame.call))
 
     def web(self, phi: Phi) -> Variable:
-        """A temporary for `phi` and the PHIs of other blocks that it exchanges values with."""
+        """A temporary for `phi` and the PHIs of other blocks that it exchanges or shares its values with."""
         if phi not in self._webs:
             members = [phi]
             for member in members:
-                near = (v for v in (*member.operands, *member.users) if isinstance(v, Phi))
+                made = (user for v in member.operands if isinstance(v, Instruction) for user in v.users)
+                twins = [user for user in made if set(user.operands) == set(member.operands)]
+                near = (v for v in (*member.operands, *member.users, *twins) if isinstance(v, Phi))
                 members += [
                     v for v in dict.fromkeys(near) if v not in members and v.block is not member.block
                 ]

@@ -135,12 +135,13 @@ class View(Generic[AnyModel]):
     def _text(self, array: Array, relation: isl.Map, is_exact: bool) -> str:
         """A reference that the source might have had."""
         subscripts = list(_subscripts(relation)) if is_exact and relation.is_single_valued() else ["..."]
+        name = array.name if " " in array.source_name else array.source_name.lstrip("*")
         if not array.shape:
-            return array.source_name
+            return name
         opening, between, closing = {"c": ("[", "][", "]"), "python": ("[", ", ", "]")}.get(
             self.model.language, ("(", ", ", ")")
         )
-        return f"{array.source_name}{opening}{between.join(subscripts)}{closing}"
+        return f"{name}{opening}{between.join(subscripts)}{closing}"
 
 
 def dimension_names(model: Model, statement: Statement) -> list[str]:
