@@ -1,5 +1,6 @@
 """A kernel is loaded from the disk cache when all that it reads is the same, and only then."""
 
+import importlib
 import os
 import subprocess
 import sys
@@ -32,7 +33,7 @@ def make(offset):
             raise TooLarge("too large")
         other[0] += 1
         total = offset + settings.parts[1] + table[0]
-        return function(a[i]) * helper(SCALE), total, np.exp(a), np.cov(a, a), a.astype(KIND)
+        return function(a[i]) * helper(SCALE), total, np.exp(a[a > 0]), np.cov(a, a), a.astype(KIND)
     return kernel
 
 kernel = make(OFFSET)
@@ -47,7 +48,7 @@ table, other, settings = np.ones(2), np.ones(2), types.SimpleNamespace(parts=(0,
 @pytest.fixture
 def lowerings(monkeypatch, cache_folder):
     """Grows by one whenever a kernel is lowered."""
-    module, seen = sys.modules["polyscop.jit"], []
+    module, seen = importlib.import_module("polyscop.jit"), []
     lower = module.lower
     monkeypatch.setattr(module, "lower", lambda *arguments: seen.append(1) or lower(*arguments))
     return seen

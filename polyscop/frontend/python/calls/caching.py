@@ -35,7 +35,7 @@ _KNOWN_BY_NAME = (BuiltinFunctionType, np.ufunc, type(np.sum))
 
 
 class _ShelfEntry(NamedTuple):
-    roots: list[int | str]  # The position of an object that the call gives, or the name of a module.
+    roots: list[int | str]  # The position of an object that the call gives, or a name; see `_name_of`.
     steps: list[Step]
     digest: bytes
     pickled: bytes
@@ -95,14 +95,21 @@ def _entry(lowered: Lowered, machine_code: Any, given: Sequence[Any]) -> _ShelfE
     )
 
 
-def _name_of(module: Any) -> str:
-    if sys.modules.get(name := module.__name__) is not module:
+def _name_of(item: Any) -> str:
+    """The name of a module, or "module:name" for a function such as those of the prelude."""
+    name = item.__name__ if isinstance(item, ModuleType) else f"{item.__module__}:{item.__name__}"
+    if _named(name) is not item:
         raise pickle.PicklingError("another process could not find this object")
     return name
 
 
+def _named(name: str) -> Any:
+    module, _, attribute = name.partition(":")
+    return getattr(sys.modules[module], attribute) if attribute else sys.modules[module]
+
+
 def _restored(entry: _ShelfEntry, given: Sequence[Any]) -> tuple[Lowered, Any] | None:
-    roots = [given[root] if isinstance(root, int) else sys.modules[root] for root in entry.roots]
+    roots = [given[root] if isinstance(root, int) else _named(root) for root in entry.roots]
     snapshot = Snapshot(roots, entry.steps)
     objects = [*given, *(snapshot.objects() or ())]
     return (
