@@ -286,7 +286,10 @@ class KernelProgram(Program):
         return [function for function in super().select(name) if not function.name.startswith("polyscop.")]
 
     def for_callers(self, module: NativeModule) -> Any:
-        return SimpleNamespace(**{self.kernel.py_func.__name__: CompiledKernel(self, module)})
+        return SimpleNamespace(
+            set_tile_sizes=module.set_tile_sizes,
+            **{self.kernel.py_func.__name__: CompiledKernel(self, module)},
+        )
 
 
 def _entry_point(module: NativeModule | Library, name: str = ENTRY) -> Any:

@@ -20,11 +20,13 @@ from polyscop.loops.routine import Routine, with_used
 from polyscop.loops.scanning import Scanner
 from polyscop.loops.strips import StripMiner
 from polyscop.loops.thread_locals import names_thread_local
+from polyscop.loops.tile_sizes import size_parameter
 from polyscop.native import Target
 from polyscop.polyhedra.budget import budget
 from polyscop.polyhedra.helpers import context_for
 from polyscop.schedule import Schedule
 from polyscop.schedule.rings import turns
+from polyscop.schedule.tile_origins import positive_sizes, with_tile_origins
 from polyscop.scop import Scop
 from polyscop.scop.model import Array, MemoryAccess, Origin, Statement
 from polyscop.support.diagnostics import BudgetExceeded
@@ -41,7 +43,7 @@ def build_routine(schedule: Schedule, target: Target, threads: int) -> Routine:
         raise CannotGenerate("new code is for CPUs with 64-bit addresses")
     givens, dependences = Givens(scop), _dependences(schedule)
     values = {parameter.name: as_integer(parameter.value) for parameter in scop.parameters}
-    variables = {
+    variables: dict[str, Variable] = {
         name: ParameterVariable(name, min(magnitude(v), LARGEST_PARAMETER)) for name, v in values.items()
     }
     names = {name: Polynomial.of(variable) for name, variable in variables.items()}
@@ -53,11 +55,18 @@ def build_routine(schedule: Schedule, target: Target, threads: int) -> Routine:
         templates = {s.name: _template(givens, s, storages, names, context) for s in scop.statements}
 
         def instance(name: str, iteration: Sequence[Polynomial]) -> Run:
+            iteration = iteration[: len(templates[name].iteration)]  # The origins of tiles may follow.
             return templates[name].substitute(dict(zip(_dimensions(len(iteration)), iteration, strict=True)))
 
         tree, refusals = schedule.granted()
         miner = StripMiner(threads, is_tied=threads > 1 and names_thread_local(scop), refusals=refusals)
-        tree = miner.rewrite(tree, dependences)
+        tree = with_tile_origins(miner.rewrite(tree, dependences), miner.tiles_at)
+        for variable, value in (size_parameter(tiles, scop.function) for tiles in miner.tiles):
+            if variable.name in (parameter.name for parameter in scop.parameters):
+                raise CannotGenerate(f"a tile size and a variable are both called {variable.name}")
+            variables[variable.name], values[variable.name] = variable, value
+            names[variable.name] = Polynomial.of(variable)
+        context = context.intersect(positive_sizes(miner.tiles))
         nodes = _within_limits(Scanner(miner.notes, instance).scan(tree, context, names))
         nodes = _within_limits(lower(nodes, list(variables.values()), target, threads, miner.refusals))
         rows = row_check(scop, storages, names)

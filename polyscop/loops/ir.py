@@ -27,7 +27,7 @@ from polyscop.loops.affine import (
     substituted,
 )
 from polyscop.loops.recipes import Recipe
-from polyscop.schedule.marks import Pack
+from polyscop.schedule.marks import Pack, Tiles
 from polyscop.scop.detect.row_starts import RowStarts
 from polyscop.scop.model import MemoryAccess
 
@@ -170,6 +170,7 @@ class Hints:
     vectors: int = 1
     unroll: int | None = None  # None leaves unrolling and vectorization to LLVM.
     is_cold: bool = False
+    tiles: Tiles | None = None  # It steps over tiles whose size is given at run time.
 
 
 COLD = Hints(unroll=1, is_cold=True)  # For loops that run for a small share of the time.
@@ -195,6 +196,9 @@ class ForLoop:
     body: Nodes
     hints: Hints = Hints()
     team: Team | None = None  # The last rewrite gives one to each loop with `hints.threads`.
+    stride: Polynomial | None = (
+        None  # In the place of `step`, for `hints.tiles`. Such a loop must not be cut.
+    )
 
     @property
     def trips(self) -> Polynomial:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from polyscop.analysis.scev import Address, Polynomial, Unknown
 from polyscop.ir import Value
-from polyscop.loops.affine import Tests, Variable, magnitude
+from polyscop.loops.affine import Tests, Variable
 from polyscop.loops.routine import Routine
 from polyscop.scop.model import InvariantLoad
 
@@ -35,8 +35,8 @@ def preamble(routine: Routine) -> Iterator[PreambleRound]:
         defined = {
             variable: waiting.pop(variable) for variable in list(waiting) if is_ready(waiting[variable])
         }
-        limits = ((value, magnitude(Polynomial.of(variable))) for variable, value in defined.items())
-        in_range = [test for value, limit in limits for test in (value + limit, -value + limit)]
+        limits = ((value, variable.interval) for variable, value in defined.items())
+        in_range = [test for value, (low, high) in limits for test in (value - low, -value + high)]
         ready = [test for test in tests if not any(leaf in waiting for leaf in test.leaves)]
         tests = [test for test in tests if test not in ready]
         yield PreambleRound(defined, (*in_range, *ready), load, when)

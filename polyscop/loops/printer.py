@@ -55,7 +55,7 @@ def _header(node: Node) -> str:
     if isinstance(node, If):
         return f"if {_tests(node.tests)}:"
     if isinstance(node, ForLoop):
-        step = f" by {node.step}" if node.step != 1 else ""
+        step = f" by {node.stride or node.step}" if node.stride or node.step != 1 else ""
         step += f" on {node.team.workers} threads in {node.team.chunks} chunks" if node.team else ""
         return f"for {node.variable} in {node.lower} .. {node.upper}{step}:{_hints(node.hints)}"
     if isinstance(node, Tile):
@@ -93,7 +93,9 @@ def _tests(tests: Iterable[Polynomial]) -> str:
 def _hints(hints: Hints) -> str:
     values = ((field.name, getattr(hints, field.name), field.default) for field in fields(hints))
     words = [
-        name if value is True else f"{name}={value}" for name, value, default in values if value != default
+        name if value is True else f"{name}={value}"
+        for name, value, default in values
+        if value != default and name != "tiles"
     ]
     return "  # " + ", ".join(words) if words else ""
 

@@ -45,8 +45,7 @@ class Givens:
     def is_given_leaf(self, leaf: Atom) -> bool:
         if isinstance(leaf, Iteration):
             return not all(block in self.blocks for block in leaf.loop.blocks)
-        assert isinstance(leaf, Unknown | Address)
-        return self.is_given(leaf.value)
+        return not isinstance(leaf, Unknown | Address) or self.is_given(leaf.value)
 
     def evolution(self, value: Value, seen_from: Block) -> Polynomial | None:
         """The value in terms of loop counters and given values, if it has such a form."""

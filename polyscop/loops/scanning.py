@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import islpy as isl
 
-from polyscop.analysis.scev import Polynomial, extremum
+from polyscop.analysis.scev import Extremum, Polynomial, extremum
 from polyscop.loops.affine import ZERO, Variable, conjuncts, floor_divide, magnitude, solve
 from polyscop.loops.conversion import Names, from_condition, from_expression
 from polyscop.loops.ir import ForLoop, Hints, Nodes, Packed, Run, Tile, guarded, looped
@@ -96,7 +96,17 @@ class Scanner:
         step = node.for_get_inc().get_val().to_python()
         around = sum(hints.strips for other, hints in scope.hints.items() if other != name)
         hints = replace(scope.hints.get(name, Hints()), strips_around=self.strips_around + around)
-        if step == 1:
+        stride = scope.names[hints.tiles.parameter] * hints.tiles.scale if hints.tiles else None
+        if stride:  # isl's first tile has only the first iteration.
+            parts = lower.atom.operands if isinstance(lower.atom, Extremum) else ()
+            lower = (
+                lower.atom.with_operands([p + stride - 1 for p in parts])
+                if lower.atom and parts
+                else lower + stride - 1
+            )
+            variable = scope.counter(name, lower, extremum("max", [upper, lower]) + stride)
+            value = Polynomial.of(variable)
+        elif step == 1:
             variable = scope.points.get(name) or scope.counter(name, lower, upper)
             value = Polynomial.of(variable)
         else:  # All loops of the tree count in ones.
@@ -108,7 +118,7 @@ class Scanner:
             value = start + Polynomial.of(variable) * step
             hints = hints if hints.independent else replace(hints, lanes=1)
         body = self._read(node.for_get_body(), replace(scope, names={**scope.names, name: value}))
-        return looped(ForLoop(variable, lower, upper, 1, (), hints), body)
+        return looped(ForLoop(variable, lower, upper, 1, (), hints, stride=stride), body)
 
 
 def _depth(node: isl.ScheduleNode) -> int:

@@ -27,6 +27,7 @@ from polyscop.schedule.marks import (
     Jam,
     Pack,
     Parallel,
+    Tiles,
     Unroll,
     Vectorize,
     directive_at,
@@ -80,6 +81,15 @@ class StripMiner:
     def rewrite(self, tree: isl.Schedule, dependences: isl.UnionMap) -> isl.Schedule:
         return self._visit(tree.get_root(), _Path(dependences)).get_schedule()
 
+    def tiles_at(self, mark: isl.ScheduleNode) -> Tiles | None:
+        """For a mark of the new tree: the directive of its loop, if that has a size given at run time."""
+        note = self.notes[int(mark.mark_get_id().get_name())]
+        return note.hints.tiles if isinstance(note, LoopNote) else None
+
+    @property
+    def tiles(self) -> list[Tiles]:
+        return [note.hints.tiles for note in self.notes if isinstance(note, LoopNote) and note.hints.tiles]
+
     def _visit(self, node: isl.ScheduleNode, path: _Path) -> isl.ScheduleNode:
         """Rewrite the subtree at `node`, and return the node in its place."""
         kind = node.get_type()
@@ -124,7 +134,9 @@ class StripMiner:
         time = node.band_get_partial_schedule()
         is_innermost = not _has_band(node.child(0))
         hints, point = self._grant(node, path, is_innermost)
-        if point is None:
+        if hints.tiles:
+            below = path
+        elif point is None:
             below = replace(path, dependences=path.dependences.eq_at_multi_union_pw_aff(time))
         else:
             width = isl.Val(point.count)
@@ -148,7 +160,8 @@ class StripMiner:
         Return the loop's hints, and its intra-tile loop if it is to be strip-mined.
         """
         hints, point = Hints(independent=Parallel() in path.wishes), None
-        if is_innermost and not hints.independent:
+        hints = replace(hints, tiles=next((wish for wish in path.wishes if isinstance(wish, Tiles)), None))
+        if is_innermost and not hints.independent and not hints.tiles:
             level = path.dependences.eq_at_multi_union_pw_aff(node.band_get_partial_schedule())
             hints = Hints(independent=path.dependences.is_subset(level))
         for wish in path.wishes:
@@ -186,8 +199,10 @@ def _has_band(node: isl.ScheduleNode) -> bool:
 
 def _obstacle(wish: Directive, path: _Path, hints: Hints, point: Point | None) -> str:
     """Why no code can be generated for a directive that is legal, or nothing."""
-    if isinstance(wish, Parallel | Pack):
+    if isinstance(wish, Parallel | Pack | Tiles):
         return ""
+    if hints.tiles:
+        return "the size of the loop's steps is not known"
     copies = (
         wish.copies * path.unrolled * prod(strip.point.count // strip.point.lanes for strip in path.strips)
     )

@@ -1,6 +1,7 @@
 """Compiled functions as Python callables. Arguments are checked first, and the call releases the GIL."""
 
 import ctypes
+import weakref
 from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 from polyscop.ir import Function, IntType, Module
 from polyscop.ir.debuginfo import source_name
 from polyscop.native import Image, Library, Target
+from polyscop.native.tile_sizes import TileSizeCells
 from polyscop.runtime.arguments import check_extent, converter, ctypes_type
 from polyscop.runtime.openmp import llvm_openmp_symbols, load_openmp
 from polyscop.runtime.overlap import overlap, pairs_apart_by_type
@@ -86,12 +88,19 @@ class NativeModule:
     ) -> None:
         if "@GOMP_" in text:
             load_openmp()
-        image = Image.of(text, target)
-        self._library = Library(image, provided=llvm_openmp_symbols(image.imports))
+        sizes = TileSizeCells(text)
+        image = Image.of(sizes.text, target)
+        self._library = Library(image, provided={**llvm_openmp_symbols(image.imports), **sizes.addresses})
+        self._tile_sizes = sizes
+        weakref.finalize(self._library, id, sizes)  # The cells must live as long as the code.
         compiled = set(self._library.functions)
         self._sources = [function for function in source.functions if function.name in compiled]
         self._extents_of = extents_of
         self._functions: dict[str, NativeFunction] = {}
+
+    def set_tile_sizes(self, **sizes: int) -> None:
+        """Give values to the sizes that `tile` got as names. They hold for all later calls."""
+        self._tile_sizes.assign(sizes)
 
     def address(self, symbol: str) -> int:
         """Where a function starts. The address is valid only while this module is alive."""

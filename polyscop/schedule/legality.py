@@ -8,6 +8,7 @@ This is also the one place that says when a directive is legal:
 - A loop that is jammed or vectorized runs a strip of iterations together, inside all the loops below. So it
   does not settle the pairs that are near enough to share a strip, and nothing below may reverse those. If
   they reach a leaf, jammed copies still run in order, but lanes do not.
+- A loop over tiles whose size is given at run time settles no pair, since any two may share a tile.
 - A parallel loop must tie all pairs that reach it, also those that a strip around it has handed on.
 """
 
@@ -18,7 +19,7 @@ import islpy as isl
 
 from polyscop.polyhedra.budget import budget
 from polyscop.polyhedra.helpers import maps_in, union
-from polyscop.schedule.marks import Directive, Jam, Pack, Parallel, Vectorize, directive_at, mark_name
+from polyscop.schedule.marks import Directive, Jam, Pack, Parallel, Tiles, Vectorize, directive_at, mark_name
 from polyscop.schedule.witness import IllegalSchedule, find_witness, given, instance, small_point, where
 from polyscop.scop import Scop
 from polyscop.scop.model import Statement
@@ -170,6 +171,7 @@ def _through(
             apart = union(d.pairs.subtract(same.pairs) for d, same in zip(demands, tied, strict=True))
             broken.append((apart, "in parallel, either might run first"))
         strips = [mark for mark in marks if isinstance(mark, Jam | Vectorize)]
+        tied = demands if any(isinstance(mark, Tiles) for mark in marks) else tied
         demands, marks = tied + [_in_strip(d, member, mark) for mark in strips for d in demands], ()
     return broken, [demand for demand in demands if not demand.pairs.is_empty()]
 

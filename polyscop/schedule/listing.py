@@ -9,8 +9,9 @@ import islpy as isl
 
 from polyscop.polyhedra.budget import budget
 from polyscop.polyhedra.helpers import operands_of
-from polyscop.schedule.marks import mark_name
+from polyscop.schedule.marks import Tiles, mark_name
 from polyscop.schedule.nest import For, Nest, Path, map_loops, paths, to_tree
+from polyscop.schedule.tile_origins import positive_sizes, with_tile_origins
 from polyscop.scop import Scop
 from polyscop.scop.printing.notation import Notation, Op, Text
 from polyscop.scop.printing.statement_text import StatementText, array_names, fresh_name, parameter_names
@@ -38,9 +39,18 @@ class _Listing:
         iterators = isl.IdList.alloc(isl.DEFAULT_CONTEXT, 0)
         for depth in range(max(map(len, self.paths), default=0)):
             iterators = iterators.add(isl.Id(f"{_ITERATOR}{depth}"))
-        build = isl.AstBuild.from_context(scop.assumed_context.simple_hull()).set_iterators(iterators)
+        tiles = [mark for path in self.paths if (mark := _tiles_of(path[-1]))]
+        self.plain = replace(
+            self.plain, names={**self.plain.names, **{t.parameter: (Text(t.size), 1) for t in tiles}}
+        )
+        context = isl.Set.from_basic_set(scop.assumed_context.simple_hull()).intersect(positive_sizes(tiles))
+        build = isl.AstBuild.from_context(context).set_iterators(iterators)
         build, self.callback = build.set_at_each_domain(self._remember)  # isl does not keep it alive.
-        self.lines = self._node(build.node_from_schedule(to_tree(nest, lambda loop: [numbers[loop]])), ())
+        tree = to_tree(nest, lambda loop: [numbers[loop]])
+        tree = with_tile_origins(
+            tree, lambda mark: _tiles_of(self.paths[int(mark.mark_get_id().get_name())][-1])
+        )
+        self.lines = self._node(build.node_from_schedule(tree), ())
 
     def _remember(self, node: isl.AstNode, build: isl.AstBuild) -> isl.AstNode:
         self.builds.append(build.copy())
@@ -76,12 +86,15 @@ class _Listing:
     def _statement(self, node: isl.AstNode, notation: Notation) -> list[str]:
         build = self.builds[int(node.get_annotation().get_name())]
         times = isl.Map.from_union_map(build.get_schedule())
+        statement = self.statements[times.get_tuple_name(isl.dim_type.in_)]
         instance = isl.PwMultiAff.from_map(times.reverse())
+        if origins := times.dim(isl.dim_type.in_) - len(statement.loops):
+            instance = instance.drop_dims(isl.dim_type.out, len(statement.loops), origins)
+            instance = instance.set_tuple_id(isl.dim_type.out, statement.domain.get_tuple_id())
 
         def spell(function: isl.PwAff) -> Text:
             return notation.expression(build.expr_from_pw_aff(function.pullback_pw_multi_aff(instance)))
 
-        statement = self.statements[times.get_tuple_name(isl.dim_type.in_)]
         return StatementText(self.scop, statement, notation, spell).lines()
 
 
@@ -92,15 +105,26 @@ def _loop(node: isl.AstNode, loop: For, notation: Notation, body: list[str]) -> 
         return body and [notation.line(f"{'' if notation.python else 'long '}{variable} = {start}"), *body]
     test, step = node.for_get_cond(), sign * node.for_get_inc().get_val().to_python()
     end = notation.expression(operands_of(test)[1], sign, sign if test.op_get_type() == Op.le else 0)
+    amount = str(abs(step))
+    if tiles := _tiles_of(loop):  # isl's first tile has only the first iteration.
+        amount = tiles.size if tiles.scale == 1 else f"{tiles.scale} * {tiles.size}"
+        size = isl.AstExpr.from_id(isl.Id(tiles.parameter))
+        first = node.for_get_init().add(isl.AstExpr.from_val(isl.Val(tiles.scale)).mul(size))
+        start = notation.expression(first, sign, -sign)
     if notation.python:
-        header = f"for {variable} in range({start}, {end}{'' if step == 1 else f', {step}'})"
+        stride = "-" * (sign < 0) + amount
+        header = f"for {variable} in range({start}, {end}{'' if stride == '1' else f', {stride}'})"
     else:
         if sign < 0:
             end = notation.expression(operands_of(test)[1], sign, 0 if test.op_get_type() == Op.le else 1)
-        advance = {1: "++", -1: "--"}.get(step, f" {'+' if sign > 0 else '-'}= {abs(step)}")
+        advance = ("++" if sign > 0 else "--") if amount == "1" else f" {'+' if sign > 0 else '-'}= {amount}"
         condition = f"{variable} {'<' if sign > 0 else '>='} {end}"
         header = f"for (long {variable} = {start}; {condition}; {variable}{advance})"
     lines = notation.block(header, body)
-    if loop.directives:
-        lines[0] += "  " + notation.comment(", ".join(map(mark_name, loop.directives)))
+    if marks := [mark for mark in loop.directives if mark is not tiles]:
+        lines[0] += "  " + notation.comment(", ".join(map(mark_name, marks)))
     return lines
+
+
+def _tiles_of(loop: For) -> Tiles | None:
+    return next((mark for mark in loop.directives if isinstance(mark, Tiles)), None)

@@ -14,10 +14,13 @@ with a remark. Elements that a loop keeps updating stay in registers
 without any directive.
 """
 
+import re
 from dataclasses import astuple, dataclass, fields
 from typing import ClassVar, get_args
 
 import islpy as isl
+
+SIZE_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,7 +82,24 @@ class Pack:
     access: int = -1
 
 
-Directive = Jam | Vectorize | Unroll | Parallel | Pack
+@dataclass(frozen=True, slots=True)
+class Tiles:
+    """Run the loop over tiles of `size` iterations, which is the name of a number given at run time.
+
+    The loops below order the instances within a tile, so they must keep every dependence that reaches this
+    loop, whatever its distance. One iteration advances the loop's time by `scale`.
+    """
+
+    size: str
+    scale: int = 1
+
+    @property
+    def parameter(self) -> str:
+        """The name of the size in isl objects and in the loop IR."""
+        return f"{self.size}__size"
+
+
+Directive = Jam | Vectorize | Unroll | Parallel | Pack | Tiles
 _KINDS: dict[str, type] = {kind.__name__.lower(): kind for kind in get_args(Directive)}
 
 
@@ -96,8 +116,10 @@ def parse_mark(name: str) -> Directive | None:
     try:
         types = (int if field.type is int else str for field in fields(_KINDS[kind]))
         values = [convert(word) for convert, word in zip(types, words, strict=False)]
+        if kind == "tiles" and not (SIZE_NAME.fullmatch(words[0]) and int(words[1]) > 0):
+            return None
         return _KINDS[kind](*values) if len(values) == len(words) else None
-    except (KeyError, TypeError, ValueError):
+    except (LookupError, TypeError, ValueError):
         return None
 
 

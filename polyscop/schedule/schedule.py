@@ -27,15 +27,17 @@ from polyscop.schedule.exact_reductions import has_only_exact_reductions
 from polyscop.schedule.flat import check_names, from_map
 from polyscop.schedule.isl_text import read_isl, read_over_parameters
 from polyscop.schedule.jscop_reader import JscopSource, jscop_document, read_schedule, statement_names
+from polyscop.schedule.layouts import with_layout
 from polyscop.schedule.legality import CHECK_OPERATIONS, check, instances, without_illegal_marks
 from polyscop.schedule.listing import listing
 from polyscop.schedule.localizing import FILL
-from polyscop.schedule.marks import Directive, Jam, Parallel, Unroll, Vectorize
+from polyscop.schedule.marks import SIZE_NAME, Directive, Jam, Parallel, Unroll, Vectorize
 from polyscop.schedule.nest import Nest, Node, Path, from_tree, leaves, paths, restrict, to_tree, walk
 from polyscop.schedule.openscop import at_level_of, scattering
 from polyscop.schedule.other_models import names_in, other_models, renumbered
 from polyscop.schedule.packs import packs_for
 from polyscop.schedule.placement import from_placements
+from polyscop.schedule.recomputing import recomputed
 from polyscop.schedule.replay import replay
 from polyscop.schedule.rings import with_folded_subscripts
 from polyscop.schedule.scalars.work_arrays import FINAL_COPY
@@ -194,18 +196,22 @@ class Schedule:
             step, lambda nest: transforms.rewrite_bands(nest, targets, transforms.interchange)
         )
 
-    def tile(self, sizes: Mapping[str, int] | None = None, /, **named: int) -> Schedule:
-        """`tile(i=32, j=32)` or `tile({"j#2": 32})`. The new outer loops are `i_tile` and so on."""
+    def tile(self, sizes: Mapping[str, int | str] | None = None, /, **named: int | str) -> Schedule:
+        """`tile(i=32, j=32)` or `tile({"j#2": 32})`. The new outer loops are `i_tile` and so on.
+
+        A size that is a name, as in `tile(i="T")`, is read at run time: from the function's integer argument
+        of that name, or else from a variable that `set_tile_sizes` of the compiled code sets.
+        """
         if not isinstance(sizes, Mapping | None) or not (sizes := {**(sizes or {}), **named}):
             raise PolyscopError("give tile the size for each loop, as in tile(i=32, j=32)")
         targets = selection.nested(self._nest, *sizes)
-        widths = [_amount(size, "a tile size", 1, MAX_AMOUNT) for size in sizes.values()]
+        widths = [_tile_size(size) for size in sizes.values()]
         step = Step("tile", (dict(zip(sizes, widths, strict=True)),))
         return self._transformed(
             step, lambda nest: transforms.rewrite_bands(nest, targets, transforms.tile(widths))
         )
 
-    def strip_mine(self, loop: str, size: int) -> Schedule:
+    def strip_mine(self, loop: str, size: int | str) -> Schedule:
         """Split a loop into `loop_tile`, over strips of `size` iterations, and the loop within a strip."""
         expect(loop, str, "a loop", "a label")
         return self.tile({loop: size})
@@ -329,6 +335,46 @@ class Schedule:
         asked = self._draft.contracted
         contracted = asked.union(found) if names and asked is not None else None
         return self._after(Step("contract", names), contracted=contracted)
+
+    @entry_point
+    def recompute(self, array: str, at: str) -> Schedule:
+        """Overlapped tiles: each iteration of the loop `at` computes for itself what it reads of `array`.
+
+        The statements that wrote the array remain only if it is still needed elsewhere.
+        """
+        expect(at, str, "a loop", "a label")
+        if self._is_source_level:
+            raise PolyscopError('recompute adds dimensions to statements, so it needs a SCoP with level="ir"')
+        draft = self._draft.rewritten(
+            storage.expanded(storage.localized_if_dying(self._draft.model, array), (), True)
+        )
+        written = list(
+            dict.fromkeys(a.array for s in draft.model.statements for a in s.accesses if a.is_write)
+        )
+        [target, *copies] = selection.nested(draft.nest, at)
+        if copies:
+            raise PolyscopError(f"there are several loops {at}; say which, as in {at}#1")
+        found = storage.named(array, written, "an array that the loops write")
+        model, nest = recomputed(draft.model, draft.nest, target.locate(draft.nest)[0], found)
+        added = [each for each in model.arrays if each not in draft.model.arrays]
+        contracted = None if draft.contracted is None else draft.contracted.union(added)
+        step = Step("recompute", (array,), {"at": at})
+        return self._after(step, draft, variants=Variants(model), order=nest, contracted=contracted)
+
+    @entry_point
+    def layout(self, array: str, places: str | None = None, padding: int = 0) -> Schedule:
+        """Move a temporary's elements, as by "[y, x] -> [x, y]", or add `padding` elements to each row.
+
+        An array that dies with the SCoP is first replaced by a temporary.
+        """
+        expect(places, str | None, "the layout", 'a map such as "[y, x] -> [x, y]"')
+        padding = _amount(padding, "the padding", 0, MAX_AMOUNT)
+        model, asked = storage.localized_if_dying(self._draft.model, array), self._draft.contracted
+        for old in storage.named(array, [each for each in model.arrays if each.value is None], "a temporary"):
+            before, model = model, with_layout(model, old, places, padding)
+            asked = asked.union(set(model.arrays) - set(before.arrays)) if asked and old in asked else asked
+        step = Step("layout", (array, *filter(None, [places])), {"padding": padding} if padding else {})
+        return self._after(step, self._draft.rewritten(model), contracted=asked)
 
     @entry_point
     def split_borders(self) -> Schedule:
@@ -661,6 +707,12 @@ def _first_legal(attempts: Iterable[Callable[[], Schedule]]) -> Schedule:
 def _breaks_dependence(error: PolyscopError) -> bool:
     """Whether the order was refused although it fits the model."""
     return isinstance(error, IllegalSchedule) and error.witness is not None
+
+
+def _tile_size(size: object) -> int | str:
+    if isinstance(size, str) and SIZE_NAME.fullmatch(size):
+        return size
+    return _amount(size, "a tile size that is not a name", 1, MAX_AMOUNT)
 
 
 def _amount(value: Any, what: str, low: int, high: int) -> int:

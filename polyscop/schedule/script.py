@@ -31,7 +31,17 @@ MAX_STEPS = 1000
 STEP_NAMES = (
     *("order", "interchange", "tile", "strip_mine", "skew", "shift", "reverse", "fuse", "distribute"),
     *("split", "unroll", "unroll_and_jam", "vectorize", "parallelize", "pack"),
-    *("expand", "privatize", "localize", "contract", "split_borders", "guard", "allow_reassociation"),
+    *(
+        "expand",
+        "privatize",
+        "localize",
+        "contract",
+        "split_borders",
+        "guard",
+        "allow_reassociation",
+        "recompute",
+        "layout",
+    ),
     "otherwise",
 )
 

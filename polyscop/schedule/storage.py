@@ -71,6 +71,12 @@ def localized(scop: Scop, names: Sequence[str]) -> Scop:
     return localize(scop, list(dict.fromkeys(chosen or dying)))
 
 
+def localized_if_dying(scop: Scop, name: object) -> Scop:
+    """`scop` with temporaries for the array of that name, if it dies with the SCoP."""
+    dying = [array for array in dying_arrays(scop) if name in (array.source_name, array.name)]
+    return localize(scop, [array for array in dying if array.value is not None])
+
+
 def scratch_labels(scop: Scop) -> list[str]:
     """The names by which `expanded` takes the arrays of `scop` that are scratch space."""
     kept = {access for s in privatize_work_arrays(scop).statements for access in s.accesses}

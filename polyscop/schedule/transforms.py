@@ -19,7 +19,7 @@ import islpy as isl
 
 from polyscop.polyhedra.helpers import integer, maps_in, sets_in
 from polyscop.schedule.isl_text import read_over_parameters, variable_names
-from polyscop.schedule.marks import Directive, Jam, Pack, Vectorize
+from polyscop.schedule.marks import Directive, Jam, Pack, Tiles, Vectorize
 from polyscop.schedule.nest import For, Leaf, Nest, Node, Path, instances_in, map_leaves, paths, splice, walk
 from polyscop.schedule.selection import NamedLoops
 from polyscop.scop import Scop
@@ -94,13 +94,17 @@ def interchange(band: list[For], positions: list[int]) -> list[For]:
     return band
 
 
-def tile(sizes: Sequence[int]) -> BandRewrite:
+def tile(sizes: Sequence[int | str]) -> BandRewrite:
     def rewrite(band: list[For], positions: list[int]) -> list[For]:
         tiles = []
         for position, size in sorted(zip(positions, sizes, strict=True)):
             loop = band[position]
             name = f"{loop.name}_tile" + (str(loop.tilings + 1) if loop.tilings else "")
             band[position] = replace(loop, tilings=loop.tilings + 1)
+            if isinstance(size, str):
+                marks = (Tiles(size, abs(loop.step)),)
+                tiles.append(For(name, loop.time, loop.step, (), (name, loop.origin), loop.line, marks))
+                continue
             width = integer(size * abs(loop.step))
             has_strips = any(isinstance(mark, Jam | Vectorize) for mark in loop.directives)
             if has_strips and loop.band is not None:  # Tiles should not cut through strips.

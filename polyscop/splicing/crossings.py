@@ -172,7 +172,7 @@ def _changed_row_sizes(inside: list[Block]) -> dict[Instruction, str]:
 
 
 def _slots_from_before(inside: list[Block], leave: Call) -> list[Alloca]:
-    """The variables that the blocks name and do not declare, and those that gave array sizes."""
+    """The variables from outside that the blocks name, those that gave sizes, and integer arguments."""
     function = leave.function
     records = (r for each in (*(i for block in inside for i in block), leave) for r in each.debug_records)
     own, named = {value for record in records for value in record.values}, variables(function)
@@ -181,6 +181,13 @@ def _slots_from_before(inside: list[Block], leave: Call) -> list[Alloca]:
     for value in found:
         if isinstance(value, Instruction) and not isinstance(value, Alloca):
             found += [operand for operand in value.operands if operand not in found]
+    sizes = (each for each in function.arguments if isinstance(each.type, IntType))  # Steps may name them.
+    found += [
+        use.pointer
+        for each in sizes
+        for use in each.users
+        if isinstance(use, Store) and use.pointer not in found
+    ]
     if any(slot not in named and any(user.block not in inside for user in slot.users) for slot in direct):
         raise CannotGenerate("it uses a temporary of the code around it")
     names = [variable.name for variable in named.values()]

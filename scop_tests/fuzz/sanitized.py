@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 _FLAGS = ("-O1", "-march=native", "-Wall", "-fsanitize=address,undefined", "-fsanitize-recover=undefined")
+_SECONDS = 60  # A kernel that takes longer is reported, since new loops might never end.
 _COMPLAINT = re.compile(r"rewritten\.c:(\d+):\d+: (?:warning|runtime error): .*")
 
 
@@ -27,7 +28,7 @@ def compare(source, rewritten, sizes, compiler, threads=1):
         built = subprocess.run(command, cwd=folder, capture_output=True, text=True)
         if built.returncode:
             return built.stderr[-3000:], 0
-        ran = subprocess.run(["./caller"], cwd=folder, capture_output=True, text=True)
+        ran = subprocess.run(["./caller"], cwd=folder, capture_output=True, text=True, timeout=_SECONDS)
     if ran.returncode:
         return (ran.stdout + ran.stderr)[:3000], 0
     lines = counted.splitlines()

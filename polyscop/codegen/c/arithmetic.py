@@ -37,6 +37,8 @@ from polyscop.codegen.c.typing import BYTES, c_type, converted
 from polyscop.ir import I1, SHIFTS, IntType, Phi, PointerType, Type
 from polyscop.loops.affine import Variable, conjuncts, magnitude
 from polyscop.loops.recipes import CannotGenerate
+from polyscop.loops.tile_sizes import TileSize
+from polyscop.native.tile_sizes import DEFAULT_TILE_SIZE
 from polyscop.scop.detect.row_starts import TableEntry
 
 _WIDTHS = {"int": 31, "long": 63, "__int128": 127}  # Without the sign.
@@ -143,9 +145,9 @@ class CArithmetic:
 
     def _product(self, monomial: tuple[Atom, ...], factor: int, type: str) -> Expr:
         factors = [self._atom(atom) for atom in monomial]
-        factors = [cast(f, type) if _WIDTHS[f.type] > _WIDTHS.get(type, 63) else f for f in factors]
+        factors = [cast(f, "long") if f.type == "__int128" != type else f for f in factors]
         if factors and factor == -1:
-            factors[0] = unary("-", cast(factors[0], type))
+            factors[0] = unary("-", factors[0] if type == "int" else cast(factors[0], type))
         elif not factors or factor != 1:
             number = (
                 literal(factor) if abs(factor) < 1 << 31 else converted(literal(factor, "__int128"), type)
@@ -179,6 +181,11 @@ class CArithmetic:
             return _as_signed(
                 pointed_at(self.advanced(table, atom.address - base, spelled, atom.bits // 8)), type
             )
+        if isinstance(atom, TileSize):
+            self.context.prelude.prototypes[
+                f"__attribute__((weak)) long {atom.symbol} = {DEFAULT_TILE_SIZE};"
+            ] = None
+            return Expr(atom.symbol, "long")
         if isinstance(atom, Iteration):
             phi, start, step = counting_phi(atom)
             moved = binary(
@@ -245,6 +252,7 @@ def _as_signed(value: Expr, type: Type) -> Expr:
 
 def _operation(left: Expr, operator: str, right: Expr, type: str) -> Expr:
     """An operation that is done in `type`: one operand is converted, unless it has that type already."""
+    type = "long" if type == "int" and "long" in (left.type, right.type) else type
     if type not in (left.type, right.type):
         if right.number is not None and type != "__int128":
             right = converted(right, type)

@@ -31,7 +31,8 @@ def for_loop(memory: CMemory, loop: ForLoop, stem: str, body: Body) -> list[str]
         if "?" in end.code and not loop.team:  # With a branch in the test, gcc would drop the loop's pragma.
             last = context.new_variable(f"{name}_end", type)
             start, end = f"{start}, {last} = {end}", last
-        advance = "++" if loop.step == 1 else f" += {loop.step}"
+        step = loop.stride or Polynomial.of(loop.step)
+        advance = "++" if step.constant == 1 else f" += {arithmetic.integer(step)}"
         test = f"{name} {'<' if is_open else '<='} {end.within(SUM)}"
         return block(f"for ({start}; {test}; {name}{advance})", body())
 
@@ -75,7 +76,9 @@ class CLoops:
         on_heap = [storage for storage in private if storage in self.routine.heap.offsets]
         worker, share = share_iterations(loop, team)
         pragma = f"#pragma omp parallel for num_threads({team.workers})"
-        pragma += f" if ({self.arithmetic.test(team.worthwhile)})"
+        is_large = self.context.new_variable("is_worth_threads", "int")
+        test = f"__attribute__((unused)) int {is_large} = {self.arithmetic.test(team.worthwhile)};"
+        pragma += f" if ({is_large})"
 
         def body(nodes: Nodes) -> list[str]:
             for storage in set(private) - set(on_heap):
@@ -86,12 +89,14 @@ class CLoops:
         if on_heap:
             workers = ForLoop(worker, ZERO, Polynomial.of(team.workers - 1), 1, share)
             return [
+                test,
                 f"{pragma} schedule(static, 1)",
                 *for_loop(self.memory, workers, "worker", lambda: body(share)),
             ]
         size = self.arithmetic.offset(floor_divide(loop.trips, team.chunks) + 1)
         chunks = f", {size}" if team.chunks > team.workers else ""
-        return [f"{pragma} schedule(static{chunks})", *self._loop(loop, lambda: body(loop.body))]
+        chunks = ", 1" if loop.stride else chunks
+        return [test, f"{pragma} schedule(static{chunks})", *self._loop(loop, lambda: body(loop.body))]
 
     def _run(self, run: Run) -> list[str]:
         """Under a mask, vectors pay only if their results stay in registers."""

@@ -60,4 +60,4 @@ def _stem(name: str, value: Polynomial, step: int) -> str:
     strides = [abs(factor) for monomial, factor in value.terms.items() if monomial]
     if abs(step) < max(strides):
         return f"d{name}" if abs(step) == 1 else f"{name}_vector"
-    return name if abs(step) == 1 else f"{name}_tile"
+    return name if abs(step) == 1 else f"{name.removesuffix('_tile')}_tile"

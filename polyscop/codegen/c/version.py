@@ -40,6 +40,7 @@ from polyscop.loops.ir import Home, Storage
 from polyscop.loops.preamble import preamble
 from polyscop.loops.recipes import CannotGenerate
 from polyscop.loops.routine import Routine
+from polyscop.loops.tile_sizes import TileSize
 from polyscop.scop.model import InvariantLoad, Origin
 from polyscop.scop.source_names import declared_name
 
@@ -101,9 +102,13 @@ class CVersion:
     def _define(self, variable: Variable, value: Polynomial, stem: str) -> list[str]:
         """A signed variable of the source stands for itself."""
         number = self.context.variables[variable] = self.arithmetic.offset(value)
-        if number.code.isidentifier():
+        if number.code.isidentifier() and not isinstance(value.atom, TileSize):
             return []
-        stem = stem if stem.replace("->", "_").replace(".", "_").isidentifier() else variable.name
+        stem = (
+            stem
+            if stem.replace("->", "_").replace(".", "_").isidentifier()
+            else variable.name.removesuffix("__size")
+        )
         self.context.variables[variable] = self.context.new_variable(stem, "long")
         return [variable_line(self.context.variables[variable], number)]
 

@@ -14,12 +14,29 @@ from polyscop.codegen.llvm.promises import Promises
 from polyscop.codegen.llvm.rows import rows_are_apart
 from polyscop.codegen.llvm.scans import measure
 from polyscop.codegen.llvm.versioning import Site
-from polyscop.ir import I64, TRUE, Alloca, Builder, Instruction, IntType, Phi, Poison, Twin, Value, zero
+from polyscop.ir import (
+    I64,
+    PTR,
+    TRUE,
+    Alloca,
+    Builder,
+    GlobalVariable,
+    Instruction,
+    IntType,
+    Module,
+    Phi,
+    Poison,
+    Twin,
+    Value,
+    zero,
+)
 from polyscop.loops.escapes import Source, exit_source, source_of
 from polyscop.loops.heap import LARGEST_ALLOCATION
 from polyscop.loops.ir import Home, Storage, linear_index
 from polyscop.loops.preamble import preamble
 from polyscop.loops.routine import Extent, Routine
+from polyscop.loops.tile_sizes import TileSize
+from polyscop.native.tile_sizes import DEFAULT_TILE_SIZE
 from polyscop.scop.model import InvariantLoad, Origin
 
 BROKEN_PROMISES = ("memory(", "nofree", "nosync", "speculatable")  # By allocations, threads and fences.
@@ -96,6 +113,8 @@ class Version:
     def _leaf(self, leaf: Atom) -> Value:
         if isinstance(leaf, Iteration):
             return self._counters[leaf]
+        if isinstance(leaf, TileSize):
+            return self.code.table_entry(I64, _size_variable(self.code.module, leaf.symbol), {})
         assert isinstance(leaf, Unknown | Address)
         # The original may never look at the value, so it may be poison, on which we must not branch.
         return (
@@ -179,3 +198,8 @@ class Version:
         if isinstance(source, Polynomial):
             return self.code.value(source, value.type)
         return Poison.get(value.type) if source is None else self.given(source)
+
+
+def _size_variable(module: Module, symbol: str) -> Value:
+    line = f"@{symbol} = weak global i64 {DEFAULT_TILE_SIZE}, align 8"
+    return module.globals.setdefault(f"@{symbol}", GlobalVariable(PTR, symbol, f"@{symbol}", line))

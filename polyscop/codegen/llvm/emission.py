@@ -70,10 +70,11 @@ class LoopEmitter:
         with code.scope():
             code.variables[loop.variable] = counter
             self.emit(loop.body)
-            following = code.binary("add", counter, loop.step, self.shop.promises.counter_flags)
+            step = code.integer(loop.stride, type) if loop.stride else loop.step
+            following = code.binary("add", counter, step, self.shop.promises.counter_flags)
             goes_on = (
                 code.compare("ne", counter, upper)
-                if loop.step == 1
+                if loop.step == 1 and not loop.stride
                 else code.compare("sle", following, upper)
             )
             latch = code.branch(goes_on, header, after)

@@ -64,7 +64,7 @@ def keep_in_registers(nodes: Nodes, known: Tests = ()) -> Nodes:
     def change(node: Node, here: Tests) -> Nodes | None:
         if isinstance(node, Run):
             return _promote(node, here) if node.points else None
-        if not isinstance(node, ForLoop) or node.hints.is_cold:
+        if not isinstance(node, ForLoop) or node.hints.is_cold or node.stride:
             return None
         return (
             None

@@ -25,6 +25,10 @@ def share_iterations(loop: ForLoop, team: Team) -> tuple[Variable, Nodes]:
     """A variable for the number of a worker, and the part of the loop that this worker runs."""
     threads, chunks = team.workers, team.chunks
     worker = Variable("worker", threads)
+    if loop.stride:  # Its tiles are dealt out in turn.
+        return worker, (
+            replace(loop, lower=loop.lower + loop.stride * worker, stride=loop.stride * threads, team=None),
+        )
     chunk = Variable("chunk", chunks + threads)
     size = floor_divide(loop.trips + (chunks - 1), chunks) * loop.step
     lower = loop.lower + size * chunk

@@ -46,7 +46,7 @@ class TileSplitter:
         def change(node: Node, here: Tests) -> Nodes | None:
             if isinstance(node, Tile):
                 return self._tile(node, here)
-            return self._loop(node, here) if isinstance(node, ForLoop) else None
+            return self._loop(node, here) if isinstance(node, ForLoop) and not node.stride else None
 
         return map_nodes(nodes, change, known)
 

@@ -161,6 +161,9 @@ class _BufferScope:
         for depth, level in dict.fromkeys(pair for event in self.own for pair in enumerate(event.path)):
             if not isinstance(loop := level.loop, ForLoop):
                 continue
+            require(
+                not loop.stride or depth < self.depth, f"{self.buffer.name} outlives a tile of unknown size"
+            )
             require(not loop.team or is_shared == (depth >= self.depth), fault)
             if depth >= self.depth and is_shared and (loop.team or loop.hints.independent):
                 inside = [event for event in self.own if level in event.path]

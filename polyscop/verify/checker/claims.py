@@ -70,7 +70,7 @@ class Claims:
         return self.all_hold(node.tests), reduce(isl.Set.union, failures, isl.Set("{ : false }"))
 
     def iterations(self, loop: ForLoop | Point) -> isl.Set:
-        """The values that the variable takes."""
+        """The values that the variable takes; with a stride, all from its first to its bound."""
         counter = Polynomial.of(loop.variable)
         if isinstance(loop, Point):
             return self.all_hold([counter, -counter + (loop.count - 1)])

@@ -58,6 +58,10 @@ def _events(nodes: Nodes, path: tuple[Level, ...], ranges: _Ranges, runs: RunChe
         elif isinstance(node, ForLoop):
             _check_ranges((node.lower, node.upper), ranges)
             require(node.step > 0, "a loop does not count upwards")
+            if node.stride:
+                _check_ranges([node.stride], ranges)
+                require(node.step == 1 and node.stride.interval[0] > 0, "a loop does not count upwards")
+                require(node.variable not in node.stride.leaves, "a loop's stride changes")
             inside = (*path, Level(position, claims.iterations(node), node))
             span = node.lower.interval[0], node.upper.interval[1]
             yield from _events(node.body, inside, _bind(ranges, node.variable, span, inside, claims), runs)

@@ -6,6 +6,9 @@ instance may have to precede one of an earlier iteration; in a sequence, one of 
 lanes and the iterations of a loop that is marked independent have no order, so none of theirs may conflict.
 An instance counts as having to precede itself, which is how one that runs twice is found.
 
+A loop whose stride is a parameter is taken to have every value within its bounds, any two of its iterations
+being at least a stride apart. That only adds pairs. Another claim shows that it adds no instance.
+
 In a ring, elements that lie a period apart share their place. There each access must also precede every write
 to a row that is a period or more further on, so that no element is overwritten while it is still in use.
 """
@@ -16,6 +19,7 @@ from itertools import product
 
 import islpy as isl
 
+from polyscop.analysis.scev import Polynomial
 from polyscop.ir import Cast, IntType
 from polyscop.loops.ir import ForLoop, If, Node, Nodes, Point, Run
 from polyscop.loops.routine import Routine
@@ -159,23 +163,50 @@ class _Order:
     def _repeated(self, loop: ForLoop | Point, body: _Instances, around: _Around) -> _Instances:
         """The instances of all iterations, given those of one."""
         ran = {name: over(instances, [loop.variable]) for name, instances in body.items()}
-        claims = [(self.before, _BACKWARDS)]
+        backwards, forwards = _BACKWARDS, _FORWARDS
+        if isinstance(loop, ForLoop) and loop.stride:
+            forwards = self._ahead(loop.stride)
+            backwards = forwards.reverse()
+            self._check_hit(loop, forwards, ran, around)
+        claims = [(self.before, backwards)]
         if isinstance(loop, Point) and loop.lanes > 1:
             together = f"{{ [a] -> [b] : a < b and floor(a / {loop.lanes}) = floor(b / {loop.lanes}) }}"
             claims.append((self.racing, _FORWARDS if loop.lanes == loop.count else isl.Map(together)))
         elif isinstance(loop, ForLoop) and (loop.team or loop.hints.independent):
-            claims.append((self.racing, _FORWARDS))
+            claims.append((self.racing, forwards))
         for conflicts, iterations in claims:
             for (first, second), pairs in conflicts.items():
                 if first in ran and second in ran:
                     wrong = ran[first].apply_range(pairs).intersect(iterations.apply_range(ran[second]))
                     fault = (
                         _reversal(first, second)
-                        if iterations is _BACKWARDS
+                        if iterations is backwards
                         else f"{first} and {second} conflict, but run in no order"
                     )
                     self.claims.never(wrong, fault, around)
         return {name: instances.range().coalesce() for name, instances in ran.items()}
+
+    def _ahead(self, distance: Polynomial) -> isl.Map:
+        """`{ [a] -> [b] : b >= a + distance }`"""
+        gaps = isl.Set.from_pw_aff(self.claims.function(distance)).apply(isl.Map("{ [d] -> [e] : e >= d }"))
+        return gaps.translation()
+
+    def _check_hit(self, loop: ForLoop, ahead: isl.Map, ran: dict[str, isl.Map], around: _Around) -> None:
+        """A loop with a stride takes its first value, and one of any `stride` values in a row after that.
+
+        `ran` has the instances for all values. Each must run at the first, or for a whole stride from its own
+        first value on.
+        """
+        first = self.claims.point("first", (loop.lower,)).reset_tuple_id()
+        within = isl.Map("{ [a] -> [b] : b >= a }").subtract(ahead)
+        for name, instances in ran.items():
+            values = instances.reverse()
+            wanted = (
+                values.subtract_domain(values.intersect_range(first).domain()).lexmin().apply_range(within)
+            )
+            self.claims.never(
+                wanted.subtract(values), f"an instance of {name} may fall between two tiles", around
+            )
 
 
 _BACKWARDS, _FORWARDS = isl.Map("{ [a] -> [b] : b < a }"), isl.Map("{ [a] -> [b] : b > a }")
