@@ -206,10 +206,12 @@ def run(
     wanted: Sequence[str | UserPass] | None,
     options: Options,
     print_after: Collection[str] = (),
+    among: Collection[str] | None = None,
 ) -> tuple[str, list[Remark]]:
     """Run the `wanted` passes on a module, or for None the default ones. Return its new text and the remarks.
 
     The default passes run only on the functions that have a promising loop; see `native.triage`.
+    `among` narrows those down, by their names as they are spelled.
     After each pass that `print_after` names, or after "all", the module is printed to standard error.
     """
     passes = DEFAULT if wanted is None else [_look_up(each) for each in wanted]
@@ -219,7 +221,7 @@ def run(
     module = read_module(text, file)
     functions = module.functions
     if wanted is None:
-        promising = {f"@{name}" for name in promising_functions(text)}
+        promising = {f"@{name}" for name in promising_functions(text) if among is None or name in among}
         functions = [function for function in functions if function.text in promising]
         # The address of a label is spelled outside its function, where a patch would not renumber it.
         if len(functions) > 1 and not print_after and promising.isdisjoint(module.taken_labels):

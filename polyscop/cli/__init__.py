@@ -1,6 +1,8 @@
 """The `polyscop` command."""
 
 import argparse
+import atexit
+import gc
 import io
 import os
 import sys
@@ -11,6 +13,7 @@ from contextlib import suppress
 from polyscop import __version__, driver
 from polyscop.support.diagnostics import PolyscopError
 from polyscop.support.effort import budget_factor, work_budget
+from polyscop.support.entry import seldom_collecting
 
 _COMPILERS = {"cc": driver.cc, "c++": driver.cxx}
 
@@ -19,9 +22,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     words = sys.argv[1:] if arguments is None else list(arguments)
     if words and words[0] in _COMPILERS:  # Their words are clang's to parse, and they have to start quickly.
         return _COMPILERS[words[0]](words[1:])
+    atexit.register(gc.freeze)  # Or Python would take all IR apart as it exits.
     return _run_command(words)
 
 
+@seldom_collecting()
 def _run_command(arguments: Sequence[str]) -> int:
     from polyscop.cli import analysing, inputs, optimizing, reporting, surveying
     from polyscop.containment import in_this_process

@@ -11,8 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from polyscop.driver import messages
-from polyscop.driver.loops import has_promising_loop
+from polyscop.driver.loops import functions_to_optimize
 from polyscop.support.diagnostics import Remark
+from polyscop.support.entry import seldom_collecting
 from polyscop.support.output import write_file
 from polyscop.support.processes import call_in_fork, call_program
 from polyscop.toolchain.compilers import LLVM_VERSION, Compiler
@@ -53,13 +54,15 @@ class Compilation:
     def _improve(self, ir: str) -> tuple[bytes | None, str]:
         """What `optimizing.improve` makes of the file, and what there is to say about that."""
 
+        @seldom_collecting()
         def improve() -> tuple[bytes | None, list[Remark]]:
             from polyscop.driver import optimizing
 
-            return optimizing.improve(self.job, ir, self.threads, self.compiler.version < LLVM_VERSION)
+            return optimizing.improve(self.job, ir, names, self.threads, self.compiler.version < LLVM_VERSION)
 
         try:
-            if not (has_promising_loop(ir, self.threads) or messages.remark_option(self.job, applied=False)):
+            names = functions_to_optimize(ir, self.threads > 1)
+            if not (names or messages.remark_option(self.job, applied=False)):
                 return None, ""
             improved, remarks = call_in_fork(improve)  # Not even a crash in isl must stop the build.
         except Exception as error:

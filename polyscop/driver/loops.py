@@ -1,54 +1,123 @@
-"""Tell from clang's IR, before any pass has run, whether a file has a loop worth loading polyscop for.
+"""Tell from clang's IR, before any pass has run, which functions have a loop worth polyscop's time.
 
 This asks what `native.triage` asks, of other IR. Nothing has been inlined yet, so a loop counts
 together with the functions that it calls. The loops of the C++ library's containers and algorithms do not
 count, but for its searches: nearly every C++ file has some, and they gain nothing.
+
+Nearly every long file has promising loops too, mostly brief walks over strings and records. So there a loop
+must also look like a *kernel*: a nest that counts through arrays of numbers, a search or extremum over
+numbers in a short function, or either of these in floating point.
 """
 
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cache
 
 from polyscop.support.flow_graph import (
     CALL,
     CALLEE,
     ELEMENT,
     FEW_EFFECTS,
+    JUMP,
     MATHEMATICS,
     NAME,
     blocks_of,
     loops_of,
 )
 
-_FUNCTION = re.compile(rf"^(?:define|declare) [^@\n]*@({NAME})\((.*)\n", re.M)
-_GROUP = re.compile(r"^attributes (#\d+) = (.*)", re.M)
-_VARIABLE = re.compile(rf"(%{NAME}) = alloca ")
-_READ = re.compile(rf"(?: = load .*, ptr | call .*?)([%@]{NAME})")
-_INTRICATE = re.compile(r" (?:f(?:add|sub|mul|div|cmp)|[su](?:div|rem)|select|switch|float|double)\b")
+_FUNCTION = re.compile(rf"\n(?:define|declare) [^@\n]*@({NAME})\((.*)")
+_GROUP = re.compile(r"\nattributes (#\d+) = (.*)")
 _LIBRARY = re.compile(r"_ZN?K?(?:St|Sa|9__gnu_cxx)(?!(?:3__1)?\d+_*find)")
 
 
-def has_promising_loop(ir: str, threads: int = 1) -> bool:
-    module = _Skimmed(ir)
-    bodies = (body for name, body in module.bodies.items() if not _LIBRARY.match(name))
-    for blocks in map(blocks_of, bodies):
-        loops = loops_of(blocks)
-        for header, loop in loops.items():
-            code = "".join(module.with_callees(blocks[label] for label in loop))
-            if code and len(loop & loops.keys()) > 1:
-                return True
-            if ELEMENT.search(code) and (threads > 1 or not _is_plain(code, blocks, header)):
-                return True
-    return False
+_SHORT_FILE = 1000  # Lines of IR, which come from about 150 of source.
+_SHORT_FUNCTION, _SHORT_LOOP = 100, 50
+_NUMBERS = re.compile(
+    r"getelementptr [a-z ]*(?:\[\d+ x )*(?:i\d+|half|float|double)\]*, (?:.*i\d+ %|ptr \S+ i\d+ -?1\b)"
+)
+_FLOATING = re.compile(r"= f(?:add|sub|mul|div|cmp) |@llvm\.fmuladd")
+_CHOICE = re.compile(r"br i1 |= select |@(?:llvm\.)?(?:[fsu]?(?:min|max))")
+_DIVISION = re.compile(r"= [su](?:div|rem) ")
+_BOUND = re.compile(r"= icmp (?:[su][lg][te]|ne ptr) |@_ZN")  # Against a bound or an iterator.
+_SHIFT = re.compile(r"= [al]shr ")
+_TESTS_DATA = re.compile(rf"{ELEMENT.pattern}|(%{NAME}) = (?:load|call) .*\n.* = load \w+, ptr \1,", re.M)
+_BUFFER = re.compile(r"@free\(|@_Zd[la]Pv|D2Ev\(|= alloca (?:.*, i\d+ %|\[\d{3})")
 
 
-def _is_plain(code: str, blocks: dict[str, str], header: str) -> bool:
-    """Whether a single loop tests only local variables, at its top, and then moves or adds up integers.
+def functions_to_optimize(ir: str, has_threads: bool) -> list[str]:
+    """The functions that polyscop should look at, by their names as they are spelled.
 
-    LLVM does all that can be done for it.
+    In a short file these are all or none. In a long one they are those with a kernel, and those in which
+    kernels might be fused around a buffer.
     """
-    variables = _VARIABLE.findall(next(iter(blocks.values())))
-    is_counted = "br i1 " in blocks[header] and set(_READ.findall(blocks[header])) <= set(variables)
-    return is_counted and code.count("br i1 ") == 1 and not _INTRICATE.search(code)
+    module = _Skimmed(ir)
+    own = {name: body for name, body in module.bodies.items() if not _LIBRARY.match(name)}
+    is_long = sum(body.count("\n") for body in own.values()) > _SHORT_FILE
+    found = {
+        name
+        for name, body in own.items()
+        for loop in _promising_loops(body, module)
+        if has_threads or (_may_gain(loop) and (not is_long or _is_kernel(loop, body)))
+    }
+
+    def is_wanted(name: str, body: str) -> bool:
+        has_stages = sum(callee in found for callee in CALLEE.findall(body)) > 1 and _BUFFER.search(body)
+        return bool(name in found or not is_long or has_stages)
+
+    movable = (item for item in module.bodies.items() if "blockaddress(" not in item[1])
+    return [name for name, body in movable if is_wanted(name, body)] if found else []
+
+
+@dataclass(frozen=True, slots=True)
+class _LoopText:
+    own: str
+    whole: str  # With the functions that it calls.
+    tests: list[str]  # The blocks that can leave it.
+    inner_tests: list[list[str]]  # The same for each loop in it.
+
+
+def _promising_loops(body: str, module: "_Skimmed") -> Iterator[_LoopText]:
+    loops = loops_of(blocks := blocks_of(body))
+    tests = {
+        header: [blocks[label] for label in loop if not loop.issuperset(JUMP.findall(blocks[label]))]
+        for header, loop in loops.items()
+    }
+    for header, loop in loops.items():
+        own = "\n".join(blocks[label] for label in sorted(loop))
+        whole = "\n".join(module.with_callees([own]))
+        inner = [tests[other] for other in loop & loops.keys() - {header}]
+        if whole and (inner or ELEMENT.search(whole)):
+            yield _LoopText(own, whole, tests[header], inner)
+
+
+def _may_gain(loop: _LoopText) -> bool:
+    """A single loop gains only if data decides something in it, or if it is a nest in disguise."""
+    divides = _DIVISION.search(loop.whole) or (_SHIFT.search(loop.own) and _is_counted(loop.tests))
+    return bool(loop.inner_tests or _has_choice(loop) or divides)
+
+
+def _is_kernel(loop: _LoopText, function: str) -> bool:
+    """Whether a loop that may gain looks like one in which a program spends its time."""
+    if _FLOATING.search(loop.whole):
+        return True
+    if not _NUMBERS.search(loop.whole):
+        return False
+    if loop.inner_tests:
+        return _is_counted(loop.tests) and any(map(_is_counted, loop.inner_tests))
+    if len(_DIVISION.findall(loop.own)) > 1:
+        return _is_counted(loop.tests)
+    is_plain = loop.whole == loop.own or "@_ZN" in loop.own  # C++ reaches elements through calls.
+    is_short = loop.own.count("\n") <= _SHORT_LOOP and function.count("\n") <= _SHORT_FUNCTION
+    return is_plain and is_short and _has_choice(loop)
+
+
+def _has_choice(loop: _LoopText) -> bool:
+    return len(_CHOICE.findall(loop.whole)) > 1 or any(map(_TESTS_DATA.search, loop.tests))
+
+
+def _is_counted(tests: list[str]) -> bool:
+    return len(tests) == 1 and bool(_BOUND.search(tests[0])) and not _TESTS_DATA.search(tests[0])
 
 
 class _Skimmed:
@@ -56,9 +125,12 @@ class _Skimmed:
 
     def __init__(self, ir: str) -> None:
         headers = list(_FUNCTION.finditer(ir))
-        self.bodies = {h[1]: ir[h.end() : ir.index("\n}\n", h.end())] for h in headers if h[2].endswith("{")}
+        self.bodies = {
+            h[1]: ir[h.end() + 1 : ir.index("\n}\n", h.end())] for h in headers if h[2].endswith("{")
+        }
         self._headers = {header[1]: header[2] for header in headers}
         self._groups = dict(_GROUP.findall(ir))
+        self._callees = cache(lambda code: list(self._find_callees(code)))
 
     def with_callees(self, pieces: Iterable[str]) -> list[str]:
         """Some code and the bodies of all that it calls; empty if one of those is not at hand."""
@@ -72,10 +144,12 @@ class _Skimmed:
                     code.append(self.bodies[callee])
         return code
 
-    def _callees(self, code: str) -> Iterator[str]:
+    def _find_callees(self, code: str) -> Iterator[str]:
         """Those that may have effects and return. An indirect call has no name."""
-        for call in (found[0] for found in CALL.finditer(code) if not MATHEMATICS.search(found[0])):
+        for call in CALL.findall(code):
             callee = found[1] if (found := CALLEE.search(call)) else ""
+            if callee not in self.bodies and MATHEMATICS.search(call):
+                continue
             numbers = re.findall(r" (#\d+)", call + self._headers.get(callee, ""))
             attributes = " ".join(self._groups.get(number, "") for number in numbers)
             if not FEW_EFFECTS.search(attributes) and "noreturn" not in attributes:

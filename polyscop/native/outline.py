@@ -12,9 +12,10 @@ from polyscop.ir.names import string_bytes
 
 NAME = r'(?:[-\w$.]+|"[^"]*")'
 
-_FUNCTION = re.compile(rf"^(define [^@\n]*@({NAME})\(.*) \{{\n((?:.*\n)*?)\}}$", re.M)
-_DECLARATION = re.compile(rf"^declare [^@\n]*@({NAME})\(.*$", re.M)
-_VARIABLE = re.compile(rf"^@({NAME}) = .*$", re.M)
+# A pattern is found far sooner if it starts with a word, so the test for a line's start comes after that.
+_FUNCTION = re.compile(rf"(define (?<=^define )[^@\n]*@({NAME})\(.*) \{{\n((?:[^}}\n].*\n|\n)*+)\}}$", re.M)
+_DECLARATION = re.compile(rf"declare (?<=^declare )[^@\n]*@({NAME})\(.*$", re.M)
+_VARIABLE = re.compile(rf"@(?<=^@)({NAME}) = .*$", re.M)
 _ATTRIBUTE_GROUP = re.compile(r"\nattributes (#\d+) = \{ (.*) \}")
 _HEADER_CLAUSE = re.compile(r" (?:#|!|section|partition|comdat|align|gc|prefix|prologue|personality)")
 _STRING_OR_REFERENCE = re.compile(rf'"[^"\n]*"|@({NAME})')
@@ -58,7 +59,7 @@ def definitions(text: str) -> list[Definition]:
     return [_definition(found) for found in _FUNCTION.finditer(text)]
 
 
-def edit_definitions(text: str, edit: Callable[[Definition], Definition]) -> str:
+def edit_definitions(text: str, edit: Callable[[Definition], Definition | str]) -> str:
     return _FUNCTION.sub(lambda found: str(edit(_definition(found))), text)
 
 

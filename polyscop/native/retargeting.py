@@ -83,8 +83,8 @@ def usual_target(text: str, cpu: str, most_bits: int = 512) -> tuple[str, Target
 def retarget_some(text: str, names: Collection[str], target: Target) -> str:
     """Prepare the functions that have new loops for the compiler that wrote the module, and keep their CPU.
 
-    Their math is pinned as `retarget` pins it, and their vectors get the full width. The threads' parts of
-    a function count with it.
+    Their math is pinned as `retarget` pins it, and their vectors get the full width. The parts that were
+    moved out of a function count with it.
     """
     groups, written = outline.attribute_groups(text), {f.name: f for f in outline.definitions(text)}
     first = 1 + max((int(number[1:]) for number in groups), default=0)
@@ -92,7 +92,7 @@ def retarget_some(text: str, names: Collection[str], target: Target) -> str:
 
     def prepared(function: Definition) -> Definition:
         name, group = outline.unquote(function.name), function.attribute_group
-        if name not in names and name.partition(".thread")[0] not in names:
+        if name not in names and re.split(r"\.(?:thread|nest|vector)", name)[0] not in names:
             return written.get(function.name, function)
         return (
             replace(function, header=re.sub(rf" {group}(?= |$)", f" {wide[group]}", function.header))

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Mapping
 
 NAME = r'(?:[-\w$.]+|"[^"]*")'
 
-_LABEL = re.compile(rf"^({NAME}):", re.M)
-_JUMP = re.compile(rf"label %({NAME})")
+_LABEL = re.compile(rf"\n({NAME}):")
+JUMP = re.compile(rf"label %({NAME})")
 CALL = re.compile(rf"^  (?:%{NAME} = )?(?:\w*tail )?(?:call|invoke|callbr) .*", re.M)
 CALLEE = re.compile(rf"@({NAME})\(")
 MATHEMATICS = re.compile(
@@ -23,13 +23,13 @@ ELEMENT = re.compile(r"getelementptr .*, (?:i\d+ %|ptr \S+ i\d+ -?\d+(?:, !|$))"
 
 def blocks_of(body: str) -> dict[str, str]:
     """The text of each block by its label, with the entry first."""
-    entry, *rest = _LABEL.split(body)
+    entry, *rest = _LABEL.split(f"\n{body}")
     return ({"": entry} if entry else {}) | dict(zip(rest[::2], rest[1::2], strict=True))
 
 
 def loops_of(blocks: Mapping[str, str]) -> dict[str, set[str]]:
     """For each loop's header, the blocks that get to one of its back edges without passing through it."""
-    successors = {label: _JUMP.findall(code) for label, code in blocks.items()}
+    successors = {label: JUMP.findall(code) for label, code in blocks.items()}
     predecessors = defaultdict(list)
     for label, targets in successors.items():
         for target in targets:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from polyscop.driver.loops import has_promising_loop
+from polyscop.driver.loops import functions_to_optimize
 from polyscop.frontend import load_text
 
 PRELUDE = """
@@ -32,4 +32,29 @@ int f(int n, int *a, double *x, Node *node) {
     ],
 )
 def test_which_loops_are_promising(code, is_promising):
-    assert has_promising_loop(load_text(f"{PRELUDE}{code} return 0; }}", "c++")) == is_promising
+    ir = load_text(f"{PRELUDE}{code} return 0; }}", "c++")
+    assert bool(functions_to_optimize(ir, has_threads=False)) == is_promising
+
+
+LONG_FILE = f"""
+#include <stdlib.h>
+struct record {{ int key; struct record *next; }};
+void use(int);
+static double root(double x) {{ double r = x; while (r * r > 2 * x) r /= 2; return r; }}
+void other(int n) {{ {"use(n);" * 600} }}
+int find(int n, int *a) {{ for (int i = 0; i < n; i++) if (a[i] == 7) return i; return -1; }}
+int records(int n, struct record *r) {{ for (int i = 0; i < n; i++) if (r[i].key) return i; return -1; }}
+void words(char *s) {{ while (*s) {{ while (*s == ' ') s++; *s++ = 'x'; }} }}
+void fill(int n, int *a) {{ for (int i = 0; i < n; i++) a[i] = i; }}
+void turn(int n, char *a, char *b) {{
+  for (int i = 0; i < n; i++) for (int j = 0; j < n; j++) a[i * n + j] = b[j * n + i];
+}}
+void roots(int n, double *x) {{ for (int i = 0; i < n; i++) x[i] = root(x[i]); }}
+void stages(int n, char *a) {{ char *t = malloc(n * n); turn(n, t, a); turn(n, a, t); free(t); }}
+"""
+
+
+def test_a_long_file_has_only_its_kernels_optimized():
+    ir = load_text(LONG_FILE)
+    assert functions_to_optimize(ir, has_threads=False) == ["find", "words", "turn", "roots", "stages"]
+    assert "fill" in functions_to_optimize(ir, has_threads=True)
