@@ -23,8 +23,8 @@ from polyscop.support.diagnostics import (
 )
 from polyscop.support.effort import work_budget
 from polyscop.survey import Survey, survey
-from polyscop.tuning import Tuning, tune
-from polyscop.verify.validation import ModelMismatch, validate
+from polyscop.tuning import Tuning, tune, validate
+from polyscop.verify.validation import ModelMismatch
 
 __all__ = [
     "ArgumentError",

@@ -6,7 +6,7 @@ Before all that, the stages of a pipeline are joined in the same way, if their b
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import islpy as isl
@@ -78,7 +78,8 @@ class _Trial:
 
     @property
     def has_rings(self) -> bool:
-        return any(array.periods for schedule in self._schedules.values() for array in schedule.scop.arrays)
+        arrays = (array for schedule in self._schedules.values() for array in schedule.scop.arrays)
+        return any(array.periods and array.replaces for array in arrays)
 
     @property
     def remarks(self) -> list[Remark]:
@@ -104,7 +105,10 @@ class _Trial:
                 is_generated, refusals = self.generator.add(self._schedules[scop], self.goal.reassociate)
             except isl.Error as error:
                 is_generated, refusals = False, _isl_failure(scop, error)
-            self._remarks[scop] = self._remarks[scop] + refusals if is_generated else refusals
+            said = (
+                _with_memory(self._remarks[scop], self.generator.last_scratch_memory) if is_generated else []
+            )
+            self._remarks[scop] = said + refusals
             if not is_generated:
                 del self._schedules[scop]
                 self._look_inside(scop)
@@ -303,6 +307,12 @@ def _secures(scop: Scop, header: Block, tested: list[Load]) -> bool:
         a.value for a in accesses if a.exact and a.origin is Origin.EXPLICIT and a.array.value not in written
     }
     return set(nest.blocks) <= set(scop.blocks) and safe.issuperset(tested)
+
+
+def _with_memory(remarks: list[Remark], memory: str) -> list[Remark]:
+    """The last remark on a new order also says what memory the new loops need."""
+    last = next((remark for remark in reversed(remarks) if remark.message.startswith("loop")), None)
+    return [replace(r, message=f"{r.message}; {memory}") if r is last and memory else r for r in remarks]
 
 
 def _isl_failure(scop: Scop, error: isl.Error) -> list[Remark]:

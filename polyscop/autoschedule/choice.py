@@ -18,6 +18,7 @@ from polyscop.autoschedule.plan import Plan, SequencePlan, in_sequence, works_in
 from polyscop.autoschedule.scripting import follow_plan
 from polyscop.autoschedule.search import Search
 from polyscop.autoschedule.sizes import Contest, has_rows_of
+from polyscop.autoschedule.temporaries import with_bounded_temporaries
 from polyscop.autoschedule.thin_shapes import thin_case
 from polyscop.autoschedule.threads import with_threads
 from polyscop.autoschedule.work import Work, works_of
@@ -235,7 +236,7 @@ def _improved(nest: Group, written: Plan, search: Search) -> Plan:
         return as_written(nest)  # Anew, so that it gets new loops.
     best = search.best(nest)
     if best and cycles(best, nest, search.target) * _LEAST_GAIN < before:
-        return best
+        return with_bounded_temporaries(best, nest, search)
     # New loops in the same order have no tests for borders, and no overlaps to keep LLVM from using vectors.
     return as_written(nest) if padded_works(written) or has_windows(written) else written
 

@@ -57,7 +57,7 @@ def rings(scop: Scop) -> list[Remark]:
     said: dict[str, Remark] = {}
     for statement in sorted((s for s in scop.statements if s.loops), key=lambda s: -len(s.instructions)):
         for array in (access.array for access in statement.accesses):
-            if any(periods := array.periods[array.refills :]):
+            if array.replaces and any(periods := array.periods[array.refills :]):
                 position, count = max((k, period) for k, period in enumerate(periods) if period)
                 count += array.pinned_rows
                 unit = ("row" if position + 2 == len(periods) else "plane") + "s" * (count > 1)

@@ -14,6 +14,7 @@ from polyscop.autoschedule.original import as_written, source_nests
 from polyscop.autoschedule.plan import Plan, in_sequence
 from polyscop.autoschedule.search import Search
 from polyscop.autoschedule.sizes import Contest, Sizes, trips_at
+from polyscop.autoschedule.temporaries import with_bounded_temporaries
 
 _THIN = 2  # The size that the second plan is made for.
 _USUAL = 256  # It also has to win where the other dimensions are no longer than this.
@@ -42,7 +43,12 @@ def _cases(main: Contest) -> Iterator[ThinCase]:
             size = min(_THIN, least - 1)
             group = _resized(main.group, main.completed({dimension: size}))
             search = Search(main.target)
-            plan = in_sequence([search.best(nest) or as_written(nest) for nest in source_nests(group)])
+            plan = in_sequence(
+                [
+                    with_bounded_temporaries(search.best(nest) or as_written(nest), nest, search)
+                    for nest in source_nests(group)
+                ]
+            )
             contest = Contest(plan, as_written(group), group, main.target)
             [thin] = (own for own in contest.dimensions if own.parameters == dimension.parameters)
             usual = {own: min(own.likely, _USUAL) for own in contest.dimensions}

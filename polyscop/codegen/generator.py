@@ -9,6 +9,7 @@ from polyscop.analysis.scev import Atom, Iteration
 from polyscop.codegen.llvm.boundary import Version
 from polyscop.codegen.llvm.versioning import add_counter, in_a_row, make_room, reload_outside
 from polyscop.codegen.llvm.zeroing import defer_zeroing
+from polyscop.codegen.scratch import scratch_memory
 from polyscop.ir import Builder, Instruction, Twin, Value
 from polyscop.loops.building import build_routine
 from polyscop.loops.escapes import all_leaves, lent_values
@@ -48,6 +49,11 @@ class Generator:
             return False, [_refusal(schedule.scop, f"the loops stay as they were: {reason}")]
         refusals = dict.fromkeys(refusal for routine in cases for refusal in routine.refusals)
         return True, [_refusal(cases[-1].scop, refusal) for refusal in refusals]
+
+    @property
+    def last_scratch_memory(self) -> str:
+        """Words for the memory that the new code of the last SCoP allocates, if it does."""
+        return scratch_memory(self._scops[-1].routines, self.threads)
 
     def emit(self, twin: Twin) -> None:
         """The SCoPs are those of `twin.source`. The code goes into `twin.target`."""

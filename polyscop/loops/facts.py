@@ -2,12 +2,16 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import TypeGuard
 
 from polyscop.analysis.scev import Atom, Polynomial
+from polyscop.analysis.scev.atoms import Division
 from polyscop.analysis.scev.operations import SignChoice
 from polyscop.loops.affine import Tests, Variable, equal, magnitude, negation, substituted
 from polyscop.loops.conversion import can_hold
 from polyscop.loops.ir import If, Node, Nodes, Reference, Run, Tile, guarded, map_nodes, runs
+
+_LONG_PERIOD = 128  # Shorter ones are those of rings, whose rows take turns one by one.
 
 Use = tuple[Reference, Tests]  # With what the nodes between it and some subtree's root say.
 
@@ -43,7 +47,7 @@ def with_plain_subscripts(nodes: Nodes, known: Tests = ()) -> Nodes:
         if not isinstance(node, Run):
             return None
         references = tuple(
-            replace(old, subscripts=tuple(_plain(s, here + node.tests) for s in old.subscripts))
+            replace(old, subscripts=tuple(decided(s, here + node.tests) for s in old.subscripts))
             if old.subscripts
             else old
             for old in node.references
@@ -53,20 +57,40 @@ def with_plain_subscripts(nodes: Nodes, known: Tests = ()) -> Nodes:
     return map_nodes(nodes, change, known)
 
 
-def _plain(subscript: Polynomial, known: Tests) -> Polynomial:
+def decided(subscript: Polynomial, known: Tests) -> Polynomial:
+    """`subscript` without the choices and the long periods that `known` decides."""
+
     def piece(atom: Atom) -> Polynomial | Atom:
+        if _is_periodic(atom):
+            return _within_block(atom, known)
         if not isinstance(atom, SignChoice):
             return atom
         test, if_negative, otherwise = atom.operands
         if follows(test, known):
-            return _plain(otherwise, known)
-        return _plain(if_negative, known) if follows(negation(test), known) else atom
+            return decided(otherwise, known)
+        return decided(if_negative, known) if follows(negation(test), known) else atom
 
     return (
         subscript.map_atoms(piece)
-        if any(isinstance(atom, SignChoice) for atom in subscript.atoms)
+        if any(isinstance(atom, SignChoice) or _is_periodic(atom) for atom in subscript.atoms)
         else subscript
     )
+
+
+def _is_periodic(atom: Atom) -> TypeGuard[Division]:
+    return isinstance(atom, Division) and atom.kind == "mod" and atom.divisor >= _LONG_PERIOD
+
+
+def _within_block(remainder: Division, known: Tests) -> Polynomial | Atom:
+    """`i - 384*b` for `i % 384`, under a loop `b` over blocks of that size."""
+    outer = dict.fromkeys(
+        leaf for test in known for leaf in test.leaves if leaf not in remainder.operand.leaves
+    )
+    for block in outer:
+        place = remainder.operand - Polynomial.of(block) * remainder.divisor
+        if follows(place, known) and follows(-place + (remainder.divisor - 1), known):
+            return place
+    return remainder
 
 
 def may_meet(one: Use, other: Use, inner: Sequence[Variable], known: Tests) -> bool:

@@ -34,17 +34,23 @@ _SLACK = (0, 1, 8, 64)  # More rows to try, for when jammed or vectorized loops 
 
 
 def fold_temporaries(scop: Scop, tree: isl.Schedule, kept: Collection[Array] = ()) -> Scop:
-    """Give periods to the temporaries that replace arrays, except those in `kept`. `tree` is legal."""
+    """Give periods to the temporaries that have rows, except those in `kept`. `tree` is legal."""
     with budget(CHECK_OPERATIONS, "looking for the rows that are live"):
-        for array in [array for array in scop.arrays if array.replaces and array not in kept]:
+        for array in [array for array in scop.arrays if _may_fold(array) and array not in kept]:
             if ring := _ring(scop, tree, array):
                 scop = redirect(scop, array, ring, lambda _, access: access.relation)
     return scop
 
 
+def _may_fold(array: Array) -> bool:
+    return bool(array.replaces or (array.copy_dimensions and len(array.shape) > 1))
+
+
 def _ring(scop: Scop, tree: isl.Schedule, array: Array) -> Array | None:
     overlaps = [_overlaps(scop, tree, array, position) for position in range(len(array.shape))]
     if (rows := overlaps[array.refills]) is not None and not _is_near(rows):
+        if not array.replaces:
+            return None
         pinned = next((count for count in _PINNED if _is_near(_from_row(rows, count))), 0)
         array = replace(array, pinned_rows=pinned, ring_when=None if pinned else _fits(scop, array, rows))
         overlaps[array.refills] = _from_row(rows, pinned) if pinned else rows

@@ -38,6 +38,11 @@ class Bench:
         self._function, self._arguments, self._may_round = function, arguments, may_round
         self._expected: list[np.ndarray] = []
 
+    @property
+    def compared(self) -> int:
+        """How many elements the results of a call have."""
+        return sum(array.size for array in self._expected)
+
     def set_reference(self, image: Image, extents: Extents, limit: float) -> float:
         """Like `measure`, but take the results as the right ones. Wrong arguments raise as in any call."""
 

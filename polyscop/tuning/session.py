@@ -6,7 +6,6 @@ stays unless another beats it clearly there.
 """
 
 import os
-import pickle
 import statistics
 import time
 from collections.abc import Callable, Sequence
@@ -15,21 +14,17 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
 from typing import Any
-from uuid import uuid4
 
 from tqdm import tqdm
 
-from polyscop.ir import Function
-from polyscop.jit import Kernel, KernelProgram
-from polyscop.native import outline
+from polyscop.jit import Kernel
 from polyscop.native.library import Image
 from polyscop.pipeline import Options
 from polyscop.program import Program
 from polyscop.schedule.script import Step, write_script
-from polyscop.scop import find_scops
-from polyscop.scop.extents import certain_extents
 from polyscop.support.diagnostics import ArgumentError, CompileError, PolyscopError, expect
 from polyscop.tuning import compiling
+from polyscop.tuning.calls import Call
 from polyscop.tuning.measuring import Bench, TrialFailed
 from polyscop.tuning.proposals import Candidate, Proposals
 from polyscop.tuning.results import AUTOMATIC, ORIGINAL, Trial, Tuning
@@ -63,15 +58,14 @@ def tune(
     `reassociate` are those of `Program.compile`; by default a kernel has its own.
     """
     _check_settings(seconds, executor, jobs)
-    subject, function, arguments = _call(program, arguments)
-    usual = subject.kernel.options if isinstance(subject, KernelProgram) else Options.of()
-    threads = usual.threads if threads is None else threads
-    options = Options.of(subject.cpu, threads, usual.reassociate if reassociate is None else reassociate)
+    expect(program, Program | Kernel, "what is tuned", "a Program or a kernel from jit")
+    call = Call.of(program, arguments, "tune")
+    options = call.options(threads, reassociate)
     jobs = jobs or min(os.cpu_count() or 1, _MOST_JOBS)
     pool = executor or ThreadPoolExecutor(jobs)
     layout = "{l_bar}{bar}| {n:.0f}/{total:.0f} s{postfix}"
     with tqdm(total=seconds, desc="tuning", bar_format=layout, leave=False, disable=not progress) as bar:
-        session = _Session(subject, function, Bench(function, arguments, options.reassociate), options, bar)
+        session = _Session(call, options, bar)
         try:
             return session.run(pool, jobs, float(seconds))
         finally:
@@ -90,24 +84,6 @@ def _check_settings(seconds: float, executor: Executor | None, jobs: int | None)
         raise ArgumentError(f"jobs must be a whole number above 0, not {jobs!r}")
 
 
-def _call(subject: Program | Kernel, given: tuple[Any, ...]) -> tuple[Program, Function, tuple[Any, ...]]:
-    """The program, the function and its arguments. A kernel needs no name, but may be given its own."""
-    expect(subject, Program | Kernel, "what is tuned", "a Program or a kernel from jit")
-    name = given[0] if given and isinstance(given[0], str) else None
-    if isinstance(subject, Kernel | KernelProgram):
-        kernel = subject if isinstance(subject, Kernel) else subject.kernel
-        arguments = given[1:] if name == kernel.py_func.__name__ else given
-        program = kernel.program(*arguments) if isinstance(subject, Kernel) else subject
-        return program, program.select(kernel.py_func.__name__)[0], arguments
-    if name is None:
-        raise ArgumentError('name the function before its arguments, as in tune(program, "solve", n, x)')
-    function, *others = subject.select(name)
-    if others:
-        symbols = ", ".join(each.name for each in (function, *others))
-        raise ArgumentError(f"{name} is overloaded; ask for one of {symbols}")
-    return subject, function, given[1:]
-
-
 @dataclass(eq=False)
 class _Entrant:
     """A trial while the session lasts."""
@@ -123,12 +99,10 @@ class _Entrant:
 
 
 class _Session:
-    def __init__(
-        self, program: Program, function: Function, bench: Bench, options: Options, bar: Any
-    ) -> None:
-        self.program, self.function, self.bench, self.bar = program, function, bench, bar
-        plain = Program(program.text, program.name) if isinstance(program, KernelProgram) else program
-        self.subject = compiling.Subject(uuid4().hex, pickle.dumps(plain), self._reached(), options)
+    def __init__(self, call: Call, options: Options, bar: Any) -> None:
+        self.call, self.program, self.bar = call, call.program, bar
+        self.bench = Bench(call.function, call.arguments, options.reassociate)
+        self.subject = call.subject(options)
         self.start = time.monotonic()
         self.entrants: list[_Entrant] = []  # The original, the automatic choice, and then the rest.
         self.futures: list[Future[Any]] = []
@@ -165,25 +139,10 @@ class _Session:
             future.cancel()
         compiling.finish(self.subject)
 
-    def _reached(self) -> tuple[str, ...]:
-        """The function that is called, and those that it may call."""
-        graph = outline.reference_graph(self.program.text)
-        reached = {*map(outline.unquote, outline.reachable(graph, [self.function.text.removeprefix("@")]))}
-        return tuple(each.name for each in self.program.select(None) if each.name in reached)
-
     def _time_baselines(self, original: Image | str, automatic: Image | str, limit: float) -> None:
         if isinstance(original, str):
             raise CompileError(f"{self.program.name} cannot be compiled: {original}")
-
-        def extents(integers: Any) -> dict[int, tuple[int, int]]:
-            return certain_extents(self.function, find_scops(self.function).scops, integers)
-
-        try:
-            start, seconds = self.elapsed, self.bench.set_reference(original, extents, limit)
-        except TrialFailed as failure:
-            raise PolyscopError(
-                f"{self.function.name} fails as it is on these arguments: {failure}"
-            ) from None
+        start, seconds = self.elapsed, self.call.set_reference(self.bench, original, limit)
         scops = compiling.scops_of(self.program, self.subject.functions)
         scripts = tuple(write_script(scop, [_NEVER]) for scop in scops)
         self.entrants.append(_Entrant(Trial(ORIGINAL, scripts, seconds), original, self.elapsed - start))

@@ -1,5 +1,6 @@
 """One plan cannot serve all shapes: guards on each size, and a second plan for thin problems."""
 
+import re
 from functools import cache
 from itertools import product
 
@@ -147,3 +148,28 @@ def test_otherwise_needs_a_guard_and_the_same_scop():
     with pytest.raises(ps.PolyscopError, match="at most 8 cases"):
         for size in range(9):
             start = start.guard(f"n = {size}").otherwise()
+
+
+ATTENTION = """void f(int n, int m, int p, float *a, float *b, float *c) {
+  float row[1000];
+  FOR(i, n) {
+    float z = 0;
+    FOR(j, n) { float s = 0; FOR(x, m) s += a[i*m+x] * b[j*m+x]; row[j] = s; z += s; }
+    FOR(x, m) { float s = 0; FOR(j, n) s += row[j] * b[j*m+x]; c[i*m+x] = s / z; } } }"""
+
+
+HEADS = ATTENTION.replace("FOR(i, n)", "FOR(h, p) FOR(i, n)").replace("[i*m", "[(h*n+i)*m")
+
+
+@pytest.mark.parametrize("source", [ATTENTION, HEADS], ids=["one head", "several"])
+def test_scores_are_kept_for_one_block_of_rows_only(source):
+    schedule = chosen(source, AVX2).schedule
+    matrices = [array for array in schedule.scop.arrays if array.value is None and len(array.shape) > 1]
+    assert matrices and all(array.periods == (384, None) for array in matrices)
+    assert "mod" not in str(ps.loop_ir(schedule, cpu="haswell")).split("for ", 1)[1].split("__keep")[0]
+    assert_same_bits(prepared(source), schedule, [(801, 33, 2), (384, 16, 1), (20, 70, 1), (0, 5, 1)])
+
+
+def test_explain_states_the_scratch_memory():
+    said = str(ps.parse(HEADER + ATTENTION, "c").explain(cpu="haswell"))
+    assert re.search(r"scratch memory: \d+\*n bytes \+ \d+ kB", said), said

@@ -52,7 +52,7 @@ def validate(scop: Scop, *arguments: Any) -> Validation:
     Runs in which an assumption fails prove nothing, and it is an error if there are no others.
     """
     if not isinstance(scop, Scop):
-        raise PolyscopError(f"validate takes one Scop, not a {type(scop).__name__}")
+        raise PolyscopError(f"validate takes one Scop, a Program or a kernel, not a {type(scop).__name__}")
     scop.require_code("run")
     source = scop if scop.executable else None
     if source and source.executable is not source.source.executable:
