@@ -30,7 +30,8 @@ def compare(source, rewritten, sizes, compiler, threads=1):
             return built.stderr[-3000:], 0
         ran = subprocess.run(["./caller"], cwd=folder, capture_output=True, text=True, timeout=_SECONDS)
     if ran.returncode:
-        return (ran.stdout + ran.stderr)[:3000], 0
+        reports = re.sub(r".*: runtime error: .*\n", "", ran.stderr)
+        return f"{ran.stdout}exit status {ran.returncode}\n{reports[:3000]}", 0
     lines = counted.splitlines()
     complaints = _COMPLAINT.finditer(built.stderr + ran.stderr)
     new = (found[0] for found in complaints if lines[int(found[1]) - 1].strip() not in source)

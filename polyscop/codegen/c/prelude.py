@@ -14,6 +14,8 @@ _ELEMENTS |= {"uint": "unsigned", "ulong": "unsigned long", "ldouble": "long dou
 _ELEMENTS |= {"int128": "__int128", "pointer": "void *"}
 SHORT_NAMES = {spelled: name for name, spelled in _ELEMENTS.items()}
 
+_MOST_LISTED_LANES = 16  # Longer vectors are filled by a loop, or a tile of them takes minutes to compile.
+
 # The macro that says that the instruction is there, and gcc's name for it, by the size of the vector.
 _GCC_FMA = {
     16: ("__FMA__", "__builtin_ia32_vfmaddp{}(a, b, c)"),
@@ -170,6 +172,9 @@ def _integer_function(name: str, kind: str, type: str) -> str:
 
 def _lane_macro(kind: str, lanes: int) -> str:
     is_whole = f"ps_at(0, on) && ps_at({lanes - 1}, on)"
+    if kind == "vector" and lanes > _MOST_LISTED_LANES:
+        loop = f"for (int LANE = 0; LANE < {lanes}; LANE++) ps_filled[LANE] = (x);"
+        return f"#define ps_vector{lanes}(T, x) \\\n  ({{ T ps_filled = {{0}}; {loop} ps_filled; }})"
     if kind == "vector":
         rows = (range(first, min(first + 8, lanes)) for first in range(0, lanes, 8))
         values = ", \\\n       ".join(", ".join(f"ps_at({k}, x)" for k in row) for row in rows)

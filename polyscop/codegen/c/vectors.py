@@ -235,8 +235,6 @@ class VectorWriter(RunWriter):
         if self._is_vector(value):
             return cast(value, vector)
         scalar = converted(value, c_type(type, unsigned))
-        if self.context.size(type) < 4:  # C would make an `int` of it.
-            return self._each(vector, scalar)
         return self.context.helper("splat", vector, scalar, type=vector)
 
     def _mask(self, truth: Expr, width: Type) -> Expr:
