@@ -128,7 +128,9 @@ def _skewed_rows(group: Group, rows: dict[int, Row], lanes: int, planner: Planne
     if (found := find_skewed_row(group, inner, rows[outer])) is None:
         return
     jammed = [Strip(rows[outer], Jam(copies)) for copies in _SKEWED_ROWS]
-    lanes = min(lanes, _GATHERED_LANES)
+    # Lanes across time steps would wait for each other's stores.
+    is_time = not any(outer in write.axes for write in group.anchor.writes)
+    lanes = 1 if is_time else min(lanes, _GATHERED_LANES)
     vectorized = [Strip(rows[outer], Vectorize(lanes, copies)) for copies in _SKEWED_VECTORS if lanes > 1]
     for shapes, lag in ((jammed, 1), (vectorized, _LANE_LAG)):
         wave = found[0].skewed(rows[outer], lag)

@@ -17,8 +17,7 @@ from polyscop.schedule.legality import CHECK_OPERATIONS, check, instances
 from polyscop.schedule.localizing import FILL
 from polyscop.schedule.marks import Directive, Pack
 from polyscop.schedule.nest import For, Nest, from_tree, map_loops, restrict, to_tree
-from polyscop.schedule.rings import fold_temporaries
-from polyscop.schedule.scalars import contract_temporaries
+from polyscop.schedule.rings import shrink_temporaries
 from polyscop.schedule.script import Step
 from polyscop.schedule.variants import Variants
 from polyscop.scop import Scop
@@ -81,7 +80,7 @@ def check_draft(draft: Draft) -> tuple[Scop, isl.Schedule]:
     asked = draft.contracted
     # Temporaries that no step asked for always shrink.
     kept = () if asked is None else [array for array in draft.model.arrays if array not in asked]
-    scop = fold_temporaries(contract_temporaries(scop, tree, kept), tree, kept)
+    scop = shrink_temporaries(scop, tree, kept)
     return replace(scop, assumptions=scop.assumptions + draft.guards) if draft.guards else scop, tree
 
 

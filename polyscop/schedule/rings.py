@@ -23,6 +23,7 @@ from polyscop.polyhedra.helpers import bounds, maps_in, union
 from polyscop.schedule.flat_rows import SHORTEST_ROW
 from polyscop.schedule.legality import CHECK_OPERATIONS, keeps_order
 from polyscop.schedule.localizing import touched_by
+from polyscop.schedule.scalars import contract_temporaries
 from polyscop.schedule.scalars.cells import redirect, uses_of
 from polyscop.scop import Scop
 from polyscop.scop.model import Array
@@ -33,17 +34,38 @@ _PINNED = range(1, 17)
 _SLACK = (0, 1, 8, 64)  # More rows to try, for when jammed or vectorized loops keep more of them live.
 
 
-def fold_temporaries(scop: Scop, tree: isl.Schedule, kept: Collection[Array] = ()) -> Scop:
-    """Give periods to the temporaries that have rows, except those in `kept`. `tree` is legal."""
+def shrink_temporaries(scop: Scop, tree: isl.Schedule, kept: Collection[Array]) -> Scop:
+    """Drop dimensions of the temporaries and fold the rest, except of those in `kept`. `tree` is legal.
+
+    Once an outer dimension is dropped, the rows within it come round again and no longer take turns. So a
+    matrix that remains is tried once more, with a period of 1 in the place of what was dropped.
+    """
+    shrunk = _folded(contract_temporaries(scop, tree, kept), tree, kept)
+    for left in (array for array in shrunk.arrays if _is_copied_matrix(array) and not array.periods):
+        [whole] = (array for array in scop.arrays if array.name == left.name)
+        dropped = len(whole.shape) - len(left.shape)
+        ring = _folded(scop, tree, [a for a in scop.arrays if a is not whole]) if dropped else scop
+        [periods] = (array.periods for array in ring.arrays if array.name == left.name)
+        if periods.count(1) >= dropped and any(period and period > 1 for period in periods):
+            return shrink_temporaries(ring, tree, [*kept, *(a for a in ring.arrays if a.periods)])
+    return shrunk
+
+
+def _folded(scop: Scop, tree: isl.Schedule, kept: Collection[Array]) -> Scop:
+    """Give periods to the temporaries that have rows."""
     with budget(CHECK_OPERATIONS, "looking for the rows that are live"):
-        for array in [array for array in scop.arrays if _may_fold(array) and array not in kept]:
+        for array in [
+            array
+            for array in scop.arrays
+            if (array.replaces or _is_copied_matrix(array)) and array not in kept
+        ]:
             if ring := _ring(scop, tree, array):
                 scop = redirect(scop, array, ring, lambda _, access: access.relation)
     return scop
 
 
-def _may_fold(array: Array) -> bool:
-    return bool(array.replaces or (array.copy_dimensions and len(array.shape) > 1))
+def _is_copied_matrix(array: Array) -> bool:
+    return array.copy_dimensions > 0 and len(array.shape) > 1
 
 
 def _ring(scop: Scop, tree: isl.Schedule, array: Array) -> Array | None:

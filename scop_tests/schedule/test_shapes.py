@@ -165,7 +165,7 @@ HEADS = ATTENTION.replace("FOR(i, n)", "FOR(h, p) FOR(i, n)").replace("[i*m", "[
 def test_scores_are_kept_for_one_block_of_rows_only(source):
     schedule = chosen(source, AVX2).schedule
     matrices = [array for array in schedule.scop.arrays if array.value is None and len(array.shape) > 1]
-    assert matrices and all(array.periods == (384, None) for array in matrices)
+    assert matrices and all(array.periods[-2:] == (384, None) for array in matrices)
     assert "mod" not in str(ps.loop_ir(schedule, cpu="haswell")).split("for ", 1)[1].split("__keep")[0]
     assert_same_bits(prepared(source), schedule, [(801, 33, 2), (384, 16, 1), (20, 70, 1), (0, 5, 1)])
 

@@ -15,8 +15,8 @@
     shared_loads     an update and a reduction in one body become two statements
     skips            a nest that skips zeros is copied for data that has none
 
-Each keeps the operations and their order, so none needs a proof. But each makes the code larger, and gains
-nothing by itself. So the polyhedral pass tries them on a copy of the function, and keeps them only for the
+Each keeps the operations and their order, so none needs a proof. But each makes the code larger, and most
+gain nothing alone. So the polyhedral pass tries them on a copy of the function, and keeps them only for the
 nests that then get a better schedule.
 """
 
