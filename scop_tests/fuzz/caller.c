@@ -6,6 +6,10 @@
 
 static long new_runs;
 
+#ifdef SOURCE_LEAKS
+int __lsan_is_turned_off(void) { return 1; }
+#endif
+
 #define f original
 #include "original.c"
 #undef f

@@ -17,10 +17,13 @@ def compare(source, rewritten, sizes, compiler, threads=1):
     """
     element = source.partition(" f(")[0]
     counted = re.sub(r"^( *done_?\d* = 1;)", r"\1 new_runs++;", rewritten, flags=re.M)
+    counted = re.sub(r"#pragma GCC unroll.*", "", counted)  # With checks in each copy, it would take minutes.
     command = [*compiler, *_FLAGS, f"-DELEMENT={element}"]
     if "gcc" in Path(compiler[0]).name:  # Left alone, it fuses across statements.
         command += ["-ffp-contract=off"]
     command += [f"-DSIZES={', '.join(f'{{{n}, {m}}}' for n, m in sizes)}", *["-fopenmp"] * (threads > 1)]
+    if re.search(r"alloc\(.*return.*free\(", source, re.S):  # It may return early, and so leak by itself.
+        command.append("-DSOURCE_LEAKS")
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "original.c").write_text(source)
         Path(folder, "rewritten.c").write_text(counted)
