@@ -34,13 +34,14 @@ from polyscop.ir import (
     Phi,
     Value,
 )
-from polyscop.ir.debuginfo import describe_outlined, subprogram
+from polyscop.ir.debuginfo import describe_outlined, name_argument, subprogram
 from polyscop.ir.edit import remove_unreachable_blocks
 from polyscop.ir.effects import is_marker, is_speculatable, sets_flag
 from polyscop.ir.printer import FunctionPrinter
 from polyscop.passes.normalize import candidates
 from polyscop.passes.normalize.copying import copy_loop
 from polyscop.scop.detect.references import is_obstacle
+from polyscop.scop.source_names import value_name
 from polyscop.stages import has_stages
 from polyscop.support.diagnostics import Location, Remark
 
@@ -183,6 +184,8 @@ def _outlined(repeat: _Repeat) -> Function:
     Builder(end).ret()
     if subprogram(home).kind:
         describe_outlined(shared, home)
+        for value, argument in zip(repeat.inputs, shared.arguments, strict=True):
+            name_argument(shared, argument, value_name(home, value))
     return shared
 
 

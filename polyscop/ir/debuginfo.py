@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from polyscop.ir.function import Block, Function
-from polyscop.ir.instructions import Instruction
+from polyscop.ir.instructions import DebugRecord, Instruction
 from polyscop.ir.module import GlobalVariable, MetadataNode, Module
 from polyscop.ir.names import quote, unquote
 from polyscop.ir.values import Value
@@ -105,6 +105,16 @@ def describe_outlined(function: Function, home: Function) -> None:
             text = ", ".join(f"{key}: {value}" for key, value in changed.items())
             moved[place] = module.add_metadata(f"!DILocation({text})")
         instruction.metadata["dbg"] = moved[chain[0]]
+
+
+def name_argument(function: Function, argument: Value, name: str) -> None:
+    """Make `argument` a source variable of a function that has been through `describe_outlined`."""
+    first = function.entry.instructions[0]
+    place, spelled = first.metadata["dbg"], quote(name).strip('"')
+    scope = function.module.node(place).fields["scope"]
+    variable = function.module.add_metadata(f'!DILocalVariable(name: "{spelled}", scope: {scope})')
+    pieces = (f"#dbg_value({argument.type} ", f", {variable}, !DIExpression(), {place})")
+    first.debug_records += (DebugRecord(pieces, (argument,)),)
 
 
 def variables(function: Function) -> dict[Value, SourceVariable]:
