@@ -48,14 +48,15 @@ def _main(language: str, arguments: Sequence[str] | None) -> int:
 
 def _run(compiler: Compiler, arguments: Sequence[str]) -> int:
     words, threads = _own_options(given := with_response_files(arguments))
-    command = [*compiler.command, *(arguments if words == given else words)]  # Response files keep it short.
+    line = arguments if words == given else words  # Response files keep it short.
+    command = [*compiler.command, *line]
     if "--help" in words:
         print(_HELP, flush=True)
     if "-###" in words or not (may_optimize(words) or compiler.linker):
         return _hand_over(command)
     with tempfile.TemporaryDirectory(prefix="polyscop-") as scratch:
         colors = ["-fcolor-diagnostics"] * messages.are_colored(words)
-        listed = list_jobs([*command, *colors], None, {"TMPDIR": scratch})
+        listed = list_jobs(compiler.command, [*colors, *line], None, {"TMPDIR": scratch})
         chosen = [job for job in listed.jobs if may_optimize(words) and is_optimized(job, compiler)]
         links_apart = bool(compiler.linker and listed.jobs and _is_link(listed.jobs[-1]))
         if links_apart:

@@ -7,6 +7,8 @@ last, so sanitizers, sections, debug info and LTO are clang's too. Unless polysc
 step gets the IR of the first, and the object is the one that clang alone writes.
 """
 
+import json
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -70,5 +72,10 @@ class Compilation:
         return improved, messages.remark_lines(self.job, remarks)
 
     def _back_end(self, ir_file: Path, *options: str) -> tuple[int, str]:
-        job = self.job.without(*_FROM_THE_FRONT_END).with_options(*options)
-        return call_program(job.with_input("ir", str(ir_file)).words)
+        """Clang reads the IR under the source's name, which sanitizers and LTO record in the object."""
+        source, overlay = self.job.source, Path(self.scratch, "overlay.json")
+        root = {"type": "file", "name": os.path.abspath(source), "external-contents": str(ir_file)}
+        files = {"version": 0, "use-external-names": False, "roots": [root]}
+        overlay.write_bytes(os.fsencode(json.dumps(files, ensure_ascii=False)))
+        job = self.job.without(*_FROM_THE_FRONT_END).with_options(*options, "-ivfsoverlay", str(overlay))
+        return call_program(job.with_input("ir", source).words)

@@ -28,8 +28,12 @@ from polyscop.support.flow_graph import (
 
 _FUNCTION = re.compile(rf"\n(?:define|declare) [^@\n]*@({NAME})\((.*)")
 _GROUP = re.compile(r"\nattributes (#\d+) = (.*)")
-_LIBRARY = re.compile(r"_ZN?K?(?:St|Sa|9__gnu_cxx)(?!(?:3__1)?\d+_*find)")
-
+_SEARCHES = "find|adjacent_find|mismatch|equal(?!_range)|is_sorted|m(?:in|ax)_element"
+_LIBRARY = re.compile(rf"_ZN?K?(?:St|Sa|9__gnu_cxx)(?!(?:3__1)?\d+_*(?:{_SEARCHES}))")
+# Splicing copies a function's labels and metadata, and these refer to the originals: a table of labels, and
+# a test for a type that has no name outside the file (control-flow integrity, whole-program vtables).
+_OWNER_OF_LABEL = re.compile(rf"blockaddress\(@({NAME}),")
+_TEST_FOR_LOCAL_TYPE = re.compile(r"@llvm\.(?:public\.)?type\..*, metadata !\d")
 
 _SHORT_FILE = 1000  # Lines of IR, which come from about 150 of source.
 _SHORT_FUNCTION, _SHORT_LOOP = 100, 50
@@ -51,21 +55,28 @@ def functions_to_optimize(ir: str, has_threads: bool) -> list[str]:
     In a short file these are all or none. In a long one they are those with a kernel, and those in which
     kernels might be fused around a buffer.
     """
+    if _TEST_FOR_LOCAL_TYPE.search(ir):
+        return []
     module = _Skimmed(ir)
     own = {name: body for name, body in module.bodies.items() if not _LIBRARY.match(name)}
     is_long = sum(body.count("\n") for body in own.values()) > _SHORT_FILE
-    found = {
-        name
-        for name, body in own.items()
-        for loop in _promising_loops(body, module)
-        if has_threads or (_may_gain(loop) and (not is_long or _is_kernel(loop, body)))
-    }
+
+    def has_work(body: str) -> bool:
+        loops = list(_promising_loops(body, module))
+        may_fuse = len(loops) > 1 and _BUFFER.search(body)
+        return any(
+            has_threads or ((may_fuse or _may_gain(loop)) and (not is_long or _is_kernel(loop, body)))
+            for loop in loops
+        )
+
+    found = {name for name, body in own.items() if has_work(body)}
 
     def is_wanted(name: str, body: str) -> bool:
         has_stages = sum(callee in found for callee in CALLEE.findall(body)) > 1 and _BUFFER.search(body)
         return bool(name in found or not is_long or has_stages)
 
-    movable = (item for item in module.bodies.items() if "blockaddress(" not in item[1])
+    fixed = set(_OWNER_OF_LABEL.findall(ir))
+    movable = (item for item in module.bodies.items() if item[0] not in fixed)
     return [name for name, body in movable if is_wanted(name, body)] if found else []
 
 

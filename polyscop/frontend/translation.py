@@ -88,7 +88,7 @@ def working_folder() -> str:
 def front_end_job(command: Sequence[str], folder: str, scratch: str) -> Job:
     """The job in which a driver reads the file that ends `command`. It writes no file and loads no plugin."""
     try:
-        listed = list_jobs([*command, "-fsyntax-only"], folder, {"TMPDIR": scratch})
+        listed = list_jobs(command, ["-fsyntax-only"], folder, {"TMPDIR": scratch})
     except (OSError, ValueError) as error:
         raise InputError(f"cannot run {command[0]}: {error}") from None
     jobs = [job for job in listed.jobs if job.is_front_end and job.source == command[-1]]

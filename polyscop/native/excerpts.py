@@ -15,6 +15,7 @@ from polyscop.native.outline import NAME, Definition
 
 _LONGEST_CALLEE = 300  # Lines before any pass. `inlining` takes no longer one...
 _LONGEST_LIBRARY_CALLEE = 1500  # ...unless it is a template or is declared `inline`.
+_ALLOCATOR = ("malloc", "free")  # New loops must not call these if they are the module's own.
 _UNNAMED = "polyscop.unnamed."  # LLVM would renumber a global that has no name.
 _NODE = re.compile(r"\n(!\d+) = (.*)")
 _NODE_OR_STRING = re.compile(r'"[^"\n]*"|(!\d+)')
@@ -40,7 +41,7 @@ def have_same_globals(one: str, other: str) -> bool:
 def excerpt(text: str, names: Iterable[str]) -> str:
     """A module with the named functions of clang's IR, and with declarations of the others that they use."""
     module = _Skimmed(text)
-    needed = _parts_to_keep(module, names)
+    needed = _parts_to_keep(module, [*names, *_ALLOCATOR])
     in_order = (*module.variables, *module.declarations, *module.functions)
     code = "\n".join([*_HEADING.findall(f"\n{text}"), *(needed[name] for name in in_order if name in needed)])
     used = {other for name, part in needed.items() for other in outline.references(part) if other != name}
@@ -119,9 +120,9 @@ class _Skimmed:
 
 
 def _parts_to_keep(module: _Skimmed, names: Iterable[str]) -> dict[str, str]:
-    """The text of the named functions and of all that they use. An alias needs its target's body."""
+    """The text of the named globals and of all that they use. An alias needs its target's body."""
     parts: dict[str, str] = {}
-    pending = [(name, True) for name in names if name in module.functions]
+    pending = [(name, True) for name in names if module.has(name)]
     whole: set[str] = set()
     while pending:
         name, is_whole = pending.pop()

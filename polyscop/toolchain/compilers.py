@@ -116,8 +116,7 @@ def _headers_of(zig_driver: tuple[str, ...]) -> list[str]:
     """The options with which `zig cc` or `zig c++` selects its target and its libraries' headers."""
     with tempfile.TemporaryDirectory(prefix="polyscop-") as folder:
         Path(folder, "empty.c").touch()
-        command = [*zig_driver, "-O2", "-c", "empty.c"]
-        listed = list_jobs(command, folder, dict.fromkeys(_ZIG_CACHES, folder))
+        listed = list_jobs(zig_driver, ["-O2", "-c", "empty.c"], folder, dict.fromkeys(_ZIG_CACHES, folder))
     if not listed.jobs:
         raise InputError(f"cannot run {zig_driver[0]}: {listed.messages.strip()}")
     words = listed.jobs[0].words

@@ -97,10 +97,13 @@ class JobList:
 
 
 def list_jobs(
-    command: Sequence[str], folder: str | None = None, environment: Mapping[str, str] | None = None
+    driver: Sequence[str], words: Sequence[str], folder: str | None, environment: Mapping[str, str]
 ) -> JobList:
-    """Ask a driver what it would do for `command`, in which `-###` is put last. Raises `OSError`."""
-    status, listing = call_program([*command, "-###"], folder, environment, is_silent=True)
+    """Ask a driver what it would do for `words`. Raises `OSError`.
+
+    `-###` comes first: after `-o` or `--` it would be a file's name, and the driver would do the work.
+    """
+    status, listing = call_program([*driver, "-###", *words], folder, environment, is_silent=True)
     jobs = tuple(
         Job(tuple(re.sub(r"(?s)\\(.)", r"\1", word) for word in re.findall(_QUOTED, line[0], re.S)))
         for line in _COMMAND.finditer(listing)

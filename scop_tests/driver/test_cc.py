@@ -98,11 +98,18 @@ def outcome(done, *files):
         "-O0 -c main.c -o out",
         "-O2 -x c - -c -o out",
         "-O2 --version -dumpmachine",
+        "-O2 -fsanitize=address -c plain.c -o out",
+        "-O2 -c plain.c -o out -I",
     ],
 )
 def test_what_it_does_not_improve_is_clangs(line):
     ours = outcome(cc(*line.split(), input=PLAIN), "out", "out.d")
     assert ours == outcome(run(*CLANG, *line.split(), input=PLAIN), "out", "out.d")
+
+
+def test_an_option_without_its_value_leaves_no_file():
+    before = set(os.listdir())
+    assert cc("-O2", "-c", "plain.c", "-o").returncode and set(os.listdir()) == before
 
 
 def test_a_nest_is_improved_and_all_else_is_clangs():
@@ -139,6 +146,7 @@ def test_sanitizers_visibility_and_debug_info_reach_new_loops():
     done = cc("-O2", "-S", "-emit-llvm", "-o", "-", "my k.c", *flags)
     assert "reordered" in done.stderr
     assert all(text in done.stdout for text in ("__asan_report", "define hidden void @scale", "FullDebug"))
+    assert "module.ll" not in done.stdout  # Or no two builds would be the same.
 
 
 def test_missed_remarks_say_why():

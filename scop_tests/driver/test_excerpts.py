@@ -70,6 +70,20 @@ def test_an_excerpt_has_small_callees_and_keeps_unnamed_globals_apart():
     assert re.findall(r"ret ptr (\S+)", whole) == ["@1", "@1", "@0"]
 
 
+def test_new_loops_do_not_call_what_a_file_calls_free():
+    source = f"""
+    static int free = 1;
+    double x[3][300][300];
+    void product(int n, double c[n][n], double a[n][n], double b[n][n]) {{
+      {PRODUCT.format("c[i][j] += a[i][k] * b[k][j]")}
+    }}
+    int main(void) {{ product(300, x[0], x[1], x[2]); return --free; }}
+    """
+    Path("free.c").write_text(source)
+    assert cc("-O2", "-w", "free.c").stderr == ""
+    assert run("./a.out").returncode == 0
+
+
 def test_readings_may_differ_only_in_metadata():
     assert have_same_globals(MODULE, MODULE.replace('b\\00"', 'b\\00", !dbg !7'))
     assert not have_same_globals(MODULE, MODULE.replace('"b', '"c'))

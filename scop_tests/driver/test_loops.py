@@ -1,9 +1,12 @@
 """The first look at a file must not turn away a loop that the pipeline would improve."""
 
+from subprocess import check_output
+
 import pytest
 
 from polyscop.driver.loops import functions_to_optimize
 from polyscop.frontend import load_text
+from polyscop.toolchain.compilers import find_compiler
 
 PRELUDE = """
 #include <algorithm>
@@ -25,6 +28,9 @@ int f(int n, int *a, double *x, Node *node) {
         ("for (int i = 1; i < n; i++) x[0] = std::fmax(x[0], x[i]);", True),
         ("for (int i = 0; i < n * n; i++) a[i % n * n + i / n] = i;", True),
         ("return std::find(a, a + n, 7) - a;", True),
+        ("return std::max_element(a, a + n) - a;", True),
+        ("return std::mismatch(a, a + n, a + n).first - a;", True),
+        ("int t[999]; for (int i = 0; i < n; i++) t[i] = i; for (int i = 0; i < n; i++) a[i] = t[i];", True),
         ("std::rotate(a, a + 1, a + n);", False),
         ("for (int i = 0; i < n; i++) a[i] += i;", False),
         ("for (int i = 0; i < n; i++) use(a[i]);", False),
@@ -33,6 +39,27 @@ int f(int n, int *a, double *x, Node *node) {
 )
 def test_which_loops_are_promising(code, is_promising):
     ir = load_text(f"{PRELUDE}{code} return 0; }}", "c++")
+    assert bool(functions_to_optimize(ir, has_threads=False)) == is_promising
+
+
+TURN = "for (int j = 0; j < n; j++) for (int i = 0; i < n; i++) a[i * n + j] += i;"
+
+
+def test_a_function_stays_if_a_table_holds_its_labels():
+    jump = "static void *to[] = {&&x, &&y}; goto *to[*a]; x: *a = 1; y: ;"
+    ir = load_text(f"void f(int n, int *a) {{ {TURN} {jump} }} void g(int n, int *a) {{ {TURN} }}")
+    assert functions_to_optimize(ir, has_threads=False) == ["g"]
+
+
+@pytest.mark.parametrize(("scope", "is_promising"), [("", False), ("named", True)])
+def test_a_file_stays_if_it_tests_for_a_type_without_a_name(scope, is_promising):
+    source = f"""
+    namespace {scope} {{ struct Shape {{ virtual int area() {{ return 1; }} }}; }}
+    int f(int n, int *a) {{ {TURN} return (({scope}::Shape *)a)->area(); }}
+    """
+    flags = ("-flto", "-fwhole-program-vtables")
+    command = [*find_compiler("c++").command, *flags, "-O2", "-Xclang", "-disable-llvm-passes", "-S"]
+    ir = check_output([*command, "-emit-llvm", "-o", "-", "-x", "c++", "-"], input=source, text=True)
     assert bool(functions_to_optimize(ir, has_threads=False)) == is_promising
 
 
