@@ -9,11 +9,11 @@ cost model is asked about each dimension with the others large, and then about s
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import combinations, takewhile
-from math import prod
+from math import comb, prod
 
 import islpy as isl
 
@@ -31,6 +31,8 @@ _NO_GAIN = 1.05
 _CHECK_CYCLES = 40  # For the run-time tests.
 _LARGER = 4  # Times the likely sizes, for a plan whose data must exceed the second cache.
 _THIN = 4  # A dimension that is likely to be no longer stays as it is when the others grow.
+_MOST_CORNERS = 7  # The alternatives in one guard.
+_MOST_CHOICES = 35  # Of so many long dimensions among all; beyond that, none is tried.
 _MAIN_SHARE = 0.1  # Of the busiest statement's weight, for another one's sizes to count too.
 
 
@@ -142,22 +144,30 @@ class Contest:
     def guard(self) -> isl.Set:
         """The parameter values for which the plan wins."""
         universe = isl.Set.universe(self.group.anchor.domain.params().get_space())
+        if not self.is_decided:
+            return universe
         boxes = (
             reduce(isl.Set.intersect, (d.at_least(size) for d, size in corner.items() if size > 1), universe)
             for corner in self._corners()
         )
-        return reduce(isl.Set.union, boxes).coalesce() if self.is_decided else universe
+        return reduce(isl.Set.union, boxes).coalesce()
 
-    def _corners(self) -> Iterator[Sizes]:
-        """Sizes at which the plan wins, and so at all larger ones. Some dimensions are as small as can be."""
+    def _corners(self) -> list[Sizes]:
+        """The smallest problems at which the plan wins, and so at all that are larger in each dimension.
+
+        Few dimensions are long in each, since a real call may have many short ones: a batch of one image,
+        with three channels and a filter of three by three.
+        """
         least = {dimension: self.least(dimension) for dimension in self.dimensions}
-        found: list[Sizes] = [least] if self.wins(least) else []
-        counts = range(len(least) if len(least) <= 3 else 2) if not found else ()
-        for thin in (thin for count in reversed(counts) for thin in combinations(least, count)):
-            corner = self._grown(least, thin)
-            if corner and not any(all(other[d] <= corner[d] for d in corner) for other in found):
-                found.append(corner)
-        yield from found or [self._large]
+        if self.wins(least):
+            return [least]
+        found: list[Sizes] = []
+        for count in reversed(range(len(least))):
+            if len(found) < _MOST_CORNERS and comb(len(least), count) <= _MOST_CHOICES:
+                for corner in filter(None, (self._grown(least, thin) for thin in combinations(least, count))):
+                    if not any(all(other[d] <= corner[d] for d in corner) for other in found):
+                        found.append(corner)
+        return sorted(found, key=lambda corner: prod(corner.values()))[:_MOST_CORNERS] or [self._large]
 
     def _grown(self, least: Sizes, thin: Sequence[Dimension]) -> Sizes | None:
         """`least` with all but the `thin` dimensions just so large that the plan wins."""
