@@ -92,7 +92,7 @@ def _choose(source: Scop, target: Target, threads: int, reassociate: bool) -> De
         return Decision(None, remarks.kept(source, _NO_GAIN))
     scop = best.start.scop
     with budget(SEARCH_OPERATIONS, "building the schedule"):
-        schedule = best.scripted or _scripted(best.start, best.plan)
+        schedule = best.scripted or schedule_for(best.start, best.plan)
         contest = Contest(best.plan, best.written, best.group, target)
         pays = contest.guard()
         if best.has_rings:
@@ -111,7 +111,7 @@ def _with_thin_case(schedule: Schedule, start: Schedule, main: Contest) -> Sched
     """`schedule` behind a second plan for a thin shape, if there is one."""
     with suppress(PolyscopError), budget(SEARCH_OPERATIONS, "planning for thin shapes"):
         if case := thin_case(main):
-            return _guarded(_scripted(start, case.plan), case.sizes).otherwise(schedule)
+            return _guarded(schedule_for(start, case.plan), case.sizes).otherwise(schedule)
     return schedule
 
 
@@ -119,7 +119,8 @@ def _guarded(schedule: Schedule, sizes: isl.Set) -> Schedule:
     return schedule if sizes.plain_is_universe() else schedule.guard(condition_text(sizes))
 
 
-def _scripted(start: Schedule, plan: Plan) -> Schedule:
+def schedule_for(start: Schedule, plan: Plan) -> Schedule:
+    """`start` after the steps of `plan`, with its temporaries shrunk. It is not yet checked."""
     schedule = follow_plan(start, plan)
     can_shrink = any(array.copy_dimensions or array.replaces for array in start.scop.arrays)
     return schedule.contract() if can_shrink else schedule
@@ -186,7 +187,7 @@ def _pipeline(original: Schedule, arrays: list[Array], target: Target) -> _Propo
     with budget(SEARCH_OPERATIONS, "searching for a schedule"):
         whole, search = Group.of(works_of(start.scop), start.scop.dependences().all), Search(target)
         plan = Pipelines(search, lambda nest: _improved(nest, as_written(nest), search)).plan(whole)
-        scripted = _scripted(start, plan)
+        scripted = schedule_for(start, plan)
     temporaries = [array for array in scripted.scop.arrays if array.replaces]
     rings = [t.replaces for t in temporaries if any(t.periods[t.refills :])]
     if useless := {temporary.replaces for temporary in temporaries}.difference(rings):
@@ -200,9 +201,9 @@ def _better(plain: _Proposal, intricate: _Proposal) -> _Proposal:
 
 def _propose(start: Schedule, target: Target, threads: int) -> _Proposal:
     """Plan each nest of `start.scop`, fuse neighbours, and give threads their share."""
-    scop, found = start.scop, start.scop.dependences()
+    scop = start.scop
     _refuse_too_many(scop)
-    dependences = (found.without_reductions, found.reassociated[1]) if start.reassociate else (found.all,)
+    dependences = dependences_for(start)
     with budget(SEARCH_OPERATIONS, "searching for a schedule"):
         whole = Group.of(works_of(scop), *dependences)
         search = Search(target)
@@ -214,6 +215,12 @@ def _propose(start: Schedule, target: Target, threads: int) -> _Proposal:
     unchanged = tuple(work for nest, old in nests if _stands_alone(old, plan) for work in nest.works)
     written = in_sequence([old for _, old in nests])
     return _Proposal(start, plan, cycles(plan, whole, target), unchanged, whole, written)
+
+
+def dependences_for(start: Schedule) -> tuple[isl.UnionMap, ...]:
+    """Those that a plan must keep; then, under reassociation, the updates that only must not run at once."""
+    found = start.scop.dependences()
+    return (found.without_reductions, found.reassociated[1]) if start.reassociate else (found.all,)
 
 
 def _refuse_too_many(scop: Scop) -> None:

@@ -49,6 +49,7 @@ class TilePlan:
 
     sizes: tuple[tuple[Row, int], ...]
     body: Plan
+    takes_turns: bool = False  # Whether the blocks are to share one block's room in the temporaries.
 
 
 @dataclass(frozen=True, slots=True, eq=False)

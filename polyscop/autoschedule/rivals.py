@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 
-from polyscop.autoschedule.choice import SEARCH_OPERATIONS
+from polyscop.autoschedule.choice import SEARCH_OPERATIONS, dependences_for, schedule_for
 from polyscop.autoschedule.fusion import fuse_neighbours
 from polyscop.autoschedule.group import Group
 from polyscop.autoschedule.original import as_written, source_nests
-from polyscop.autoschedule.scripting import follow_plan
 from polyscop.autoschedule.search import Search
 from polyscop.autoschedule.threads import with_threads
 from polyscop.autoschedule.work import works_of
@@ -20,8 +19,7 @@ def rival_schedules(start: Schedule, target: Target, threads: int = 1) -> Iterat
 
     They need not be expected to beat the source order, have no guard, and are not yet checked.
     """
-    found = start.scop.dependences()
-    dependences = (found.without_reductions, found.reassociated[1]) if start.reassociate else (found.all,)
+    dependences = dependences_for(start)
     with budget(SEARCH_OPERATIONS, "searching for schedules"):
         whole, search = Group.of(works_of(start.scop), *dependences), Search(target)
         ranked = [(nest, search.ranked(nest) or [as_written(nest)]) for nest in source_nests(whole)]
@@ -29,6 +27,5 @@ def rival_schedules(start: Schedule, target: Target, threads: int = 1) -> Iterat
         with budget(SEARCH_OPERATIONS, "building a schedule"):
             parts = [(nest, plans[rank if rank < len(plans) else 0]) for nest, plans in ranked]
             plan = fuse_neighbours(whole, parts, target)
-            schedule = follow_plan(start, with_threads(plan, whole, target) if threads > 1 else plan)
-        has_temporaries = any(array.value is None for array in start.scop.arrays)
-        yield schedule.contract() if has_temporaries else schedule
+            schedule = schedule_for(start, with_threads(plan, whole, target) if threads > 1 else plan)
+        yield schedule

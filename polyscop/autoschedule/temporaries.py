@@ -25,7 +25,7 @@ def with_bounded_temporaries(plan: Plan, nest: Group, planner: Planner, depth: i
     """`plan` for the source loop at that depth, or another plan if a temporary would outgrow the data."""
     large = [array for array in _outgrowing(nest, depth) if not _is_private(array, plan, depth)]
     if not _outgrowing(nest, depth + 1):
-        return TilePlan(((original_row(nest, depth), _BLOCK),), plan) if large else plan
+        return TilePlan(((original_row(nest, depth), _BLOCK),), plan, takes_turns=True) if large else plan
     row = original_row(nest, depth)  # Even one of its iterations needs too much, so it stays a plain loop.
     parts = [
         with_bounded_temporaries(planner.best(part) or as_written(part, depth + 1), part, planner, depth + 1)

@@ -50,9 +50,10 @@ def _cases(main: Contest) -> Iterator[ThinCase]:
                 ]
             )
             contest = Contest(plan, as_written(group), group, main.target)
-            [thin] = (own for own in contest.dimensions if own.parameters == dimension.parameters)
+            # A loop's parameters are those of its busiest statement, which may now be another.
+            thin = next((own for own in contest.dimensions if own.parameters == dimension.parameters), None)
             usual = {own: min(own.likely, _USUAL) for own in contest.dimensions}
-            if contest.gain({thin: size}) >= _LEAST_GAIN and contest.wins(usual):
+            if thin and contest.gain({thin: size}) >= _LEAST_GAIN and contest.wins(usual):
                 sizes = contest.guard().subtract(thin.at_least(contest.end(thin, least)))
                 yield ThinCase(plan, sizes.coalesce(), contest.gain({thin: size}))
 

@@ -102,7 +102,7 @@ def _outermost_row(plan: Plan) -> Row | None:
 
 def _share_tiles(tiles: TilePlan, group: Group, target: Target) -> Plan:
     """Let threads share whole tiles, or, around a register tile, the rows within each of the few."""
-    is_panel = isinstance(tiles.body, PackPlan | SplitPlan | StripPlan)
+    is_panel = tiles.takes_turns or isinstance(tiles.body, PackPlan | SplitPlan | StripPlan)
     has_diagonal = isinstance(tiles.body, SplitPlan)  # Whose rows depend on each other.
     if (has_diagonal or not is_panel) and group.is_parallel(tiles.sizes[0][0]):
         return ThreadPlan(tiles)

@@ -40,15 +40,26 @@ class Generator:
     def add(self, schedule: Schedule, reassociate: bool) -> tuple[bool, list[Remark]]:
         """Whether the SCoP will get new code, and why not, or which directives are left out.
 
-        `reassociate` says whether the user has allowed a reduction's rounding to change.
+        A reduction's rounding may change only with `reassociate`, and only in a case whose steps say so.
+        A case before the last that can get no code is left out.
         """
+        *earlier, last = schedule.cases
+        cases, refusals = [], []
+        for number, case in enumerate(earlier, 1):
+            try:
+                cases.append(self._routine(case, reassociate))
+            except (BudgetExceeded, CannotGenerate) as reason:
+                refusals.append(f"case {number} of the schedule is left out: {reason}")
         try:
-            cases = [checked_routine(case, self.target, self.threads, reassociate) for case in schedule.cases]
+            cases.append(self._routine(last, reassociate))
             self._scops = _joined(self._scops, _Versions(cases, list(cases[-1].scop.escaping)))
         except (BudgetExceeded, CannotGenerate) as reason:
             return False, [_refusal(schedule.scop, f"the loops stay as they were: {reason}")]
-        refusals = dict.fromkeys(refusal for routine in cases for refusal in routine.refusals)
+        refusals += dict.fromkeys(refusal for routine in cases for refusal in routine.refusals)
         return True, [_refusal(cases[-1].scop, refusal) for refusal in refusals]
+
+    def _routine(self, case: Schedule, reassociate: bool) -> Routine:
+        return checked_routine(case, self.target, self.threads, reassociate and may_round(case))
 
     @property
     def last_scratch_memory(self) -> str:
@@ -87,7 +98,7 @@ def generate(schedules: Sequence[Schedule], twin: Twin, target: Target, threads:
     SCoPs that stay as they were and the directives that were left out.
     """
     generator = Generator(target, threads)
-    remarks = [remark for schedule in schedules for remark in generator.add(schedule, may_round(schedule))[1]]
+    remarks = [remark for schedule in schedules for remark in generator.add(schedule, reassociate=True)[1]]
     generator.emit(twin)
     return remarks
 
@@ -103,8 +114,9 @@ def checked_routine(schedule: Schedule, target: Target, threads: int, reassociat
 
 
 def may_round(schedule: Schedule) -> bool:
-    """Whether the user has let reductions be reordered even where that changes the bits."""
-    return any(step.name == "allow_reassociation" and not step.named.get("exact") for step in schedule.steps)
+    """Whether the last case lets reductions be reordered even where that changes the bits."""
+    steps = schedule.cases[-1].steps
+    return any(step.name == "allow_reassociation" and not step.named.get("exact") for step in steps)
 
 
 def _refusal(scop: Scop, message: str) -> Remark:

@@ -143,8 +143,8 @@ class Schedule:
 
     @property
     def is_parallel(self) -> bool:
-        """Whether any loop is to be shared among threads."""
-        return any(Parallel() in path[-1].directives for path in paths(self._nest))
+        """Whether any loop, of any case, is to be shared among threads."""
+        return any(Parallel() in path[-1].directives for case in self.cases for path in paths(case._nest))
 
     def granted(self) -> tuple[isl.Schedule, list[str]]:
         """`tree` with only legal marks, for code generation, and a remark on each that was left out."""
@@ -406,9 +406,10 @@ class Schedule:
             raise PolyscopError("otherwise() needs a guard before it, or what follows would never run")
         if len(self.cases) + len(other._earlier if other else ()) >= MAX_CASES:
             raise PolyscopError(f"a schedule can have at most {MAX_CASES} cases")
-        if other and other._draft.subject is not self._draft.subject:
-            raise PolyscopError("the cases of a schedule must be for the same SCoP")
         last = other or Schedule(self._draft.subject)
+        is_same_code = set(last._draft.model.blocks) == set(self._draft.model.blocks)
+        if last._draft.subject is not self._draft.subject or not is_same_code:
+            raise PolyscopError("the cases of a schedule must be for the same SCoP")
         joined = last._with(last._draft, last._checks_each_step if other else self._checks_each_step)
         joined._earlier = (*self.checked().cases, *last._earlier)
         return joined
@@ -632,7 +633,8 @@ class Schedule:
         try:
             return take(self, True)
         except (InputError, IllegalSchedule) as error:
-            if not names or _breaks_dependence(error) or draft.model is not draft.subject or draft.guards:
+            is_settled = draft.model is not draft.subject or draft.guards or self._earlier
+            if not names or _breaks_dependence(error) or is_settled:
                 raise
             for model in other_models(draft.subject, names):
                 other = replace(draft, variants=Variants(model), order=model.schedule)

@@ -28,6 +28,7 @@ from polyscop.scop import Scop
 from polyscop.support.diagnostics import CompileError, PolyscopError
 from polyscop.support.processes import Service
 from polyscop.tuning.proposals import Scripts
+from polyscop.tuning.sizes import unguarded
 
 Result = TypeVar("Result")
 
@@ -112,12 +113,12 @@ def _plans(scop: Scop, options: Options) -> list[str]:
         chosen = choose_schedule(scop, options.target, options.threads, options.reassociate).schedule
         start = Schedule(scop, reassociate=options.reassociate).expand()
         if chosen:
-            scripts, chosen = [chosen.to_script()], chosen.cases[-1]
-            rewrites = takewhile(lambda step: step.name != "order", chosen.steps)
+            scripts = [chosen.to_script(), *(unguarded(case.to_script()) for case in chosen.cases[:-1])]
+            rewrites = takewhile(lambda step: step.name != "order", chosen.cases[-1].steps)
             start = Schedule.from_script(scop, write_script(scop, rewrites))
-        unguarded = write_script(scop, (s for s in chosen.steps if s.name != "guard")) if chosen else ""
+        known = [unguarded(script) for script in scripts if script]
         rivals = (rival.to_script() for rival in rival_schedules(start, options.target, options.threads))
-        scripts.extend(islice((script for script in rivals if script != unguarded), _RIVALS))
+        scripts.extend(islice((script for script in rivals if script not in known), _RIVALS))
     return scripts
 
 

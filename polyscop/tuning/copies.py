@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from polyscop.frontend.python.core.values import is_named_tuple, retupled
+
 _SLACK = 1 << 20  # By how many bytes, and a factor of two, the array behind a view may exceed it.
 
 
@@ -29,8 +31,8 @@ class Copies:
             copy[:] = original
 
     def _copy(self, value: Any) -> Any:
-        if type(value) is tuple:
-            return tuple(map(self._copy, value))
+        if type(value) is tuple or is_named_tuple(value):
+            return retupled(value, map(self._copy, value))
         array = _as_array(value)
         if array is None or not array.size:
             return value
@@ -77,7 +79,7 @@ def _returned(result: Any) -> Iterator[np.ndarray]:
 
 
 def _arrays_in(value: Any) -> Iterator[np.ndarray]:
-    if type(value) is tuple:
+    if type(value) is tuple or is_named_tuple(value):
         for part in value:
             yield from _arrays_in(part)
     elif (array := _as_array(value)) is not None:
@@ -100,6 +102,8 @@ def _span(array: np.ndarray) -> tuple[int, int]:
     """The addresses to copy. As in C, a function may step back from `a[1:]` into `a`."""
     start, end = byte_bounds(array)
     base = array.base
+    if isinstance(base, memoryview) and isinstance(base.obj, bytes | bytearray):
+        return start, end + 1  # These end in a zero byte, which C may look for.
     if isinstance(base, np.ndarray) and base.flags.forc and base.nbytes <= 2 * (end - start) + _SLACK:
         first, last = byte_bounds(base)
         return min(start, first), max(end, last)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, starmap
 
-from polyscop.tuning.sizes import sizes_in, variations
+from polyscop.tuning.sizes import sizes_in, unguarded, variations
 
 Scripts = tuple[str, ...]  # One for each SCoP. An empty one leaves its loops as they are.
 
@@ -26,7 +26,8 @@ class Proposals:
             "; ".join(["plan 1"] * len(plans)), tuple(own[0] for own in plans), (0,) * len(plans)
         )
         ranks = range(1, max(map(len, plans), default=0))
-        self._rivals = [(k, rank) for rank in ranks for k, own in enumerate(plans) if own[rank:]]
+        self._rivals = [(k, rank, own[rank]) for rank in ranks for k, own in enumerate(plans) if own[rank:]]
+        self._rivals += [(k, 0, unguarded(own[0])) for k, own in enumerate(plans) if "guard(" in own[0]]
         self._proposed: set[Scripts] = {("",) * len(plans)}
         self._seconds: dict[Candidate, float] = {}
         self._losses: Counter[object] = Counter()  # How often each move has not helped.
@@ -58,9 +59,9 @@ class Proposals:
     def _other_plans(self) -> Iterator[Candidate]:
         base = self._fastest_first()[0]
         while self._rivals:
-            index, rank = self._rivals.pop(0)
+            index, rank, script = self._rivals.pop(0)
             ranks = (*base.ranks[:index], rank, *base.ranks[index + 1 :])
-            yield self._changed(replace(base, ranks=ranks, move=None), index, self._plans[index][rank])
+            yield self._changed(replace(base, ranks=ranks, move=None), index, script)
 
     def _other_sizes(self) -> Iterator[Candidate]:
         for base in self._fastest_first():

@@ -41,20 +41,28 @@ def sizes_in(script: str) -> dict[str, int]:
 
 def variations(script: str) -> Iterator[tuple[Knob, int, str]]:
     """Each knob with the next larger and smaller size, and the script that has it. Guards are left out."""
-    steps = [step for step in _steps(script) if step.name != "guard"]
-    subject = next(line for line in script.splitlines() if line.startswith("scop("))
+    steps = _steps(script)
     knobs = _knobs(steps)
     for knob in knobs:
         for size in _neighbours(knob, steps):
             changed = [_resized(step, {knob: size}) for step in steps]
             tiles = _tiles_for(knobs, _widths(steps), _widths(changed))
-            lines = (VERSION_LINE, subject, *(_resized(step, tiles) for step in changed))
-            yield knob, size, "".join(f"{line}\n" for line in lines)
+            yield knob, size, _with_steps(script, [_resized(step, tiles) for step in changed])
+
+
+def unguarded(script: str) -> str:
+    """The script's last case, for all sizes."""
+    return _with_steps(script, _steps(script))
+
+
+def _with_steps(script: str, steps: list[Step]) -> str:
+    subject = next(line for line in script.splitlines() if line.startswith("scop("))
+    return "".join(f"{line}\n" for line in (VERSION_LINE, subject, *steps))
 
 
 def _steps(script: str) -> list[Step]:
-    """Those of the script's last case, which is the one for most sizes."""
-    steps = list(read_script(script).steps.values())
+    """Those of the script's last case, which is the one for most sizes, without its guard."""
+    steps = [step for step in read_script(script).steps.values() if step.name != "guard"]
     return list(takewhile(lambda step: step.name != "otherwise", reversed(steps)))[::-1]
 
 

@@ -11,6 +11,7 @@ import pytest
 import polyscop as ps
 from polyscop import pipeline
 from polyscop.autoschedule import choose_schedule
+from polyscop.scop import find_scops
 from scop_tests.cpus import AVX2, AVX512, each_cpu
 
 HEADER = "#define FOR(i, to) for (int i = 0; i < (to); i++)\n"
@@ -55,8 +56,8 @@ def case_for(schedule, n, m, p):
     )
 
 
-def assert_same_bits(program, schedule, shapes, dtype=np.float32):
-    before, after = program.compile(optimize=False).f, program.compile(schedule).f
+def assert_same_bits(program, schedule, shapes, dtype=np.float32, threads=1):
+    before, after = program.compile(optimize=False).f, program.compile(schedule, threads=threads).f
     for sizes in shapes:
         wanted = np.random.default_rng(0).random((3, 1 << 16)).astype(dtype)
         got = wanted.copy()
@@ -94,6 +95,36 @@ def test_a_padded_convolution_gets_a_tile_across_its_filters(target):
     assert "o unrolled and jammed" in made.remarks[0].message and "x vectorized" in made.remarks[0].message
     assert case_for(made.schedule, 20, 67, 13) is not None
     assert_same_bits(prepared(PADDED), made.schedule, [(20, 67, 13), (1, 40, 9), (3, 1, 8), (0, 40, 9)])
+
+
+LAYER = """void f(int N, int K, int C, int Y, int X, int R,
+                 float o[N][K][Y][X], float a[N][C][Y+R][X+R], float w[K][C][R][R]) {
+  FOR(n, N) FOR(k, K) FOR(y, Y) FOR(x, X) FOR(c, C) FOR(u, R) FOR(v, R)
+    o[n][k][y][x] += a[n][c][y+u][x+v] * w[k][c][u][v]; }"""
+TWO_NESTS = """void f(int n, int m, int p, int q, double a[n][m], double b[p][q], double *c, double *d) {
+  FOR(j, m) FOR(i, n) c[j] += a[i][j];
+  FOR(j, q) FOR(i, p) d[j] += b[i][j]; }"""
+
+
+@pytest.mark.parametrize(
+    ("source", "usual", "tiny"),
+    [
+        (LAYER, (1, 64, 3, 224, 224, 3), (1, 2, 1, 2, 2, 1)),
+        (LAYER, (1, 256, 256, 14, 14, 1), (1, 1, 1, 1, 1, 1)),
+        (TWO_NESTS, (2000, 2000, 0, 0), (2, 2, 2, 2)),
+        (TWO_NESTS, (3, 3, 2000, 2000), (0, 0, 3, 3)),
+    ],
+    ids=["first layer", "last layer", "first nest", "second nest"],
+)
+def test_several_short_dimensions_do_not_shut_a_large_problem_out(source, usual, tiny):
+    names = re.findall(r"int (\w)", source)
+
+    def passes(sizes):
+        values = " and ".join(f"{name} = {size}" for name, size in zip(names, sizes, strict=True))
+        point = isl.Set(f"[{', '.join(names)}] -> {{ : {values} }}")
+        return point.is_subset(chosen(source, AVX2).schedule.scop.assumed_context)
+
+    assert passes(usual) and not passes(tiny)
 
 
 def test_a_nest_around_a_window_gets_new_loops_in_its_own_order():
@@ -150,6 +181,26 @@ def test_otherwise_needs_a_guard_and_the_same_scop():
             start = start.guard(f"n = {size}").otherwise()
 
 
+def test_all_cases_cover_the_same_loops():
+    [scop] = ps.parse(
+        HEADER + "void f(int n, int m, double **a) { FOR(i, n) FOR(j, m) a[i][j]++; }", "c"
+    ).scops()
+    inner = str(find_scops(scop.function, plain=True).scops[0].schedule)
+    with pytest.raises(ps.PolyscopError, match="for the same SCoP"):
+        ps.Schedule(scop).order(inner).guard("m >= 4").otherwise()
+    with pytest.raises(ps.PolyscopError):
+        ps.Schedule(scop).guard("m >= 4").otherwise().order(inner)
+
+
+def test_a_case_that_gets_no_code_leaves_the_others_alone():
+    program = prepared(ROW_SUMS)
+    start = ps.Schedule(program.scops()[0])
+    schedule = start.parallelize("i").guard("0 = 1").otherwise(start.unroll("j", 2))
+    applied = program.apply(schedule)
+    assert schedule.is_parallel and applied.text.count("\npolyscop.optimized") == 1
+    assert "case 1 of the schedule is left out" in applied.remarks[-1].message
+
+
 ATTENTION = """void f(int n, int m, int p, float *a, float *b, float *c) {
   float row[1000];
   FOR(i, n) {
@@ -168,6 +219,14 @@ def test_scores_are_kept_for_one_block_of_rows_only(source):
     assert matrices and all(array.periods[-2:] == (384, None) for array in matrices)
     assert "mod" not in str(ps.loop_ir(schedule, cpu="haswell")).split("for ", 1)[1].split("__keep")[0]
     assert_same_bits(prepared(source), schedule, [(801, 33, 2), (384, 16, 1), (20, 70, 1), (0, 5, 1)])
+
+
+def test_threads_share_the_rows_of_each_block_of_scores():
+    program = prepared(ATTENTION)
+    schedule = choose_schedule(program.scops()[0], AVX2, threads=2).schedule
+    matrices = [array for array in schedule.scop.arrays if array.value is None and len(array.shape) > 1]
+    assert schedule.is_parallel and matrices and all(array.periods == (384, None) for array in matrices)
+    assert_same_bits(program, schedule, [(801, 33, 1), (300, 70, 1), (0, 5, 1)], threads=2)
 
 
 def test_explain_states_the_scratch_memory():

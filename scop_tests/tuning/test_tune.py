@@ -2,6 +2,7 @@
 
 import ctypes
 import pickle
+from collections import namedtuple
 from concurrent.futures import Executor, Future, ProcessPoolExecutor
 from multiprocessing import get_context
 
@@ -14,6 +15,7 @@ from polyscop.native.library import Image
 from polyscop.pipeline import Options
 from polyscop.tuning import compiling, session
 from polyscop.tuning.copies import Copies, agree
+from polyscop.tuning.proposals import Proposals
 from polyscop.tuning.sizes import sizes_in, variations
 from scop_tests.support import c_to_ir
 
@@ -151,6 +153,23 @@ def test_a_variation_changes_one_size_and_keeps_tiles_whole():
     assert "i >= 64*floor((2t + i)/64) + 63" in found["tile 2t + i", 64]
     assert sizes_in(next(variations(script.replace("96", "72")))[2])["tile j"] == 64
     assert not any("guard" in text for text in found.values())
+
+
+def test_the_automatic_plan_is_also_tried_without_its_guard():
+    plain = 'polyscop schedule 1\nscop("f")\ninterchange("j", "i")\n'
+    offered = Proposals([[plain + 'guard("n >= 16")\n']]).take(5)
+    assert [each.name for each in offered] == ["plan 1", "plan 1, no guard"]
+    assert offered[1].scripts == (plain,)
+
+
+def test_copies_reach_into_named_tuples_and_keep_the_end_of_a_string():
+    state = namedtuple("State", "cells steps")(np.zeros(4), 3)
+    copies = Copies([state, b"abc"])
+    copied, text = copies.arguments
+    ctypes.memset(text.ctypes.data + 3, 1, 1)
+    copies.reset()
+    assert type(copied) is type(state) and not np.shares_memory(copied.cells, state.cells)
+    assert ctypes.string_at(text.ctypes.data) == b"abc"
 
 
 def test_copies_keep_overlaps_and_layouts_and_spare_a_shared_file(tmp_path):
