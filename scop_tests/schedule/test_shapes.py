@@ -221,6 +221,14 @@ def test_scores_are_kept_for_one_block_of_rows_only(source):
     assert_same_bits(prepared(source), schedule, [(801, 33, 2), (384, 16, 1), (20, 70, 1), (0, 5, 1)])
 
 
+def test_a_triangle_of_scores_is_kept_in_blocks_too():
+    source = ATTENTION.replace("FOR(j, n)", "FOR(j, i + 1)")
+    schedule = chosen(source, AVX2).schedule
+    assert any(array.periods == (384, None) for array in schedule.scop.arrays)
+    assert "\npolyscop.optimized" in prepared(source).apply(schedule).text
+    assert_same_bits(prepared(source), schedule, [(801, 33, 1), (385, 16, 1), (0, 5, 1)])
+
+
 def test_threads_share_the_rows_of_each_block_of_scores():
     program = prepared(ATTENTION)
     schedule = choose_schedule(program.scops()[0], AVX2, threads=2).schedule

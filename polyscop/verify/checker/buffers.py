@@ -45,8 +45,9 @@ def check_buffers(routine: Routine, claims: Claims, events: list[Event]) -> None
 
 
 def _certain_elements(scop: Scop, array: Array, written: bool) -> isl.Set:
+    """By their places if the array is a ring, as the subscripts of a copy are places too."""
     parts = (
-        statement.domain.apply(access.relation)
+        statement.domain.apply(access.places)
         for statement in scop.statements
         for access in statement.accesses
         if access.array is array and access.exact and not access.conditional
