@@ -126,8 +126,8 @@ def own_name(function: Function, value: Value) -> str:
         return own_name(function, value.pointer)
     if isinstance(value, Argument) and language(function) == "python":
         return _OF_AN_AXIS.sub(r"[\1]", name or value.name)
-    if not name and isinstance(value, Phi | Alloca) and _is_variable(function, _stem(value)):
-        name = _stem(value)
+    if not name and isinstance(value, Phi | Alloca):
+        name = next((stem for stem in _stems(value) if _is_variable(function, stem)), "")
     return "" if name.startswith("__") else name  # Such a name is a library's.
 
 
@@ -141,6 +141,13 @@ def _is_variable(function: Function, name: str) -> bool:
 
 def _stem(value: Value) -> str:
     return _COMPILER_SUFFIX.sub("", value.name) if isinstance(value, Instruction) else value.name
+
+
+def _stems(value: Value) -> list[str]:
+    """The names that `value` may have in the source. clang numbers the second local array of a name."""
+    stem = _stem(value)
+    digits = len(stem) - len(stem.rstrip("0123456789")) if isinstance(value, Alloca) else 0
+    return [stem[: len(stem) - cut] for cut in range(digits + 1)]
 
 
 def _global_name(variable: Global) -> str:

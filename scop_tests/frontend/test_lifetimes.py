@@ -111,8 +111,7 @@ def test_markers_cost_no_optimization_and_new_loops_no_stack(monkeypatch, step, 
     assert "lifetime.start" in program.text and "lifetime.start" not in unmarked.text
     optimized, plain = program.optimize(threads=threads), unmarked.run_passes("polyhedral", threads=threads)
     ours, theirs = (
-        [re.sub(r"\bt\d+", "t", remark.message) for remark in p.remarks if remark.stage == "polyhedral"]
-        for p in (optimized, plain)
+        [remark.message for remark in p.remarks if remark.stage == "polyhedral"] for p in (optimized, plain)
     )
     assert ours == theirs
     assert any(remark.applied and remark.stage == "polyhedral" for remark in optimized.remarks)

@@ -134,7 +134,8 @@ def temporaries(schedule):
 
 def test_a_stored_script_with_every_step():
     taken = {line.partition("(")[0] for line in EVERY_STEP.splitlines()[2:]}
-    assert taken | {"localize", "otherwise"} == set(STEP_NAMES)  # Those are in test_rings and test_shapes.
+    elsewhere = {"localize", "otherwise", "recompute", "layout"}  # test_rings, test_shapes, test_recomputing.
+    assert taken | elsewhere == set(STEP_NAMES)
     schedule = ps.Schedule.from_script(load(THREE_NESTS)[1], EVERY_STEP)
     assert schedule.to_script() == EVERY_STEP.replace('strip_mine("i#1", 4)', 'tile({"i#1": 4})')
     assert " ".join(schedule.loops) == "r p#1 q i_tile i#1 j#1 i#2 j#2 i#3 k_tile j_tile k j#3 p#2 p#3"

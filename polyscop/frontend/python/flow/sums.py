@@ -99,6 +99,7 @@ def _replace(
     join: ir.Phi, opcode: str, base: ir.Value, terms: Sequence[ir.Value], flags: Iterable[str] = ()
 ) -> None:
     build = ir.Builder.before(join.block.first_non_phi)
+    build.debug_location = join.blocks[0].terminator.metadata.get("dbg")  # It belongs to the `if`.
     term = build.phi(join.type, zip(join.blocks, terms, strict=True))
     join.replace_and_erase(build.binary(opcode, base, term, flags, join.name))
 
