@@ -145,12 +145,15 @@ class Run:
     def one_by_one(self) -> Iterator[Run]:
         """The same as runs of one instance, or of one vector, each."""
         vector = tuple(replace(point, count=point.lanes) for point in self.points if point.lanes > 1)
+        for first in self.first_lanes():
+            for point in vector:
+                first[point.variable] += point.variable
+            yield replace(self.substitute(first), points=vector)
+
+    def first_lanes(self) -> Iterator[dict[Atom, Polynomial]]:
+        """For each copy in turn, the values of the points in its first lane."""
         for numbers in product(*(range(0, point.count, point.lanes) for point in self.points)):
-            values: dict[Atom, Polynomial] = {
-                point.variable: Polynomial.of(point.variable) * (point.lanes > 1) + number
-                for point, number in zip(self.points, numbers, strict=True)
-            }
-            yield replace(self.substitute(values), points=vector)
+            yield {p.variable: Polynomial.of(number) for p, number in zip(self.points, numbers, strict=True)}
 
     def substitute(self, values: Mapping[Atom, Polynomial]) -> Run:
         references = tuple(reference.substitute(values) for reference in self.references)
@@ -168,6 +171,8 @@ class Hints:
     strips_around: int = 0  # Counting those whose loop isl left out, as it had one iteration.
     lanes: int = 1  # With `vectors`: how an innermost loop is to be vectorized.
     vectors: int = 1
+    slides: bool = False  # Its vectors are kept for the next iteration, which reads some of their lanes.
+    pairs: bool = False  # The first point of its runs has two steps, whose products are summed at once.
     unroll: int | None = None  # None leaves unrolling and vectorization to LLVM.
     is_cold: bool = False
     tiles: Tiles | None = None  # It steps over tiles whose size is given at run time.

@@ -6,9 +6,10 @@ from functools import cached_property
 
 from polyscop.analysis.dominators import dominators
 from polyscop.analysis.loops import loop_forest
-from polyscop.analysis.scev import Address, Atom, Iteration, Polynomial, Unknown
+from polyscop.analysis.scev import Address, Atom, Iteration, Polynomial, Unknown, scalar_evolution
 from polyscop.analysis.scev.evolution import has_evolution
 from polyscop.ir import (
+    I32,
     VOID,
     Block,
     Branch,
@@ -75,6 +76,18 @@ class Recipe:
             and all(t is self.statement.exit or (t in blocks and index[t] > index[b]) for b, t in edges)
             and all(loops.innermost(block) is loops.innermost(blocks[0]) for block in blocks)
         )
+
+    @cached_property
+    def narrow_products(self) -> dict[Instruction, Instruction]:
+        """Each 32-bit product of two 16-bit numbers whose only use is a sum, with that sum."""
+        evolution = scalar_evolution(self.statement.blocks[0].function)
+        return {
+            product: total
+            for product in self.instructions
+            if product.opcode == "mul" and product.type == I32 and len(product.users) == 1
+            if (total := product.users[0]) in self.instructions and total.opcode == "add"
+            if all(-(2**15) <= end < 2**15 for x in product.operands for end in evolution.signed(x).interval)
+        }
 
     @cached_property
     def allows_masks(self) -> bool:

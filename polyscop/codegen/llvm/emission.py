@@ -1,11 +1,14 @@
 """Emit the loop IR as instructions."""
 
-from itertools import product
+from collections.abc import Callable
+from functools import partial
 
-from polyscop.analysis.scev import Atom, Polynomial
+from polyscop.analysis.scev import Polynomial
 from polyscop.codegen.llvm.arithmetic import exact_type
 from polyscop.codegen.llvm.blocks import BlockGenerator, Workshop
+from polyscop.codegen.llvm.dot_products import emit_pairs
 from polyscop.codegen.llvm.regions import BranchingGenerator, MaskingGenerator
+from polyscop.codegen.llvm.sliding import SlidingBody
 from polyscop.codegen.llvm.thread_state import errno_cell
 from polyscop.codegen.llvm.threads import on_threads
 from polyscop.loops.ir import ForLoop, If, Nodes, Run
@@ -32,8 +35,12 @@ class LoopEmitter:
                     self.shop.failures.on_thread(),
                 ):
                     self.emit(share)
+            elif isinstance(node, ForLoop) and node.hints.slides:
+                self._sliding_loop(node)
+            elif isinstance(node, ForLoop) and node.hints.pairs:
+                self._loop(node, partial(emit_pairs, self.shop, node))
             elif isinstance(node, ForLoop):
-                self._loop(node)
+                self._loop(node, partial(self.emit, node.body))
             else:
                 self.emit(node.body)
 
@@ -41,11 +48,7 @@ class LoopEmitter:
         generator: type[BlockGenerator] = BlockGenerator
         if run.recipe is not None and run.recipe.statement.exit is not None:
             generator = MaskingGenerator if run.lanes > 1 else BranchingGenerator
-        for numbers in product(*(range(0, point.count, point.lanes) for point in run.points)):
-            first: dict[Atom, Polynomial] = {
-                point.variable: Polynomial.of(number)
-                for point, number in zip(run.points, numbers, strict=True)
-            }
+        for first in run.first_lanes():
             generator(self.shop, run, first).generate()
 
     def _if(self, node: If) -> None:
@@ -59,7 +62,13 @@ class LoopEmitter:
             code.jump(after)
         code.move_to_end(after)
 
-    def _loop(self, loop: ForLoop) -> None:
+    def _sliding_loop(self, loop: ForLoop) -> None:
+        with self.code.only_if(self.code.test([loop.upper - loop.lower]), "slide"):
+            body = SlidingBody(self.shop, loop)
+            body.prepare()
+            self._loop(loop, body.emit)
+
+    def _loop(self, loop: ForLoop, emit_body: Callable[[], None]) -> None:
         code, type = self.code, exact_type(Polynomial.of(loop.variable), loop.lower, loop.upper)
         lower, upper = code.integer(loop.lower, type), code.integer(loop.upper, type)
         header, after = code.new_block("loop"), code.new_block("loop.done")
@@ -69,7 +78,7 @@ class LoopEmitter:
         properties = self._open(loop)
         with code.scope():
             code.variables[loop.variable] = counter
-            self.emit(loop.body)
+            emit_body()
             step = code.integer(loop.stride, type) if loop.stride else loop.step
             following = code.binary("add", counter, step, self.shop.promises.counter_flags)
             goes_on = (

@@ -137,6 +137,8 @@ def _in_strips(loop: ForLoop, lower: Polynomial, width: int, masked: bool = Fals
         mask = (loop.upper - counter,) if masked else ()
         return replace(run.substitute({loop.variable: counter}), points=(*run.points, point), mask=mask)
 
-    hints = replace(loop.hints, lanes=1, unroll=loop.hints.unroll or 1)
+    hints = replace(
+        loop.hints, lanes=1, unroll=loop.hints.unroll or 1, slides=loop.hints.slides and not masked
+    )
     upper = loop.upper if masked else loop.upper - (width - 1)
     return looped(ForLoop(loop.variable, lower, upper, width, (), hints), map_runs(loop.body, widened))
