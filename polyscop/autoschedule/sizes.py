@@ -20,6 +20,7 @@ import islpy as isl
 from polyscop.autoschedule.cost import cycles
 from polyscop.autoschedule.group import Group
 from polyscop.autoschedule.plan import Plan
+from polyscop.autoschedule.trips import is_long, length_parameters
 from polyscop.autoschedule.work import Work
 from polyscop.native import Target
 
@@ -49,7 +50,8 @@ class Dimension:
 
     def at_least(self, size: int) -> isl.Set:
         """The parameter values for which it is that long."""
-        return _is_long(*self.loops[0], size)
+        work, axis = self.loops[0]
+        return is_long(work.shape, axis, size)
 
 
 Sizes = Mapping[Dimension, int]
@@ -61,8 +63,7 @@ def dimensions_of(works: Sequence[Work]) -> list[Dimension]:
     for work in sorted(works, key=lambda work: -work.weight):
         for axis in work.guessed:
             if work.nest[axis] not in keys:
-                condition = _is_long(work, axis, _SIZES[-1]).drop_unused_params()
-                keys[work.nest[axis]] = frozenset(condition.get_var_names(isl.dim_type.param))
+                keys[work.nest[axis]] = length_parameters(work.shape, axis)
             found.setdefault(keys[work.nest[axis]], []).append((work, axis))
     return [Dimension(key, tuple(loops)) for key, loops in found.items() if key]
 
@@ -188,12 +189,9 @@ def has_rows_of(works: Sequence[Work], size: int) -> isl.Set:
         axes = [axis for axis in work.guessed if any(axis in r.axes for r in work.references)]
         if not axes:
             return isl.Set.universe(work.domain.params().get_space())
-        return _is_long(work, max(axes, key=lambda axis: (work.trips[axis], axis in written, axis)), size)
+        return is_long(
+            work.shape, max(axes, key=lambda axis: (work.trips[axis], axis in written, axis)), size
+        )
 
     most = max(work.weight for work in works)
     return reduce(isl.Set.union, (is_large(w) for w in works if w.weight >= _MAIN_SHARE * most)).coalesce()
-
-
-def _is_long(work: Work, axis: int, size: int) -> isl.Set:
-    far = work.shape.lower_bound_val(isl.dim_type.set, axis, isl.Val(size - 1))
-    return isl.Set.from_basic_set(far.params().remove_divs().simple_hull()).gist(work.domain.params())

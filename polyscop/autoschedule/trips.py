@@ -13,13 +13,19 @@ from polyscop.scop.model import Statement
 # make arrays larger than the caches, and are prime so that no tile size happens to divide them.
 _LIKELY_TRIPS = {0: 101, 1: 65537, 2: 1999, 3: 157, 4: 47}
 _LIKELY_WINDOW = 23  # For a loop that slides over a subscript and is reduced over, like a filter's taps.
+_LONG = 1 << 19
 _LARGEST_STATED_SIZE = 1 << 24  # A bound above this comes from a type's range, not from the program.
 
 
 def likely_trips(
-    nests: dict[Statement, tuple[int, ...]], references: dict[Statement, tuple[AccessPattern, ...]]
+    nests: dict[Statement, tuple[int, ...]],
+    references: dict[Statement, tuple[AccessPattern, ...]],
+    parameters: dict[int, frozenset[str]],
 ) -> dict[int, int]:
-    """A guess at the trip count of each loop in `nests`, from the arrays that it indexes."""
+    """A guess at the trip count of each loop in `nests`, from the arrays that it indexes.
+
+    Loops whose lengths depend on the same `parameters` get one guess, as a grid's border and its rows must.
+    """
     ranks: dict[int, int] = {}
     windows, written = set(), set()
     for statement, nest in nests.items():
@@ -30,10 +36,24 @@ def likely_trips(
                 written.add(loop)
             if any(len(s.used) > 1 and axis in s.used for r in moving for s in r.subscripts):
                 windows.add(loop)
+    for loop, own in parameters.items():
+        ranks[loop] = max(ranks[other] for other in parameters if parameters[other] == own)
     return {
         loop: _LIKELY_WINDOW if loop in windows - written else _LIKELY_TRIPS[min(rank, max(_LIKELY_TRIPS))]
         for loop, rank in ranks.items()
     }
+
+
+def length_parameters(domain: isl.Set, index: int) -> frozenset[str]:
+    """The parameters that decide whether a loop is long."""
+    condition = is_long(domain, index, _LONG).drop_unused_params()
+    return frozenset(condition.get_var_names(isl.dim_type.param))
+
+
+def is_long(domain: isl.Set, index: int, size: int) -> isl.Set:
+    """The parameter values for which a loop may have `size` iterations."""
+    far = domain.lower_bound_val(isl.dim_type.set, index, isl.Val(size - 1))
+    return isl.Set.from_basic_set(far.params().remove_divs().simple_hull()).gist(domain.params())
 
 
 def _as_written(reference: AccessPattern) -> AccessPattern:

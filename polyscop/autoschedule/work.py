@@ -13,7 +13,7 @@ from polyscop.autoschedule.hand_tiles import hand_tiles, joined_axes, untiled
 from polyscop.autoschedule.linear import LinearForm
 from polyscop.autoschedule.operations import CostedOperation, operations_of
 from polyscop.autoschedule.references import AccessPattern, reference_to, subscripts_of
-from polyscop.autoschedule.trips import likely_trips, stated_trips
+from polyscop.autoschedule.trips import length_parameters, likely_trips, stated_trips
 from polyscop.polyhedra.helpers import sets_in
 from polyscop.scop import Scop
 from polyscop.scop.model import Statement
@@ -86,26 +86,30 @@ def works_of(scop: Scop) -> list[Work]:
     references = {
         s: tuple(reference_to(a, subscripts[a], counters[s], layout) for a in s.accesses) for s in nests
     }
-    likely = likely_trips(nests, references)
+    shapes = {s: untiled(domains[s], tiles[s]) for s in nests}
+    stated = {s: [stated_trips(shapes[s], depth) for depth in range(len(nest))] for s, nest in nests.items()}
+    open_loops = {
+        nests[s][d]: (shapes[s], d) for s in nests for d, trips in enumerate(stated[s]) if not trips
+    }
+    lengths = {loop: found for loop, at in open_loops.items() if (found := length_parameters(*at))}
+    likely = likely_trips(nests, references, lengths)
     works = []
     for statement, nest in nests.items():
-        shape = untiled(domains[statement], tiles[statement])
-        stated = [stated_trips(shape, depth) for depth in range(len(nest))]
-        slants, paddings = coupled_loops(shape)
+        slants, paddings = coupled_loops(shapes[statement])
         work = Work(
             statement,
             domains[statement],
             nest,
             axes[statement],
             counters[statement],
-            trips=tuple(trips or likely[loop] for trips, loop in zip(stated, nest, strict=True)),
-            guessed=tuple(axis for axis, trips in enumerate(stated) if trips is None),
+            trips=tuple(trips or likely[loop] for trips, loop in zip(stated[statement], nest, strict=True)),
+            guessed=tuple(axis for axis, trips in enumerate(stated[statement]) if trips is None),
             slanted=frozenset(depth for loops in slants for depth in loops),
             padded=frozenset(loops[0] for loops in paddings),
             irregular=divided_loops(statement),
             references=references[statement],
             operations=tuple(operations_of(statement)),
-            shape=shape,
+            shape=shapes[statement],
             implied=frozenset(tile.outer for tile in tiles[statement]),
         )
         works.append(work)
