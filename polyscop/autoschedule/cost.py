@@ -151,6 +151,9 @@ def _boxes(work: Work, box: tuple[int, ...], whole: tuple[int, ...], line: int) 
     boxes: dict[object, float] = {}
     for reference in work.references:
         *outer, last = reference.lengths(box) or [1]
+        if outer:  # A row of a band, `a[j][i - j]`, is only as long as `i` runs.
+            fixed = {s.used[0] for s in reference.subscripts[:-1] if len(s.used) == 1}
+            last = reference.lengths([1 if axis in fixed else trips for axis, trips in enumerate(box)])[-1]
         row = reference.element_bytes * (reference.sizes(whole) or [1])[-1]
         span = min(line + (last - 1) * reference.element_bytes, row)  # Short rows share lines.
         distinct = prod(box[axis] for axis in reference.axes)

@@ -7,7 +7,7 @@ from polyscop.analysis.dominators import dominators
 from polyscop.analysis.loops import Loop, loop_forest
 from polyscop.analysis.scev.atoms import Address, Iteration, Unknown, extremum, modular, pointer_base
 from polyscop.analysis.scev.exits import ExitCount, exit_count
-from polyscop.analysis.scev.joins import common_value, equal_on_edge
+from polyscop.analysis.scev.joins import common_value, comparison_on_edge
 from polyscop.analysis.scev.polynomial import Atom, Polynomial
 from polyscop.analysis.scev.rules import Readings, apply_rule, inputs, readings, wrapped, wrapped_pointer
 from polyscop.ir import Block, Branch, ConstantInt, Function, Instruction, IntType, Phi, PointerType, Value
@@ -158,7 +158,7 @@ class ScalarEvolution:
         sources = list(dict.fromkeys(source for _, source in entries))
         if not is_forward or len(sources) > (1 if loop else MAX_JOINED_VALUES):
             return []
-        tested = [side for block, _ in entries for side in equal_on_edge(block, value.block)]
+        tested = [side for block, _ in entries for side in comparison_on_edge(block, value.block)[1]]
         return sources if len(sources) == 1 else sources + tested
 
     def _evaluate(self, value: Value, operands: list[Readings]) -> Readings | None:

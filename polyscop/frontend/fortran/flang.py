@@ -13,7 +13,7 @@ from polyscop.frontend import openmp
 from polyscop.frontend.fortran.descriptors import simplify_descriptors
 from polyscop.frontend.fortran.modules import ModuleSources
 from polyscop.frontend.translation import Translation, front_end_job, run_front_end
-from polyscop.ir import print_module, read_module
+from polyscop.ir import Call, Function, print_module, read_module
 from polyscop.ir.names import quote, unquote
 from polyscop.native import read_text
 from polyscop.support.diagnostics import InputError
@@ -45,8 +45,18 @@ def flang_ir(translation: Translation) -> str:
             ir = openmp.with_notes(ir, openmp.first_in_fortran(text, translation.name))
     module = read_module(read_text(ir, translation.name))
     for function in module.functions:
+        _drop_empty_scopes(function)
         simplify_descriptors(function)
     return read_text(print_module(module), translation.name)
+
+
+def _drop_empty_scopes(function: Function) -> None:
+    """After a call with a complex result, flang saves the stack and restores it, which looks like a write."""
+    for save in (i for i in function.instructions() if isinstance(i, Call) and i.intrinsic == "stacksave"):
+        restore = save.next
+        if isinstance(restore, Call) and restore.intrinsic == "stackrestore" and save.users == [restore]:
+            restore.erase()
+            save.erase()
 
 
 def _job(translation: Translation, file: str, scratch: str, known: Job | None = None) -> Job:
