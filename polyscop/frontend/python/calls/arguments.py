@@ -37,6 +37,7 @@ from polyscop.frontend.python.core.values import (
     number_type,
     overlap,
     part_type,
+    refuse_redefined,
 )
 from polyscop.frontend.python.primitives import geometry, integers
 from polyscop.frontend.python.primitives.conversions import SMALL
@@ -143,6 +144,7 @@ def receive(code: Emitter, name: str, kind: Any) -> Object:
             parts = (_receive_number(code, f"{name}.{part}", part_type(whole)) for part in ("real", "imag"))
             return complex_number(whole, *parts)
         case ("named", named, plain):
+            refuse_redefined(named)
             return tuple.__new__(named, receive(code, name, plain))
         case ("array", dtype, rank, is_writable, layout):
             return _receive_array(code, name, np.dtype(number_type(dtype)), rank, is_writable, layout)

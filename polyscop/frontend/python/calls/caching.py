@@ -64,10 +64,8 @@ class Shelf:
             disk_cache.store(key, [entry, *others][:_ENTRIES_PER_KEY])
 
     def _key(self) -> object:
-        libraries = (
-            np.show_config(mode="dicts")["SIMD Extensions"],
-            platform.libc_ver(),
-        )  # They fold constants.
+        # The constants in a kernel are folded by NumPy's loops and by libm.
+        libraries = np.show_config(mode="dicts").get("SIMD Extensions"), platform.libc_ver()
         described = _of_source(self._source), _description(self._signature)
         return "variant", described, self._settings, libraries, sys.flags.optimize
 
@@ -164,12 +162,15 @@ def _description(item: Any) -> Any:
         return _description(type(item)), list(map(_description, item))
     if isinstance(item, float | complex | np.generic):
         return _description(type(item)), np.asarray(item).tobytes()
+    if isinstance(item, enum.Enum):
+        return _description(type(item)), item.name, repr(item.value)
     if isinstance(item, _VALUES):
         return _description(type(item)), hex(item) if isinstance(item, int) else repr(item)
     if isinstance(item, type):
         fields = getattr(item, "_fields", ()), tuple(getattr(item, "_field_defaults", {}).items())
         is_named_tuple = issubclass(item, tuple) and fields[0] and (repr(fields), sorted(vars(item)))
-        return [(base.__module__, base.__qualname__) for base in item.__mro__], is_named_tuple
+        dtype = repr(getattr(item, "dtype", None))  # NumPy takes a class that has one for that dtype.
+        return [(base.__module__, base.__qualname__) for base in item.__mro__], is_named_tuple, dtype
     if isinstance(item, np.ndarray):
         return repr(classify(item, [], []))
     if isinstance(item, Inlinable | FunctionType):
@@ -177,7 +178,8 @@ def _description(item: Any) -> Any:
     if isinstance(item, ModuleType):
         return item.__name__, sys.modules.get(item.__name__) is item
     if isinstance(item, _KNOWN_BY_NAME):
-        return getattr(item, "__module__", None), item.__name__, repr(item).partition(" at 0x")[0]
+        receiver = _description(getattr(item, "__self__", None))  # Of a method, such as `np.add.outer`.
+        return getattr(item, "__module__", None), item.__name__, repr(item).partition(" at 0x")[0], receiver
     if isinstance(item, CodeType):
         return essence(item)
     if type(item).__module__ == "builtins" and type(item) is not object:

@@ -277,8 +277,18 @@ def is_array(value: Object) -> bool:
     return isinstance(value, ArrayView | Elementwise)
 
 
+_CONTAINER_METHODS = ("__getitem__", "__iter__", "__reversed__", "__len__", "__bool__", "__contains__")
+
+
 def is_named_tuple(value: Any) -> bool:
     return isinstance(value, tuple) and hasattr(value, "_fields")
+
+
+def refuse_redefined(kind: type, methods: Sequence[str] = _CONTAINER_METHODS) -> None:
+    """Refuse a class of named tuples that has its own version of any of these methods of a tuple."""
+    for name in methods:
+        if getattr(kind, name, None) is not getattr(tuple, name, None):
+            raise Unsupported(f"{kind.__name__} has a {name} of its own, which a kernel cannot run")
 
 
 def retupled(model: tuple[Any, ...], items: Iterable[Any]) -> tuple[Any, ...]:

@@ -30,6 +30,7 @@ from polyscop.frontend.python.core.values import (
     number,
     overlap,
     real_number,
+    refuse_redefined,
     within,
 )
 from polyscop.frontend.python.flow.merging import choose, for_each_type, without_enums
@@ -87,6 +88,10 @@ _SMALL_POWERS = range(1, 17)
 
 
 def apply(code: Emitter, operation: Any, *operands: Object) -> Object:
+    for operand in (x for x in operands if isinstance(x, tuple)):
+        refuse_redefined(
+            type(operand), [f"__{side}{operation.__name__.rstrip('_')}__" for side in ("", "r", "i")]
+        )
     if operation in integers.PREDICATES:
         operands = tuple(without_enums(code, operand) for operand in operands)
     if any(map(is_array, operands)):

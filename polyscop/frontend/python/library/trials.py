@@ -74,14 +74,14 @@ def _attempt(
 
     def stores_to(locked: Sequence[int]) -> bool:
         try:
-            _, after = run(locked)
+            run(locked)
         except (ValueError, TypeError):
             return True
-        return any(
-            (after[k] != _sample_array(arrays[k], size)).any() for k in locked
-        )  # `ufunc.at` ignores locks.
+        return False
 
     result, samples = run([])
+    if isinstance(getattr(function, "__self__", None), np.ufunc) and function.__name__ == "at":
+        return Trial(result, arrays, samples, arrays[:1])  # It stores even to an array that is locked.
     suspects = range(len(arrays)) if stores_to(range(len(arrays))) else ()
     return Trial(result, arrays, samples, [arrays[k] for k in suspects if stores_to([k])])
 

@@ -31,6 +31,7 @@ from polyscop.frontend.python.core.values import (
     is_array,
     is_named_tuple,
     members,
+    refuse_redefined,
     restricted,
     retupled,
     static,
@@ -75,6 +76,7 @@ def lift(code: Emitter, item: Any) -> Object:
     if type(item) in (bool, int, float, complex) or isinstance(item, np.number | np.bool_):
         return constant(item)
     if type(item) is tuple or is_named_tuple(item):
+        refuse_redefined(type(item))
         return retupled(item, (lift(code, part) for part in item))
     if not isinstance(item, np.ndarray):
         return Static(without_numba(item))

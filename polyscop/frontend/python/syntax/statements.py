@@ -409,6 +409,7 @@ class Statements(Expressions):
     def _named_tuple(self, kind: Any, positional: list[Object], named: dict[str, Object]) -> Object:
         if "_fields" not in vars(next(base for base in kind.__mro__ if "__new__" in vars(base))):
             raise Unsupported(f"{kind.__name__} has a __new__ of its own, which a kernel cannot run")
+        refuse_redefined(kind)
         fields = self._arguments(
             kind.__name__, inspect.signature(kind), positional, named, partial(lift, self.code)
         )
