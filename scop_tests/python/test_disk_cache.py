@@ -1,5 +1,6 @@
 """A kernel is loaded from the disk cache when all that it reads is the same, and only then."""
 
+import enum
 import importlib
 import os
 import subprocess
@@ -97,6 +98,20 @@ def test_a_function_argument_is_part_of_the_entry(lowerings):
     for k, count in [(1, 1), (2, 2), (1, 2), (2, 2)]:
         function = adding(k)
         assert ps.jit(apply)(function, 10) == (10 + k, function) and len(lowerings) == count
+
+
+def test_methods_of_different_ufuncs_and_values_of_enums_keep_entries_apart(cache_folder):
+    def apply(method, a):
+        return method(a, a)
+
+    def scaled(factor):
+        Scale = enum.Enum("Scale", {"BY": factor})
+        return ps.jit(lambda x: x * Scale.BY.value)
+
+    a = np.arange(3.0)
+    for ufunc in (np.add, np.multiply):
+        assert np.array_equal(ps.jit(apply)(ufunc.outer, a), ufunc.outer(a, a))
+    assert [scaled(factor)(5) for factor in (2, 3)] == [10, 15]
 
 
 def test_options_keep_entries_apart_and_cache_false_keeps_none(lowerings):

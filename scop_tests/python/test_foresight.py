@@ -67,7 +67,7 @@ INDIRECT = {
 }
 
 
-@pytest.mark.parametrize(("kind", "dtype"), zip(INDIRECT, "lBiB", strict=True))
+@pytest.mark.parametrize(("kind", "dtype"), list(zip(INDIRECT, "lBiB", strict=True)))
 def test_indices_from_data_are_modelled_and_raise_after_the_same_stores(kind, dtype):
     kernel = ps.jit(define(NEST.format(INDIRECT[kind]).replace("out, a", "out, a, index")))
     out, a, index = numbers(9, 9), 1 - abs(numbers(9, 9, seed=1)) / 1e3, numbers(9, dtype=dtype)

@@ -75,6 +75,15 @@ def test_the_long_tail(order):
     assert_expressions_agree("a, i, n", expressions, *calls)
 
 
+def test_a_ufunc_stores_at_indices_even_where_samples_stay_the_same():
+    @ps.jit
+    def kernel(a, i):
+        before = a * 2 + np.sum(a)
+        return before, a * 3 + (np.minimum.at(a, i, 1e9) is None), np.minimum.at(a, i, -5.0), a[0]
+
+    assert_agrees(kernel, numbers(4) * 1e12, np.arange(4))
+
+
 def test_views_and_stores_of_numpys_functions_reach_the_arrays():
     @ps.jit
     def kernel(a, counts, i):

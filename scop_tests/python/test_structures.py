@@ -34,6 +34,30 @@ def test_named_tuples():
         assert [type(result) for result in search(numbers(9), floor)] == [Best, Best]
 
 
+class Reversed(NamedTuple):
+    x: float
+    y: float
+
+    def __getitem__(self, index):
+        return tuple.__getitem__(self, 1 - index)
+
+
+class Vector(NamedTuple):
+    x: float
+    y: float
+
+    def __add__(self, other):
+        return Vector(self.x + other.x, self.y + other.y)
+
+
+def test_a_named_tuple_with_its_own_methods_is_not_taken_for_a_plain_one():
+    with pytest.raises(ps.PolyscopError, match="Reversed has a __getitem__ of its own"):
+        ps.jit(lambda pair: pair[0])(Reversed(1.0, 2.0))
+    with pytest.raises(ps.PolyscopError, match="Vector has a __add__ of its own"):
+        ps.jit(lambda pair: pair + pair)(Vector(1.0, 2.0))
+    assert_agrees(ps.jit(lambda pair: pair.x - pair[1]), Vector(1.0, 2.0))
+
+
 def twice(function, x):
     return function(function(x))
 
