@@ -27,6 +27,7 @@ from polyscop.native import Target
 _SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128, 256, *(1024 << power for power in range(10)))
 _LEAST_GAIN = 1.3  # Where the plan gains much more at large sizes. It allows for the model's error.
 _NO_LOSS = 0.98
+_SAME_GAIN = 0.9
 _WIDE = 128
 _NO_GAIN = 1.05
 _CHECK_CYCLES = 40  # For the run-time tests.
@@ -178,7 +179,21 @@ class Contest:
 
         if not self.wins(at(_SIZES[-1])):
             return None
-        return at(next(size for size in (4, 8, 16, *_SIZES[9:]) if self.wins(at(size))))
+        corner = at(next(size for size in (4, 8, 16, *_SIZES[9:]) if self.wins(at(size))))
+        return corner if thin else self._trimmed(corner, least)
+
+    def _trimmed(self, corner: Sizes, least: Sizes) -> Sizes:
+        """`corner` without the length that some dimensions only have because the others need it.
+
+        Tiles across time steps need a large grid, but a few dozen steps are enough.
+        """
+        enough = max(self._enough, _SAME_GAIN * self.gain(corner))
+        for dimension in sorted(least, key=lambda dimension: dimension.likely):
+            for size in reversed([size for size in _SIZES if least[dimension] <= size < corner[dimension]]):
+                if self.gain({**corner, dimension: size}) < enough:
+                    break
+                corner = {**corner, dimension: size}
+        return corner
 
 
 def has_rows_of(works: Sequence[Work], size: int) -> isl.Set:

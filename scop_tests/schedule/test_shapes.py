@@ -30,6 +30,11 @@ PADDED = """void f(int n, int m, int p, float *a, float *b, float *c) {
     c[(o*n+y)*m+x] = s; } }"""
 SUMS_OF_PLANES = """void f(int n, int m, int p, float *a, float *b, float *c) {
   FOR(i, n) FOR(j, m) FOR(k, p) c[k*m+j] += a[(j*p+k)*n+i] + b[i*p+k]; }"""
+DRIVEN_GRID = """void f(int n, int m, int p, double a[n][m], double b[n][m], double *c) {
+  FOR(t, p) {
+    FOR(j, m) a[0][j] = c[t];
+    FOR(i, n - 1) FOR(j, m) a[i+1][j] -= b[i+1][j] - b[i][j];
+    FOR(i, n - 1) FOR(j, m) b[i][j] -= a[i+1][j] - a[i][j]; } }"""
 MAX_POOLING = """void f(int n, int m, int p, float *a, float *b, float *c) {
   FOR(q, p) FOR(y, n) FOR(x, m) {
     float s = 0;
@@ -80,6 +85,12 @@ def test_rows_are_jammed_only_if_they_are_long(target):
     schedule = chosen(ROW_SUMS, target).schedule
     assert case_for(schedule, 2000, 2000, 1) is not None
     assert case_for(schedule, 200_000, 12, 1) is None
+
+
+@each_cpu
+def test_a_border_does_not_make_the_guard_of_its_grid_ask_for_a_long_vector(target):
+    schedule = chosen(DRIVEN_GRID, target).schedule
+    assert case_for(schedule, 1000, 1000, 100) is not None
 
 
 @each_cpu
