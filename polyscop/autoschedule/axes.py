@@ -42,9 +42,7 @@ def _candidates(
     has_rows = any(access.array.replaces for access in statement.accesses)  # Then its loops must stay apart.
     is_slanted = not has_rows and any(index in loops[1:] for loops in coupled_loops(domain)[0])
     for access in (access for access in statement.accesses if access.array.value is not None):
-        is_piecewise = (
-            access.relation.n_basic_map() > 1
-        )  # Then a stride of two only stands in for the pieces.
+        is_piecewise = access.relation.n_basic_map() > 1  # Then a stride only stands in for the pieces.
         for subscript in subscripts[access] if is_piecewise else map(_in_whole_steps, subscripts[access]):
             is_unit = subscript.used[-1:] == [index] and abs(subscript.terms[index]) == 1
             overlaps = access.is_write and all(abs(factor) < 2 for factor in subscript.terms)

@@ -36,6 +36,13 @@ def test_pointer_counter_carried_through_two_loops():
     assert [str(address.split(evolution.iteration(loop))[1]) for loop in evolution.loops.loops] == ["40", "4"]
 
 
+@pytest.mark.parametrize(("first", "is_known"), [(1, True), (0, False), (-3, False)])
+def test_a_skipped_loop_joins_its_count_only_if_the_test_pins_the_counter(first, is_known):
+    _, address = stored_address(f"""void g(void); void f(long n, double *A) {{
+        for (long j = {first}; j < n; j++) {{ long k = 0; if (j > 1) k = j - 1, g(); A[k] = 0; }} }}""")
+    assert str(address) == ("8*#for.cond + A" if is_known else "A + 8*k.0")
+
+
 def test_narrow_counter_wraps():
     _, address = stored_address("void f(int n, char *A) { for (unsigned char i = 0; n--; i++) A[i] = 0; }")
     assert "uint8(" in str(address)

@@ -117,6 +117,24 @@ def test_fixed_form_has_the_sources_names(encoding):
 
 
 @needs_flang
+def test_a_complex_quotient_does_not_end_a_scop():
+    program = ps.parse(
+        """subroutine solve(n, a, x)
+             complex(8) :: a(n, n), x(n)
+             do j = 1, n
+               x(j) = x(j) / a(j, j)
+               do i = j + 1, n
+                 x(i) = x(i) - x(j) * a(i, j)
+               end do
+             end do
+           end""",
+        "fortran",
+    )
+    [scop] = program.scops("solve")
+    assert [loop.name for loop in scop.loops] == ["j", "i"]
+
+
+@needs_flang
 def test_arrays_with_descriptors_have_exact_models():
     Path("state.f90").write_text(STATE)
     Path("sweeps.f90").write_text(SWEEPS)

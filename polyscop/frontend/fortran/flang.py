@@ -52,8 +52,10 @@ def flang_ir(translation: Translation) -> str:
 
 def _drop_empty_scopes(function: Function) -> None:
     """After a call with a complex result, flang saves the stack and restores it, which looks like a write."""
-    for save in (i for i in function.instructions() if isinstance(i, Call) and i.intrinsic == "stacksave"):
+    for save in [i for i in function.instructions() if isinstance(i, Call) and i.intrinsic == "stacksave"]:
         restore = save.next
+        while restore and not isinstance(restore, Call) and restore.opcode != "alloca":
+            restore = restore.next
         if isinstance(restore, Call) and restore.intrinsic == "stackrestore" and save.users == [restore]:
             restore.erase()
             save.erase()
