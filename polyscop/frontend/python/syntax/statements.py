@@ -34,6 +34,7 @@ from polyscop.frontend.python.core.values import (
     describe,
     is_array,
     members,
+    refuse_redefined,
 )
 from polyscop.frontend.python.core.watching import Watch
 from polyscop.frontend.python.core.writer import Path
