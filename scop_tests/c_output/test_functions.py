@@ -115,6 +115,13 @@ def test_where_c_cannot_say_the_rest_only_the_scop_is_written():
     assert loops(3, a, weights, last) == 0 and last == weights[7] and (a.flat[:24] == weights.repeat(3)).all()
 
 
+def test_a_function_with_an_array_of_variable_length_gives_its_loops():
+    [scop] = ps.parse("""void f(int n, double *a) { double b[n];
+        for (int i = 0; i < n; i++) b[i] = a[i];
+        for (int i = 0; i < n; i++) a[i] = b[n - 1 - i]; }""").scops()
+    assert "f_loops(" in ps.c_function(ps.Schedule(scop))
+
+
 def test_the_listing_cannot_be_taken_for_c():
     [scop] = ps.parse("void f(int n, double *a) { for (int i = 0; i < n; i++) a[i] = 0; }").scops()
     with pytest.raises(ps.InputError, match="c_function"):

@@ -234,6 +234,8 @@ class COperations:
             )
         if is_libm_call(instruction) or (name in _LIBRARY and instruction.callee.is_declaration):
             return call(f"__builtin_{name}", arguments[:3], "void *" if result == BYTES else result)
+        if instruction.intrinsic == "stacksave":
+            raise CannotGenerate("it declares an array of variable length")
         if instruction.intrinsic:
             return _intrinsic(instruction, arguments)
         return self._other_call(instruction, arguments, result)
@@ -321,8 +323,9 @@ def _selection(instruction: Select, condition: Expr, if_true: Expr, if_false: Ex
 
 def _intrinsic(instruction: Call, arguments: Sequence[Expr]) -> Expr:
     """The intrinsics on integers. Their arguments are signed, and may be evaluated twice."""
-    name, type, first = instruction.intrinsic, instruction.type, arguments[0]
-    if isinstance(type, IntType) and 8 <= type.bits <= 64:
+    name, type = instruction.intrinsic, instruction.type
+    if arguments and isinstance(type, IntType) and 8 <= type.bits <= 64:
+        first = arguments[0]
         unsigned = converted(first, c_type(type, unsigned=True))
         if name in EXTREMA:
             left, right = (converted(each, c_type(type, name[0] == "u")) for each in arguments)
@@ -344,5 +347,6 @@ def _intrinsic(instruction: Call, arguments: Sequence[Expr]) -> Expr:
             )
             return cast(count, c_type(type))
     if instruction.callee_name.startswith("llvm.is.fpclass") and arguments[1].number in _CLASSES:
-        return binary(call(f"__builtin_{_CLASSES[arguments[1].number]}", [first], "int"), "!=", literal(0))
+        test = call(f"__builtin_{_CLASSES[arguments[1].number]}", arguments[:1], "int")
+        return binary(test, "!=", literal(0))
     raise CannotGenerate(f"the C back end cannot write {instruction.callee_name}")

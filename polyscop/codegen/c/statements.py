@@ -171,7 +171,7 @@ class StatementWriter:
         if (
             isinstance(instruction, Call)
             and instruction.intrinsic not in ("", "fmuladd")
-            and c_type(values[0].type) not in ("float", "double")
+            and any(c_type(first.type) not in ("float", "double") for first in values[:1])
         ):
             for value in (v for v in values if v in self.known and not _SHORT.fullmatch(self.known[v].code)):
                 self.name(value)  # Its C may name an argument twice.
