@@ -134,7 +134,7 @@ def dependences_view(dependences: Dependences) -> Markup:
     return joined(
         [
             title(f"{basis}-based dependences in {scop_name(dependences.scop)}"),
-            *map(note, dependences.scop.notes),
+            *map(note, dependences.notes),
             table(("Loop", "At", "Verdict"), loops),
             _dependence_table(dependences.essential),
             *(folded(each.sentence, _dependence_table(each.dependences)) for each in dependences.summaries),

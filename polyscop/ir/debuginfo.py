@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from polyscop.ir.function import Block, Function
-from polyscop.ir.instructions import DebugRecord, Instruction
+from polyscop.ir.instructions import Cast, DebugRecord, Instruction, Phi
 from polyscop.ir.module import GlobalVariable, MetadataNode, Module
 from polyscop.ir.names import quote, unquote
 from polyscop.ir.values import Value
@@ -138,7 +138,7 @@ def variables(function: Function) -> dict[Value, SourceVariable]:
                     field = int(found[2]) // 8 if found[2] else None
                     variable = SourceVariable(name, node.fields.get("type", ""), in_memory, is_inlined, field)
                     (own if field is None and not is_inlined else inlined).setdefault(value, variable)
-        function.cache[variables] = inlined | _fortran_variables(function) | own
+        function.cache[variables] = inlined | _fortran_variables(function, own) | own
     return function.cache[variables]
 
 
@@ -171,12 +171,19 @@ def fortran_globals(module: Module, variable: GlobalVariable) -> dict[int, Sourc
     return found
 
 
-def _fortran_variables(function: Function) -> dict[Value, SourceVariable]:
-    """The values that `give_name` has named, and the globals, whose symbols are mangled."""
+def _fortran_variables(function: Function, known: dict[Value, SourceVariable]) -> dict[Value, SourceVariable]:
+    """The values that `give_name` has named, and the globals, whose symbols are mangled.
+
+    Also the wide counters of `do concurrent`, of which only the truncations are among the `known`.
+    """
     if not is_fortran(function):
         return {}
     module = function.module
-    found: dict[Value, SourceVariable] = {}
+    found: dict[Value, SourceVariable] = {
+        value.value: variable
+        for value, variable in known.items()
+        if isinstance(value, Cast) and value.opcode == "trunc" and isinstance(value.value, Phi)
+    }
     for each in (each for each in module.globals.values() if isinstance(each, GlobalVariable)):
         if list(members := fortran_globals(module, each)) == [0]:
             found[each] = members[0]

@@ -21,6 +21,8 @@ _TERM = rf"(?:\d*{_NAME}|\d+)"
 _SUM = re.compile(
     rf"(?:(?<=[\[(])|(?<=[,:<>=] )|(?<=and ))-?{_TERM}(?: [+-] {_TERM})+(?=[\]),;]| [<>=:}}]| and | or )"
 )
+_FLOOR = re.compile(r"\b(floor|mod|exists)\b")
+_LONE_NAME = re.compile(rf"(?<!\w)\(({_NAME})\)(?= mod |/)")
 _COMPARISON = re.compile(r" ([<>]=?) ")
 
 
@@ -29,20 +31,29 @@ def relation_text(relation: isl.Set | isl.Map) -> str:
     plain = str(relation)
     try:
         with budget(_OPERATIONS, "printing a relation"):
-            simple = (
-                relation
-                if _has_floors(plain)
-                else relation.detect_equalities().coalesce().remove_redundancies()
-            )
-            text = _rewritten(str(simple.drop_unused_params()))
+            text = _rewritten(_simplest_text(relation))
             return text if type(relation)(text).is_equal(relation) else plain
     except (BudgetExceeded, isl.Error):
         return plain
 
 
-def _has_floors(text: str) -> bool:
-    """isl would respell them in a way that varies from run to run, if it were to coalesce."""
-    return bool(re.search(r"\b(floor|mod|exists)\b", text))
+def _simplest_text(relation: isl.Set | isl.Map) -> str:
+    """isl respells floors in a way that varies from run to run, so that is only done to get rid of some."""
+    plain = str(relation.drop_unused_params())
+    if not (floors := len(_FLOOR.findall(plain))):
+        return str(relation.detect_equalities().coalesce().remove_redundancies().drop_unused_params())
+    if isinstance(relation, isl.Map) and (formula := _formula_text(relation)):
+        return formula
+    simple = str(relation.detect_equalities().remove_redundancies().drop_unused_params())
+    return simple if len(_FLOOR.findall(simple)) < floors else plain
+
+
+def _formula_text(relation: isl.Map) -> str:
+    """`S[t] -> u[t mod 2]`, where isl has an unnamed coordinate with constraints on it; else empty."""
+    if not re.search(r"\bo\d+\b", str(relation)) or not relation.is_single_valued():
+        return ""
+    text = str(isl.PwMultiAff.from_map(relation).coalesce().drop_unused_params())
+    return re.sub(r"(?<=[\w ]\[)\((.*?)\)(?=\](?: :|;| \}))", lambda m: m[1].replace("), (", ", "), text)
 
 
 def named(relation: isl.Map, source: isl.Set, target: isl.Set | None = None) -> isl.Map:
@@ -54,6 +65,7 @@ def named(relation: isl.Map, source: isl.Set, target: isl.Set | None = None) -> 
 
 
 def _rewritten(text: str) -> str:
+    text = _LONE_NAME.sub(r"\1", text)
     opening, _, inside = _SUM.sub(_sorted_sum, text).removesuffix(" }").partition("{ ")
     return f"{opening}{{ {'; '.join(map(_piece, inside.split('; ')))} }}"
 

@@ -177,6 +177,7 @@ class ModelledLoop:
     variable: isl.PwAff  # From the counters of its nest: a start plus a constant step times its own.
     _: KW_ONLY
     is_counted: bool = False  # Whether the count stands in for a variable that has no such form.
+    lead: int = 0  # By how much `variable` is ahead of its PHI, if it takes its step before the statements.
     # At the source level, where `variable` is simply the last dimension:
     own_step: int | None = None
     count: isl.PwAff | None = None  # How many iterations came before.

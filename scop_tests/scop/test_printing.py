@@ -23,7 +23,7 @@ from polyscop.polyhedra.writing import WIDTH, relation_text, wrapped
             "[n] -> { S[i, j] -> A[n - j - 1, 3 - i, 2i - 1] }",
         ),
         ("[n] -> { S[] -> T[] : 0 < n }", "[n] -> { S[] -> T[] : n > 0 }"),
-        ("{ S[i] -> A[(i + 1) mod 2] }", "{ S[i] -> A[o0] : (i + o0 + 1) mod 2 = 0 and 0 <= o0 <= 1 }"),
+        ("{ S[i] -> A[(i + 1) mod 2] }", "{ S[i] -> A[(i + 1) mod 2] }"),
     ],
 )
 def test_relations_are_tidy(given, printed):

@@ -169,6 +169,94 @@ def test_dimensions_and_elements_are_the_source_s(program):
     assert pointers.loops[0].name == "p_count" and "p_count counts the iterations" in pointers.notes[0]
 
 
+def own_function(body, before=""):
+    program = ps.parse(f"{before}\nvoid f(int n, int m, double *restrict x) {{ {body} }}")
+    return program, model(program, "f")
+
+
+def assert_runs_right(program, scop):
+    """It is true of a run, and new code from it computes the same."""
+    assert ps.validate(scop, 7, 3, np.arange(64.0)).instances
+    ours, theirs = np.arange(64.0), np.arange(64.0)
+    program.compile(ps.Schedule(scop)).f(7, 3, ours)
+    program.compile(optimize=False).f(7, 3, theirs)
+    assert np.array_equal(ours, theirs)
+
+
+@pytest.mark.parametrize(
+    ("body", "domain", "element"),
+    [
+        ("for (int _i0 = 2; _i0 < n; _i0++) x[_i0] = 1;", "S1[_i0] : 2 <= _i0 < n", "x[_i0]"),
+        ("for (int i = n; i-- > 0;) x[i] = i;", "S1[i] : 0 <= i < n", "x[i]"),
+        ("int i = 0; while (i < n) { i += 2; x[i] = i; }", "S1[i] : 0 < i <= n + 1 and i mod 2 = 0", "x[i]"),
+        ("int i = 0; while (i < n) x[++i] = 1;", "S1[i] : 0 < i <= n", "x[i]"),
+        ("int i = 0; while (i < n) x[i++] = 1;", "S1[i] : 0 <= i < n", "x[i]"),
+        ("for (int i = 0; i < n; i++) x[i + 1] = 1;", "S1[i] : 0 <= i < n", "x[i + 1]"),
+        (
+            "int i = 0; while (++i < n) for (int j = i; j-- > 0;) x[j] = i - j;",
+            "S1[i, j] : 0 <= j < i < n",
+            "x[j]",
+        ),
+    ],
+)
+def test_a_dimension_is_the_value_that_the_statements_see(body, domain, element):
+    program, scop = own_function(body)
+    assert_relations(*scop.statements, domain, element)
+    assert not scop.notes
+    assert_runs_right(program, scop)
+
+
+def test_a_helper_s_accesses_have_the_caller_s_words():
+    helper = "double gain = 2; static inline void put(double *to, double v) { *to = v * gain; }"
+    _, scop = own_function("for (int i = 1; i < n; i++) put(&x[2*i], x[i]);", helper)
+    assert summary(scop) == ["put(&x[2*i], x[i]) | gain, x[i] | x[2*i]"]
+    assert [array.name for array in scop.arrays if not array.shape] == ["gain"]
+
+
+def test_a_helper_that_falls_apart_at_its_branches_has_its_own_statements():
+    helper = """static inline void cell(double *to, double l, double r, int i, int n) {
+      if (i == 1) { l = r * 3; r = r + 1; to[30] = l; }
+      if (i == n - 1) { r = l / 3; to[20] = r; }
+      *to = l * r;
+    }"""
+    program, scop = own_function("for (int i = 1; i < n; i++) cell(&x[i], x[i - 1], x[i + 1], i, n);", helper)
+    texts = [statement.text for statement in scop.statements[1:]]
+    assert texts == ["l = r * 3", "r = r + 1", "to[30] = l", "r = l / 3", "to[20] = r", "*to = l * r"]
+    assert not scop.notes
+    assert_runs_right(program, scop)
+
+
+def test_dependences_say_what_a_numbered_parameter_is():
+    _, scop = own_function("for (int i = 1; i < n * m; i++) x[i] = x[i - 1];")
+    assert str(scop.dependences()).startswith("note: p_0 stands for n*m.\n")
+
+
+def test_buffers_that_alternate_print_as_formulas():
+    program = ps.parse("""void f(int n, int m, double u[2][n]) {
+      for (int t = 0; t < m; t++) for (int i = 0; i < n; i++) u[(t + 1) % 2][i] = u[t % 2][i]; }""")
+    scop = model(program)
+    assert "{ S1[t, i] -> u[t mod 2, i] }" in str(scop) and "u[(t + 1) mod 2, i]" in str(scop)
+    assert "mod" not in str(scop.dependences())
+
+
+def test_array_dependences_are_the_same_at_both_levels_but_within_one_instance():
+    """The IR level has all of this in one statement, but for the last store."""
+    _, scop = own_function(
+        "for (int i = 1; i < n; i++) { x[i] += x[i - 1]; x[i] /= 3; x[i] = x[i] < 2 ? x[i + 1] : x[i]; }"
+    )
+    instances = scop.instance_map()
+    owners = {theirs: s for s in scop.statements for a in s.accesses for theirs in a.counterparts}
+    ours, below = (each.dependences(memory_based=True) for each in (scop, scop.at_level("ir")))
+
+    def mapped(dependence):
+        first, second = (instances.intersect_range(owners[a].domain) for a in dependence.accesses[0])
+        return isl.UnionMap.from_map(dependence.relation).apply_domain(first).apply_range(second)
+
+    within = instances.reverse().apply_range(instances)
+    theirs = union(mapped(each) for each in below.per_access if each.arrays[0].shape)
+    assert theirs.subtract(within) == ours.all.subtract(within) and not theirs.subtract(within).is_empty()
+
+
 def test_each_level_leads_to_the_other(program):
     scop, [below] = model(program, "solve"), program.scops("solve")
     assert scop.at_level("ir") is below and below.at_level("source") is scop
@@ -294,6 +382,38 @@ def test_a_python_kernel():
     assert ps.validate(scop, *arguments).instances and not scop.notes
 
 
+def test_a_python_kernel_s_strided_array_and_temporaries():
+    @ps.jit
+    def kernel(x, u):
+        for _ in range(3):
+            u[1:, :] = u[:-1, :] * 2
+            for i in range(1, len(x)):
+                x[i] += x[i - 1]
+
+    arguments = np.arange(10.0)[::2], np.ones((5, 5))
+    scop = model(kernel.program(*arguments))
+    assert scop.statements[0].text == "temporary[axis0, axis1] = u[:-1, :] * 2.0"
+    assert any(note.startswith("temporary: no variable of the source") for note in scop.notes)
+    assert_relations(
+        scop.statements[2], "S3[_, i] : 0 <= _ < 3 and 0 < i < x_shape0", "x[i]", "x[i - 1]", "x[i]"
+    )
+    assert ps.validate(scop, *arguments).instances
+
+
+@pytest.mark.parametrize("view", ["b", "b.T", "b[::-1, ::2]", "b[:, ::-1].T"])
+def test_python_s_subscripts_do_not_depend_on_the_layout(view):
+    @ps.jit
+    def kernel(a, last):
+        for i in range(1, a.shape[0]):
+            for j in range(a.shape[1]):
+                a[i, j] = a[i - 1, j] + last[-1]
+
+    arguments = eval(view, {"b": np.ones((4, 6))}), np.ones(3)
+    scop = model(kernel.program(*arguments))
+    assert all(text in str(scop) for text in ("-> a[i - 1, j]", "-> a[i, j]", "-> last[last_shape0 - 1]"))
+    assert ps.validate(scop, *arguments).instances
+
+
 FREE = """subroutine f(n, a, b, y)
   integer :: n, i, j
   real(8) :: a(100, 0:49), b(:, :), y(-n:n), t
@@ -334,6 +454,28 @@ def test_fortran_keeps_its_order_and_its_bounds(tmp_path):
     assert_relations(
         *model(ps.load(tmp_path / "old.f")).statements, "L10[j, i] : 0 < i, j <= n", "y[i]", "a[i, j]", "y[i]"
     )
+
+
+@pytest.mark.skipif(not (shutil.which("flang") or shutil.which("flang-22")), reason="needs flang")
+@pytest.mark.parametrize(
+    ("shape", "body", "domain", "elements", "assumed"),
+    [
+        ("0:", "do i = 1, n; a(i) = a(i-1)", "S1[i] : 0 < i <= n", ("a[i - 1]", "a[i]"), "ascending"),
+        ("n, n", "do i = 2, n; a(i, 1) = a(i-1, 1)", "S1[i] : 2 <= i <= n", ("a[i - 1, 1]", "a[i, 1]"), ""),
+        (
+            "9, n",
+            "do concurrent (j = 1:n, i = 2:n); a(i, j) = 1",
+            "S1[j, i] : 0 < j <= n and 2 <= i <= n",
+            ("a[i, j]",),
+            "subscript 1 of a stays within its size, 9",
+        ),
+    ],
+)
+def test_fortran_keeps_its_ranks_and_its_variables(shape, body, domain, elements, assumed):
+    source = f"subroutine f(n, a)\ninteger :: n, i, j\nreal(8) :: a({shape})\n{body}\nend do\nend\n"
+    scop = model(ps.parse(source, "fortran"))
+    assert_relations(*scop.statements, domain, *elements)
+    assert not scop.notes and assumed in str(scop) and "a value from" not in str(scop)
 
 
 @pytest.mark.parametrize("seed", [0, 1, 3, 9, 11, 22])

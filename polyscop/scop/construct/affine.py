@@ -18,6 +18,7 @@ from polyscop.analysis.scev import Address, Atom, Division, Extremum, Iteration,
 from polyscop.analysis.scev.atoms import fits
 from polyscop.analysis.scev.operations import IntegerOperation, SignChoice
 from polyscop.ir import Block, Instruction, Value
+from polyscop.ir.debuginfo import is_fortran
 from polyscop.polyhedra.helpers import integer
 from polyscop.scop import limits
 from polyscop.scop.construct import sets
@@ -120,6 +121,8 @@ class Affine:
         text = expression(self.outline.function, atom.operand)
         if atom.operand.atom and not atom.signed and self.values.is_fixed(atom):
             return Obligation("no-wrap", f"{text} is not negative as a signed integer", place, violated, atom)
+        if is_fortran(self.outline.function) and atom.bits == 64 and atom.operand.atom is None:
+            text = "the index arithmetic"  # It is flang's, in bytes and from the arrays' descriptors.
         kind = "a signed" if atom.signed else "an unsigned"
         return Obligation("no-wrap", f"{text} fits {kind} {atom.bits}-bit integer", place, violated, atom)
 

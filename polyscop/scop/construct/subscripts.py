@@ -15,8 +15,9 @@ from functools import reduce
 
 import islpy as isl
 
-from polyscop.analysis.scev import Atom, Iteration, Polynomial
-from polyscop.ir import Instruction, Value
+from polyscop.analysis.scev import Atom, Division, Iteration, Polynomial
+from polyscop.ir import Function, Instruction, Value
+from polyscop.ir.debuginfo import is_fortran
 from polyscop.polyhedra.helpers import integer
 from polyscop.scop.construct import sets
 from polyscop.scop.construct.affine import Obligation
@@ -108,13 +109,19 @@ class Fitting:
         return (result, after.sub(before)) if self._assume(position, _beyond(result, size), place) else None
 
     def _assume(self, position: int, violated: isl.Set, place: Instruction) -> bool:
-        size = expression(place.function, self.sizes[position - 1])
-        name = value_name(place.function, self.base)
-        text = f"subscript {position + 1} of {name} stays within its size, {size}"
+        text = self._in_words(position, place.function)
         obligation = Obligation("shape", text, place, violated, (self.base, tuple(self.sizes)))
         if is_possible := self.domains.can_assume(obligation):
             self.obligations.append(obligation)
         return is_possible
+
+    def _in_words(self, position: int, function: Function) -> str:
+        """The assumption about one subscript. Fortran numbers them from the other end."""
+        size, name = self.sizes[position - 1], value_name(function, self.base)
+        if is_fortran(function) and isinstance(size.atom, Division):  # A descriptor's stride, in elements.
+            return f"the elements of {name} lie at ascending addresses"
+        number = len(self.sizes) - position + 1 if is_fortran(function) else position + 1
+        return f"subscript {number} of {name} stays within its size, {expression(function, size)}"
 
     def _range(
         self, subscript: Polynomial, place: Instruction, shift: isl.PwAff | None = None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from textwrap import indent
@@ -11,6 +12,7 @@ import islpy as isl
 from polyscop.analysis.loops import Loop
 from polyscop.polyhedra.budget import budget
 from polyscop.polyhedra.helpers import tidy, union
+from polyscop.polyhedra.writing import filled
 from polyscop.scop.dependences import edges
 from polyscop.scop.dependences.edges import Dependence, is_nameless, name_of
 from polyscop.scop.dependences.flow import FLOW_OPERATIONS, KINDS, QUERY_OPERATIONS, flows, is_large
@@ -253,10 +255,24 @@ class Dependences:
         covered = {dependence for summary in self.summaries for dependence in summary.dependences}
         return tuple(dependence for dependence in self.per_access if dependence not in covered)
 
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """The SCoP's notes, and what the numbered parameters in the relations stand for."""
+        numbered = (
+            f"{each.name} stands for {each.source_name}."
+            for each in self.scop.parameters
+            if self.scop.level == "source"
+            and re.fullmatch(r"p_\d+", each.name)
+            and each.name != each.source_name
+            if any(re.search(rf"\b{each.name}\b", own.relation_text) for own in self.per_access)
+        )
+        return (*self.scop.notes, *numbered)
+
     @entry_point
     def to_text(self, *, all: bool = False) -> str:
         """The dependences one by one. Those of private scalars and reductions are summed up, unless `all`."""
-        lines = [f"note: {note}" for note in self.scop.notes] + [str(each) for each in self.essential]
+        lines = [line for note in self.notes for line in filled("note: ", note.split())]
+        lines += map(str, self.essential)
         for summary in self.summaries:
             lines += [summary.sentence, *(indent(str(each), "  ") for each in summary.dependences if all)]
         return "\n".join(lines + ["No instance depends on another."] * (not self.per_access))

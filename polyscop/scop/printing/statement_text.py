@@ -42,6 +42,7 @@ from polyscop.ir import (
     Value,
 )
 from polyscop.ir.effects import is_marker, may_write
+from polyscop.polyhedra.helpers import integer
 from polyscop.scop.kinds import Origin
 from polyscop.scop.model import Array, MemoryAccess, Model, Statement
 from polyscop.scop.printing.notation import ATOM, CHOICE, SUM, UNARY, Notation, Text
@@ -166,7 +167,8 @@ class StatementText:
         loops, space = self.statement.loops, self.statement.domain.get_space()
         counts = {loop: isl.PwAff.var_on_domain(space, isl.dim_type.set, k) for k, loop in enumerate(loops)}
         for loop in (loop for loop in loops if loop_variable(loop) is phi):
-            variable = self.scop.describe(loop).value(self.statement)
+            described = self.scop.describe(loop)
+            variable = described.value(self.statement).add_constant_val(integer(-described.lead))
             if not variable.is_equal(counts[loop]):  # Else its start may be one that isl has no name for.
                 return self.spell(variable)
 

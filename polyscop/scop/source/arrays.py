@@ -18,12 +18,13 @@ from polyscop.analysis.scev import pointer_base, scalar_evolution
 from polyscop.ir import ArrayType, Constant, FloatType, Function, GetElementPtr, Load, Value
 from polyscop.ir.debug_types import bare, dimensions, member_at
 from polyscop.ir.debuginfo import text_field, variables
+from polyscop.ir.module import GlobalVariable
 from polyscop.polyhedra.helpers import union
 from polyscop.polyhedra.names import IslNames
 from polyscop.scop.detect.row_starts import ROW
 from polyscop.scop.kinds import Origin
 from polyscop.scop.model import Array, MemoryAccess, Model
-from polyscop.scop.source.subscripts import Uses, elements_as_written, lower_bound
+from polyscop.scop.source.subscripts import Uses, elements_as_written, lower_bound, subscript_texts
 from polyscop.scop.source_names import pointee_type
 
 OUT = isl.dim_type.out
@@ -106,10 +107,11 @@ class SourceArrays:
         plain = _Reading(key, array.source_name, tuple(f"e{k}" for k in range(len(array.shape))), array.shape)
         if array.origin is not Origin.EXPLICIT or array.value is None or array not in self._touched:
             return [plain]
+        if (given := elements_as_written(self.model, self._uses(array))) is not None:
+            return [replace(plain, shape=(None,) * given.dim(OUT), given=given)]
+        plain = self._without_stride(array, plain)
         if self.model.language == "fortran":
             readings = [self._by_columns(array, plain)]
-        elif (given := elements_as_written(self.model, self._uses(array))) is not None:
-            return [replace(plain, shape=(None,) * given.dim(OUT), given=given)]
         else:
             rows = self._by_rows(array, plain)
             numbers = self._as_complex(array, rows)
@@ -118,6 +120,21 @@ class SourceArrays:
 
     def _uses(self, array: Array) -> Uses:
         return [(s, access) for s in self.model.statements for access in s.accesses if access.array is array]
+
+    def _without_stride(self, array: Array, plain: _Reading) -> _Reading:
+        """The IR level sees elements that lie a stride apart as the first column of rows of that length."""
+        rank = len(array.shape)
+        if self.model.language == "c" or rank < 2 or array.starts is not None:
+            return plain
+        ranks = {len(subscript_texts(self.model, access)) for _, access in self._uses(array)} - {0}
+        ranks = {len(self._declared_bounds(array))} if self.model.language == "fortran" else ranks
+        is_first = (
+            touched.is_subset(touched.fix_val(isl.dim_type.set, rank - 1, 0))
+            for _, touched in self._touched[array]
+        )
+        if ranks != {rank - 1} or not all(is_first):
+            return plain
+        return replace(plain, subscripts=plain.subscripts[:-1], shape=plain.shape[:-1])
 
     def _as_scalar(self, array: Array, reading: _Reading) -> _Reading:
         """Without a subscript, if the source has none and always means one element."""
@@ -131,6 +148,8 @@ class SourceArrays:
             found.plain_get_val_if_fixed(isl.dim_type.set, 0).is_int() for _, found in own
         )
         texts = {text.lower() if self.model.language == "fortran" else text for text, _ in own}
+        if isinstance(array.value, GlobalVariable) and array.value.value_type == array.element_type:
+            texts = texts - {""} or {array.source_name}  # A helper's references have no text.
         if not is_one or len(texts) != 1 or not re.fullmatch(r"[\w.%>-]+", text := texts.pop()):
             return reading
         return replace(reading, name=text, subscripts=(), shape=())
@@ -138,8 +157,9 @@ class SourceArrays:
     def _by_columns(self, array: Array, plain: _Reading) -> _Reading:
         """Fortran's first subscript is the one that moves fastest, and each has a lower bound."""
         uses, declared = self._uses(array), self._declared_bounds(array)
-        declared = declared if len(declared) == len(array.shape) else [None] * len(array.shape)
-        bounds = [known or lower_bound(self.model, uses, position) for position, known in enumerate(declared)]
+        rank = len(plain.shape)
+        declared = declared if len(declared) == rank else [None] * rank
+        bounds = [known or lower_bound(self.model, uses, k, rank) for k, known in enumerate(declared)]
         if None in bounds and any("(" in access.text for _, access in uses):
             self.notes.append(
                 f"A subscript of {plain.name} counts from 0, since its lower bound is not known."

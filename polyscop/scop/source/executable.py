@@ -14,12 +14,13 @@ from typing import TypeVar
 
 import islpy as isl
 
-from polyscop.ir import Constant, Undef, Value
+from polyscop.ir import Constant, Instruction, Undef, Value
 from polyscop.ir.debuginfo import block_location, location
 from polyscop.ir.effects import has_side_effects
+from polyscop.polyhedra.helpers import integer
 from polyscop.polyhedra.names import IslNames
 from polyscop.scop.kinds import AccessKind, Origin
-from polyscop.scop.model import MemoryAccess, Model, ModelledLoop, Statement
+from polyscop.scop.model import Array, MemoryAccess, Model, ModelledLoop, Statement
 from polyscop.scop.printing.statement_text import as_written, statement_lines
 from polyscop.scop.source.cells import Cells, Transfer
 from polyscop.scop.source.files import language_of
@@ -33,13 +34,13 @@ from polyscop.scop.source_names import loop_variable, own_name
 from polyscop.support.diagnostics import Location
 
 AnyModel = TypeVar("AnyModel", bound=Model)
+_PYTHON_TEMPORARIES = ("temporary", "reduction")
 
 
 def executable_model(scop: AnyModel) -> AnyModel:
     """The executable model for a SCoP of the IR level."""
-    builder = _ExecutableBuilder(scop)
+    builder, statements = _closest_statements(scop)
     nests = [_as_named(builder.source, loop) for loop in scop.loops]
-    statements = builder.statements()
     loops = tuple(loop for loop in nests if any(loop.loop in s.loops for s in statements))
     cells = dict.fromkeys(access.array for statement in statements for access in statement.accesses)
     model = replace(
@@ -52,20 +53,40 @@ def executable_model(scop: AnyModel) -> AnyModel:
         language=language_of(scop.function) or "c",
         ir=scop,
     )
-    rebuilt = [s for s in statements if not s.text and s.part_of is None]
+    rebuilt = _without_text(statements)
     statements = [replace(s, text=_rebuilt_text(model, s)) if s in rebuilt else s for s in statements]
     return replace(
         model, statements=tuple(statements), notes=tuple(_notes(model, builder.source, rebuilt, builder.dead))
     )
 
 
+def _closest_statements(scop: Model) -> tuple[_ExecutableBuilder, list[Statement]]:
+    """Where a call falls apart at the branches in its helper, the helper's own statements may do better."""
+    builder = _ExecutableBuilder(SourceMap(scop))
+    statements = builder.statements()
+    if lost := len(_without_text(statements)):
+        source = SourceMap(scop, opens_branches=True)
+        if source.frames != builder.source.frames:
+            other = _ExecutableBuilder(source)
+            if len(_without_text(theirs := other.statements())) < lost:
+                return other, theirs
+    return builder, statements
+
+
+def _without_text(statements: list[Statement]) -> list[Statement]:
+    return [statement for statement in statements if not statement.text and statement.part_of is None]
+
+
 def _rebuilt_text(model: Model, statement: Statement) -> str:
     """A statement's instructions as C, with those references that are known as written."""
     moving = tuple(access for access in statement.accesses if not isinstance(access.value, Undef))
     text = " ".join(map(str.strip, statement_lines(model, replace(statement, accesses=moving)))).rstrip(";")
-    for access in (a for a in moving if a.text and a.origin is Origin.EXPLICIT):
-        if model.language != "c" or not access.text.endswith(")"):  # A call would read as one.
-            text = text.replace(as_written(model, statement, replace(access, text="")), access.text)
+    for access in (a for a in moving if a.origin is Origin.EXPLICIT):
+        in_c = as_written(model, statement, replace(access, text=""))
+        if model.language == "python":
+            text = text.replace(in_c, access.text or in_c.replace("][", ", "))
+        elif access.text and (model.language != "c" or not access.text.endswith(")")):  # Not a call.
+            text = text.replace(in_c, access.text)
     return text or statement.name
 
 
@@ -73,17 +94,38 @@ def _as_named(source: SourceMap, loop: ModelledLoop) -> ModelledLoop:
     """The loop with a name that is true. One whose variable only the compiler knows counts from 0."""
     phi, depth = loop_variable(loop.loop), loop.variable.dim(isl.dim_type.in_) - 1
     name = phi and own_name(source.scop.function, phi)
-    is_own = bool(name) and loop.name.isidentifier() and not loop.name.startswith("_")
+    is_own = bool(name) and loop.name.isidentifier()
     if any(inner.name == loop.name and inner.loop.parent is loop.loop for inner in source.scop.loops):
         heads = (spot.construct for spot, loops in source.loops.items() if loop.loop in loops)
         is_own &= any(
             m.name == loop.name for head in heads for m in head.mentions
         )  # Else it is only its start.
     if is_own and not loop.is_counted:
-        return loop
+        lead = loop.step * _is_stepped_first(source, loop)
+        return replace(loop, variable=loop.variable.add_constant_val(integer(lead)), lead=lead)
     count = isl.PwAff.var_on_domain(loop.variable.get_domain_space(), isl.dim_type.set, depth)
     return replace(
         loop, name=f"{loop.name}_count" if is_own else f"i{depth}", variable=count, is_counted=True
+    )
+
+
+def _is_stepped_first(source: SourceMap, loop: ModelledLoop) -> bool:
+    """Whether the variable takes its step before all statements of the loop, as in `while (i-- > 0)`."""
+    phi, dominators = loop_variable(loop.loop), source.outline.regions.dominators
+    assert phi is not None
+    steps = {phi.value_from(latch) for latch in loop.loop.latches}
+    if len(steps) != 1 or not isinstance(step := steps.pop(), Instruction):
+        return False
+    spot = source.spot(step)
+    if spot is None or not any(m.name == loop.name and m.writes for m in spot.mentions):
+        return False
+    if not spot.is_header and any(user is not step and source.spot(user) == spot for user in phi.users):
+        return False  # As in `x[i++] = 0`.
+    members = (each for s in source.scop.statements if loop.loop in s.loops for each in s.instructions)
+    return all(
+        dominators.is_available(step, each)
+        for each in members
+        if source.spot(each) != spot or has_side_effects(each)
     )
 
 
@@ -94,8 +136,9 @@ def _notes(model: Model, source: SourceMap, rebuilt: list[Statement], dead: list
     elif rebuilt:
         names = ", ".join(statement.name for statement in rebuilt)
         yield f"{names}: rebuilt from the IR, where no one statement of the source does just this."
-    shown = (a.array for s in model.statements if s.part_of != "" for a in s.accesses if a.text)
-    added = (a.source_name for a in shown if isinstance(a.variable, Variable) and a.variable.frame is None)
+    accesses = (a for s in model.statements if s.part_of != "" for a in s.accesses)
+    shown = (a.array for a in accesses if a.text or a.origin is Origin.EXPLICIT)
+    added = (array.source_name for array in shown if _is_added(source, array))
     if source.frames and (names := ", ".join(dict.fromkeys(added))):
         yield f"{names}: no variable of the source, but a value that passes between statements."
     if dead:
@@ -107,9 +150,17 @@ def _notes(model: Model, source: SourceMap, rebuilt: list[Statement], dead: list
         )
 
 
+def _is_added(source: SourceMap, array: Array) -> bool:
+    """Whether it is a temporary of ours, or of the Python front end."""
+    if array.source_name in _PYTHON_TEMPORARIES and language_of(source.scop.function) == "python":
+        constructs = (each for frame in source.frames if frame.file for each in frame.file.whole.walk())
+        return all(mention.name != array.source_name for each in constructs for mention in each.mentions)
+    return isinstance(array.variable, Variable) and array.variable.frame is None
+
+
 class _ExecutableBuilder:
-    def __init__(self, scop: Model) -> None:
-        self.scop, self.source = scop, SourceMap(scop)
+    def __init__(self, source: SourceMap) -> None:
+        self.scop, self.source = (scop := source.scop), source
         try:
             self.flow = Flow(Pieces(self.source, Variables(self.source), unfold=True))
         except LostSelect:

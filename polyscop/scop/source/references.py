@@ -22,7 +22,7 @@ def reference_texts(
     if not spots:
         return {}
     matcher = _ReferenceMatcher(source, spots)
-    texts = {access: text for access in accesses if (text := matcher.by_column(access))}
+    texts = {a: text for a in accesses if (text := matcher.by_column(a) or matcher.by_address(a))}
     texts = {
         a: text
         for a, text in texts.items()
@@ -100,6 +100,22 @@ class _ReferenceMatcher:
             if not mention.is_call or all(m.is_bare for m in inner):
                 return self._text(mention)
         return ""
+
+    def by_address(self, access: MemoryAccess) -> str:
+        """For an access in a helper, through an argument such as `&a[i]`."""
+        pointer = access.value.pointer if isinstance(access.value, MemoryInstruction) else None
+        places = (
+            self.source.positions(pointer.metadata.get("dbg")) if isinstance(pointer, Instruction) else ()
+        )
+        if self.file.language != "c" or not places or places[-1][0] != self.frame:
+            return ""
+        taken = (
+            mention
+            for mention in self.mentions
+            if mention.name == _root(access.array) and mention.start <= (places[-1][1] or 0) < mention.end
+            if self.file.text[: mention.start].rstrip().endswith("&")
+        )
+        return next(map(self._text, taken), "")
 
     def by_name(self, accesses: list[MemoryAccess]) -> dict[MemoryAccess, str]:
         """For all reads, or all writes, of one array. Outside C, no macro changes their order."""

@@ -77,7 +77,8 @@ class Spot:
 class SourceMap:
     """Relates the instructions, loops and branches of an IR-level SCoP to the source's statements."""
 
-    def __init__(self, scop: Model) -> None:
+    def __init__(self, scop: Model, opens_branches: bool = False) -> None:
+        """With `opens_branches`, an affine branch in a callee counts as a loop in it does."""
         assert scop.outline is not None
         self.scop, self.outline, self.module = scop, scop.outline, scop.function.module
         self._files = cache(lambda reference: source_file(scop.function, self.module.node(reference)))
@@ -90,6 +91,12 @@ class SourceMap:
         self._open: set[Spot] = set()
         for loop in self.outline.loops:
             self._add_loop(loop)
+        forks = (block for block, targets in self.outline.conditions.items() if len(targets) > 1)
+        for block in forks if opens_branches else ():
+            for frame, offset in self.positions(block.terminator.metadata.get("dbg")):
+                if frame.file is None or offset is None:
+                    break
+                self.frames[frame] = None
         self.branches: dict[Spot, list[Block]] = {}  # The blocks with an affine branch, by where that is.
         for block, targets in self.outline.conditions.items():
             if len(targets) > 1 and (path := self.path(block.terminator)):

@@ -18,17 +18,19 @@ from polyscop.polyhedra.helpers import function_text
 from polyscop.polyhedra.reading import parsed, text_problem
 from polyscop.scop.model import MemoryAccess, Model, Statement
 
-OUT = isl.dim_type.out
+OUT, SET = isl.dim_type.out, isl.dim_type.set
 Uses = Sequence[tuple[Statement, MemoryAccess]]  # All those of one array.
 _NAME = re.compile(r"\b[A-Za-z_]\w*")
 
 
-def lower_bound(model: Model, uses: Uses, position: int) -> str | None:
-    """That of one subscript of a Fortran array, as isl text; None if no reference shows it."""
+def lower_bound(model: Model, uses: Uses, position: int, rank: int) -> str | None:
+    """That of one of a Fortran array's `rank` subscripts, as isl text; None if no reference shows it."""
     for statement, access in uses:
-        texts, rank = _subscripts(model, access), access.relation.dim(OUT)
+        texts = subscript_texts(model, access)
         if len(texts) == rank and (written := _function(model, statement, texts[position])) is not None:
-            own = access.relation.project_out(OUT, rank - position, position)
+            own = access.relation.project_out(
+                OUT, rank - position, access.relation.dim(OUT) - rank + position
+            )
             own = own.project_out(OUT, 0, rank - position - 1).reset_tuple_id(OUT)
             gaps = written.sum(own.neg()).range()
             pieces = gaps.dim_max(0).coalesce().get_pieces() if gaps.is_singleton() else []
@@ -38,9 +40,14 @@ def lower_bound(model: Model, uses: Uses, position: int) -> str | None:
 
 
 def elements_as_written(model: Model, uses: Uses) -> isl.Map | None:
-    """From the model's elements to those of the references, if these have more subscripts and match them."""
-    texts = [_subscripts(model, access) for _, access in uses]
-    if len(set(map(len, texts))) != 1 or len(texts[0]) <= uses[0][1].relation.dim(OUT):
+    """From the model's elements to those of the references, if these differ from them and match them.
+
+    They may have more subscripts. In Python they may also have others, for an array that is transposed,
+    reversed or strided in memory. A negative subscript there counts from the end, and names no element.
+    """
+    texts = [subscript_texts(model, access) for _, access in uses]
+    more = len(texts[0]) - uses[0][1].relation.dim(OUT)
+    if len(set(map(len, texts))) != 1 or not texts[0] or (more <= 0 and model.language != "python"):
         return None
     pairs = []
     for (statement, access), subscripts in zip(uses, texts, strict=True):
@@ -48,10 +55,17 @@ def elements_as_written(model: Model, uses: Uses) -> isl.Map | None:
             return None
         pairs.append(access.relation.reverse().apply_range(written))
     elements = reduce(isl.Map.union, pairs).coalesce()
+    if more <= 0:
+        named = elements.range().intersect_params(model.assumed_context.intersect(model.context))
+        own = isl.Map.identity(elements.domain().get_space().map_from_set()).reset_tuple_id(OUT)
+        own = own.project_out(OUT, len(texts[0]), -more)
+        is_negative = (not named.upper_bound_val(SET, k, -1).is_empty() for k in range(len(texts[0])))
+        if elements.is_subset(own) or any(is_negative):
+            return None
     return elements if elements.is_bijective() else None
 
 
-def _subscripts(model: Model, access: MemoryAccess) -> list[str]:
+def subscript_texts(model: Model, access: MemoryAccess) -> list[str]:
     """Those of an exact reference that names its array; else none. Calls within them become `?`."""
     text = access.text.lower() if model.language == "fortran" else access.text
     rest = text.removeprefix(access.array.source_name).strip()

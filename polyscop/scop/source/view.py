@@ -119,7 +119,8 @@ class View(Generic[AnyModel]):
             relation = relation.intersect_domain(own)
         relation = _named(_simplest(relation, domain), IN, domain.get_var_names(SET))
         is_rewritten = access.origin is not Origin.EXPLICIT and array.shape
-        text = self._text(array, relation, access.exact) if is_rewritten or not access.text else access.text
+        is_told = access.text and not is_rewritten
+        text = access.text if is_told else self._text(array, relation, domain, access.exact)
         kind = AccessKind.MAY_WRITE if access.writes_back else access.kind
         conditional = access.conditional or access.writes_back
         return replace(
@@ -132,9 +133,9 @@ class View(Generic[AnyModel]):
             stands_for=(access,),
         )
 
-    def _text(self, array: Array, relation: isl.Map, is_exact: bool) -> str:
+    def _text(self, array: Array, relation: isl.Map, domain: isl.Set, is_exact: bool) -> str:
         """A reference that the source might have had."""
-        subscripts = list(_subscripts(relation)) if is_exact and relation.is_single_valued() else ["..."]
+        subscripts = _subscripts(relation, domain) if is_exact and relation.is_single_valued() else ["..."]
         name = array.name if " " in array.source_name else array.source_name.lstrip("*")
         if not array.shape:
             return name
@@ -218,7 +219,8 @@ def _joined(first: MemoryAccess, second: MemoryAccess, domain: isl.Set) -> Memor
     )
 
 
-def _subscripts(relation: isl.Map) -> Iterator[str]:
-    element = isl.PwMultiAff.from_map(relation)
-    for position in range(relation.dim(OUT)):
-        yield function_text(element.get_pw_aff(position), relation.get_var_names(IN))
+def _subscripts(relation: isl.Map, domain: isl.Set) -> Iterator[str]:
+    element, names = isl.PwMultiAff.from_map(relation), relation.get_var_names(IN)
+    for function in map(element.get_pw_aff, range(relation.dim(OUT))):
+        text = function_text(function, names)  # isl only writes `%` and `/` if it knows the signs.
+        yield function_text(function.intersect_domain(domain), names) if "floord" in text else text

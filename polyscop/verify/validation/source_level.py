@@ -54,7 +54,7 @@ def source_run(scop: Scop, trace: Trace, below: Execution, parameters: Mapping[s
         counts = as_points([point for point, _ in seen], described.variable.dim(isl.dim_type.in_))
         claimed = apply(fixed(isl.Map.from_pw_aff(described.variable), parameters), counts)[:, 0].tolist()
         for value, (_, real) in zip(claimed, seen, strict=True):
-            if (value - real) % (1 << phi.type.bits):
+            if (value - (real := real + described.lead)) % (1 << phi.type.bits):
                 run.faults[
                     f"{described.location}: {described.name} is {real} where the model has {value}"
                 ] = None
