@@ -20,7 +20,8 @@ from polyscop.schedule.placement import Placement, placement_text, read_placemen
 from polyscop.schedule.witness import IllegalSchedule, Instance, find_witness
 from polyscop.scop import Scop
 from polyscop.scop.facade import source_view
-from polyscop.scop.model import Statement
+from polyscop.scop.kinds import Origin
+from polyscop.scop.model import Array, MemoryAccess, Statement
 from polyscop.scop.source.view import View
 
 
@@ -128,13 +129,30 @@ def _point(view: View[Scop], instance: Instance) -> isl.Set | None:
     return point
 
 
+def _with_own_subscripts(model: Scop, array: Array) -> list[tuple[MemoryAccess, MemoryAccess]]:
+    """Each access to `array` with its like at the source level; none unless all have one."""
+    uses = [(s.domain, access) for s in model.statements for access in s.accesses if access.array is array]
+    views = source_view(model.source).arrays.views(array) if array.origin is Origin.EXPLICIT and uses else []
+    if len(views) != 1 or views[0][0].element_type != array.element_type:
+        return []
+    [(own, elements)] = views
+    if not all(
+        access.exact and domain.apply(access.relation) <= elements.domain() for domain, access in uses
+    ):
+        return []
+    return [(a, replace(a, array=own, relation=a.relation.apply_range(elements))) for _, a in uses]
+
+
 def for_listing(model: Scop) -> Scop:
-    """An executable model without the accesses that move nothing, and the helpers that hand values on."""
+    """An executable model without the accesses that move nothing, and the helpers that hand values on.
+
+    Its arrays have the source's subscripts, where those name the same elements one to one.
+    """
+    renamed = dict(pair for array in model.source.arrays for pair in _with_own_subscripts(model, array))
 
     def stripped(statement: Statement) -> Statement:
-        return replace(
-            statement, accesses=tuple(a for a in statement.accesses if not isinstance(a.value, Undef))
-        )
+        moving = (renamed.get(a, a) for a in statement.accesses if not isinstance(a.value, Undef))
+        return replace(statement, accesses=tuple(moving))
 
     kept = (
         statement for statement in model.statements if statement.blocks[0] is not model.exit or statement.text

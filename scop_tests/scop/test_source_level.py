@@ -202,6 +202,7 @@ def assert_runs_right(program, scop):
 def test_a_dimension_is_the_value_that_the_statements_see(body, domain, element):
     program, scop = own_function(body)
     assert_relations(*scop.statements, domain, element)
+    assert "1) + 1" not in (listing := str(ps.Schedule(scop))) and f"{element} = " in listing
     assert not scop.notes
     assert_runs_right(program, scop)
 
@@ -411,6 +412,7 @@ def test_python_s_subscripts_do_not_depend_on_the_layout(view):
     arguments = eval(view, {"b": np.ones((4, 6))}), np.ones(3)
     scop = model(kernel.program(*arguments))
     assert all(text in str(scop) for text in ("-> a[i - 1, j]", "-> a[i, j]", "-> last[last_shape0 - 1]"))
+    assert "a[i, j] = a[i - 1, j] + last[" in ps.Schedule(scop).to_python()
     assert ps.validate(scop, *arguments).instances
 
 
@@ -475,6 +477,7 @@ def test_fortran_keeps_its_ranks_and_its_variables(shape, body, domain, elements
     source = f"subroutine f(n, a)\ninteger :: n, i, j\nreal(8) :: a({shape})\n{body}\nend do\nend\n"
     scop = model(ps.parse(source, "fortran"))
     assert_relations(*scop.statements, domain, *elements)
+    assert f"{elements[-1]} = " in ps.Schedule(scop).to_python()
     assert not scop.notes and assumed in str(scop) and "a value from" not in str(scop)
 
 

@@ -157,6 +157,9 @@ class StatementText:
             return _constant(value)
         if isinstance(value, Phi) and (evolution := self.scop.recomputed(value, self.statement)) is not None:
             return self._induction(value, evolution)
+        for loop in (loop for loop in map(self.scop.describe, self.statement.loops) if loop.lead):
+            if (phi := loop_variable(loop.loop)) and value is phi.value_from(loop.loop.latches[0]):
+                return self.spell(loop.value(self.statement))
         is_local = isinstance(value, Instruction) and value.block in self.scop.blocks
         if not isinstance(value, Instruction) or not is_local or isinstance(value, Phi) or depth > _MAX_DEPTH:
             return Text(scalar_name(self.scop.function, value))
