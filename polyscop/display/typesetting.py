@@ -9,9 +9,11 @@ isl's own text is translated word by word, so what is shown is what `print` give
 import re
 from collections.abc import Iterator
 
+import islpy as isl
 from markupsafe import Markup, escape
 
 from polyscop.display.markup import element, joined
+from polyscop.polyhedra.writing import relation_text
 
 _WORDS = re.compile(r"floor\(|->|<=|>=|!=|[A-Za-z_]\w*'*\[?|\d+|\S| ", re.ASCII)
 _PARAMETERS = re.compile(r"^\[[^\]]*\] -> ")
@@ -71,7 +73,8 @@ def _html_word(word: str) -> Markup:
 
 def latex(relation: object) -> str:
     """An isl set or relation for LaTeX's math mode."""
-    return "".join(map(_latex_word, _words(relation)))
+    text = relation_text(relation) if isinstance(relation, isl.Set | isl.Map) else relation
+    return "".join(map(_latex_word, _words(text)))
 
 
 def _latex_word(word: str) -> str:
@@ -85,4 +88,4 @@ def _latex_word(word: str) -> str:
         return rf"\mathrm{{{spelled}}}{ending}"
     if numbered := _NUMBERED.fullmatch(name):
         return f"{numbered[1]}{ending}_{{{numbered[2]}}}"
-    return word if len(name) == 1 else rf"\mathit{{{spelled}}}{ending}"
+    return spelled + ending if len(name) == 1 else rf"\mathit{{{spelled}}}{ending}"

@@ -83,6 +83,7 @@ def test_relations_are_typeset():
         r"\{\, \mathrm{S\_a}[i_{0}] \to  \mathrm{A}[\lfloor (i_{0} + \mathit{n\_1})/3\rfloor ] "
         r": i_{0} \ge  0 \,\}"
     )
+    assert r"[\_, i] \to  \mathrm{x}[i - 1]" in ps.display.latex(isl.Map("{ S[_, i] -> x[i - 1] }"))
     MathTextParser("path").parse(scop("shift").statements[0].accesses[0]._repr_latex_())
 
 
