@@ -7,6 +7,7 @@ cold. The figures only have to rank plans for the same statements.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -228,7 +229,7 @@ def _edge(strip: Strip, rest: float, scope: _Surroundings) -> tuple[Strip, float
 
 def _unrolled_loops(body: Plan, is_in_strips: bool) -> tuple[Strip, ...] | None:
     """The short loops in a body, which LLVM will unroll. None if the body has any other loop."""
-    strips = {}
+    strips, sizes = {}, Counter[Plan]()
     for work, above in paths(body):
         copies, size = 1, len(work.operations) + len(work.references)
         for node in above:
@@ -238,9 +239,8 @@ def _unrolled_loops(body: Plan, is_in_strips: bool) -> tuple[Strip, ...] | None:
                 strips[node, work] = Strip(
                     Row({work: node.row.values[work]}, {work: axis}), Jam(work.trips[axis])
                 )
-                is_small = copies <= _UNROLLED_COPIES or (
-                    copies * size <= _UNROLLED_SIZE and not is_in_strips
-                )
+                sizes[node] += copies * size  # With the other statements of that loop.
+                is_small = copies <= _UNROLLED_COPIES or (sizes[node] <= _UNROLLED_SIZE and not is_in_strips)
                 if not is_small or axis in work.slanted or axis in work.guessed:
                     return None
             elif not isinstance(node, SequencePlan | LoopPlan):
