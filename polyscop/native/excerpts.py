@@ -26,13 +26,19 @@ _ALIAS = re.compile(rf"@{NAME} =[ \w()]* (?:alias|ifunc) ")
 _USE_LIST = re.compile(r"\n *uselistorder.*")
 _TOKEN = re.compile(rf'[%@]{NAME}|"[^"\n]*"|[!#]\d+\b')
 _UNIT = re.compile(r"= distinct !DICompileUnit\(.*emissionKind: (\w+)")
+_LISTS_OF_UNIT = re.compile(r", (?:enums|retainedTypes|globals|imports|macros): !\d+")
+_TYPE_OR_STRING = re.compile(rf'%{NAME}|("[^"\n]*")')
 
 
 def have_same_globals(one: str, other: str) -> bool:
-    """Whether each name means the same in two readings of a source. Clang numbers what it makes up."""
+    """Whether each name means the same in two readings of a source. Clang numbers what it makes up.
+
+    The names of types do not matter, since a spliced function brings its own.
+    """
 
     def globals_of(text: str) -> tuple[list[str], list[str]]:
-        variables = (re.sub(r", !\w+ !\d+", "", line) for line in outline.variables(text).values())
+        lines = (re.sub(r", !\w+ !\d+", "", line) for line in outline.variables(text).values())
+        variables = (_TYPE_OR_STRING.sub(r"\1", line) for line in lines)
         return [function.name for function in outline.definitions(text)], list(variables)
 
     return globals_of(one) == globals_of(other)
@@ -48,7 +54,9 @@ def excerpt(text: str, names: Iterable[str]) -> str:
     roots = [f"ptr @{name}" for name in needed if name not in used]  # Or the inliner might delete them.
     code += f"\n@polyscop.roots = global [{len(roots)} x ptr] [{', '.join(roots)}]"
     code = outline.redirect(_USE_LIST.sub("", code), {n: _UNNAMED + n for n in needed if n.isdecimal()})
-    return "\n".join([code, *(f"{key} = {node}" for key, node in _nodes_of(code, module.nodes).items()), ""])
+    # These lists lead to the debug info of the whole file.
+    nodes = module.nodes | {unit: _LISTS_OF_UNIT.sub("", module.nodes[unit]) for unit in module.units}
+    return "\n".join([code, *(f"{key} = {node}" for key, node in _nodes_of(code, nodes).items()), ""])
 
 
 def spliced(text: str, improved: str, names: Collection[str]) -> str:

@@ -90,6 +90,19 @@ def test_readings_may_differ_only_in_metadata():
     assert not have_same_globals(MODULE, MODULE.replace("@small", "@small.1"))
 
 
+def test_readings_may_number_their_types_differently():
+    one = f'@t = global %struct.anon.1 {{ [4 x i8] c"%d.1" }}\n{MODULE}'
+    assert have_same_globals(one, one.replace("anon.1", "anon.7"))
+    assert not have_same_globals(one, one.replace("%d.1", "%d.7"))
+
+
+def test_an_excerpt_has_only_the_debug_info_that_it_uses():
+    source = "enum { APART } other; int used; int f(void) { return used; }"
+    ir = run(*CLANG, "-g", "-S", "-emit-llvm", "-o", "-", "-x", "c", "-", input=source).stdout
+    part = native.read_text(excerpt(ir, ["f"]))
+    assert 'name: "used"' in part and "APART" not in part
+
+
 @pytest.mark.parametrize("length", [0, 1200])
 def test_each_openmp_region_keeps_its_own_code(length):
     nest = "for (int j = 0; j < 200; j++) for (int i = 1; i < 200; i++) a[t][i][j] = a[t][i - 1][j] {};\n"
