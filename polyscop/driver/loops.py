@@ -37,13 +37,20 @@ _TEST_FOR_LOCAL_TYPE = re.compile(r"@llvm\.(?:public\.)?type\..*, metadata !\d")
 
 _SHORT_FILE = 1000  # Lines of IR, which come from about 150 of source.
 _SHORT_FUNCTION, _SHORT_LOOP = 100, 50
+_LONGEST_SEARCH = 500  # In floating point, with the functions that it calls.
 _NUMBERS = re.compile(
     r"getelementptr [a-z ]*(?:\[\d+ x )*(?:i\d+|half|float|double)\]*, (?:.*i\d+ %|ptr \S+ i\d+ -?1\b)"
 )
 _FLOATING = re.compile(r"= f(?:add|sub|mul|div|cmp) |@llvm\.fmuladd")
+# An element in floating point, or such a field.
+_FLOATS = re.compile(
+    r"getelementptr (?:[a-z ]*(?:\[\d+ x )*|.*\n.*(?:load|store) )(?:half|float|double|x86_fp80|fp128)\b"
+)
 _CHOICE = re.compile(r"br i1 |= select |@(?:llvm\.)?(?:[fsu]?(?:min|max))")
 _DIVISION = re.compile(r"= [su](?:div|rem) ")
-_BOUND = re.compile(r"= icmp (?:[su][lg][te]|ne ptr) |@_ZN")  # Against a bound or an iterator.
+# A test against a bound or an iterator. One against null walks a list.
+_BOUND = re.compile(r"= icmp (?:[su][lg][te] |ne ptr \S+ (?!null))|@_ZN")
+_UPPER_BOUND = re.compile(r"= icmp [su]l[te] ")
 _SHIFT = re.compile(r"= [al]shr ")
 _TESTS_DATA = re.compile(rf"{ELEMENT.pattern}|(%{NAME}) = (?:load|call) .*\n.* = load \w+, ptr \1,", re.M)
 _BUFFER = re.compile(r"@free\(|@_Zd[la]Pv|D2Ev\(|= alloca (?:.*, i\d+ %|\[\d{3})")
@@ -110,14 +117,16 @@ def _may_gain(loop: _LoopText) -> bool:
 
 def _is_kernel(loop: _LoopText, function: str) -> bool:
     """Whether a loop that may gain looks like one in which a program spends its time."""
-    if _FLOATING.search(loop.whole):
+    is_counted = _is_counted(loop.tests)
+    may_compute = _FLOATING.search(loop.whole) and (is_counted or loop.whole.count("\n") <= _LONGEST_SEARCH)
+    if may_compute and ((is_counted and loop.inner_tests) or _FLOATS.search(loop.whole)):
         return True
     if not _NUMBERS.search(loop.whole):
         return False
     if loop.inner_tests:
-        return _is_counted(loop.tests) and any(map(_is_counted, loop.inner_tests))
-    if len(_DIVISION.findall(loop.own)) > 1:
-        return _is_counted(loop.tests)
+        return is_counted and any(map(_is_counted, loop.inner_tests))
+    if len(_DIVISION.findall(loop.own)) > 1:  # A loop that counts down to zero may be writing digits.
+        return is_counted and bool(_UPPER_BOUND.search(loop.tests[0]))
     is_plain = loop.whole == loop.own or "@_ZN" in loop.own  # C++ reaches elements through calls.
     is_short = loop.own.count("\n") <= _SHORT_LOOP and function.count("\n") <= _SHORT_FUNCTION
     return is_plain and is_short and _has_choice(loop)

@@ -85,3 +85,21 @@ def test_a_long_file_has_only_its_kernels_optimized():
     ir = load_text(LONG_FILE)
     assert functions_to_optimize(ir, has_threads=False) == ["find", "words", "turn", "roots", "stages"]
     assert "fill" in functions_to_optimize(ir, has_threads=True)
+
+
+@pytest.mark.parametrize(
+    ("code", "is_kernel"),
+    [
+        ("for (; r; r = r->next) for (int i = 0; i < n; i++) s[i] += r->key;", False),
+        ("for (char *p = s, *e = s + n; p != e; p += 8) for (int i = 0; i < 8; i++) p[i] = i;", True),
+        ("do { *--s = n % 10; n /= 10; } while (n > 0);", False),
+        ("for (int i = 0; i < n * n; i++) s[i % n * n + i / n] = i;", True),
+        ("double x = 0; while (*s > 47 && *s < 58) x = x * 10 + *s++; r->weight = x;", False),
+        ("for (int i = 0; i < n; i++) if (r[i].weight > 1) r[i].key++;", True),
+        ("for (int i = 0; i < n; i++) for (double z = i; z < 99; z = z * z + 1) s[i]++;", True),
+    ],
+)
+def test_lists_and_digits_are_no_kernels(code, is_kernel):
+    record = "struct record { int key; double weight; struct record *next; }; void use(int);"
+    ir = load_text(f"{record} void f(int n, char *s, struct record *r) {{ {code} {'use(n);' * 600} }}")
+    assert bool(functions_to_optimize(ir, has_threads=False)) == is_kernel
