@@ -6,13 +6,13 @@ count, but for its searches: nearly every C++ file has some, and they gain nothi
 
 Nearly every long file has promising loops too, mostly brief walks over strings and records. So there a loop
 must also look like a *kernel*: a nest that counts through arrays of numbers, a search or extremum over
-numbers in a short function, or either of these in floating point.
+numbers in a short function, or a loop over data in floating point.
 """
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 from polyscop.support.flow_graph import (
     CALL,
@@ -79,7 +79,8 @@ def functions_to_optimize(ir: str, has_threads: bool) -> list[str]:
     found = {name for name, body in own.items() if has_work(body)}
 
     def is_wanted(name: str, body: str) -> bool:
-        has_stages = sum(callee in found for callee in CALLEE.findall(body)) > 1 and _BUFFER.search(body)
+        stages = sum(callee in found for callee in CALLEE.findall(body))
+        has_stages = stages > 1 and name != "main" and _BUFFER.search(body)  # As in `native.inlining`.
         return bool(name in found or not is_long or has_stages)
 
     fixed = set(_OWNER_OF_LABEL.findall(ir))
@@ -87,8 +88,7 @@ def functions_to_optimize(ir: str, has_threads: bool) -> list[str]:
     return [name for name, body in movable if is_wanted(name, body)] if found else []
 
 
-@dataclass(frozen=True, slots=True)
-class _LoopText:
+class _LoopText(NamedTuple):
     own: str
     whole: str  # With the functions that it calls.
     tests: list[str]  # The blocks that can leave it.

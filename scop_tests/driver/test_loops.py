@@ -78,6 +78,7 @@ void turn(int n, char *a, char *b) {{
 }}
 void roots(int n, double *x) {{ for (int i = 0; i < n; i++) x[i] = root(x[i]); }}
 void stages(int n, char *a) {{ char *t = malloc(n * n); turn(n, t, a); turn(n, a, t); free(t); }}
+int main(int n, char **a) {{ char t[999]; turn(n, t, *a); turn(n, *a, t); }}
 """
 
 
