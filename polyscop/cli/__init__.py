@@ -11,9 +11,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from polyscop import __version__, driver
-from polyscop.support.diagnostics import PolyscopError
 from polyscop.support.effort import budget_factor, work_budget
 from polyscop.support.entry import seldom_collecting
+from polyscop.support.errors import PolyscopError
 
 _COMPILERS = {"cc": driver.cc, "c++": driver.cxx}
 

@@ -7,7 +7,8 @@
     messages    remarks and warnings, in clang's format
 
 This runs for every file and every probe of a build, so only `optimizing` imports the rest of polyscop, and
-it is itself imported only for a file with a promising loop.
+it is itself imported only for a file with a promising loop. The other modules also do without `dataclasses`,
+which takes as long to load as clang takes to start.
 """
 
 from polyscop.driver.command import cc, cxx

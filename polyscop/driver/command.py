@@ -1,5 +1,7 @@
 """Run a compiler's command line: through polyscop where it compiles something to optimize, else by clang."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -9,7 +11,7 @@ from collections.abc import Sequence
 from polyscop.driver import messages
 from polyscop.driver.compiling import Compilation
 from polyscop.driver.selection import is_optimized, may_optimize
-from polyscop.support.diagnostics import PolyscopError
+from polyscop.support.errors import PolyscopError
 from polyscop.support.processes import call_program
 from polyscop.toolchain.compilers import Compiler, find_compiler
 from polyscop.toolchain.flags import with_response_files
@@ -37,6 +39,7 @@ def cxx(arguments: Sequence[str] | None = None) -> int:
 
 def _main(language: str, arguments: Sequence[str] | None) -> int:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # This way it cleans up.
+    atexit.register(gc.freeze)  # This spares Python a last collection.
     try:
         return _run(find_compiler(language), sys.argv[1:] if arguments is None else arguments)
     except (PolyscopError, OSError) as error:

@@ -9,12 +9,11 @@ step gets the IR of the first, and the object is the one that clang alone writes
 
 import json
 import os
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from polyscop.driver import messages
 from polyscop.driver.loops import functions_to_optimize
-from polyscop.support.diagnostics import Remark
 from polyscop.support.entry import seldom_collecting
 from polyscop.support.output import write_file
 from polyscop.support.processes import call_in_fork, call_program
@@ -24,8 +23,7 @@ from polyscop.toolchain.jobs import Job
 _FROM_THE_FRONT_END = ("-dependency-file _", "-serialize-diagnostic-file _", "-discard-value-names")
 
 
-@dataclass(frozen=True, slots=True)
-class Compilation:
+class Compilation(NamedTuple):
     job: Job
     compiler: Compiler
     threads: int
@@ -57,19 +55,20 @@ class Compilation:
         """What `optimizing.improve` makes of the file, and what there is to say about that."""
 
         @seldom_collecting()
-        def improve() -> tuple[bytes | None, list[Remark]]:
+        def improve() -> tuple[bytes | None, str]:
             from polyscop.driver import optimizing
 
-            return optimizing.improve(self.job, ir, names, self.threads, self.compiler.version < LLVM_VERSION)
+            is_old = self.compiler.version < LLVM_VERSION
+            improved, remarks = optimizing.improve(self.job, ir, names, self.threads, is_old)
+            return improved, messages.remark_lines(self.job, remarks)
 
         try:
             names = functions_to_optimize(ir, self.threads > 1)
             if not (names or messages.remark_option(self.job, applied=False)):
                 return None, ""
-            improved, remarks = call_in_fork(improve)  # Not even a crash in isl must stop the build.
+            return call_in_fork(improve)  # Not even a crash in isl must stop the build.
         except Exception as error:
             return None, messages.failure(self.job.source, f"{type(error).__name__}: {error}")
-        return improved, messages.remark_lines(self.job, remarks)
 
     def _back_end(self, ir_file: Path, *options: str) -> tuple[int, str]:
         """Clang reads the IR under the source's name, which sanitizers and LTO record in the object."""

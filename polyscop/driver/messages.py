@@ -1,12 +1,17 @@
 """What `polyscop cc` says itself, in clang's format."""
 
+from __future__ import annotations
+
 import os
 import re
 import sys
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
-from polyscop.support.diagnostics import Remark
 from polyscop.toolchain.jobs import Job
+
+if TYPE_CHECKING:
+    from polyscop.support.diagnostics import Remark
 
 _PASS_NAME = "polyscop"
 _OPENMP_WARNING = "source-uses-openmp"

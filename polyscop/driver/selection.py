@@ -1,11 +1,10 @@
 """Decide which compilations polyscop takes part in. Clang does the others alone."""
 
 import os
-import platform
 import re
 from collections.abc import Sequence
 
-from polyscop.toolchain.compilers import LLVM_VERSION, Compiler
+from polyscop.toolchain.compilers import LLVM_VERSION, MACHINE, Compiler
 from polyscop.toolchain.jobs import Job
 
 _LANGUAGES = ("c", "c++", "cpp-output", "c++-cpp-output")
@@ -54,7 +53,7 @@ def is_optimized(job: Job, compiler: Compiler) -> bool:
 def _is_for_this_architecture(job: Job) -> bool:
     triple = job.value("-triple")
     return (
-        triple.startswith(f"{platform.machine()}-")
+        triple.startswith(f"{MACHINE}-")
         and not re.search("windows|uefi|x32|ilp32", triple)
         and not any(word in ("-sse", "-sse2", "-neon", "-fp-armv8") for word in job.words)
     )

@@ -1,7 +1,27 @@
 """Places in the user's code, reasons for leaving code alone, and errors."""
 
 from dataclasses import dataclass
-from types import UnionType
+
+from polyscop.support.errors import (
+    ArgumentError,
+    BudgetExceeded,
+    CompileError,
+    InputError,
+    PolyscopError,
+    expect,
+)
+
+__all__ = [
+    "ArgumentError",
+    "BudgetExceeded",
+    "CompileError",
+    "InputError",
+    "Location",
+    "PolyscopError",
+    "Rejection",
+    "Remark",
+    "expect",
+]
 
 
 @dataclass(frozen=True, slots=True, order=True)
@@ -43,29 +63,3 @@ class Remark:
     location: Location  # For a remark about a loop, that loop's location.
     message: str
     applied: bool = True
-
-
-class PolyscopError(Exception):
-    """A problem that the user can act on; the command line prints it without a traceback."""
-
-
-class InputError(PolyscopError):
-    """Input that cannot be read: a missing file, a syntax error, invalid IR."""
-
-
-class CompileError(PolyscopError):
-    """Valid input that cannot be turned into native code here."""
-
-
-class BudgetExceeded(PolyscopError):
-    """An analysis ran out of its work budget, so its answer is unknown."""
-
-
-class ArgumentError(PolyscopError, TypeError, ValueError):
-    """A call was refused before anything ran."""
-
-
-def expect(value: object, kind: type | UnionType, name: str, wanted: str) -> None:
-    """Refuse an argument of the wrong type. `wanted` completes "`name` must be ..."."""
-    if not isinstance(value, kind):
-        raise ArgumentError(f"{name} must be {wanted}, not {type(value).__name__}")

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from numbers import Real
 from typing import TypeVar
 
-from polyscop.support.diagnostics import ArgumentError
+from polyscop.support.errors import ArgumentError
 
 Result = TypeVar("Result")
 

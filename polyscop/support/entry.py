@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from functools import cached_property, wraps
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
-from polyscop.support.diagnostics import InputError
+from polyscop.support.errors import InputError
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from polyscop.support.diagnostics import PolyscopError
+from polyscop.support.errors import PolyscopError
 
 FilePath = str | os.PathLike[str]
 

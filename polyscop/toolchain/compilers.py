@@ -2,22 +2,22 @@
 
 import importlib.util
 import os
-import platform
 import re
 import shutil
 import sys
 import tempfile
-from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 
-from polyscop.support.diagnostics import InputError
+from polyscop.support.errors import InputError
 from polyscop.support.processes import ChildFailed, run_program
 from polyscop.toolchain.jobs import list_jobs
 
 LLVM_VERSION = 22  # That of llvmlite and ziglang, in the versions that setup.cfg allows.
-IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
+MACHINE = os.uname().machine
+IS_X86 = MACHINE.lower() in ("x86_64", "amd64")
 CPU_OPTION = "-march=" if IS_X86 else "-mcpu="
 
 _OLDEST_CLANG = 14  # The first to contract `a * b + c` by default, which decides how results round.
@@ -25,8 +25,7 @@ _OLDEST_FLANG = 19  # The first to describe variables in debug info.
 _ZIG_CACHES = ("ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR")
 
 
-@dataclass(frozen=True, slots=True)
-class Compiler:
+class Compiler(NamedTuple):
     """A driver with the options and defaults of clang's or flang's."""
 
     command: tuple[str, ...]
@@ -102,7 +101,7 @@ def _zig(zig: Path, mode: tuple[str, ...], has_linker: bool) -> Compiler:
     Like any clang, it takes the system's headers, libraries and linker. Without them it takes zig's.
     """
     clang = (str(zig), "clang", *mode, f"-resource-dir={zig.with_name('lib')}")
-    system = (*clang, f"--target={platform.machine()}-linux-gnu")
+    system = (*clang, f"--target={MACHINE}-linux-gnu")
     if has_linker and sys.platform == "linux" and os.path.exists("/usr/include/stdio.h"):
         library = "libstdc++.so" if mode else "libgcc.a"
         if os.path.isabs(run_program([*system, f"-print-file-name={library}"])):

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from polyscop.support.diagnostics import ArgumentError, InputError, expect
+from polyscop.support.errors import ArgumentError, InputError, expect
 
 Flags = str | Iterable[str | os.PathLike[str]]  # A string is split as a shell would split it.
 

@@ -9,8 +9,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 from polyscop.support.processes import call_program
 
@@ -30,8 +30,7 @@ BY_PRODUCTS = (
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Job:
+class Job(NamedTuple):
     """One command. That of a front end ends in `-x LANGUAGE FILE`, which the editing methods rely on."""
 
     words: tuple[str, ...]
@@ -88,8 +87,7 @@ class Job:
         return self.without(*_ACTIONS, "-emit-llvm-uselists", "-o _").with_options("-emit-llvm", "-o", output)
 
 
-@dataclass(frozen=True, slots=True)
-class JobList:
+class JobList(NamedTuple):
     """A driver's answer to `-###`."""
 
     jobs: tuple[Job, ...]  # Empty if the driver has found an error.

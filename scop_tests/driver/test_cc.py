@@ -171,7 +171,7 @@ def test_clang_compiles_what_polyscop_fails_on(fault):
 
 def test_a_file_without_loops_loads_neither_llvm_nor_isl():
     Path("k.cpp").write_text("#include <vector>\nint f(int n) { return std::vector<int>(n, 1)[0]; }")
-    prelude = "import sys\nsys.modules['llvmlite'] = sys.modules['islpy'] = sys.modules['numpy'] = None"
+    prelude = "import sys\nsys.modules |= dict.fromkeys(['llvmlite', 'islpy', 'numpy', 'dataclasses'])"
     done = cc("-O2", "-c", "k.cpp", command="c++", prelude=prelude)
     assert (done.returncode, done.stderr) == (0, "") and os.path.exists("k.o")
 
