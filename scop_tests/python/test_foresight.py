@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import polyscop as ps
+from polyscop.frontend.python import CHECKED_ENTRY
 from polyscop.frontend.python.flow import foresight
 from scop_tests.python.support import assert_agrees, define, numbers
 
@@ -81,6 +82,21 @@ def test_indices_from_data_are_modelled_and_raise_after_the_same_stores(kind, dt
         assert_agrees(kernel, out, a, index, compiled=modelled)
     assert result is IndexError
     assert_agrees(kernel, out[:0], a[:0], index[:0])
+
+
+def test_a_histogram_that_tests_its_bin_makes_no_dry_run():
+    @ps.jit
+    def histogram(counts, x):
+        for value in x:
+            place = int(value * 4)
+            if 0 <= place < len(counts):
+                counts[place] += 1
+
+    x = numbers(20)
+    assert_agrees(histogram, np.zeros(5), x)
+    x[7] = math.nan
+    assert assert_agrees(histogram, np.zeros(5), x) is ValueError
+    assert [program._machine_code.entry for program in histogram.programs] == [CHECKED_ENTRY]
 
 
 def test_a_nest_is_checked_once_its_indices_have_been_computed():

@@ -50,11 +50,17 @@ def foresee(code: Emitter) -> Foresight:
     if not _checks_in(code, whole):
         return Foresight([])
     regions = [whole] if _is_foreseeable(code, whole) else _nests(code, forest.top_level)
-    has_indices = any(check.extent for region in regions for check in _checks_in(code, region))
-    as_written = _copy_of_kernel(kernel) if has_indices else None
+    as_written = _copy_of_kernel(kernel) if any(_checks_indices(code, x) for x in regions) else None
     copies = [_move_checks(code, region) for region in regions]
     remove_unreachable_blocks(kernel)
     return Foresight([*copies, *filter(None, [as_written])], as_written)
+
+
+def _checks_indices(code: Emitter, region: _Region) -> bool:
+    """Whether the region checks an index, or a value that decides where it stores, as a histogram does."""
+    pointers = (x.pointer for x in region.instructions() if isinstance(x, ir.Store))
+    addressing = needed_by((x for x in pointers if isinstance(x, ir.Instruction)), region.blocks)
+    return any(check.extent or check.protected in addressing for check in _checks_in(code, region))
 
 
 def _copy_of_kernel(kernel: ir.Function) -> ir.Function:
