@@ -33,12 +33,47 @@ class Side(enum.Enum):
         "side = Side.LEFT if n else Side.RIGHT; return side == Side.LEFT, Side.RIGHT.value",
         "name = 'some' if n else 'none'; return name != 'none'",
         "s = 0\n for x in a[:n]:\n  if x > 0: s += x\n return s / (n - 9)",
+        "r = range(n, 5) if n else range(4, -1, -2)\n for i in r: a[i] += i\n return len(r)",
+        "r = range(2)\n for k in range(n):\n  for i in r: a[i] += k\n  r = range(k, 0, -1)",
+        "return a[n].item(), np.int8(n).item(), (a[0] > n).item(), np.uint64(2**64 - 1).item()",
+        "return a[n].view(np.int64), np.float32(a[1]).view(np.uint32) >> 23, np.int32(n).view('f4')",
+        "return 'Sum'.lower() == 'sum', 'mean'.startswith(('me', 'x')), n in {1, 3}, 'a' not in {'b'}",
+        "return n == 'auto', a[0] != None, a[0] == 'x'",
+        "return np.broadcast_to(a[:n], (2, 4, n)).copy(), np.broadcast_to(a, (n, 5)).sum()",
     ],
 )
 def test_agrees(body):
     kernel = ps.jit(define(f"def kernel(a, n):\n {body}", Mode=Mode, Side=Side))
     for n in (3, 1, 0, 9):
         assert_agrees(kernel, numbers(5), n)
+
+
+@pytest.mark.parametrize("part", [np.s_[:], np.s_[::-1, 1:], np.s_[0, ::2], np.s_[:, :0]])
+def test_flat_follows_c_order_and_sees_stores(part):
+    @ps.jit
+    def kernel(a, n):
+        total = 0.0
+        for k, x in enumerate(a.flat):
+            total = total / 2 + x
+            a.flat[(k + 1) % a.size] += x
+        a.flat[n] = a.T.flat[-n]
+        return total
+
+    for n in (1, -2, 12):
+        assert_agrees(kernel, numbers(3, 4)[part], n)
+
+
+def test_windows_can_be_made_from_strides():
+    @ps.jit
+    def windows(a, n, skew):
+        rows, columns = a.strides
+        shape = len(a), a.shape[1] - n + 1, n
+        return np.lib.stride_tricks.as_strided(a, shape, (rows, columns, columns - skew)), a.T.strides
+
+    for a in (numbers(3, 6), numbers(6, 8, dtype=np.float32)[::2, ::-1]):
+        assert_agrees(windows, a, 3, 0)
+    with pytest.raises(ps.KernelError, match="another type, rank or layout"):
+        windows(numbers(3, 6), 3, 1)
 
 
 def test_a_vector_of_indices_beside_integers_needs_no_call_to_python():

@@ -225,6 +225,17 @@ def item_at(code: Emitter, array: ArrayView, index: Number) -> Object:
     return part if rest else geometry.load(code, part)
 
 
+def unravelled(code: Emitter, array: ArrayView, at: Number) -> tuple[ArrayView, tuple[Number, ...]]:
+    """A view of the array, and the indices in it of element number `at` in C order, which exists."""
+    if geometry.is_contiguous(array, range(len(array.axes))):
+        return geometry.reshaped(code, array, [geometry.product(code, array.shape)]), (at,)
+    indices: list[Number] = []
+    for extent in reversed(array.shape[1:]):
+        at, index = integers.divide(code, at, integers.maximum(code, extent, ONE))
+        indices.insert(0, index)
+    return array, (at, *indices)
+
+
 def require_writable(code: Emitter, array: ArrayView) -> None:
     is_read_only = integers.compare(code, operator.eq, array.writable, ZERO)
     code.check(is_read_only.value, ValueError, "assignment destination is read-only")

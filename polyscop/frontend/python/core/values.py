@@ -192,6 +192,13 @@ class Items:
     span: Range | None = None  # The same items as a range, if they are one.
 
 
+@dataclass(frozen=True, slots=True, eq=False, kw_only=True)
+class Flat(Items):
+    """`array.flat`, which can also be indexed."""
+
+    array: ArrayView
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Grid:
     """An iterator over every index of a shape, in C order. Only a `for` loop can consume it."""

@@ -36,6 +36,7 @@ from polyscop.frontend.python.core.values import (
     Number,
     Object,
     OneOf,
+    Range,
     Static,
     complex_number,
     constant,
@@ -82,7 +83,13 @@ def kind_of(value: Object) -> Hashable:
             return value.dtype, len(value.axes)
         case tuple():
             return type(value) if is_named_tuple(value) else len(value)
+        case Range():
+            return Range
     return value if isinstance(value, Static) else MIXED
+
+
+def _parts(value: tuple[Object, ...] | Range) -> tuple[Object, ...]:
+    return (value.start, value.stop, value.step) if isinstance(value, Range) else value
 
 
 def _numbers(array: ArrayView) -> list[Number]:
@@ -112,8 +119,8 @@ def form_of(code: Emitter, value: Object) -> Form:
         elif isinstance(member, ArrayView):
             numbers = tuple(_number_form(code, number) for number in _numbers(member))
             detail = ArrayForm(_dimensions(member), numbers, member.origins, member.is_regular)
-        elif isinstance(member, tuple):
-            detail = tuple(form_of(code, item) for item in member)
+        elif isinstance(member, tuple | Range):
+            detail = tuple(form_of(code, item) for item in _parts(member))
         form[kind_of(member)] = detail
     return form
 
@@ -177,8 +184,11 @@ def build(code: Emitter, form: Form, field: Field, part: Extract = lambda value:
         elif isinstance(detail, ArrayForm):
             result = _build_array(code, kind, detail, field, inner)
         elif isinstance(detail, tuple):
-            items = [build(code, item, field, _item(inner, i)) for i, item in enumerate(detail)]
-            result = tuple.__new__(kind if isinstance(kind, type) else tuple, items)
+            items = [
+                build(code, item, field, _item(_then(inner, _parts), i)) for i, item in enumerate(detail)
+            ]
+            whole = kind if isinstance(kind, type) else tuple
+            result = Range(*items) if kind is Range else tuple.__new__(whole, items)
         built.append((condition, result))
     return OneOf(tuple(built)) if len(built) > 1 else built[0][1]
 

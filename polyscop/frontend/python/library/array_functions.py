@@ -50,7 +50,7 @@ def array_of(code: Emitter, value: Object) -> ArrayView:
     return in_memory(code, value)
 
 
-def _dtype(value: Object, default: np.dtype) -> np.dtype:
+def dtype_of(value: Object, default: np.dtype) -> np.dtype:
     try:
         return default if value == NONE else np.dtype(number_type(np.dtype(static(value, "a dtype"))))
     except TypeError as error:
@@ -116,7 +116,7 @@ def _new(
 def _maker(content: Number | None) -> Callable[..., ArrayView]:
     def make(code: Emitter, shape: Object, dtype: Object = NONE, order: Object = C_ORDER) -> ArrayView:
         extents = _shape(code, shape)
-        return _new(code, _dtype(dtype, _FLOAT), extents, _layout(code, order, len(extents)), content)
+        return _new(code, dtype_of(dtype, _FLOAT), extents, _layout(code, order, len(extents)), content)
 
     return make
 
@@ -124,7 +124,7 @@ def _maker(content: Number | None) -> Callable[..., ArrayView]:
 def full(
     code: Emitter, shape: Object, fill_value: Object, dtype: Object = NONE, order: Object = C_ORDER
 ) -> ArrayView:
-    kind = _result_type([fill_value], is_weak=False) if dtype == NONE else _dtype(dtype, _FLOAT)
+    kind = _result_type([fill_value], is_weak=False) if dtype == NONE else dtype_of(dtype, _FLOAT)
     extents = _shape(code, shape)
     return _new(code, kind, extents, _layout(code, order, len(extents)), fill_value)
 
@@ -135,7 +135,7 @@ def full_like(
     model = a if is_array(a) else array_of(code, a)
     return _new(
         code,
-        _dtype(dtype, model.dtype),
+        dtype_of(dtype, model.dtype),
         model.shape,
         _layout(code, order, len(model.shape), model),
         fill_value,
@@ -149,7 +149,7 @@ def _maker_like(content: Number | None) -> Callable[..., ArrayView]:
 def arange(code: Emitter, *bounds: Object, dtype: Object = NONE) -> ArrayView:
     if not 1 <= len(bounds) <= 3 or _result_type([*bounds, ZERO], is_weak=False) != ZERO.dtype:
         raise Unsupported("np.arange is supported for integer bounds only")
-    kind = _dtype(dtype, ZERO.dtype)
+    kind = dtype_of(dtype, ZERO.dtype)
     if kind.itemsize < 8 and kind != np.int32:
         raise Unsupported(f"np.arange is not supported for {kind}", "convert the result with .astype")
     items = iteration.items_of(code, iteration.make_range(code, *bounds))
@@ -165,7 +165,7 @@ def array(code: Emitter, object: Object, dtype: Object = NONE) -> ArrayView:
         leaves = [item for leaf in leaves for item in leaf]
     if any(map(is_array, leaves)):
         raise Unsupported("np.array cannot stack arrays in a kernel")
-    kind = _result_type(leaves, is_weak=False) if dtype == NONE else _dtype(dtype, _FLOAT)
+    kind = _result_type(leaves, is_weak=False) if dtype == NONE else dtype_of(dtype, _FLOAT)
     result = allocate(code, kind, list(map(constant, shape)), range(len(shape)))
     for position, leaf in zip(np.ndindex(*shape), leaves, strict=True):
         elementwise.assign(code, indexing.view(code, result, tuple(map(constant, position))), leaf)
@@ -173,13 +173,13 @@ def array(code: Emitter, object: Object, dtype: Object = NONE) -> ArrayView:
 
 
 def asarray(code: Emitter, a: Object, dtype: Object = NONE) -> Object:
-    return a if is_array(a) and _dtype(dtype, a.dtype) == a.dtype else array(code, a, dtype)
+    return a if is_array(a) and dtype_of(dtype, a.dtype) == a.dtype else array(code, a, dtype)
 
 
 def astype(code: Emitter, a: Object, dtype: Object) -> Object:
     if not is_array(a):
-        return _as(code, a, _dtype(dtype, _FLOAT))
-    return elementwise.copy(code, a, layouts.like(code, a), _dtype(dtype, a.dtype))
+        return _as(code, a, dtype_of(dtype, _FLOAT))
+    return elementwise.copy(code, a, layouts.like(code, a), dtype_of(dtype, a.dtype))
 
 
 def copy(code: Emitter, a: Object, order: Object = KEEP_ORDER) -> ArrayView:

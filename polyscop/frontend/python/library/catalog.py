@@ -25,6 +25,7 @@ from polyscop.frontend.python.core.values import (
     complex_number,
     constant,
     describe,
+    ir_type,
     is_array,
     members,
     number,
@@ -45,10 +46,11 @@ from polyscop.frontend.python.library import (
     ufuncs,
 )
 from polyscop.frontend.python.library.prelude import basics, intrinsics, ordering, sequences, statistics
-from polyscop.frontend.python.primitives import complexes, geometry
+from polyscop.frontend.python.primitives import complexes, geometry, integers
 from polyscop.frontend.python.primitives.conversions import cast, for_computing
 
 Implementation = Callable[..., Object]
+_STRING_METHODS = ("lower", "upper", "strip", "startswith", "endswith")  # For the names of options.
 
 
 def _on_numbers(function: Any, implementation: Implementation, admit: Any = real_number) -> Implementation:
@@ -84,7 +86,9 @@ def _at_compile_time(function: Any) -> Implementation:
             result = function(*static(operands, f"an argument of {function.__name__}"))
         except (TypeError, ValueError) as error:
             raise Unsupported(str(error)) from None
-        return constant(result) if isinstance(result, int | float | complex | np.generic) else Static(result)
+        if isinstance(result, int | float | complex | np.generic):
+            return constant(result)
+        return Static(sys.intern(result) if type(result) is str else result)  # The same in every attempt.
 
     return evaluate
 
@@ -137,6 +141,23 @@ def _conjugate(code: Emitter, x: Object, /) -> Object:
     return ufuncs.apply(code, np.conjugate, x) if x.dtype.kind == "c" else x
 
 
+def _item(code: Emitter, x: Number, /) -> Object:
+    """The Python number that a NumPy one holds."""
+    return FUNCTIONS[type(x.type(0).item())](code, x)
+
+
+def _view(code: Emitter, x: Object, dtype: Object) -> Object:
+    """The bits of a NumPy number, read as another type."""
+    target = array_functions.dtype_of(dtype, np.dtype(float))
+
+    def one(code: Emitter, member: Number) -> Number:
+        if member.dtype.itemsize != target.itemsize or not {member.dtype.kind, target.kind} <= set("iuf"):
+            raise Unsupported(f"{describe(member)} cannot be viewed as {target}")
+        return integers.unknown(code, target.type, code.cast("bitcast", member.value, ir_type(target)))
+
+    return for_each_type(code, one, x)
+
+
 def _addend(code: Emitter, item: Object) -> Object:
     def one(_code: Emitter, member: Object) -> Object:
         if sys.version_info >= (3, 12) and isinstance(member, Number) and member.type is float:
@@ -169,6 +190,7 @@ FUNCTIONS: dict[Any, Implementation] = {
     **{function: _on_numbers(function, emit) for function, emit in mathematics.FUNCTIONS.items()},
     **{kind: _constructor(number_type(kind)) for kind in (*NUMPY_TYPES, np.longlong, np.ulonglong)},
     **{function: _at_compile_time(function) for function in (np.dtype, np.finfo, np.iinfo, np.issubdtype)},
+    **{getattr(str, name): _at_compile_time(getattr(str, name)) for name in _STRING_METHODS},
     np.result_type: _result_type,
     isinstance: _is_instance,
     complex: _on_numbers(complex, _complex, number),
@@ -192,6 +214,8 @@ FUNCTIONS: dict[Any, Implementation] = {
     np.ndindex: iteration.make_ndindex,
     np.ndenumerate: iteration.make_ndenumerate,
     **dict.fromkeys([np.ndarray.conj, np.ndarray.conjugate], _conjugate),
+    np.generic.item: lambda code, x, /: for_each_type(code, _item, x),
+    np.generic.view: _view,
     np.shape: lambda code, a: attribute(code, a, "shape"),
     np.size: lambda code, a: attribute(code, a, "size"),
     np.ndim: lambda code, a: attribute(code, a, "ndim") if is_array(a) else numbers_in(a) and constant(0),
@@ -283,6 +307,17 @@ def method(name: str) -> Any:
     return next(filter(is_known, options), own if delegation.may_call(own) else None)
 
 
+def method_of_number(value: Object, name: str) -> Any:
+    """Like `method`, for a value that is no array."""
+    if name == "conjugate":
+        return method(name)
+    if not all(isinstance(x, Number) and not x.is_python for _, x in members(value)):
+        return None
+    if name in ("item", "view"):
+        return getattr(np.generic, name)
+    return method(name) if name in ("astype", "clip", "conj") else None
+
+
 def name_of(function: Any) -> str:
     module = str(getattr(function, "__module__", ""))
     prefix = (
@@ -323,6 +358,11 @@ def attribute(code: Emitter, value: Object, name: str) -> Object:
                 return constant(value.dtype.itemsize)
             case "nbytes":
                 return geometry.product(code, [*value.shape, constant(value.dtype.itemsize)])
+            case "strides":
+                steps = geometry.flattened(code, elementwise.in_memory(code, value)).strides
+                return tuple(geometry.product(code, [x, constant(value.dtype.itemsize)]) for x in steps)
+            case "flat":
+                return iteration.make_flat(code, elementwise.in_memory(code, value))
             case "T":
                 return array_functions.transpose(code, value)
     raise Unsupported(f"the attribute {name} of {describe(value)} is not supported")

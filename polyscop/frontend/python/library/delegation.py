@@ -126,7 +126,8 @@ class _Expected:
         if type(result) is not np.ndarray or result.dtype != self.kind or result.ndim != self.rank:
             return False
         if self.viewed is not None:
-            return not result.size or np.may_share_memory(result, arrays[self.viewed])
+            has_whole_steps = not any(stride % result.itemsize for stride in result.strides)
+            return not result.size or (has_whole_steps and np.may_share_memory(result, arrays[self.viewed]))
         is_ordered = not self.is_c_ordered or result.flags.c_contiguous or _is_c_ordered(result)
         return is_ordered and (result.flags.owndata or _viewed(result, arrays) is None)
 

@@ -6,12 +6,13 @@ from dataclasses import replace
 from polyscop import ir
 from polyscop.frontend.python.arrays.allocation import natural
 from polyscop.frontend.python.arrays.elementwise import in_memory
-from polyscop.frontend.python.arrays.indexing import as_integer, item_at, require_step
+from polyscop.frontend.python.arrays.indexing import as_integer, item_at, require_step, unravelled
 from polyscop.frontend.python.core.emitter import Emitter
 from polyscop.frontend.python.core.values import (
     ONE,
     ZERO,
     ArrayView,
+    Flat,
     Grid,
     Items,
     Number,
@@ -106,6 +107,11 @@ def make_ndenumerate(code: Emitter, arr: Object) -> Grid:
         raise Unsupported(f"an array is needed here, not {describe(arr)}")
     array = in_memory(code, arr)
     return Grid(array.shape, lambda indices: (indices, geometry.load(code, array, indices)))
+
+
+def make_flat(code: Emitter, array: ArrayView) -> Flat:
+    size = geometry.product(code, array.shape)
+    return Flat(size, lambda at: geometry.load(code, *unravelled(code, array, at)), array=array)
 
 
 def make_reversed(code: Emitter, sequence: Object, /) -> Object:

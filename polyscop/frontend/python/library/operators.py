@@ -178,6 +178,11 @@ def _on_objects(code: Emitter, operation: Any, *operands: Object) -> Object:
     )
     if is_plain and operation in (operator.eq, operator.ne):
         return constant(bool(operation(*(operand.object for operand in operands))))
+    is_unrelated = all(
+        isinstance(x, Number) or isinstance(getattr(x, "object", 0), str | None) for x in operands
+    )
+    if is_unrelated and operation in (operator.eq, operator.ne):  # No number equals a string or None.
+        return constant(operation(*(x.type(0) if isinstance(x, Number) else x.object for x in operands)))
     raise Unsupported(f"this operator is not supported for {' and '.join(map(describe, operands))}")
 
 

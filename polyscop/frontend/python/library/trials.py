@@ -44,7 +44,9 @@ def attempt(function: Callable[..., Any], operands: Sequence[Object]) -> Trial:
     arrays = [leaf for leaf in found if isinstance(leaf, ArrayView)]
     extents = [extent.constant for array in arrays for extent in array.shape if (extent.constant or 0) > 1]
     indices = [int(x.constant) for x in found if isinstance(x, Number) and x.is_integer and x.constant]
-    sizes = dict.fromkeys([_USUAL_EXTENT, *extents, max(map(abs, indices), default=0) + 1, 2])
+    sizes = dict.fromkeys(
+        [_USUAL_EXTENT, *extents, max(map(abs, indices), default=0) + 1, 2, *map(abs, indices)]
+    )
     problems: list[Exception] = []
     for size, integer in product(sizes, _INTEGERS):
         if any(math.prod(_shape(array, size)) > _LARGEST_SAMPLE for array in arrays) and problems:

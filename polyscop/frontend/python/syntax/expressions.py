@@ -21,6 +21,7 @@ from polyscop.frontend.python.core.values import (
     NONE,
     UNBOUND,
     Elementwise,
+    Flat,
     Items,
     Number,
     Object,
@@ -142,6 +143,11 @@ class Expressions:
                 return logical_not(code, operators.truth(code, self.evaluate(operand)))
             case ast.UnaryOp(op, operand):
                 return self.operate(op, self.evaluate(operand))
+            case ast.Compare(left, [ast.In() | ast.NotIn() as op], [ast.Set(items)]):
+                item, *options = self.operands([left, *items])
+                if is_array(item) or any(map(is_array, options)):
+                    raise Unsupported("an array cannot be an element of a set")
+                return self.operate(op, item, tuple(options))
             case ast.Compare(left, [op], [right]):
                 return self.operate(op, *self.operands([left, right], allows_lists=True))
             case ast.Compare():
@@ -156,8 +162,8 @@ class Expressions:
                 return result
             case ast.Attribute(owner, name):
                 return self._attribute(self.present(self.evaluate(owner), AttributeError), name)
-            case ast.Subscript(owner, index):
-                return self.subscript(self.present(self.stored(owner)), self.index(index))
+            case ast.Subscript():
+                return self.subscript(*self.owner_and_index(node))
             case ast.Lambda():
                 return Closure.of(node, self, self.stored)
             case ast.Call():
@@ -189,6 +195,16 @@ class Expressions:
         if isinstance(node, ast.Tuple) and any(isinstance(item, ast.List) for item in node.elts):
             return tuple(in_memory(self.code, self.index(item)) for item in node.elts)
         return self.evaluate(node)
+
+    def owner_and_index(self, node: ast.Subscript) -> tuple[Object, Object]:
+        """Evaluate both parts of a subscript. One of `array.flat` becomes one of the array."""
+        code = self.code
+        owner, index = self.present(self.stored(node.value)), self.index(node.slice)
+        if not isinstance(owner, Flat):
+            return owner, index
+        message = "index {} is out of bounds for size {}"
+        at = indexing.position(code, indexing.as_integer(code, index), owner.length, message)
+        return indexing.unravelled(code, owner.array, at)
 
     def present(self, value: Object, error: type[Exception] = TypeError) -> Object:
         """A value that is about to be used as a number or an array, after the check that it is not None."""
@@ -463,14 +479,13 @@ class Expressions:
         if isinstance(owner, Static):
             if isinstance(owner.object, np.ufunc) and node.attr == "outer":
                 return basics.ufunc_outer, [owner]
+            if type(owner.object) is str and catalog.is_known(getattr(str, node.attr, None)):
+                return getattr(str, node.attr), [owner]
             return static(self._attribute(owner, node.attr), "a function that is called"), []
-        is_python = any(m.is_python for _, m in members(owner) if isinstance(m, Number))
-        takes_numbers = node.attr == "conjugate" or (
-            node.attr in ("astype", "clip", "conj") and not is_python
-        )
-        if not (is_array(owner) or takes_numbers) or catalog.method(node.attr) is None:
+        method = catalog.method(node.attr) if is_array(owner) else catalog.method_of_number(owner, node.attr)
+        if method is None:
             raise Unsupported(f"the method {node.attr} of {describe(owner)} is not supported")
-        return catalog.method(node.attr), [owner]
+        return method, [owner]
 
     def _generator(self, node: Any) -> Object:
         """Lower a generator expression to items that are computed in the loop that consumes them."""

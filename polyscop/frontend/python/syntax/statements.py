@@ -174,8 +174,8 @@ class Statements(Expressions):
                 case ast.Tuple(targets) | ast.List(targets):
                     for pair in zip(targets, self._parts(value, len(targets)), strict=True):
                         self.assign(*pair)
-                case ast.Subscript(owner, index):
-                    self._store(self._target(owner), self.index(index), value)
+                case ast.Subscript():
+                    self._store(*self._target(target), value)
                 case _:
                     raise Unsupported("a kernel can assign only to variables and to parts of arrays")
 
@@ -197,11 +197,11 @@ class Statements(Expressions):
             code.check(differs, ValueError, f"cannot unpack {{}} values into {count}", items.length.value)
         return [items.item(constant(position)) for position in range(count)]
 
-    def _target(self, node: ast.expr) -> ArrayView:
-        array = self.present(self.stored(node))
+    def _target(self, node: ast.Subscript) -> tuple[ArrayView, Object]:
+        array, index = self.owner_and_index(node)
         if not isinstance(array, ArrayView):
             raise Unsupported(f"a kernel cannot assign to a part of {describe(array)}")
-        return array
+        return array, index
 
     def _store(self, array: ArrayView, index: Object, value: Object) -> None:
         indexing.require_writable(self.code, array)
@@ -231,7 +231,8 @@ class Statements(Expressions):
             self.assign(target, self._updated(self.present(self.evaluate(target)), op, node))
             return
         with code.at(self.place(target)):
-            array, index = self._target(target.value), in_memory(code, self.index(target.slice))
+            array, index = self._target(target)
+            index = in_memory(code, index)
             part = None if indexing.is_advanced(index) else indexing.view(code, array, index)
             old = (
                 self.subscript(array, index)
