@@ -42,6 +42,41 @@ def test_selecting_and_joining_need_no_interpreter(dtype):
     assert not calls_python(assert_expressions_agree("a, k", expressions, *calls), *calls[0])
 
 
+@pytest.mark.parametrize("dtype", "dfB")
+def test_small_helpers_need_no_interpreter(dtype):
+    expressions = """
+        np.append(a, x), np.append(a[:, None], a[::-1]), np.append([1, 2], a), np.atleast_2d(a),
+        np.atleast_1d(x), np.atleast_2d(x), np.isclose(a, x), np.isclose(x, a, atol=0.5), np.isclose(x, 3),
+        np.allclose(a, a), np.allclose(x, 3.0, 0.1)
+    """
+    calls = [(with_gaps(20, dtype), x) for x in (3.00001, 3.2, np.inf, np.nan)] + [
+        (numbers(0, dtype=dtype), 0.0)
+    ]
+    assert not calls_python(assert_expressions_agree("a, x", expressions, *calls), *calls[0])
+
+
+def test_bins_in_any_order_and_cross_products():
+    expressions = "np.digitize(a, bins), np.digitize(a[0], bins, right=True), np.cross(a[:3], bins[:3])"
+    ascending = np.array([0, 2, 2, 6], np.float32)
+    calls = [(with_gaps(20, "d") / k, bins) for k in (1, 3) for bins in (ascending, ascending[::-1].copy())]
+    kernel = assert_expressions_agree("a, bins", expressions, *calls)
+    assert assert_agrees(kernel, numbers(4), ascending[[0, 3, 1]]) is ValueError
+
+
+def test_rounding_to_digits_follows_python_and_numpy():
+    @ps.jit
+    def kernel(a, digits):
+        out = np.empty((len(a), 3))
+        for k, x in enumerate(a):
+            out[k] = round(float(x), digits), round(x, digits), np.around(x, digits)
+        return out, a.round(digits), round(a[0], 2), round(float(a[0]), 2), round(digits, -1)
+
+    near_ties = (np.arange(-300, 300) * 10 + 5) / 1000
+    a = np.r_[numbers(200) * 10.0 ** numbers(200, dtype=int), near_ties, -1e-9, -0.0, 1e300, np.inf, np.nan]
+    for digits in (2, 0, 9, 22, 23, -1):
+        assert_agrees(kernel, a, digits)
+
+
 def test_a_vector_of_indices_among_integers_and_slices():
     expressions = "a[1, 2, i], a[i, 1:], a[:, i].sum(1), a[:, 0, i], a[0, :, i], a[::2, i, 1].sum(1)"
     arguments = numbers(9, 10, 11), numbers(12, dtype=int) - 2

@@ -178,6 +178,10 @@ class LibraryWriter(Writer):
             lambda: f"Pair({self.element()}, s).{self.pick('first', 'second')}",
             lambda: f"scaled({self.element()})",
             lambda: f"maybe[{self.index()}]",
+            lambda: f"{self.pick('A', 'B.T', 'A[k:, ::2]')}.flat[{self.index()}]",
+            lambda: f"round({self.element()}{self.pick('', '.item()')}, {self.pick(1, 'k')})",
+            lambda: f"int(np.isclose({self.element()}, {self.pick('s', 'x')}, 0.5))",
+            lambda: f"np.append({self.vector()}, {self.element()})[{self.index()}]",
         )
 
     def slices(self):

@@ -226,6 +226,7 @@ FUNCTIONS: dict[Any, Implementation] = {
     intrinsics.flat_view: lambda code, a: geometry.reshaped(code, a, [geometry.product(code, a.shape)]),
     intrinsics.empty_rows: array_functions.empty_rows,
     intrinsics.sort_run: sorting.sort,
+    intrinsics.nearest_int: _on_numbers(round, mathematics.nearest_int),
     intrinsics.addend: _addend,
     intrinsics.is_c_contiguous: lambda code, a: constant(array_functions.is_c_contiguous(a)),
 }
@@ -234,10 +235,11 @@ _TAKING_NONE = (
     *(np.equal, np.not_equal, np.array_equal, np.any, np.all, np.count_nonzero),
 )
 _NAMESAKES = {  # The functions of the prelude that have NumPy's names.
-    basics: "ascontiguousarray eye identity outer ravel tril triu",
-    ordering: "argsort median percentile quantile searchsorted sort unique",
-    sequences: "argmax argmin argwhere array_equal concatenate cumprod cumsum diff flatnonzero hstack "
-    "linspace nonzero repeat roll",
+    basics: "allclose ascontiguousarray atleast_1d atleast_2d cross eye identity isclose outer ravel tril "
+    "triu",
+    ordering: "argsort digitize median percentile quantile searchsorted sort unique",
+    sequences: "append argmax argmin argwhere array_equal concatenate cumprod cumsum diff flatnonzero "
+    "hstack linspace nonzero repeat roll",
     statistics: "nanmean nanstd nansum nanvar ptp",
 }
 WRITTEN_IN_PYTHON: dict[Any, Any] = {
@@ -250,9 +252,10 @@ WRITTEN_IN_PYTHON: dict[Any, Any] = {
     any: basics.builtin_any,
     all: basics.builtin_all,
     math.gcd: basics.gcd,
-    math.isclose: basics.isclose,
+    math.isclose: basics.math_isclose,
     cmath.exp: basics.complex_exp,
-    np.round: basics.numpy_round,
+    round: basics.builtin_round,
+    **dict.fromkeys([np.round, np.around], basics.numpy_round),
     np.ndarray.sort: ordering.sort_in_place,
     np.ndarray.flatten: basics.flatten,
     np.linalg.norm: statistics.norm,

@@ -124,9 +124,10 @@ def _to_int(rounding: str, takes_numpy_integers: bool) -> Callable[[Emitter, Num
     return rounded
 
 
-def _round(code: Emitter, number: Number, ndigits: Number | None = None) -> Number:
-    if ndigits is not None or number.type is np.bool_:
-        raise Unsupported("round() is supported for one int or float, without a number of digits")
+def nearest_int(code: Emitter, number: Number) -> Number:
+    """`round(number)`."""
+    if number.type is np.bool_:
+        raise Unsupported("round() is not defined for NumPy's bools")
     return _to_int("roundeven", takes_numpy_integers=True)(code, number)
 
 
@@ -163,7 +164,6 @@ FUNCTIONS: dict[Any, Callable[..., Object]] = {
     math.isfinite: _test(floats.is_finite),
     math.radians: _times(math.pi / 180),
     math.degrees: _times(180 / math.pi),
-    round: _round,
     int: lambda code, x, /: _whole(code, x),
     float: lambda code, x, /: cast(code, x, float),
 }

@@ -13,9 +13,11 @@ from polyscop.frontend.python.library.prelude.intrinsics import (
     flat_view,
     happens_to_be_contiguous,
     is_c_contiguous,
+    nearest_int,
 )
 
 _LARGEST_PLAIN_EXPONENT = 700.0  # Nearer to overflow, cmath.exp scales its result.
+_MOST_DIGITS = 22  # Higher powers of ten are not exact in a double.
 _ROUND_COPIES = np.round(_sample := np.arange(1)) is not _sample  # Integers, as of NumPy 2.4.
 
 
@@ -48,6 +50,19 @@ def builtin_extreme(pick, iterable):
     return best
 
 
+def builtin_round(number, ndigits=None):
+    if ndigits is None:
+        return nearest_int(number)
+    if isinstance(number, float) and 0 <= ndigits <= _MOST_DIGITS:
+        scale = 10.0 ** operator.index(ndigits)
+        scaled = number * scale
+        whole = float(np.rint(scaled))
+        # Python rounds the exact product, which is on the same side of a half unless this one hits it.
+        if abs(scaled) < 2.0**51 and abs(scaled - whole) != 0.5:
+            return number * 0 + whole / scale  # The zero gives it the number's type.
+    return by_numpy(round, number, ndigits)
+
+
 def gcd(x, y, /):
     a, b = operator.index(x), operator.index(y)
     while b:
@@ -55,7 +70,7 @@ def gcd(x, y, /):
     return abs(a)
 
 
-def isclose(a, b, *, rel_tol=1e-9, abs_tol=0.0):
+def math_isclose(a, b, *, rel_tol=1e-9, abs_tol=0.0):
     x, y = float(a), float(b)
     if rel_tol < 0 or abs_tol < 0:
         raise ValueError("tolerances must be non-negative")
@@ -65,6 +80,18 @@ def isclose(a, b, *, rel_tol=1e-9, abs_tol=0.0):
     return gap <= abs(scale * x) or gap <= abs(scale * y) or gap <= float(abs_tol)
 
 
+def isclose(a, b, rtol=1e-05, atol=1e-08):
+    if np.result_type(a, b).kind == "c":
+        return by_numpy(np.isclose, a, b, rtol, atol)
+    real = b * 1.0
+    return np.less_equal(abs(a - real), atol + rtol * abs(real)) & np.isfinite(real) | (a == real)
+
+
+def allclose(a, b, rtol=1e-05, atol=1e-08):
+    are_close = isclose(a, b, rtol, atol)
+    return bool(np.all(are_close) if np.ndim(are_close) else are_close)
+
+
 def complex_exp(z, /):
     x, y = complex(z).real, complex(z).imag
     if abs(x) < _LARGEST_PLAIN_EXPONENT and math.isfinite(y):
@@ -72,8 +99,13 @@ def complex_exp(z, /):
     return by_numpy(cmath.exp, complex(z))
 
 
-def numpy_round(a):
+def numpy_round(a, decimals=None):
     number = np.positive(a)
+    if decimals is not None:
+        if number.dtype != np.float64 or np.ndim(number) > 1 or not 0 <= decimals <= _MOST_DIGITS:
+            return by_numpy(np.round, a, decimals)
+        scale = 10.0 ** operator.index(decimals)
+        return np.rint(number * scale) / scale
     if number.dtype.kind in ("f", "c"):
         return np.rint(a)
     return number if _ROUND_COPIES or np.ndim(number) == 0 else a
@@ -87,6 +119,20 @@ def ufunc_outer(function, a, b):
 
 def outer(a, b):
     return ufunc_outer(np.multiply, a if a.ndim == 1 else a.ravel(), b if b.ndim == 1 else b.ravel())
+
+
+def cross(a, b):
+    if a.shape != (3,) or b.shape != (3,) or a.dtype.kind != "f" or b.dtype.kind != "f":
+        return by_numpy(np.cross, a, b)
+    return np.array([a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]])
+
+
+def atleast_1d(a, /):
+    return a if np.ndim(a) else np.array([a])
+
+
+def atleast_2d(a, /):
+    return a if np.ndim(a) > 1 else atleast_1d(a)[None, :]
 
 
 def ravel(a):

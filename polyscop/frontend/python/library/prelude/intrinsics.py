@@ -26,5 +26,9 @@ def addend(item):
     """The item, unless this Python's `sum` would treat it specially."""
 
 
+def nearest_int(number):
+    """`round(number)`."""
+
+
 def sort_run(values, kind, positions=None):
     """Sort a contiguous vector in place or, if they are given, the positions of its elements."""

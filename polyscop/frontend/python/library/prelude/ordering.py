@@ -74,6 +74,12 @@ def searchsorted(a, v, side="left"):
     return result
 
 
+def digitize(x, bins, right=False):
+    if bins.ndim != 1 or np.result_type(x, bins).kind == "c" or not np.all(bins[:-1] <= bins[1:]):
+        return by_numpy(np.digitize, x, bins, right)
+    return searchsorted(bins, x, "left") if right else searchsorted(bins, x, "right")
+
+
 def _sorted_elements(a):
     values = a.flatten()
     sort_run(values, None)

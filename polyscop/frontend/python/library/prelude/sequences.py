@@ -150,6 +150,16 @@ def concatenate(arrays, axis=0):
     return result
 
 
+def _as_vector(items):
+    if isinstance(items, np.ndarray):
+        return items if items.ndim == 1 else items.ravel()
+    return np.array([items]).ravel()
+
+
+def append(arr, values):
+    return concatenate((_as_vector(arr), _as_vector(values)))
+
+
 def hstack(tup):
     return concatenate(tup) if _are_vectors((*tup,)) else by_numpy(np.hstack, tup)
 
