@@ -46,7 +46,8 @@ def test_selecting_and_joining_need_no_interpreter(dtype):
 def test_small_helpers_need_no_interpreter(dtype):
     expressions = """
         np.append(a, x), np.append(a[:, None], a[::-1]), np.append([1, 2], a), np.atleast_2d(a),
-        np.atleast_1d(x), np.atleast_2d(x), np.isclose(a, x), np.isclose(x, a, atol=0.5), np.isclose(x, 3),
+        np.atleast_1d(x), np.atleast_2d(x), np.atleast_1d((x, 2)), np.isclose(a, x),
+        np.isclose(x, a, atol=0.5), np.isclose(x, 3),
         np.allclose(a, a), np.allclose(x, 3.0, 0.1)
     """
     calls = [(with_gaps(20, dtype), x) for x in (3.00001, 3.2, np.inf, np.nan)] + [

@@ -28,6 +28,7 @@ REFUSED = {
     "x = max(n, 2, key=abs)": "this call of max",
     "a[0, 0] = 1j * n": "a real number is needed",
     "x = 1j < n": "not defined for a Python complex",
+    "x = (lambda items: max(items) + min(items))(reversed(a))": "an iterator cannot be kept",
     "x = f'{n}'": "f-string outside",
     "return lambda: n": "a nested function cannot be returned",
     "x = undefined": "'undefined' is not defined",

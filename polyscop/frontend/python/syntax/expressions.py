@@ -275,7 +275,7 @@ class Expressions:
         first = watch.look(watch.owner)
         if watch.look(watch.owner) is not first:
             raise Unsupported("this attribute is computed anew each time, which a kernel cannot do")
-        if not str(self.source.function.__module__).startswith(prelude.__name__):
+        if not prelude.defines(self.source.function):
             self.code.interface.watched[key] = watch
 
     def _attribute(self, owner: Object, name: str) -> Object:

@@ -40,7 +40,7 @@ from polyscop.frontend.python.core.watching import Watch
 from polyscop.frontend.python.core.writer import Path
 from polyscop.frontend.python.flow.loops import LoopBuilder, counted
 from polyscop.frontend.python.flow.merging import merge, without_enums
-from polyscop.frontend.python.library import catalog, declared, delegation, ufuncs
+from polyscop.frontend.python.library import catalog, declared, delegation, prelude, ufuncs
 from polyscop.frontend.python.library.iteration import items_of
 from polyscop.frontend.python.library.prelude import basics, sequences
 from polyscop.frontend.python.primitives import geometry, integers
@@ -60,6 +60,14 @@ def _needs_numpys_iterator(base: ArrayView, exponent: Object) -> bool:
     """Whether `base **= exponent` is left to NumPy, whose direction through an array affects the rounding."""
     is_inexact = base.dtype.kind == "f" and not ufuncs.exact_power(exponent)
     return is_inexact and (is_array(exponent) or not geometry.is_dense(base))
+
+
+def _refuse_iterators(value: Object) -> None:
+    """A kernel does not track how far an iterator has got, so none may be reached a second time."""
+    if isinstance(value, Items | UnrolledItems | Grid):
+        raise Unsupported("an iterator cannot be kept in a variable", "loop over it directly")
+    for item in value if isinstance(value, tuple) else ():
+        _refuse_iterators(item)
 
 
 class Statements(Expressions):
@@ -165,11 +173,7 @@ class Statements(Expressions):
         with self.code.at(self.place(target)):
             match target:
                 case ast.Name(name):
-                    if any(
-                        isinstance(item, Items | UnrolledItems | Grid)
-                        for item in [value, *(value if isinstance(value, tuple) else ())]
-                    ):
-                        raise Unsupported("an iterator cannot be kept in a variable", "loop over it directly")
+                    _refuse_iterators(value)
                     self._bind(name, in_memory(self.code, value))
                 case ast.Tuple(targets) | ast.List(targets):
                     for pair in zip(targets, self._parts(value, len(targets)), strict=True):
@@ -393,6 +397,8 @@ class Statements(Expressions):
     def _inline(self, source: Source, arguments: dict[str, Object]) -> Object:
         if len(self.code.place.chain()) > _MAX_CALL_DEPTH:
             raise Unsupported("recursion is not supported in a kernel", "write a loop")
+        if not prelude.defines(source.function):
+            _refuse_iterators(tuple(arguments.values()))
         outer, self.suspended = self.suspended, self.code.path.variables
         try:
             return Statements(self.code, source, self.code.place).run(arguments)

@@ -128,11 +128,12 @@ def cross(a, b):
 
 
 def atleast_1d(a, /):
-    return a if np.ndim(a) else np.array([a])
+    return a if isinstance(a, np.ndarray) else np.array(a if isinstance(a, tuple) else (a,))
 
 
 def atleast_2d(a, /):
-    return a if np.ndim(a) > 1 else atleast_1d(a)[None, :]
+    array = atleast_1d(a)
+    return array if array.ndim > 1 else array[None, :]
 
 
 def ravel(a):
