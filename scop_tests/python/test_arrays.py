@@ -207,6 +207,18 @@ def test_arrays_whose_size_comes_from_data():
     assert assert_agrees(ramps, np.array([2**55])) is MemoryError
 
 
+def test_a_large_array_starts_at_a_huge_page_also_when_its_memory_is_reused():
+    @ps.jit
+    def last(sizes):
+        for size in sizes:
+            ramp = np.arange(size)
+        return ramp
+
+    for sizes in ([5, 1 << 19], [1 << 20, 5, 1 << 19]):
+        ramp = last(np.array(sizes))
+        assert ramp.ctypes.data % (1 << 21) == 0 and (ramp == np.arange(1 << 19)).all()
+
+
 def test_returned_arrays_are_the_callers_own_or_views_of_them():
     kernel = ps.jit(lambda a: (a, a[1:], a + 1))
     a = numbers(5)

@@ -42,7 +42,16 @@ done:
   ret void
 }
 
-; The memory of a pool slot, which is a pointer and a capacity, grown if need be. Null if there is none.
+; The first byte to use in a pool slot's block. A large one starts at a huge page, so that it needs few faults.
+define internal ptr @polyscop.start(ptr %block, i64 %capacity) alwaysinline nounwind {
+  %is.large = icmp uge i64 %capacity, 4194304
+  %past = getelementptr i8, ptr %block, i64 2097151
+  %aligned = call ptr @llvm.ptrmask.p0.i64(ptr %past, i64 -2097152)
+  %start = select i1 %is.large, ptr %aligned, ptr %block
+  ret ptr %start
+}
+
+; The memory of a pool slot, which is a block and a capacity, grown if need be. Null if there is none.
 define internal ptr @polyscop.reserve(ptr %slot, i64 %bytes) noinline nounwind {
   %old = load ptr, ptr %slot
   %capacity.word = getelementptr i64, ptr %slot, i64 1
@@ -50,20 +59,23 @@ define internal ptr @polyscop.reserve(ptr %slot, i64 %bytes) noinline nounwind {
   %fits = icmp ule i64 %bytes, %capacity
   br i1 %fits, label %keep, label %grow
 keep:
-  ret ptr %old
+  %old.start = call ptr @polyscop.start(ptr %old, i64 %capacity)
+  ret ptr %old.start
 grow:
   call void @free(ptr %old)
-  %new = call ptr @malloc(i64 %bytes)
+  %is.large = icmp uge i64 %bytes, 4194304
+  %slack = select i1 %is.large, i64 2097152, i64 0
+  %size = add i64 %bytes, %slack
+  %new = call ptr @malloc(i64 %size)
   store ptr %new, ptr %slot
   store i64 %bytes, ptr %capacity.word
-  %is.large = icmp uge i64 %bytes, 4194304
+  %start = call ptr @polyscop.start(ptr %new, i64 %bytes)
   br i1 %is.large, label %advise, label %done
 advise:  ; Ask Linux for huge pages, as NumPy does. Elsewhere the call fails harmlessly.
-  %page = call ptr @llvm.ptrmask.p0.i64(ptr %new, i64 -4096)
-  %status = call i32 @madvise(ptr %page, i64 %bytes, i32 14)
+  %status = call i32 @madvise(ptr %start, i64 %bytes, i32 14)
   br label %done
 done:
-  ret ptr %new
+  ret ptr %start
 }
 
 ; base ** exponent modulo 2**64, by squaring.
