@@ -84,6 +84,15 @@ def test_indices_from_data_are_modelled_and_raise_after_the_same_stores(kind, dt
     assert_agrees(kernel, out[:0], a[:0], index[:0])
 
 
+def test_int_takes_just_the_floats_that_fit_in_64_bits():
+    kernel, edge = ps.jit(lambda a: int(a[0])), 2.0**63
+    for x in (-edge, math.nextafter(edge, 0), math.nan, math.inf):
+        assert_agrees(kernel, np.array([x]))
+    for x in (edge, math.nextafter(-edge, -math.inf)):
+        with pytest.raises(OverflowError):
+            kernel(np.array([x]))
+
+
 def test_a_histogram_that_tests_its_bin_makes_no_dry_run():
     @ps.jit
     def histogram(counts, x):

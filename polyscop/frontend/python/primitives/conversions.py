@@ -195,10 +195,8 @@ def _does_not_fit(code: Emitter, x: ir.Value, low: int, high: int) -> ir.Value:
     """Whether a double is NaN, or its whole part is not between the limits of an integer type."""
     if low != -(1 << 63):
         return code.either(code.compare("ule", x, low - 1), code.compare("oge", x, high + 1))
-    # One comparison: with the sign inverted and moved to the lowest bit, -2**63 comes just before 2**63.
-    bits, edge = code.cast("bitcast", x, ir.I64), int(np.float64(high + 1).view(np.int64)) << 1
-    rotated = code.intrinsic("fshl", bits, bits, ir.constant(ir.I64, 1))
-    return code.compare("ugt", code.binary("xor", rotated, 1), edge)
+    # No double lies between -2**63 - 1 and -2**63. The first comparison settles nearly every case.
+    return code.both(code.compare("uge", code.intrinsic("fabs", x), high + 1), code.compare("une", x, low))
 
 
 def _unconvertible(dtype: np.dtype, bits: int, _: int) -> Exception:
