@@ -38,6 +38,7 @@ _VECTOR_LOOP_START = 8.0
 _WINDOW = 160  # The instructions that a core holds while they wait for their operands.
 _FORWARDING = 9.0  # From the store of a vector to its load.
 _MASKED = 1.5  # The slowdown of a tile under masks.
+_PAIRED = 0.6  # The time of complex arithmetic in vectors of two, against scalar code.
 _COLD_INSTANCE = 1.5  # For the loops within a tile that runs as scalar code.
 _COLD_LOOP = 3.0
 _MASKS_START = 8.0
@@ -121,7 +122,19 @@ class InnerBody:
     @cached_property
     def _busy(self) -> float:
         """The cycles of one iteration that waits for no other."""
-        return self._throughput(self._lanes, _SPILL * self._spills)
+        return self._throughput(self._lanes, _SPILL * self._spills) * (_PAIRED if self._is_paired else 1)
+
+    @cached_property
+    def _is_paired(self) -> bool:
+        """Whether LLVM will keep both parts of each complex number in one short vector."""
+        parts: dict[object, set[int]] = {}
+        for _, reference in self._moved:
+            if not reference.subscripts or any(term % 2 for term in reference.subscripts[-1].terms):
+                return False
+            *outer, last = reference.subscripts
+            number = reference.access.array, *outer, last.shifted(-(last.constant % 2))
+            parts.setdefault(number, set()).add(last.constant % 2)
+        return not self.strips and bool(parts) and all(len(both) == 2 for both in parts.values())
 
     @cached_property
     def _vector(self) -> float:

@@ -20,6 +20,7 @@ from polyscop.autoschedule.planner import Planner
 from polyscop.autoschedule.references import Stride
 from polyscop.autoschedule.rows import find_skewed_row
 from polyscop.autoschedule.work import Work
+from polyscop.passes.widening import is_lane_type
 from polyscop.schedule.marks import Jam, Vectorize
 
 _JAMMED_ROWS = (2, 4, 8, 6)  # A later one has to be clearly better.
@@ -38,7 +39,8 @@ def register_tiles(group: Group, rows: dict[int, Row], planner: Planner) -> Iter
     results = [axis for axis in group.free_axes(anchor) if any(axis in w.axes for w in anchor.writes)]
     if len(results) > 2:
         return  # One of them becomes an outer loop first.
-    lanes = 1 if any(map(_holds_loop, group.works)) else lanes_for(list(group.works), planner.target)
+    is_scalar = any(map(_holds_loop, group.works)) or _moves_aggregates(anchor)
+    lanes = 1 if is_scalar else lanes_for(list(group.works), planner.target)
     vector_axes = [axis for axis in results if axis in rows and lanes > 1 and _is_regular(group, rows[axis])]
     is_straight = all(work.statement.exit is None for work in group.works)  # Branches do not overlap.
     if is_straight and (group.depth == 2 or len(results) == 1):
@@ -68,6 +70,11 @@ def _holds_loop(work: Work) -> bool:
     """Whether a loop is hidden in the statement, so that it has no vector form."""
     blocks = work.statement.blocks
     return any(map(loop_forest(blocks[0].function).headed_by, blocks[1:]))
+
+
+def _moves_aggregates(work: Work) -> bool:
+    """Whether the statement reads or writes what no lane can hold, such as a whole complex number."""
+    return not all(is_lane_type(reference.access.array.element_type) for reference in work.references)
 
 
 def _is_regular(group: Group, row: Row) -> bool:

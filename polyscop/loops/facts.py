@@ -6,7 +6,7 @@ from typing import TypeGuard
 
 from polyscop.analysis.scev import Atom, Polynomial
 from polyscop.analysis.scev.atoms import Division
-from polyscop.analysis.scev.operations import SignChoice
+from polyscop.analysis.scev.operations import SignChoice, choose
 from polyscop.loops.affine import Tests, Variable, equal, magnitude, negation, substituted
 from polyscop.loops.conversion import can_hold
 from polyscop.loops.ir import If, Node, Nodes, Reference, Run, Tile, guarded, map_nodes, runs
@@ -68,13 +68,23 @@ def decided(subscript: Polynomial, known: Tests) -> Polynomial:
         test, if_negative, otherwise = atom.operands
         if follows(test, known):
             return decided(otherwise, known)
-        return decided(if_negative, known) if follows(negation(test), known) else atom
+        return decided(if_negative, known) if follows(negation(test), known) else _factored(atom)
 
     return (
         subscript.map_atoms(piece)
         if any(isinstance(atom, SignChoice) or _is_periodic(atom) for atom in subscript.atoms)
         else subscript
     )
+
+
+def _factored(choice: SignChoice) -> Polynomial:
+    """`i + (j < k ? 0 : j - k)` for `j < k ? i : i + j - k`, so that a loop over `i` has a plain stride."""
+    test, one, other = choice.operands
+    shared = (
+        term for term in one.terms.items() & other.terms.items() if term[0] and term[0] not in test.terms
+    )
+    common = Polynomial(shared)
+    return common + choose(test, one - common, other - common)
 
 
 def _is_periodic(atom: Atom) -> TypeGuard[Division]:
