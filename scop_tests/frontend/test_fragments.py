@@ -35,6 +35,11 @@ import polyscop as ps
             "for (x = 0; x < top; x += 0.5) for (i = 0; i < n; i++) a[i] += x;",
             "double top, int n, double a[], double *x",
         ),
+        (
+            "typedef float real;\n#define INDEX long\nINDEX i; static real a[N][N], s;\n"
+            "for (i = 0; i < N; i++) s += a[i][i] + abs(x[i]);",
+            "int N, int a_size1, real a[][a_size1], int x[], real *s",
+        ),
         ("for (; i < n; i++) for (int j = 0; j < m; j++) a[j] = i;", "int n, int m, double a[], int *i"),
     ],
 )
@@ -65,6 +70,19 @@ def test_results_are_kept_on_a_return():
     program, s = ps.parse("for (i = 0; i < n; i++) { if (a[i] < 0) return; s += a[i]; }"), np.ones(1)
     program.compile().fragment(n=3, a=np.array([2.0, -1, 4]), s=s)
     assert s[0] == 3
+
+
+@pytest.mark.parametrize(
+    "declarations",
+    [
+        "static double w[3]; static void unused(void) {}",
+        "int i; double w[3] = {1, 2, 3};",
+        "int i; struct { int k; } other; const double c = 2; static double w[3] = {1};",
+    ],
+)
+def test_what_no_caller_sees_is_live_too(declarations):
+    program = ps.parse(f"{declarations}\nfor (i = 0; i < 3; i++) w[i] *= a[i];")
+    assert "fmul" in program.optimize().text
 
 
 def test_a_survey_reads_fragments(tmp_path):

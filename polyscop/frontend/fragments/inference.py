@@ -5,7 +5,7 @@ such a name give its rank. A first reading, in which they all are integers, then
 """
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from polyscop.frontend.c_text import only_code
@@ -21,7 +21,8 @@ from polyscop.frontend.fragments.wrapping import (
     wrapped,
 )
 from polyscop.frontend.translation import Translation
-from polyscop.ir import Alloca, Call, Function, PointerType, read_module
+from polyscop.ir import Alloca, Call, Function, GlobalVariable, PointerType, read_module
+from polyscop.ir.debuginfo import variables as variables_of
 from polyscop.native import Target
 from polyscop.support.diagnostics import InputError
 
@@ -65,8 +66,24 @@ def read_fragment(
     variables.sort(key=lambda each: (each.is_counter, each.is_result, each.rank > 0))
     prototypes = (_prototype(callee, callee in usage.integers) for callee in callees)
     fragment = Fragment(tuple(variables), tuple(names.macros), tuple(prototypes))
+    kept = sorted(_hidden_results(function, usage, cells).intersection(layout.own))
     lines = range(layout.first_line, layout.last_line + 1)
-    return replace(fragment, text=wrapped(layout, fragment, names.library)), lines
+    return replace(fragment, text=wrapped(layout, fragment, names.library, kept)), lines
+
+
+def _hidden_results(function: Function, usage: Usage, cells: Mapping[str, Alloca]) -> set[str]:
+    """The names of the local and the static variables that the fragment writes, but for counters."""
+    local = {slot: each.name for slot, each in variables_of(function).items() if slot not in cells.values()}
+    static = {
+        each: each.name.removeprefix(f"{FUNCTION}.")
+        for each in function.module.globals.values()
+        if isinstance(each, GlobalVariable) and {"internal", "global"} <= each.keywords
+    }
+    return {
+        name
+        for variable, name in (local | static).items()
+        if usage.is_changed(variable) and variable not in usage.counters
+    }
 
 
 def _missing_names(

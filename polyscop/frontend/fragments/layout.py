@@ -7,6 +7,7 @@ for (i = 0; i < N; i++) s += square(a[i]);
 """
 
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
@@ -19,7 +20,13 @@ _CONTROL = re.compile(r"(?:\w+\s*:\s*)?(?:for|while|do|if|switch)\b")
 _STATEMENT = re.compile(rf"{_CONTROL.pattern}|\{{|\w+\s*(?:\[[^;]*\]\s*)?[-+*/%&|^]?=|\w+\s*:")
 _DECLARATION = re.compile(r"(?!(?:else|do|return|goto)\b)\w+[\s*]+[A-Za-z_(]")
 _FUNCTION = re.compile(r"[^={]*\)\s*\{")
-_TYPE = re.compile(r"(?:(?:register|signed|unsigned|char|short|int|long|float|double|\w+_t)\b\s*)+")
+_NUMBER = r"signed|unsigned|char|short|int|long|float|double|_Bool|bool|\w+_t"
+_STORAGE = r"register|static"
+_TYPE_NAME = re.compile(
+    rf"\btypedef(?:\s+(?:{_NUMBER}))+\s+(\w+)\s*;"
+    rf"|^[ \t]*#[ \t]*define[ \t]+(\w+)(?:[ \t]+(?:{_NUMBER}))+[ \t]*$",
+    re.M,
+)
 _DECLARATOR = re.compile(r"\s*((?:\*\s*)*)(\w+)\s*((?:\[[^][]*\]\s*)*)(=(?:[^,;(){}]|\([^;{}]*?\))*)?[,;]")
 
 
@@ -30,6 +37,7 @@ class FragmentLayout:
     body: str  # It starts at the beginning of a line.
     first_line: int  # Of the body.
     declared: dict[str, tuple[str, int]]  # The type and the rank of each name that the body had declared.
+    own: tuple[str, ...]  # What seems to be declared outside all braces, and stays so.
 
     @property
     def last_line(self) -> int:
@@ -61,26 +69,54 @@ def only_marked_regions(text: str) -> str:
 def lay_out(text: str, file: str) -> FragmentLayout:
     code = only_code(text)
     parts = list(outermost_parts(code, file))
-    start = _start_of_body(text, code, parts)
+    start, plain = _start_of_body(text, code, parts)
     pieces, done = [blank(text[text.rfind("\n", 0, start) + 1 : start])], start
     declared: dict[str, tuple[str, int]] = {}
     for first, end in (part for part in parts if part[0] >= start):
-        if declarators := _declarators(code, first, end):
-            type = " ".join(code[first : declarators[0].start()].replace("register", "").split()) or "int"
+        if declarators := _declarators(code, first, end, plain):
+            words = re.sub(rf"\b(?:{_STORAGE})\b", "", code[first : declarators[0].start()])
+            type = " ".join(words.split()) or "int"
             declared |= {each[2]: (type, each[1].count("*") + each[3].count("[")) for each in declarators}
             pieces += [text[done:first], blank(text[first : declarators[0].start()])]
             pieces += [_as_statement(text, each) for each in declarators]
             done = end
-    return FragmentLayout(file, text[:start], "".join(pieces) + text[done:], line_at(text, start), declared)
+    own = tuple(name for name in _outermost_names(code, parts) if name not in declared)
+    body = "".join(pieces) + text[done:]
+    return FragmentLayout(file, text[:start], body, line_at(text, start), declared, own)
 
 
-def _start_of_body(text: str, code: str, parts: list[tuple[int, int]]) -> int:
-    """At the first statement or at plain declarations with no function or include after; not in an `#if`."""
-    start, first, is_continued = None, 0, False
+def _outermost_names(code: str, parts: list[tuple[int, int]]) -> Iterator[str]:
+    """The names in declarations outside all braces, but for `register` variables, which have no address."""
+    is_continued = False
     for first, end in parts:
+        text = code[first:end]
+        is_declaration = is_continued or bool(
+            _DECLARATION.match(text) and not (_CONTROL.match(text) or _FUNCTION.match(text))
+        )
+        is_continued = is_declaration and text.endswith("}")
+        if is_declaration and not re.match(r"(?:register|typedef)\b", text):
+            while (flat := re.sub(r"\{[^{}]*\}|\[[^][]*\]|\([^()]*\)", " ", text)) != text:
+                text = flat
+            yield from re.findall(r"(\w+)\s*(?:=[^,;]*)?(?:[,;]|$)", text)
+
+
+def _plain_type(prelude: str) -> re.Pattern[str]:
+    """The pattern for the type of a number, which may have got a name in `prelude`."""
+    names = (found[1] or found[2] for found in _TYPE_NAME.finditer(without_comments(prelude)))
+    return re.compile(rf"(?:(?:{'|'.join([_STORAGE, _NUMBER, *names])})\b\s*)+")
+
+
+def _start_of_body(text: str, code: str, parts: list[tuple[int, int]]) -> tuple[int, re.Pattern[str]]:
+    """At the first statement or at plain declarations with no function or include after; not in an `#if`.
+
+    A `#pragma scop` right before that belongs to the body. Also returns the `_plain_type` there.
+    """
+    start, first, is_continued, plain = None, 0, False, _plain_type("")
+    for first, end in parts:
+        plain = _plain_type(text[:first]) if start is None else plain
         if is_continued or code[first] == ";":  # The rest of a declaration that has braces.
             is_continued = code[end - 1] == "}"
-        elif _declarators(code, first, end):
+        elif _declarators(code, first, end, plain):
             start = first if start is None else start
         elif _STATEMENT.match(code, first) or not _DECLARATION.match(code, first):
             break
@@ -94,12 +130,15 @@ def _start_of_body(text: str, code: str, parts: list[tuple[int, int]]) -> int:
             start = None
         conditions += [directive.start()] * directive[1].startswith("if")
         conditions = conditions[:-1] if directive[1] == "endif" else conditions
-    return min([first if start is None else start, *conditions])
+    start = min([first if start is None else start, *conditions])
+    pragma = re.search(r"^[ \t]*#[ \t]*pragma[ \t]+scop\s*\Z", without_comments(text)[:start], re.M)
+    is_bare = pragma and text[pragma.start() :].lstrip().startswith("#")  # No comment ends in front of it.
+    return pragma.start() if pragma and is_bare else start, _plain_type(text[:start])
 
 
-def _declarators(code: str, first: int, end: int) -> list[re.Match[str]]:
+def _declarators(code: str, first: int, end: int, plain: re.Pattern[str]) -> list[re.Match[str]]:
     """Those of a plain declaration: of numbers, perhaps with values, and of arrays. Else none."""
-    found, type = [], _TYPE.match(code, first, end)
+    found, type = [], plain.match(code, first, end)
     position = type.end() if type else end
     while position < end:
         declarator = _DECLARATOR.match(code, position, end)

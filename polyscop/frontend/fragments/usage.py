@@ -1,10 +1,11 @@
 """Tell from the unoptimized IR of a fragment, read with an int for every unknown name, how each is used.
 
 Integers are valid wherever other numbers are, so that reading always compiles. A variable has to stay an
-integer if it reaches a subscript, a `%`, a bit operation, the test of a counted loop or another integer
-variable. So has a number that is never written, if it is compared with integers alone.
+integer if it reaches a subscript, a `%`, a bit operation, `abs`, the test of a counted loop or another
+integer variable. So has a number that is never written, if it is compared with integers alone.
 """
 
+import re
 from collections.abc import Iterable, Sequence
 
 from polyscop.analysis.dominators import dominators
@@ -25,6 +26,7 @@ from polyscop.ir import (
 )
 
 _ONLY_ON_INTEGERS = ("srem", "urem", "shl", "lshr", "ashr", "and", "or", "xor", "switch")
+_ABSOLUTE = re.compile(r"llvm\.abs\.|l{0,2}abs$")
 _KEEPING_INTEGERS = (*_ONLY_ON_INTEGERS, "add", "sub", "mul", "sdiv", "udiv", "sext", "zext", "trunc")
 
 
@@ -49,6 +51,11 @@ class Usage:
             isinstance(u, Call) or (isinstance(u, Store) and u.pointer is not variable) for u in variable.uses
         )
         return variable in self._stored or is_lent
+
+    def is_changed(self, variable: Value) -> bool:
+        """Whether it is written more than once, or in a loop or under a test, so not just initialized."""
+        stores = self._stored.get(variable, [])
+        return len(stores) > 1 or any(s.block is not self._function.entry for s in stores)
 
     def is_set_before_use(self, variable: Value) -> bool:
         tree, stores = dominators(self._function), self._stored.get(variable, [])
@@ -77,6 +84,8 @@ class Usage:
                 self._demand(_sources(each.indices))
             elif each.opcode in _ONLY_ON_INTEGERS:
                 self._demand(_sources(each.operands))
+            elif isinstance(each, Call) and _ABSOLUTE.match(each.callee_name):
+                self._demand(_sources(each.arguments))
             elif isinstance(each, Alloca) and each not in self._unknown:
                 self._demand([each] if isinstance(each.allocated_type, IntType) else [])
         compared = [_sources(each.operands) for each in instructions if each.opcode == "icmp"]

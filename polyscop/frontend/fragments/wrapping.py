@@ -1,6 +1,7 @@
 """Write the function around a fragment, and say what it assumes."""
 
 import json
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -81,24 +82,44 @@ class Fragment:
     def __str__(self) -> str:
         return "\n".join(self.assumptions)
 
+    def for_readers(self, text: str) -> str:
+        """`text`, which was made from this fragment's, without the `#line` directives that were added."""
+        added = "|".join(map(re.escape, set(re.findall(r"^#line 1 (.*)", self.text, re.M)[:2])))
+        text = re.sub(rf"^#line \d+ (?:{added})\n", "", text, flags=re.M)
+        return text.replace(f"void {FUNCTION}\n(", f"void {FUNCTION}(")
 
-def wrapped(layout: FragmentLayout, fragment: Fragment, library: Iterable[str]) -> str:
-    """The text to compile. A result is copied to a local variable and back, so that it is no array."""
+
+def wrapped(layout: FragmentLayout, fragment: Fragment, library: Iterable[str], kept: Iterable[str]) -> str:
+    """The text to compile. A result is copied to a local variable and back, so that it is no array.
+
+    `kept` are variables that the fragment declares and writes, and that no caller can see. An empty `asm` at
+    the end may read them, so that they are live too.
+    """
     results = [each for each in fragment.variables if each.is_result]
     pointers = [f"{each.type} *polyscop_{each.name} = {each.name};" for each in results]
     local = [f"{each.type} {each.name} = *polyscop_{each.name};" for each in results]
     local += [f"{each.type} {each.name};" for each in fragment.variables if each.is_counter]
     returning = ["#define return goto polyscop_end"] * bool(results)
+    opening, closing = [*pointers, *["{"] * bool(results), *local], ["}"]
+    if results:
+        copies = (f"*polyscop_{each.name} = {each.name};" for each in results)
+        closing = ["polyscop_end: __attribute__((unused));", *copies, "} }"]
     return in_function(
         layout,
         [*fragment.macros, *returning, *library, *(f"{prototype};" for prototype in fragment.functions)],
-        f"({fragment._parameters}) {{ {' '.join(pointers)} {{ {' '.join(local)}",
-        f"polyscop_end:; {' '.join(f'*polyscop_{each.name} = {each.name};' for each in results)} }} }}",
+        " ".join([f"({fragment._parameters}) {{", *opening]),
+        " ".join(closing),
+        "".join(f'__asm__ volatile("" : : "r"(&{name}) : "memory");\n' for name in kept),
     )
 
 
-def in_function(layout: FragmentLayout, above: Sequence[str], opening: str, closing: str) -> str:
-    """The prelude, the lines `above` the function, and the body between its `opening` and its `closing`."""
+def in_function(
+    layout: FragmentLayout, above: Sequence[str], opening: str, closing: str, last: str = ""
+) -> str:
+    """The prelude, the lines `above` the function, and the body between its `opening` and its `closing`.
+
+    The lines `last` follow the body in its own scope.
+    """
     file = json.dumps(layout.file, ensure_ascii=False)
     theirs = f"#line {layout.first_line} {file}\n"
     return "".join(
@@ -106,7 +127,7 @@ def in_function(layout: FragmentLayout, above: Sequence[str], opening: str, clos
             f"{OURS}{HEADERS}#line 1 {file}\n{layout.prelude}\n{OURS}",
             *(f"{line}\n" for line in above),
             f"{theirs}void {FUNCTION}\n{OURS}{opening} {{\n{theirs}{layout.body}\n\n",
-            f"#line {layout.last_line} {file}\n}}\n{OURS}{closing}\n",
+            f"{OURS}{last}#line {layout.last_line} {file}\n}}\n{OURS}{closing}\n",
         ]
     )
 
