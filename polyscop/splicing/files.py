@@ -27,7 +27,7 @@ from polyscop.pipeline import Options
 from polyscop.schedule import Schedule
 from polyscop.schedule.script import read_script
 from polyscop.scop import Scop, find_scops
-from polyscop.splicing.macros import macro_uses
+from polyscop.splicing.macros import macro_uses, without_macros
 from polyscop.splicing.patches import IsolatedSpan, PatchWriter
 from polyscop.splicing.reading import SourceNest, SpanReader
 from polyscop.splicing.spans import NAME, CSource, TextSpan
@@ -86,6 +86,7 @@ def splice(
     else:
         splicer.choose(marks)
     text = splicer.finished().encode("latin-1").decode(errors="surrogateescape")
+    text = reading.preparation.fragment.for_readers(text) if reading.preparation.fragment else text
     return CFile(text, tuple(dict.fromkeys(splicer.remarks)))
 
 
@@ -108,6 +109,7 @@ class _Splicer:
         self.remarks: list[Remark] = []
         self._patches: dict[SourceNest, tuple[str, str]] = {}  # What goes before and after each nest.
         self._said: dict[SourceNest, list[Remark]] = {}
+        self._given_macros: set[str] = set()
 
     def follow(self, schedules: Sequence[Schedule]) -> None:
         given: dict[SourceNest, Schedule] = {}
@@ -207,6 +209,7 @@ class _Splicer:
             return
         uses = {nest: macro_uses(self.source, nest.span) for nest in nests}
         macros = self.reader.macros(uses)
+        self._given_macros = macros.given
         for nest, span in self.reader.isolated(nests, is_automatic):
             with self._attempt(nest.location):
                 if isinstance(span, CannotGenerate):
@@ -219,7 +222,8 @@ class _Splicer:
                 done = Identifiers([*NAME.findall(self.source.code), *macros.all_words]).fresh("done")
                 writer = PatchWriter(span, routine, self.prelude, [*macros.words, done])
                 can_vary = bool(macros.own or re.search(r"^\s*#\s*if", self.source.uncommented, re.M))
-                lines = writer.patch(done, macros.expansions(nests.index(nest), uses[nest]), can_vary)
+                expansions = macros.expansions(nests.index(nest), uses[nest])
+                lines = writer.patch(done, expansions, can_vary, macros.own)
                 self._patches[nest] = self._around(nest.span, lines, done)
                 refusals = (Remark("polyhedral", nest.location, words, False) for words in routine.refusals)
                 self._said[nest] = [*remarks, *refusals]
@@ -253,9 +257,10 @@ class _Splicer:
             return self.source.text
         code = "".join(opening for opening, _ in patches.values())
         is_unknown = "#pragma omp" in code or re.search(r"#\s*pragma\s+scop\b", self.source.uncommented)
-        head = '#pragma GCC diagnostic ignored "-Wunknown-pragmas"\n' * bool(
-            is_unknown
-        ) + self.prelude.text_for(code)
+        words, _ = self.prelude.words_for(code)
+        lines = ['#pragma GCC diagnostic ignored "-Wunknown-pragmas"'] if is_unknown else []
+        lines += without_macros(words & self._given_macros, self.prelude.text_for(code).splitlines())
+        head = "".join(f"{line}\n" for line in lines)
         head = f"/* polyscop: what the new loops in this file need. */\n{head}\n" if head else ""
         return self.source.with_insertions(
             head.replace("\n", self.source.newline), {n.span: p for n, p in patches.items()}

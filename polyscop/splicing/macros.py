@@ -2,10 +2,11 @@
 
 New loops have the values of macros built in, whereas the original text follows any `-D` of the build. So the
 run-time check starts with tests such as `ps_expands_to("1000", N)`, which a compiler decides at once.
+After those tests, a macro that would change a word of ours, as in `#define double float`, is set aside.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from polyscop.frontend.c_text import DIRECTIVE
@@ -52,19 +53,29 @@ def probes(number: int, uses: list[MacroUse]) -> str:
     )
 
 
+def without_macros(names: Iterable[str], lines: Sequence[str]) -> list[str]:
+    """`lines` between directives that undefine the macros `names`, and that bring them back."""
+    names = sorted(names)
+    opening = (line for name in names for line in (f'#pragma push_macro("{name}")', f"#undef {name}"))
+    return [*opening, *lines, *(f'#pragma pop_macro("{name}")' for name in names)]
+
+
 class Macros:
     """What the preprocessor has made of a file with `probes`, with its definitions left in."""
 
     def __init__(self, preprocessed: str) -> None:
         self.words: dict[str, set[str]] = {}  # In the definitions of each macro.
         self.own: set[str] = set()  # Those of the user, not of the compiler or of a system header.
-        is_own = False
+        self.given: set[str] = set()  # Those among them that come from `-D`, and so hold from the first line.
+        is_own = is_given = False
         for found in _DEFINITION.finditer(preprocessed):
             if (name := found["name"]) is None:
                 is_own = found["file"] != "<built-in>" and "3" not in found["flags"].split()
+                is_given = found["file"] == "<command line>"
             elif not name.startswith("polyscop_"):
                 self.words.setdefault(name, set()).update(NAME.findall(found["body"]))
                 self.own.update([name] if is_own and not name.startswith("__") else [])
+                self.given.update([name] if is_given and name in self.own else [])
         self._texts = {(int(a), int(b)): text for a, b, text in _PROBE.findall(preprocessed)}
 
     @property

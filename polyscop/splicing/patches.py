@@ -9,7 +9,7 @@ from polyscop.codegen.c.flow import FlowWriter
 from polyscop.codegen.c.overlap import require
 from polyscop.codegen.c.prelude import Prelude
 from polyscop.codegen.c.statements import outside_value
-from polyscop.codegen.c.syntax import Expr, Identifiers, binary, conjunction, literal
+from polyscop.codegen.c.syntax import Expr, Identifiers, binary, conjunction, literal, pruned
 from polyscop.codegen.c.typing import converted
 from polyscop.codegen.c.version import CVersion, local_array, with_flag
 from polyscop.ir import Alloca, Block, Call, ConstantInt, GlobalVariable, Instruction, Phi, Value
@@ -21,6 +21,7 @@ from polyscop.scop import Scop, find_scops
 from polyscop.scop.marked import find_marked_scops
 from polyscop.scop.source_names import value_name
 from polyscop.splicing.crossings import Crossing, SpanEnds, is_recomputable
+from polyscop.splicing.macros import without_macros
 
 
 class IsolatedSpan:
@@ -112,8 +113,13 @@ class PatchWriter(FlowWriter):
             self.known[slot], line = local_array(context, slot)
             self._slots.append(line)
 
-    def patch(self, done: str, expansions: Mapping[str, str], tests_types: bool) -> list[str]:
-        """`done` names the flag that is set if the new loops have run. `expansions` are the macros' texts."""
+    def patch(
+        self, done: str, expansions: Mapping[str, str], tests_types: bool, macros: Collection[str]
+    ) -> list[str]:
+        """`done` names the flag that is set if the new loops have run.
+
+        `expansions` are the texts of the macros that the span uses, and `macros` the names of all the user's.
+        """
         for instruction in self.before:
             self.write(instruction)
         self.settle()
@@ -121,15 +127,16 @@ class PatchWriter(FlowWriter):
         body = version.lines(lambda: [*self._captured(lambda: self._finish(version)), f"{done} = 1;"])
         helper = self.context.helper
         same = [helper("expands_to", text, use, type="int") for use, text in expansions.items()]
-        same += self._type_tests() if tests_types else ()
+        types = list(self._type_tests()) if tests_types else []
         values = (
             binary(c.expression, "==", converted(literal(v.value), c.expression.type))
             for c, v in self.span.constants
         )
-        return with_flag(
-            done,
-            [*require(conjunction(same)), *require(conjunction(values)), *self._slots, *self.lines, *body],
-        )
+        tests = [*require(conjunction(types)), *require(conjunction(values))]
+        lines = pruned([*tests, *self._slots, *self.lines, *body])
+        _, words = self.context.prelude.words_for("\n".join(lines))
+        lines = without_macros(words.intersection(macros), lines)
+        return with_flag(done, [*require(conjunction(same)), *lines])
 
     def _type_tests(self) -> Iterator[Expr]:
         for crossing in self._used:

@@ -17,14 +17,14 @@ from polyscop.loops.recipes import CannotGenerate
 from polyscop.support.diagnostics import Location
 
 NAME = re.compile(r"\b[A-Za-z_\x80-\xff][\w$\x80-\xff]*")
-_LINE_DIRECTIVE = re.compile(r'[ \t]*#[ \t]*(?:line)?[ \t]*(\d+)(?:[ \t]+"([^"]*)")?')
+_LINE_DIRECTIVE = re.compile(r'[ \t]*#[ \t]*(?:line)?[ \t]*(\d+)(?:[ \t]+"((?:\\.|[^"\\])*)")?')
 _LOOP_PRAGMA = re.compile(
     r"#\s*pragma\s+(omp|acc|clang\s+loop|GCC\s+(ivdep|unroll|novector)|(no)?unroll|ivdep)"
 )
 _SHARED_WORK = re.compile(r"#\s*pragma\s+(acc|omp(?!\s+(parallel\s+for|simd)\b))\b")
 _DECLARATION = re.compile(r"(?!(?:else|do|goto|return|case)\b)\w+[\s*]+\w|(?:typedef|struct|union|enum)\b")
 _BYTE_ORDER_MARK = "\xef\xbb\xbf"
-_TOKEN = re.compile(r"""[\w.]+(?:(?<=[eEpP])[-+][\w.]+)?(?:\s*\()?|' *'|" *"|\+\+|--|.""", re.S)
+_TOKEN = re.compile(r"""[\w.$\x80-\xff]+(?:(?<=[eEpP])[-+][\w.]+)?(?:\s*\()?|' *'|" *"|\+\+|--|.""", re.S)
 _NESTING = {"(": 1, "{": 1, ")": -1, "}": -1}
 
 
@@ -54,7 +54,8 @@ class CSource:
         for line in re.finditer(r"[^\r\n]*(?:\r\n?|\n|$)", self.text):
             self._lines.append((line.start(), file, number))
             renumbered = "#" in self.uncommented[line.start() : line.end()] and _LINE_DIRECTIVE.match(line[0])
-            file, number = (renumbered[2] or file, int(renumbered[1])) if renumbered else (file, number + 1)
+            number = int(renumbered[1]) if renumbered else number + 1
+            file = _unquoted(renumbered[2]) if renumbered and renumbered[2] else file
 
     def offsets(self, file: str, line: int, column: int = 1) -> list[int]:
         """There may be several, after `#line`. Compilers drop leading folders from a file's name."""
@@ -207,6 +208,11 @@ class CSource:
             return start
         hashes = [self.uncommented.index("#", directive.start()) for directive in directives[first::-1]]
         return next((at for at in hashes if _has_whole_conditionals(self.uncommented[at:start])), hashes[0])
+
+
+def _unquoted(name: str) -> str:
+    """The name of a file, from the bytes within a string literal."""
+    return re.sub(r"\\(.)", r"\1", name).encode("latin-1").decode(errors="replace")
 
 
 def _recorded_ends(loop: Loop) -> list[tuple[str, int, int]]:

@@ -88,6 +88,8 @@ def test_all_else_is_kept_byte_for_byte(tmp_path):
             "return 0;",
         ),
         (f"\n#ifdef _OPENMP\n#pragma omp parallel for private(i)\n#endif\n{COLUMNS}", "", "return 0;"),
+        ("double größe = n; " + COLUMNS.replace("b[i][j];", "größe;"), "", "return 0;"),
+        ("double g$ = n; " + COLUMNS.replace("b[i][j];", "g$;"), "", "return 0;"),
         (f"{COLUMNS} double s = 2; {COLUMNS.replace('0.3', 's')}", "", "return s;"),
         (COLUMNS.replace("+ b[i][j]", "+ TWICE(b[i][j])"), "#define TWICE(x) 2 * x", "return 0;"),
     ],
@@ -163,6 +165,33 @@ def test_a_fragment_comes_back_as_a_function():
     a, b, built = random(70, 70), np.zeros((70, 70)), Built(result)
     built.module.fragment(N=70, a_size1=70, b_size1=70, a=a, b=b)
     assert built.new_runs == 1 and (a == b).all()
+
+
+@pytest.mark.parametrize("last", ["", "s = 1;"])
+def test_a_fragment_in_a_file_gives_plain_c_without_warnings(tmp_path, last):
+    (path := tmp_path / "déjà vu.c").write_text(f"#pragma scop\n{COLUMNS}\n#pragma endscop\n{last}")
+    result = ps.load(path).to_c(cpu=CPU)
+    assert not kept(result) and "#line" not in result.text
+    assert result.text.index("void fragment(int n") < result.text.index("#pragma scop")
+    result.save(tmp_path / "out.c")
+    for compiler in filter(shutil.which, ("gcc", "clang")):
+        subprocess.run([compiler, "-Wall", "-Werror", "-c", "out.c"], cwd=tmp_path, check=True)
+
+
+@pytest.mark.parametrize(
+    "scale, before, defines",
+    [
+        ("(double)j * 0.1", "#define double float", {}),
+        ("0.3", "#define long short", {}),
+        ("size", "", {"size": 3, "start": 4}),
+    ],
+)
+def test_macros_leave_the_words_of_new_loops_alone(scale, before, defines):
+    nest = COLUMNS.replace("0.3", scale).replace("b[i][j] =", "b[i][j] = 1 / 3.0 + sqrt(i) +")
+    source = "double sqrt(double);" + function(f"\n{before}\n{nest}")
+    program = ps.parse(source, defines=defines)
+    result = program.to_c(ps.Schedule(*program.scops()).interchange("j", "i"))
+    assert "push_macro" in result.text and compare(source, result, sizes=[70], defines=defines) == 1
 
 
 def test_other_languages_and_changed_files_are_refused(tmp_path):

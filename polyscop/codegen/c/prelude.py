@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable
 from itertools import count
 
-from polyscop.codegen.c.syntax import Identifiers
+from polyscop.codegen.c.syntax import WORD, Identifiers
 
 _ELEMENTS = {"char": "signed char", "uchar": "unsigned char", "ushort": "unsigned short"}
 _ELEMENTS |= {"uint": "unsigned", "ulong": "unsigned long", "ldouble": "long double"}
@@ -139,6 +139,14 @@ class Prelude:
         collect(code, self.prefix)
         text = "".join(part + "\n" for part in (*found.values(), *self.prototypes))
         return re.sub(r"\bLANE\b", self.lane, re.sub(r"\bps_", self.prefix, text))
+
+    def words_for(self, code: str) -> tuple[set[str], set[str]]:
+        """The words that macros of the user's could change: at the top of the file, and where `code` is."""
+        text = re.sub(r"/\*.*?\*/|\\\n", "", self.text_for(code))
+        expanded = set(WORD.findall(code))
+        for parameters, body in re.findall(r"^#define \w+(\(.*?\))?(.*)", text, re.M):
+            expanded |= set(WORD.findall(body)).difference(WORD.findall(parameters))
+        return set(WORD.findall(re.sub(r"^#.*", "", text, flags=re.M))), expanded
 
 
 def _definition(name: str, fuses: bool | None) -> str | None:

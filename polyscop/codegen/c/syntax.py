@@ -26,7 +26,7 @@ _KEYWORDS = """alignas alignof asm auto bool break case char const constexpr con
     enum extern false float for goto if inline int linux long nullptr register restrict return short signed
     sizeof static static_assert struct switch thread_local true typedef typeof union unix unsigned void
     volatile while"""
-WORD = re.compile(r"[^\W\d]\w*")
+WORD = re.compile(r"[^\W\d][\w$]*")
 
 
 @dataclass(frozen=True, slots=True)
