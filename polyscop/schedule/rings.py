@@ -156,7 +156,9 @@ def _period(
     periods = [_reach(overlaps).to_python() + 1 + slack for slack in _SLACK]
     if array.ring_when is not None:  # The remainder is then taken in the loop over a window.
         periods = [1 << (period - 1).bit_length() for period in periods]
-    shorter = (period for period in periods if _largest(array.shape[position]).gt(isl.Val(period)))
+    size = array.shape[position]
+    largest = _largest(None if size is None else size.intersect_params(scop.assumed_context))
+    shorter = (period for period in periods if largest.gt(isl.Val(period)))
     return next((p for p in shorter if keeps_order(scop, tree, _turns(scop, array, position, p))), None)
 
 

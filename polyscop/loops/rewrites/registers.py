@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from polyscop.analysis.scev import Polynomial
+from polyscop.analysis.scev.atoms import Division
 from polyscop.loops.affine import Tests, conjuncts, mentions, slope
 from polyscop.loops.facts import follows, may_meet, unproven
 from polyscop.loops.ir import (
@@ -168,10 +169,17 @@ def _is_one_to_one(points: Sequence[Point], subscripts: Tests) -> bool:
     for point in points:
         others = [other for other in points if other != point]
         if any(
-            slope(s, point.variable) and not mentions([s], [o.variable for o in others]) for s in subscripts
+            _tells_apart(s, point) and not mentions([s], [o.variable for o in others]) for s in subscripts
         ):
             return _is_one_to_one(others, subscripts)
     return not points
+
+
+def _tells_apart(subscript: Polynomial, point: Point) -> bool:
+    """Whether it differs for all values of the point. A ring's does, if the ring is as long as the tile."""
+    if isinstance(ring := subscript.atom, Division) and ring.kind == "mod":
+        return 0 < abs(slope(ring.operand, point.variable) or 0) * point.count <= ring.divisor
+    return bool(slope(subscript, point.variable))
 
 
 def _guard(node: ForLoop | Run, group: list[_Use], known: Tests) -> Tests | None:
