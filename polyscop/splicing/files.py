@@ -242,6 +242,8 @@ class _Splicer:
         """The text before and after a span. The first starts in its column, and ends in that column again."""
         before = self.source.text[span.start - self.source.position(span.start)[1] : span.start]
         margin = before[: len(before) - len(before.lstrip(" \t"))]
+        if any("#pragma GCC unroll" in line for line in lines):
+            lines = [f"{self.prelude.prefix}begin_tiles", *lines, f"{self.prelude.prefix}end_tiles"]
         head = [
             "/* polyscop: new loops, and then the original ones for when a test fails. */",
             *lines,

@@ -44,6 +44,25 @@ def test_a_product_gets_register_tiles_and_keeps_its_bits(tmp_path):
         subprocess.run([compiler, "-Wall", "-Werror", "-fsyntax-only", "out.c"], cwd=tmp_path, check=True)
 
 
+@pytest.mark.skipif(not shutil.which("gcc"), reason="the warning is gcc's")
+def test_gcc_does_not_warn_of_partial_tiles_that_constant_sizes_never_reach(tmp_path):
+    source = """#include <stdlib.h>
+static void sums(int n, double a[800][800], double x[800], double y[800]) {
+  for (int i = 0; i < n; i++)
+    for (int j = 0; j < n; j++) x[i] += a[i][j] * y[j];
+}
+void fill(void *, void *, void *);
+void f(void) {
+  void *a = malloc(8 * 800 * 800), *x = malloc(8 * 800), *y = malloc(8 * 800);
+  fill(a, x, y), sums(800, a, x, y), fill(a, x, y);
+}
+"""
+    result = ps.parse(source).to_c(cpu=CPU)
+    assert "x_held" in result.text
+    result.save(tmp_path / "out.c")
+    subprocess.run(["gcc", "-O3", "-Wall", "-Werror", "-c", "out.c"], cwd=tmp_path, check=True)
+
+
 def test_overlapping_arrays_take_the_original_text():
     source = function(COLUMNS)
     built, plain = Built(ps.parse(source).to_c(cpu=CPU)), ps.parse(source).compile(optimize=False)

@@ -37,5 +37,5 @@ def compare(source, rewritten, sizes, compiler, threads=1):
         return f"{ran.stdout}exit status {ran.returncode}\n{reports[:3000]}", 0
     lines = counted.splitlines()
     complaints = _COMPLAINT.finditer(built.stderr + ran.stderr)
-    new = (found[0] for found in complaints if lines[int(found[1]) - 1].strip() not in source)
+    new = (found[0] for found in complaints if lines[int(found[1]) - 1].strip(" {") not in source)
     return "\n".join(new), int(ran.stdout)

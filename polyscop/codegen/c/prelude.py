@@ -98,6 +98,15 @@ static inline void ps_release(void *buffer) {
     "at": """\
 /* The value of `x` in one lane. */
 #define ps_at(number, x) ({ __attribute__((unused)) const int LANE = number; x; })""",
+    "begin_tiles": """\
+/* Once it knows the sizes, gcc may warn of partial tiles that those sizes never reach. */
+#ifdef __clang__
+#define ps_begin_tiles _Pragma("GCC diagnostic push")
+#else
+#define ps_begin_tiles \\
+  _Pragma("GCC diagnostic push") _Pragma("GCC diagnostic ignored \\"-Waggressive-loop-optimizations\\"")
+#endif""",
+    "end_tiles": '#define ps_end_tiles _Pragma("GCC diagnostic pop")',
     "text": "#define ps_text(...) #__VA_ARGS__",
     "expands_to": """\
 /* New loops hold for the macros and types that they were made with. With others, the original ones run. */
