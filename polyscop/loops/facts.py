@@ -68,7 +68,12 @@ def decided(subscript: Polynomial, known: Tests) -> Polynomial:
         test, if_negative, otherwise = atom.operands
         if follows(test, known):
             return decided(otherwise, known)
-        return decided(if_negative, known) if follows(negation(test), known) else _factored(atom)
+        if follows(negation(test), known):
+            return decided(if_negative, known)
+        common = _shared_terms(atom)
+        if not common.terms:
+            return atom
+        return decided(common, known) + choose(test, if_negative - common, otherwise - common)
 
     return (
         subscript.map_atoms(piece)
@@ -77,14 +82,11 @@ def decided(subscript: Polynomial, known: Tests) -> Polynomial:
     )
 
 
-def _factored(choice: SignChoice) -> Polynomial:
-    """`i + (j < k ? 0 : j - k)` for `j < k ? i : i + j - k`, so that a loop over `i` has a plain stride."""
+def _shared_terms(choice: SignChoice) -> Polynomial:
+    """The `i` of `j < k ? i : i + j - k`. Outside the choice, it gives a loop over `i` a plain stride."""
     test, one, other = choice.operands
-    shared = (
-        term for term in one.terms.items() & other.terms.items() if term[0] and term[0] not in test.terms
-    )
-    common = Polynomial(shared)
-    return common + choose(test, one - common, other - common)
+    shared = one.terms.items() & other.terms.items()
+    return Polynomial(term for term in shared if term[0] and term[0] not in test.terms)
 
 
 def _is_periodic(atom: Atom) -> TypeGuard[Division]:
