@@ -46,7 +46,7 @@ def in_panels(group: Group, rows: dict[int, Row], tile: Plan, target: Target) ->
     else:
         depth = max(jam.width, depth - depth % jam.width)
     sizes = ((vector.row, width), (rows[first], depth))
-    if len(_crossings(group, own, jam.row, sizes)) > 1:  # Blocks that meet askew have intricate bounds.
+    if _crossings(group, own, jam.row, sizes):  # Blocks that meet askew on a diagonal have intricate bounds.
         width = min(width, max(1, depth // unit) * unit)
         sizes = ((vector.row, width), (rows[first], max(1, depth // width) * width))
     body = PackPlan(tuple(operands), tile) if operands else tile
