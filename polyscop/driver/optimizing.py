@@ -16,7 +16,7 @@ from polyscop.frontend.translation import run_front_end
 from polyscop.native import outline
 from polyscop.native.excerpts import excerpt, have_same_globals, spliced
 from polyscop.native.isolation import llvm_service
-from polyscop.native.retargeting import retarget_some, usual_target
+from polyscop.native.retargeting import retarget_some, usual_target, without_sse4a
 from polyscop.support.diagnostics import Remark
 from polyscop.support.disk_cache import remembered
 from polyscop.toolchain.jobs import BY_PRODUCTS, Job
@@ -55,7 +55,7 @@ def improve(
         return None, remarks
     changed = [name for name in names if outline.unquote(name) in improved]
     if not to_machine_code:
-        text = spliced(plain_ir, retarget_some(text, improved, target), changed)
+        text = without_sse4a(spliced(plain_ir, retarget_some(text, improved, target), changed), target)
         return text.encode(errors="surrogateescape"), remarks
     plain_ir, _ = usual_target(plain_ir, target.cpu)
     text = native.optimize(native.read_text(spliced(plain_ir, text, changed)), target)

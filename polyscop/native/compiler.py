@@ -7,7 +7,7 @@ from dataclasses import replace
 from polyscop.native import constructors, libm, outline, worker
 from polyscop.native.isolation import LLVMError, Result, in_child
 from polyscop.native.outline import Definition
-from polyscop.native.retargeting import foreign_triple, retarget
+from polyscop.native.retargeting import foreign_triple, retarget, suffers_from_sse4a, without_sse4a
 from polyscop.native.target import Target
 from polyscop.support.diagnostics import CompileError
 
@@ -37,11 +37,11 @@ def optimize(text: str, target: Target, *, keep_static: bool = False) -> str:
 
 def emit_object(text: str, target: Target) -> bytes:
     """A position-independent object file. This does not optimize."""
-    return _run(worker.to_object, _for_back_end(text, target), target.machine)
+    return _run(worker.to_object, *_for_back_end(text, target))
 
 
 def emit_assembly(text: str, target: Target) -> str:
-    assembly = _run(worker.to_assembly, _for_back_end(text, target), target.machine)
+    assembly = _run(worker.to_assembly, *_for_back_end(text, target))
     if re.search(r"^\t\.file\t0 ", assembly, re.M):
         return assembly
     # Before DWARF 5, which has a file 0, GNU as takes no folder beside a file's name.
@@ -62,9 +62,12 @@ def exported(function: Definition) -> Definition:
     return replace(function, header=header)
 
 
-def _for_back_end(text: str, target: Target) -> str:
+def _for_back_end(text: str, target: Target) -> tuple[str, worker.Machine]:
     text = normalized(text)
-    return retarget(constructors.in_elf_sections(text) if target.is_elf else text, target)
+    text = retarget(constructors.in_elf_sections(text) if target.is_elf else text, target)
+    if suffers_from_sse4a(text, target):
+        target = replace(target, features=",".join(filter(None, [target.features, "-sse4a"])))
+    return without_sse4a(text, target), target.machine
 
 
 def _run(job: Callable[..., Result], *arguments: object) -> Result:

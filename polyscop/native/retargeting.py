@@ -107,6 +107,21 @@ def retarget_some(text: str, names: Collection[str], target: Target) -> str:
     )
 
 
+def suffers_from_sse4a(text: str, target: Target) -> bool:
+    """Whether LLVM must be kept from shuffling bytes with `insertq` and `extrq`.
+
+    They have no AVX encoding, and among 256-bit code a Zen takes a hundred times as long over each.
+    """
+    return target.cpu.startswith("znver") and "@llvm.x86.sse4a." not in text
+
+
+def without_sse4a(text: str, target: Target) -> str:
+    """Take that feature from all functions alike, so that they can still be inlined into each other."""
+    if not suffers_from_sse4a(text, target):
+        return text
+    return outline.edit_attribute_groups(text, lambda _, attributes: attributes.replace("+sse4a", "-sse4a"))
+
+
 def foreign_triple(text: str, target: Target) -> str:
     """The module's triple if that is for another architecture or another way to call, else empty."""
     found = re.search(r'^target triple = "(.+)"', text, re.M)

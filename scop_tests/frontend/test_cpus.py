@@ -36,6 +36,20 @@ def functions_of(program):
     return dict(re.findall(r"(?ms)^([a-z][\w.]*):(.*?)^\.Lfunc_end", assembly))
 
 
+def test_a_zen_gets_sse4a_only_where_the_source_asks_for_it():
+    shuffle = """typedef char V __attribute__((vector_size(16)));
+        V f(V a, V b) { return __builtin_shufflevector(a, b, 0, 1, 2, 16, 17, 5, 6, 7, -1, -1, -1, -1,
+                                                       -1, -1, -1, -1); }"""
+    asked = """typedef long long V __attribute__((vector_size(16)));
+        V f(V a, V b) { return __builtin_ia32_insertq(a, b); }"""
+    for source, cpu, is_used in [
+        (shuffle, "amdfam10", True),
+        (shuffle, "znver3", False),
+        (asked, "znver3", True),
+    ]:
+        assert ("insertq" in functions_of(ps.parse(source, cpu=cpu).optimize(cpu=cpu))["f"]) == is_used
+
+
 @pytest.mark.parametrize("language", ["c", "ll"])
 def test_assembly_and_intrinsics_bring_no_other_instructions(language):
     source = f"""void relax(void) {{ __asm__ volatile("pause"); }}
