@@ -137,10 +137,14 @@ class Contest:
             least = size
         return least
 
-    def end(self, dimension: Dimension, limit: int) -> int:
-        """The size, up to `limit`, at which the plan may stop winning as `dimension` grows."""
+    def end(self, dimension: Dimension, limit: int, gain: float) -> int:
+        """The size, up to `limit`, at which the plan may stop gaining that much as `dimension` grows."""
+
+        def pays(size: int) -> bool:
+            return self.wins({dimension: size}) and self.gain({dimension: size}) >= gain
+
         sizes = [size for size in _SIZES if dimension.likely < size < limit]
-        last = max([dimension.likely, *takewhile(lambda size: self.wins({dimension: size}), sizes)])
+        last = max([dimension.likely, *takewhile(pays, sizes)])
         return limit if last == max([dimension.likely, *sizes]) else last + 1
 
     def guard(self) -> isl.Set:

@@ -54,7 +54,7 @@ def _cases(main: Contest) -> Iterator[ThinCase]:
             thin = next((own for own in contest.dimensions if own.parameters == dimension.parameters), None)
             usual = {own: min(own.likely, _USUAL) for own in contest.dimensions}
             if thin and contest.gain({thin: size}) >= _LEAST_GAIN and contest.wins(usual):
-                sizes = contest.guard().subtract(thin.at_least(contest.end(thin, least)))
+                sizes = contest.guard().subtract(thin.at_least(contest.end(thin, least, _LEAST_GAIN)))
                 yield ThinCase(plan, sizes.coalesce(), contest.gain({thin: size}))
 
 
