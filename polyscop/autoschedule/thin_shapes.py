@@ -39,7 +39,8 @@ def thin_case(main: Contest) -> ThinCase | None:
 def _cases(main: Contest) -> Iterator[ThinCase]:
     for dimension in main.dimensions:
         is_square = len({work for work, _ in dimension.loops}) < len(dimension.loops)
-        if not is_square and (least := main.least(dimension)) > 1:
+        is_all_border = any(axis in work.padded for work, axis in dimension.loops)  # Too hard to cost.
+        if not (is_square or is_all_border) and (least := main.least(dimension)) > 1:
             size = min(_THIN, least - 1)
             group = _resized(main.group, main.completed({dimension: size}))
             search = Search(main.target)
