@@ -39,6 +39,7 @@ _WINDOW = 160  # The instructions that a core holds while they wait for their op
 _FORWARDING = 9.0  # From the store of a vector to its load.
 _MASKED = 1.5  # The slowdown of a tile under masks.
 _PAIRED = 0.6  # The time of complex arithmetic in vectors of two, against scalar code.
+_MASKED_LANE = 3.0  # For a test, a branch and an insertion.
 _COLD_INSTANCE = 1.5  # For the loops within a tile that runs as scalar code.
 _COLD_LOOP = 3.0
 _MASKS_START = 8.0
@@ -76,7 +77,7 @@ class InnerBody:
         if self._lanes == 1:
             return self.cycles(iterations)
         if self._masks_pay:
-            return _MASKED * self.cycles(iterations) + _MASKS_START
+            return _MASKED * self.cycles(iterations) + _MASKS_START + iterations * self._emulated_masks
         rows = prod(strip.width for strip in self.strips if strip.lanes == 1)
         elements = active * prod(strip.directive.copies for strip in self.strips if strip.lanes > 1)
         whole, rest = (0, elements) if self._is_skewed(self.works[0]) else divmod(elements, self._lanes)
@@ -193,6 +194,16 @@ class InnerBody:
         stores = any(reference.access.is_write for _, reference in hot)
         return strides <= {Stride.ZERO, Stride.UNIT} and (self.target.vector_bits >= 512 or not stores)
 
+    @cached_property
+    def _emulated_masks(self) -> float:
+        """The cycles for vectors of bytes and shorts, which only AVX-512 loads under a mask in one step."""
+        narrow = (
+            self._copies(work, reference.axes)
+            for work, reference in self._moved
+            if reference.element_bytes < 4 and not reference.axes.isdisjoint(self._lane_axes(work))
+        )
+        return _MASKED_LANE * self._lanes * sum(narrow) if self.target.vector_bits < 512 else 0
+
     def _ramp(self) -> int:
         """The instances at the two ends of a skewed loop, where only some rows of a strip have work."""
         assert self.row is not None
@@ -279,9 +290,11 @@ class InnerBody:
         updates = any(write.access.array is read.array for write in work.writes for read in operation.delays)
         return self.row is not None and self.row.axes.get(work) not in varying and not updates
 
+    def _lane_axes(self, work: Work) -> list[int]:
+        return [strip.row.axes[work] for strip in self.strips if strip.lanes > 1 and work in strip.row.axes]
+
     def _lane_strides(self, work: Work, reference: AccessPattern) -> list[Stride]:
-        axes = (strip.row.axes[work] for strip in self.strips if strip.lanes > 1 and work in strip.row.axes)
-        strides = [] if reference in self.packed else list(map(reference.stride, axes))
+        strides = [] if reference in self.packed else list(map(reference.stride, self._lane_axes(work)))
         if self._is_skewed(work) and not self._stays(work, reference):
             return [Stride.WIDE] * len(strides)  # Each lane is some steps behind the one before.
         # Each lane computes its own address for an inexact access, even where they are adjacent.

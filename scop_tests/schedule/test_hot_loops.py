@@ -3,13 +3,14 @@
 import re
 from dataclasses import replace
 
+import islpy as isl
 import numpy as np
 import pytest
 
 import polyscop as ps
 from polyscop import pipeline
 from polyscop.autoschedule import choose_schedule
-from scop_tests.cpus import AVX2
+from scop_tests.cpus import AVX2, AVX512
 
 FOR = "#define FOR(i, to) for (int i = 0; i < (to); i++)\n"
 SCRATCH_ROW = """void f(int n, double a[9][60][64], double w[64][64], double *row) {
@@ -20,6 +21,11 @@ FACTORS = """void f(int n, double a[n][n]) {
   FOR(i, n) {
     FOR(j, i) { FOR(k, j) a[i][j] -= a[i][k] * a[j][k]; a[i][j] /= a[j][j]; }
     FOR(k, i) a[i][i] -= a[i][k] * a[i][k]; } }"""
+BYTE_FILTERS = """void f(int n, int m, int p, char *a, char *b, int *c) {
+  FOR(o, p) FOR(y, n) FOR(x, m) {
+    int s = 0;
+    FOR(q, 8) FOR(u, 3) FOR(v, 3) s += a[(q*(n+3)+y+u)*(m+3)+x+v] * b[((o*8+q)*3+u)*3+v];
+    c[(o*n+y)*m+x] = s; } }"""
 BAND = """void f(long n, long k, double a[][64], double *x, double *y) {
   for (long j = 0; j < n; j++)
     for (long i = j > k ? j - k : 0; i < j; i++) y[i] += x[j] * a[j][k + i - j]; }"""
@@ -56,3 +62,13 @@ def test_the_start_of_a_band_is_chosen_outside_its_row():
     program.compile(optimize=False).f(40, 7, a, x, wanted)
     program.compile(schedule).f(40, 7, a, x, got)
     assert np.array_equal(wanted, got)
+
+
+def test_partial_vectors_of_bytes_pay_only_with_avx512():
+    [scop] = prepared(BYTE_FILTERS).scops()
+    sizes = isl.Set("[n, m, p] -> { : n = 94 and m = 94 and p = 4 }")
+    wide, narrow = (
+        any(sizes.is_subset(case.scop.assumed_context) for case in choose_schedule(scop, cpu).schedule.cases)
+        for cpu in (AVX512, AVX2)
+    )
+    assert wide and not narrow
