@@ -64,9 +64,9 @@ def exported(function: Definition) -> Definition:
 
 def _for_back_end(text: str, target: Target) -> tuple[str, worker.Machine]:
     text = normalized(text)
-    text = retarget(constructors.in_elf_sections(text) if target.is_elf else text, target)
     if suffers_from_sse4a(text, target):
         target = replace(target, features=",".join(filter(None, [target.features, "-sse4a"])))
+    text = retarget(constructors.in_elf_sections(text) if target.is_elf else text, target)
     return without_sse4a(text, target), target.machine
 
 

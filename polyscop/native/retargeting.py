@@ -6,6 +6,9 @@ own. IR for another architecture is refused, because its calling convention and 
 
 `llvm.fmuladd` lets LLVM fuse or not at each use, so two copies of one statement could round differently.
 It is pinned: to `llvm.fma` where the CPU has the instruction, to a product and a sum elsewhere.
+
+LLVM joins the loads of jammed rows into gather instructions, which can take three times as long as the loads.
+Functions with the attribute `HAS_STRIPS` are compiled without those.
 """
 
 import re
@@ -17,6 +20,10 @@ from polyscop.native.outline import Definition
 from polyscop.native.target import Target, architecture_of
 from polyscop.support.diagnostics import CompileError
 
+HAS_STRIPS = '"polyscop-strips"'
+
+_NO_GATHERS = ["+prefer-no-gather", "+prefer-no-scatter"]
+_FEATURES = re.compile(r'"target-features"="([^"]*)"')
 _CPU = re.compile(r'"(?:target-cpu|target-features|tune-cpu)"="[^"]*" ?')
 _VECTOR_WIDTH = re.compile(r'"(?:prefer|min-legal)-vector-width"="[^"]*" ?')
 _OWN_TARGET = '"polyscop-own-target"'
@@ -88,23 +95,23 @@ def retarget_some(text: str, names: Collection[str], target: Target) -> str:
     """
     groups, written = outline.attribute_groups(text), {f.name: f for f in outline.definitions(text)}
     first = 1 + max((int(number[1:]) for number in groups), default=0)
-    wide = {number: f"#{first + position}" for position, number in enumerate(groups)}
+    added: dict[str, str] = {}
 
     def prepared(function: Definition) -> Definition:
         name, group = outline.unquote(function.name), function.attribute_group
         if name not in names and re.split(r"\.(?:thread|nest|vector)", name)[0] not in names:
             return written.get(function.name, function)
-        return (
-            replace(function, header=re.sub(rf" {group}(?= |$)", f" {wide[group]}", function.header))
-            if group
-            else function
-        )
+        if not group:
+            return function
+        theirs = groups[group]
+        ours = f'{_VECTOR_WIDTH.sub("", theirs)} "prefer-vector-width"="{target.vector_bits}"'
+        if tuning := _tuning(function, theirs, target):
+            ours = _FEATURES.sub("", ours) + _features([*_FEATURES.findall(theirs), *tuning])
+        number = added.setdefault(ours, f"#{first + len(added)}")
+        return replace(function, header=re.sub(rf" {group}(?= |$)", f" {number}", function.header))
 
     text = outline.edit_definitions(_pin_multiply_add(libm.pin_calls(text), target), prepared)
-    width = f'"prefer-vector-width"="{target.vector_bits}"'
-    return text + "".join(
-        f"\nattributes {wide[n]} = {{ {_VECTOR_WIDTH.sub('', groups[n])} {width} }}" for n in groups
-    )
+    return text + "".join(f"\nattributes {number} = {{ {ours} }}" for ours, number in added.items())
 
 
 def suffers_from_sse4a(text: str, target: Target) -> bool:
@@ -151,6 +158,16 @@ def _needs_its_features(function: Definition, target: Target) -> bool:
     return any(size > 128 for size in sizes) or bool(specific.search(function.body))
 
 
+def _tuning(function: Definition, attributes: str, target: Target) -> list[str]:
+    """The features that only steer LLVM's choices. A gather under a mask would become a branch a lane."""
+    is_wanted = target.is_x86 and HAS_STRIPS in attributes and "@llvm.masked.gather." not in function.body
+    return _NO_GATHERS if is_wanted else []
+
+
+def _features(features: list[str]) -> str:
+    return f' "target-features"="{",".join(filter(None, features))}"'
+
+
 def _replace_cpu(text: str, target: Target) -> str:
     groups = outline.attribute_groups(text)
 
@@ -162,10 +179,10 @@ def _replace_cpu(text: str, target: Target) -> str:
         if _OWN_TARGET in theirs:
             return function
         ours = f'"target-cpu"="{target.cpu}" "prefer-vector-width"="{target.vector_bits}"'
-        features = re.search(r'"target-features"="([^"]*)"', theirs)
+        features, enabled = _FEATURES.search(theirs), _tuning(function, theirs, target)
         if features and _needs_its_features(function, target):
-            enabled = [feature for feature in features[1].split(",") if feature.startswith("+")]
-            ours += f' "target-features"="{",".join(filter(None, [target.features, *enabled]))}"'
+            enabled = [feature for feature in features[1].split(",") if feature.startswith("+")] + enabled
+        ours += _features([target.features, *enabled]) if enabled else ""
         return replace(function, header=function.header_with(ours))
 
     return outline.edit_definitions(outline.edit_attribute_groups(text, without_cpu), with_cpu)

@@ -9,6 +9,7 @@ import pytest
 
 from polyscop import native
 from polyscop.toolchain.compilers import LLVM_VERSION, find_compiler
+from scop_tests.frontend.test_cpus import ROWS_AND_LOOKUPS
 
 ROOT = str(Path(__file__).parents[2])
 CLANG = list(find_compiler("c").command)
@@ -128,6 +129,14 @@ def test_a_program_prints_what_clangs_does():
     ours = run("./program", check=True).stdout
     run(*CLANG, *line, check=True)
     assert ours == run("./program").stdout
+
+
+@x86_only
+def test_jammed_rows_are_not_gathered():
+    Path("rows.c").write_text(ROWS_AND_LOOKUPS)
+    assert cc("-O3", "-march=icelake-server", "-S", "rows.c").returncode == 0
+    rows, lookups = Path("rows.s").read_text().split("\nlookups:")
+    assert "vgather" not in rows and "vgather" in lookups
 
 
 @x86_only

@@ -14,6 +14,15 @@ pytestmark = pytest.mark.skipif(not native.Target.host().is_x86, reason="names x
 
 WIDE = "skylake-avx512"
 LOOP = "for (int i = 0; i < n; i++) a[i] = a[i] * a[i] + 1;"
+ROWS_AND_LOOKUPS = """
+void rows(int n, double a[][2100], double *restrict x, double *restrict y) {
+  for (int i = 0; i < n; i++)
+    for (int j = 0; j < n; j++) y[i] += a[i][j] * x[j];
+}
+void lookups(int n, int *at, float *table, float *restrict y) {
+  for (int i = 0; i < n; i++) y[i] = table[at[i]];
+}
+"""
 WIDTH = """int width(void) {
 #if defined __AVX512F__
   return 512;
@@ -48,6 +57,13 @@ def test_a_zen_gets_sse4a_only_where_the_source_asks_for_it():
         (asked, "znver3", True),
     ]:
         assert ("insertq" in functions_of(ps.parse(source, cpu=cpu).optimize(cpu=cpu))["f"]) == is_used
+
+
+@pytest.mark.parametrize("cpu", ["icelake-server", "znver5"])
+def test_jammed_rows_are_not_gathered(cpu):
+    functions = functions_of(ps.parse(ROWS_AND_LOOKUPS, cpu=cpu).optimize(cpu=cpu))
+    assert functions["rows"].count("vfmadd") >= 8 and "vgather" not in functions["rows"]
+    assert "vgather" in functions["lookups"]
 
 
 @pytest.mark.parametrize("language", ["c", "ll"])

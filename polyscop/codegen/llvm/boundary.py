@@ -32,10 +32,11 @@ from polyscop.ir import (
 )
 from polyscop.loops.escapes import Source, exit_source, source_of
 from polyscop.loops.heap import LARGEST_ALLOCATION
-from polyscop.loops.ir import Home, Storage, linear_index
+from polyscop.loops.ir import Home, Storage, linear_index, runs
 from polyscop.loops.preamble import preamble
 from polyscop.loops.routine import Extent, Routine
 from polyscop.loops.tile_sizes import TileSize
+from polyscop.native.retargeting import HAS_STRIPS
 from polyscop.native.tile_sizes import DEFAULT_TILE_SIZE
 from polyscop.scop.model import InvariantLoad, Origin
 
@@ -77,6 +78,8 @@ class Version:
         self._hoisted |= on_heap
         memory.bases |= {storage: on_heap[storage.base] for storage in storages if storage.base in on_heap}
         kept = [text for text in code.function.attributes if not text.startswith(BROKEN_PROMISES)]
+        if HAS_STRIPS not in kept and any(run.copies > 1 for run, _ in runs(self.routine.nodes)):
+            kept.append(HAS_STRIPS)
         code.module.set_attributes(code.function, kept)
         start = code.new_block("optimized")
         code.continue_in(start)
