@@ -44,6 +44,7 @@ _MOST_PIECES = 300
 _LEAST_GAIN = 1.15
 _LEAST_CYCLES = 2000  # Below this, the run-time checks would eat the gain.
 _LEAST_RING_SIZE = 64  # The trip count from which rings are used. Smaller arrays stay in the cache anyway.
+_SHORTEST_ROW = 2  # For new loops whose merit is that LLVM can vectorize them.
 _NO_GAIN = "no other order is expected to be faster"
 
 
@@ -98,6 +99,8 @@ def _choose(source: Scop, target: Target, threads: int, reassociate: bool) -> De
         if best.has_rings:
             rows = has_rows_of(changed, _LEAST_RING_SIZE)
             pays = pays.union(rows).coalesce() if contest.is_decided else rows
+        elif threads == 1 and not contest.is_decided:
+            pays = has_rows_of(changed, _SHORTEST_ROW)
         schedule = _guarded(schedule, pays).checked()
     if threads == 1 and not best.has_rings:
         schedule = _with_thin_case(schedule, best.start, contest)

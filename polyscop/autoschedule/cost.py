@@ -41,6 +41,7 @@ _FRINGE_PER_LANE = 5
 _DIAGONAL_STRIPS = 2  # One, but a triangle's full strips are counted as if it were a square.
 _PACK_START = 20.0
 _OUTER_STEP = 1.0  # For each iteration of a loop around another.
+_WINDOW_ROWS = 9  # LLVM tests each for overlap, and so leaves short loops over them scalar.
 _UNROLLED_COPIES = 12  # That LLVM makes of any statement in short loops.
 _UNROLLED_SIZE = 250  # The operations and accesses up to which it makes more.
 _FAR_BYTES = 512  # A longer step between loads defeats the prefetchers.
@@ -120,9 +121,16 @@ def cycles(plan: Plan, group: Group, target: Target, extents: Extents | None = N
 
 
 def has_windows(plan: Plan) -> bool:
-    """Whether an independent loop of `plan` runs around short loops that LLVM will unroll."""
+    """Whether an independent loop of `plan` runs around a window: short loops, or the reads of many rows."""
+
+    def is_window(body: Plan) -> bool:
+        works = [w for w in works_in(body) if not any(op.is_long_product for op in w.operations)]
+        rows = {(r.access.array, *r.subscripts[:-1]) for work in works for r in work.references}
+        short = _unrolled_loops(body, False)
+        return short is not None and (bool(short) or len(rows) >= _WINDOW_ROWS)
+
     loops = {node for _, above in paths(plan) for node in above if isinstance(node, LoopPlan)}
-    return any(loop.is_parallel and _unrolled_loops(loop.body, False) for loop in loops)
+    return any(loop.is_parallel and is_window(loop.body) for loop in loops)
 
 
 def ring_savings(works: Sequence[Work]) -> float:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from polyscop.ir import DIVISIONS, Call, Constant, FloatType, Instruction, Load, Phi, Store, Value
+from polyscop.ir import DIVISIONS, I64, Call, Constant, FloatType, Instruction, Load, Phi, Store, Value
 from polyscop.passes.complex_parts import product_part
 from polyscop.passes.widening import has_vector_form
 from polyscop.scop.model import MemoryAccess, Origin, Statement
@@ -34,6 +34,7 @@ class CostedOperation:
     timing: Price
     has_vector_form: bool
     delays: dict[MemoryAccess, float]  # The reads that it depends on, and how long after each it is done.
+    is_long_product: bool  # Of 64-bit integers, which most vector units put together from 32-bit ones.
 
 
 def operations_of(statement: Statement) -> list[CostedOperation]:
@@ -50,7 +51,8 @@ def operations_of(statement: Statement) -> list[CostedOperation]:
         for operand in instruction.operands:
             for read, delay in delays.get(operand, {}).items():
                 merged[read] = max(merged.get(read, 0.0), delay + timing.latency)
-        operations.append(CostedOperation(timing, _widens(instruction), merged))
+        is_long_product = instruction.opcode == "mul" and instruction.type == I64
+        operations.append(CostedOperation(timing, _widens(instruction), merged, is_long_product))
     return operations
 
 

@@ -142,6 +142,16 @@ def test_a_nest_around_a_window_gets_new_loops_in_its_own_order():
     made = chosen(MAX_POOLING, AVX2)
     assert made.remarks[0].message.endswith("order kept")
     assert_same_bits(prepared(MAX_POOLING), made.schedule, [(9, 37, 3), (1, 1, 1), (0, 5, 5)])
+    assert case_for(made.schedule, 9, 37, 3) == 0 and case_for(made.schedule, 9000, 1, 3) is None
+
+
+def test_so_does_one_around_a_window_that_is_written_out():
+    reads = [f"a[3*y + {u}][3*x + {v}][q]" for u in range(3) for v in range(3)]
+    source = f"""void f(int n, int m, int p, float a[][3*m][p], float *b, float c[][m][p]) {{
+      FOR(y, n) FOR(x, m) FOR(q, p) c[y][x][q] = {" + ".join(reads)}; }}"""
+    made = chosen(source, AVX2)
+    assert made.remarks[0].message.endswith("order kept")
+    assert_same_bits(prepared(source), made.schedule, [(5, 6, 19), (3, 3, 1), (0, 5, 5)])
 
 
 def test_a_thin_shape_gets_a_plan_of_its_own_which_replays():
