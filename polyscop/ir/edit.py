@@ -77,9 +77,11 @@ def merge_blocks(function: Function, among: Iterable[Block] | None = None) -> No
             [following] = block.successors
             if following is block or following.predecessors != [block]:
                 break
+            trailing = block.terminator.debug_records
             block.terminator.erase()
             for phi in following.phis:
                 phi.replace_and_erase(phi.operands[0])
+            following.first_non_phi.debug_records = trailing + following.first_non_phi.debug_records
             for phi in (phi for successor in following.successors for phi in successor.phis):
                 phi.replace_block(following, block)
             records = {instruction: instruction.debug_records for instruction in following}

@@ -104,6 +104,9 @@ class Block(Value):
         if instruction.debug_records and instruction.next is not None:
             instruction.next.debug_records = instruction.debug_records + instruction.next.debug_records
             instruction.debug_records = ()
+        elif instruction.previous is not None and instruction.previous.is_terminator:  # Its replacement.
+            instruction.previous.debug_records += instruction.debug_records
+            instruction.debug_records = ()
         self._link(instruction.previous, instruction.next)
         instruction.parent = instruction.previous = instruction.next = None
         self.function.edited(instruction.is_terminator)

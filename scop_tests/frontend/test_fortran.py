@@ -117,6 +117,30 @@ def test_fixed_form_has_the_sources_names(encoding):
 
 
 @needs_flang
+def test_a_version_for_a_flag_keeps_its_loops_names():
+    program = ps.parse(
+        """subroutine scale(mode, n, a, b)
+             real(8) :: a(n, n), b(n, n), t
+             logical :: weighted
+             weighted = mode > 0
+             do j = 1, n
+               t = 2
+               if (weighted) t = a(j, j)
+               do k = 1, n
+                 do i = 1, n
+                   b(i, j) = b(i, j) + t * a(i, k)
+                 end do
+               end do
+             end do
+           end""",
+        "fortran",
+    )
+    said = [remark.message for remark in program.optimize(cpu="haswell").remarks]
+    assert any("a version for each value" in message for message in said)
+    assert {message.split(" that ")[0] for message in said if " that " in message} == {"loops j, k, i"}
+
+
+@needs_flang
 def test_a_complex_quotient_does_not_end_a_scop():
     program = ps.parse(
         """subroutine solve(n, a, x)
