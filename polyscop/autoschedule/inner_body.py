@@ -276,7 +276,9 @@ class InnerBody:
         return prod(strip.directive.copies for strip in self.strips if strip.row.axes.get(work) in axes)
 
     def _is_skewed(self, work: Work) -> bool:
-        return self.row is not None and self.row.values[work] not in work.counters
+        """Whether the loop runs neither along one axis nor as a loop of the source does."""
+        value = self.row and self.row.values[work]
+        return value is not None and len(value.used) > 1 and value not in work.counters
 
     def _stays(self, work: Work, reference: AccessPattern) -> bool:
         """Whether the element stays in a register for the whole loop."""

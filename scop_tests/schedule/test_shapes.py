@@ -81,6 +81,16 @@ def test_a_packed_panel_needs_rows_to_share_it(target):
 
 
 @each_cpu
+@pytest.mark.parametrize("bounds", ["int k = 0; k < j", "int k = j + 1; k < n"])
+def test_either_triangle_gets_new_loops_at_modest_sizes(target, bounds):
+    source = f"""void f(int n, int m, int p, double *a, double *b, double *c) {{
+      FOR(j, n) for ({bounds}; k++) FOR(i, m) c[j*m+i] += a[j*n+k] * b[k*m+i]; }}"""
+    schedule = chosen(source, target).schedule
+    assert case_for(schedule, 100, 100, 0) == len(schedule.cases) - 1
+    assert_same_bits(prepared(source), schedule, [(100, 101, 0), (1, 9, 0), (0, 0, 0)], np.float64)
+
+
+@each_cpu
 def test_rows_are_jammed_only_if_they_are_long(target):
     schedule = chosen(ROW_SUMS, target).schedule
     assert case_for(schedule, 2000, 2000, 1) is not None
