@@ -277,7 +277,7 @@ class InnerBody:
 
     def _is_skewed(self, work: Work) -> bool:
         """Whether the loop runs neither along one axis nor as a loop of the source does."""
-        value = self.row and self.row.values[work]
+        value = self.row.values[work] if self.row else None
         return value is not None and len(value.used) > 1 and value not in work.counters
 
     def _stays(self, work: Work, reference: AccessPattern) -> bool:
