@@ -73,9 +73,8 @@ def split_flat_loop(header: Block, first_stage: Block) -> bool:
     if not (trips := _is_plain(loop) and _trips(loop)) or (shape := _shape(loop, trips[0])) is None:
         return False
     places = (around.entering[0] for around in loop_at(first_stage).nest if len(around.entering) == 1)
-    place = next(
-        (block for block in places if all(_is_ready(p, block) for p in (*trips, *shape.sizes))), None
-    )
+    above = (block for block in places if dominators(header.function).dominates(block, header))
+    place = next((block for block in above if all(_is_ready(p, block) for p in (*trips, *shape.sizes))), None)
     if place is not None:
         _Splitter(loop, trips, shape, Builder.before(place.terminator)).split()
     return place is not None
