@@ -80,3 +80,13 @@ def test_each_further_kind_keeps_its_bits(kind):
     outcomes = [check(seed, kind=kind) for seed in range(6)]
     assert not [(o.seed, o.failure, o.refusals) for o in outcomes if o.failure or o.refusals]
     assert any(outcome.stages for outcome in outcomes)
+
+
+@pytest.mark.parametrize(
+    ("seed", "kind"),
+    [(210091, "temporaries"), (210248, "gathers")],
+    ids=["two pipelines that share a flat loop", "two local arrays with separate lifetimes"],
+)
+def test_rare_kernels(seed, kind):
+    outcome = check(seed, kind=kind)
+    assert "polyhedral" in outcome.stages and not outcome.failure

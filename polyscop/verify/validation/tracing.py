@@ -110,6 +110,8 @@ def trace(scop: Scop, arguments: Sequence[Any], watched: Collection[Value] = ())
             next(f for f in module.functions if f.name == n) for n in (scop.function.name, _RECORD)
         )
         events = _Instrumenter(scop, Twin(scop.function, copy), record, watched).events
+        for marker in [i for i in copy.instructions() if isinstance(i, Call) and i.intrinsic == "lifetime"]:
+            marker.erase()  # Or two local arrays may share their addresses.
         library = native.Library(native.read_text(print_module(module), "traced code"), native.Target.host())
         convention = scop.function.module.convention
         function = convention(library) if convention else NativeFunction(library, scop.function)
