@@ -2,7 +2,7 @@
 
 source -> LLVM IR -> canonicalize -> fold-phis, gvn, selects         before
        -> detect -> model -> dependences -> schedule -> generate     polyhedral
-       -> vectorize-exits, nary-reassociate, gvn, lockstep           after
+       -> vectorize-exits, nary-reassociate, gvn, lockstep, ...      after
        -> LLVM O3 -> object file or JIT
 """
 
@@ -22,6 +22,7 @@ from polyscop.ir.instructions import DIVISIONS
 from polyscop.ir.patches import Patch
 from polyscop.native import Target, promising_functions, read_text
 from polyscop.passes import fold_phis, form_selects, gather_flags, gvn, nary_reassociate, vectorize_exits
+from polyscop.passes.divisions import hoist_divisions
 from polyscop.passes.lockstep import lockstep
 from polyscop.passes.multiply_add import pin_contraction
 from polyscop.polyhedral import Goal, LoopModels, normalize_for_model, optimize_loops
@@ -141,11 +142,21 @@ def _lockstep(state: PassState) -> list[Remark]:
         remark.location for remark in state.remarks if remark.applied and remark.stage == "polyhedral"
     }
     remarks = lockstep(state.function, state.options.target, replaced if state.has_new_loops else ())
-    operands = dict.fromkeys(o for instruction in state.function.instructions() for o in instruction.operands)
-    for worker in (o for o in operands if isinstance(o, Function) and state.has_new_loops):
-        if worker.name.startswith(f"{state.function.name}.thread"):
-            remarks += lockstep(worker, state.options.target)
+    for worker in _workers(state.function) if state.has_new_loops else ():
+        remarks += lockstep(worker, state.options.target)
     return remarks
+
+
+def _hoist_divisions(function: Function) -> list[Remark]:
+    for each in (function, *_workers(function)):
+        hoist_divisions(each)
+    return []
+
+
+def _workers(function: Function) -> list[Function]:
+    """The functions into which its parallel loops were moved."""
+    operands = dict.fromkeys(o for instruction in function.instructions() for o in instruction.operands)
+    return [o for o in operands if isinstance(o, Function) and o.name.startswith(f"{function.name}.thread")]
 
 
 # These make the model simpler or larger, and leave out each rewrite that would hide a loop's structure.
@@ -162,6 +173,7 @@ AFTER = (
     Pass("late-nary-reassociate", _late_nary_reassociate, is_costly=True),
     Pass("late-gvn", _late_gvn, is_costly=True),
     Pass("lockstep", _lockstep),
+    Pass("hoist-divisions", lambda state: _hoist_divisions(state.function)),
 )
 DEFAULT = (
     *BEFORE,
@@ -296,5 +308,7 @@ def apply_schedules(
         blocks = [block for schedule in own for block in schedule.scop.blocks]
         if len(set(blocks)) < len(blocks):
             raise PolyscopError(f"two of the schedules are for the same loops of {source.name}")
-        remarks += generate(own, Twin.into(source, module), options.target, options.threads)
+        twin = Twin.into(source, module)
+        remarks += generate(own, twin, options.target, options.threads)
+        _hoist_divisions(twin.target)
     return _finished(module), remarks
