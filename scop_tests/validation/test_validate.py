@@ -168,3 +168,11 @@ def test_benchmark_kernels(kernel):
     assert scops
     for scop in scops:
         assert ps.validate(scop, *make_arguments(kernel.arguments, sizes)).accesses > 0
+
+
+def test_a_write_to_a_hoisted_load_of_another_array_breaks_an_assumption():
+    [scop] = ps.parse("void f(int n, int *a, int *s) { for (int i = 0; i < *s; i++) a[i] = n; }").scops()
+    a = np.full(4, 4, np.int32)
+    assert scop.invariant_loads and ps.validate(scop, 4, a, a.copy()).runs == 1
+    with pytest.raises(ps.PolyscopError, match=r"nothing was checked.*do not overlap, but they do"):
+        ps.validate(scop, 4, a, a[2:])

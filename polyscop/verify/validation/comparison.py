@@ -173,6 +173,9 @@ class _Comparison:
         addresses: dict[Array, list[int]] = defaultdict(list)
         for access, touched in self.run.touched.items():
             addresses[access.array] += (address for _, address in touched)
+        for invariant in self.scop.invariant_loads:
+            for load in self.run.hoisted.keys() & invariant.loads:
+                addresses[invariant.access.array].append(self.run.hoisted[load].start)
         spans = {array: (min(found), max(found)) for array, found in addresses.items()}
         for group in self.scop.alias_groups:
             for written in (array for array in group.written if array in spans):

@@ -23,6 +23,7 @@ class Execution:
     # For each address or scalar: the instances that touch it, in order, and whether they write.
     cells: dict[Hashable, list[tuple[int, bool]]] = field(default_factory=lambda: defaultdict(list))
     pointers: dict[int, int] = field(default_factory=dict)  # The first that was loaded from each address.
+    hoisted: dict[Instruction, range] = field(default_factory=dict)  # The bytes of each invariant load.
     faults: dict[str, None] = field(default_factory=dict)  # Disagreements that need no arithmetic to see.
 
     def dependences(self) -> dict[str, set[tuple[int, int]]]:
@@ -65,7 +66,6 @@ class _Replay:
         self.counts: dict[Loop, int] = defaultdict(int)
         self.current: dict[Statement, int] = {}
         self.latest: dict[Block, list[int]] = {}  # The instances in which each block ran last.
-        self.hoisted_bytes: dict[Instruction, range] = {}
         self.written: set[range] = set()
         previous = None
         for event, first, second in trace:
@@ -111,7 +111,7 @@ class _Replay:
         if event.is_write and self.hoisted:
             self.written.add(span)
         if instruction in self.hoisted:
-            if self.hoisted_bytes.setdefault(instruction, span) != span:
+            if self.run.hoisted.setdefault(instruction, span) != span:
                 self._fault(instruction, "a load that the model takes for invariant changes its address")
         elif not owners and span and (event.is_write or instruction in self.needed):
             self._fault(instruction, f"the model has no access for a {'write' if event.is_write else 'read'}")
@@ -122,7 +122,7 @@ class _Replay:
                 self.run.cells[address].append((self.current[statement], event.is_write))
 
     def _check_hoisted(self) -> None:
-        for load, span in self.hoisted_bytes.items():
+        for load, span in self.run.hoisted.items():
             if any(other.start < span.stop and span.start < other.stop for other in self.written if other):
                 self._fault(load, "what the model takes for an invariant load is overwritten")
 
