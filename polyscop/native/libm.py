@@ -32,17 +32,42 @@ _CALL = re.compile(
     r"\((?P<arguments>.*)\)(?P<group> #\d+)?(?P<rest>(?:, !.*)?)$",
     re.M,
 )
+_SQUARED = re.compile(rf"(\w+) (?:noundef )?(%{outline.NAME}), \1 (?:noundef )?2\.000000e\+00")
 _NUMBER = re.compile(r"(?:float|double) (?:[^%]* )?(0x[0-9A-F]+|-?\d\.\d+e[-+]\d+)")
 
 
 def mark_literal_calls(text: str) -> str:
-    """Let LLVM simplify the calls whose constant arguments are in the source."""
+    """Let LLVM simplify the calls whose constant arguments are in the source.
+
+    A square becomes a product at once, so that the loops around it are planned without a call.
+    """
+    if not _CALL.search(text):
+        return text
+    groups, declared = outline.attribute_groups(text), outline.declarations(text)
+
+    def is_plain(call: re.Match[str]) -> bool:
+        attributes = _attributes(call, groups, declared)
+        is_fixed = call["flags"].strip() in ("", "noundef") and not re.search(
+            "nobuiltin|strictfp", attributes
+        )
+        type = "float" if call["callee"] in ("powf", "llvm.pow.f32") else "double"
+        return (
+            is_fixed and call["callee"] in declared and call["type"] == type == call["arguments"].split()[0]
+        )
 
     def edited(function: outline.Definition) -> outline.Definition:
         integers = set(re.findall(rf"^  (%{outline.NAME}) = [su]itofp ", function.body, re.M))
 
         def marked(call: re.Match[str]) -> str:
             name, values = call["name"] or call["intrinsic"], _constants(call)
+            if (
+                name == "pow"
+                and call["result"]
+                and (base := _SQUARED.fullmatch(call["arguments"]))
+                and is_plain(call)
+            ):
+                place = "".join(re.findall(r", !dbg !\d+", call["rest"]))
+                return f"  {call['result']} = fmul {call['type']} {base[2]}, {base[2]}{place}"
             is_power_of_two = name == "exp2" or (name == "pow" and values[0] == 2)  # It becomes `ldexp`.
             is_literal = (
                 None not in values
@@ -53,7 +78,13 @@ def mark_literal_calls(text: str) -> str:
 
         return outline.Definition(function.name, function.header, _CALL.sub(marked, function.body))
 
-    return outline.edit_definitions(text, edited) if _CALL.search(text) else text
+    return outline.edit_definitions(text, edited)
+
+
+def _attributes(call: re.Match[str], groups: dict[str, str], declared: dict[str, str]) -> str:
+    """Those of the call and of its callee's declaration."""
+    own = [*re.findall(r"#\d+", declared.get(call["callee"], "")), (call["group"] or "").strip()]
+    return " ".join(groups.get(number, "") for number in own)
 
 
 def pin_calls(text: str) -> str:
@@ -68,8 +99,7 @@ def pin_calls(text: str) -> str:
 
     def pinned(call: re.Match[str]) -> str:
         name, callee = call["name"] or call["intrinsic"], call["callee"]
-        own = [*re.findall(r"#\d+", declared.get(callee, "")), (call["group"] or "").strip()]
-        attributes = " ".join(groups.get(number, "") for number in own)
+        attributes = _attributes(call, groups, declared)
         if (
             callee not in declared
             or re.search(rf"nobuiltin|strictfp|{_LITERAL}", attributes)

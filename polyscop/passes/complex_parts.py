@@ -43,3 +43,7 @@ def product_part(instruction: Instruction) -> int | None:
     """0 or 1 for a call that gives the real or the imaginary part of a product; else None."""
     is_part = isinstance(instruction, Call) and instruction.callee_name.startswith(f"{_PREFIX}__mul")
     return int(instruction.callee_name[-1]) if is_part and isinstance(instruction, Call) else None
+
+
+def is_quotient_part(instruction: Instruction) -> bool:
+    return isinstance(instruction, Call) and instruction.callee_name.startswith(f"{_PREFIX}__div")

@@ -6,6 +6,7 @@ from polyscop.analysis.cache import analysis
 from polyscop.analysis.dominators import dominators
 from polyscop.analysis.loops import Loop, loop_forest
 from polyscop.analysis.scev.atoms import Address, Iteration, Unknown, extremum, modular, pointer_base
+from polyscop.analysis.scev.bounded import bounded_step
 from polyscop.analysis.scev.exits import ExitCount, exit_count
 from polyscop.analysis.scev.joins import common_value, comparison_on_edge
 from polyscop.analysis.scev.polynomial import Atom, Polynomial
@@ -28,8 +29,12 @@ class ScalarEvolution:
     Polynomials of different functions cannot be mixed.
     """
 
-    def __init__(self, function: Function, within: Loop | None = None) -> None:
-        """With `within`, the PHIs outside that loop are unknown, which keeps the work local."""
+    def __init__(self, function: Function, within: Loop | None = None, plain: bool = False) -> None:
+        """With `within`, the PHIs outside that loop are unknown, which keeps the work local.
+
+        A `plain` one learns that a step does not wrap only from its flags.
+        """
+        self._plain = plain
         self.layout = function.module.layout
         self.loops = loop_forest(function)
         self.dominators = dominators(function)
@@ -166,6 +171,8 @@ class ScalarEvolution:
             return Readings(Polynomial.of(value.value), Polynomial.of(value.unsigned))
         if not operands:
             return None
+        if not self._plain and (step := bounded_step(value, self.dominators)):
+            return readings(self.bits(value), unsigned=operands[0].unsigned + step)
         if not isinstance(value, Phi):
             return apply_rule(value, operands, self.layout)
         loop = self.loops.headed_by(value.block)
@@ -243,3 +250,8 @@ class ScalarEvolution:
 @analysis
 def scalar_evolution(function: Function) -> ScalarEvolution:
     return ScalarEvolution(function)
+
+
+@analysis
+def plain_evolution(function: Function) -> ScalarEvolution:
+    return ScalarEvolution(function, plain=True)

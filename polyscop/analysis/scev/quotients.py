@@ -14,6 +14,9 @@ def leading_term(polynomial: Polynomial) -> tuple[Monomial, int]:
 def divided(dividend: Polynomial, divisor: Polynomial) -> tuple[Polynomial, Polynomial]:
     """Quotient and remainder. Each coefficient of the remainder is as near to zero as it can be."""
     lead, scale = leading_term(divisor)
+    if scale < 0:
+        opposite, rest_of_it = divided(dividend, -divisor)
+        return -opposite, rest_of_it
     if not all(any(atom in term for term in dividend.terms) for atom in lead):
         return Polynomial(), dividend
     quotient, remainder, left = [], [], dict(dividend.terms)
@@ -36,6 +39,5 @@ def divided(dividend: Polynomial, divisor: Polynomial) -> tuple[Polynomial, Poly
 
 def exact_quotient(dividend: Polynomial, divisor: Polynomial) -> Polynomial | None:
     """The quotient, if there is no remainder."""
-    sign = 1 if leading_term(divisor)[1] > 0 else -1
-    quotient, remainder = divided(dividend, divisor * sign)
-    return None if remainder.terms else quotient * sign
+    quotient, remainder = divided(dividend, divisor)
+    return None if remainder.terms else quotient

@@ -8,6 +8,7 @@ Integers of 64 bits are taken not to wrap, so this is only for offsets that a lo
 
 from collections.abc import Iterator
 
+from polyscop.analysis.dominators import dominators
 from polyscop.analysis.scev.atoms import Wrap, modular
 from polyscop.analysis.scev.evolution import scalar_evolution
 from polyscop.analysis.scev.exits import conjuncts
@@ -15,30 +16,31 @@ from polyscop.analysis.scev.polynomial import Atom, Polynomial
 from polyscop.ir import Block, Branch, Compare, IntType, Value, inverse_predicate
 
 
+def comparisons_before(block: Block) -> Iterator[tuple[Compare, bool]]:
+    """Each comparison of integers that decides the way to `block`, and its result there, nearest first."""
+    tree = dominators(block.function)
+    above = tree.parent[block]
+    while above is not None:
+        branch = above.terminator
+        pending: list[tuple[Value, bool]] = [
+            (branch.operands[0], target is branch.targets[0])
+            for target in above.successors
+            if isinstance(branch, Branch) and branch.condition and tree.edge_dominates(above, target, block)
+        ]
+        while pending:
+            test, holds = pending.pop()
+            pending += [(part, holds) for part in conjuncts(test, holds)]
+            if isinstance(test, Compare) and isinstance(test.left.type, IntType):
+                yield test, holds
+        above = tree.parent[above]
+
+
 class SignProver:
     def __init__(self, block: Block) -> None:
         self._evolution = scalar_evolution(block.function)
         self._shifts: list[tuple[Atom, Polynomial]] = []  # Each atom stands for a slack from then on.
-        for test, holds in reversed(list(self._conditions(block))):
+        for test, holds in reversed(list(comparisons_before(block))):
             self._learn(test, holds)
-
-    def _conditions(self, block: Block) -> Iterator[tuple[Compare, bool]]:
-        tree, above = self._evolution.dominators, self._evolution.dominators.parent[block]
-        while above is not None:
-            branch = above.terminator
-            pending: list[tuple[Value, bool]] = [
-                (branch.operands[0], target is branch.targets[0])
-                for target in above.successors
-                if isinstance(branch, Branch)
-                and branch.condition
-                and tree.edge_dominates(above, target, block)
-            ]
-            while pending:
-                test, holds = pending.pop()
-                pending += [(part, holds) for part in conjuncts(test, holds)]
-                if isinstance(test, Compare) and isinstance(test.left.type, IntType):
-                    yield test, holds
-            above = tree.parent[above]
 
     def _learn(self, test: Compare, holds: bool) -> None:
         predicate = test.predicate if holds else inverse_predicate(test.predicate)

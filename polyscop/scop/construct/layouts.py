@@ -11,6 +11,7 @@ from itertools import islice, pairwise, product
 import islpy as isl
 
 from polyscop.analysis.scev import Division, Polynomial
+from polyscop.analysis.scev.quotients import leading_term
 from polyscop.ir import IntType, Type
 from polyscop.ir.debuginfo import is_fortran
 from polyscop.ir.effects import FREE_SUBSCRIPTS
@@ -196,6 +197,8 @@ class _ShapeSearch:
     def _sizes_with(self, strides: list[Polynomial]) -> list[Polynomial]:
         """The sizes that give these strides, if they account for all of the array's addresses."""
         sizes = sizes_between(list(map(without_wraps, strides)))
+        if self.values.plain and any(leading_term(size)[1] < 0 for size in sizes):
+            return []
         offsets = self.offsets.items()
         parts = (
             ((part, r.instruction) for r, offset in offsets for part in split(offset, sizes)) if sizes else ()

@@ -17,6 +17,7 @@ from dataclasses import dataclass, field
 from polyscop.analysis.loops import Loop
 from polyscop.ir import Block, Constant, Instruction, Phi, Value
 from polyscop.ir.effects import is_marker
+from polyscop.passes.complex_parts import is_quotient_part
 from polyscop.scop.detect.outline import Outline
 from polyscop.scop.detect.references import MemoryReference
 from polyscop.scop.kinds import Origin
@@ -89,6 +90,9 @@ class Parts:
                 groups.join(member, member.operands)
             elif block in member.blocks:  # The PHI's cell must be read before it is written again.
                 groups.join(member, [member.value_from(block)])
+        halves: dict[tuple[Value, ...], Instruction] = {}  # Both parts of a quotient come from one call.
+        for call in filter(is_quotient_part, members):
+            groups.join(call, [halves.setdefault(tuple(call.operands[1:]), call)])
         accesses = [member for member in members if member in self.references]
         last = {groups.leader(access): position for position, access in enumerate(accesses)}
         reach = [last[groups.leader(access)] for access in accesses]

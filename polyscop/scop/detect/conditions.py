@@ -119,7 +119,7 @@ class _Reader:
         is_zero = isinstance(test.right, ConstantInt) and not test.right.value
         if predicate in ("eq", "ne") and is_zero and widened is not None and widened.type == I1:
             return self.read(widened) if predicate == "ne" else negation(self.read(widened))
-        left, right = self._sides(test, bits)
+        left, right = self._without_shared_products(*self._sides(test, bits))
         compare = partial(
             IntegerComparison, written=tuple(self.values.at(x, self.block) for x in test.operands)
         )
@@ -149,6 +149,15 @@ class _Reader:
             first, second = wrap(first, bits, signed), wrap(second, bits, signed)
         # No pointer is moved past either end of the address space, so only the offsets' difference counts.
         return first + wrap((left - base) - (right - other), bits, signed=True), second
+
+    def _without_shared_products(self, left: Polynomial, right: Polynomial) -> tuple[Polynomial, Polynomial]:
+        """A pointer into row `i` and the end of that row both hold `i*n`, which alone is not affine."""
+        shared = Polynomial(
+            (term, factor)
+            for term, factor in left.terms.items()
+            if right.terms.get(term) == factor and len(term) > 1 and any(map(self.values.is_counter, term))
+        )
+        return (left, right) if self.values.plain else (left - shared, right - shared)
 
     def _depth(self, polynomial: Polynomial) -> int:
         loops = (leaf.loop for leaf in polynomial.leaves if isinstance(leaf, Iteration))

@@ -50,7 +50,8 @@ class Outline:
 
     Creating it may raise `Rejected`. With `approximate`, subregions may hold loops and subscripts may be
     unknown. A `plain` model does without rows that start anywhere, groups within a row, running sums,
-    branches in bounds and complex routines. Stored schedules may be for it, so it must not learn more.
+    branches in bounds, complex routines and what tests say of wraps. Stored schedules may be for it, so it
+    must not learn more.
     """
 
     def __init__(self, region: Region, approximate: bool, plain: bool = False) -> None:

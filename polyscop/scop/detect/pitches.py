@@ -37,7 +37,7 @@ def with_pitches(
             factors = {reference: _factors(values, _offset(reference)) for reference in own}
             pitches = _pitches(values, list(factors.values()), limits)
             is_read_only = not any(reference.is_write for reference in own)
-            if 0 < len(pitches) <= depth - 2 and (is_read_only or _stay_in_rows(factors.values(), pitches)):
+            if 0 < len(pitches) <= depth - 2 and _stay_in_rows(factors.values(), pitches, is_read_only):
                 rewritten |= _in_rows(values, base, factors, pitches)
     return [rewritten.get(reference, reference) for reference in references]
 
@@ -75,10 +75,11 @@ def _pitches(
     return sorted(pitches, key=len, reverse=True)
 
 
-def _stay_in_rows(factors: Iterable[_Factors], pitches: list[Monomial]) -> bool:
-    """Whether each offset has every pitch, and no other multiple of one. Otherwise the rows would overlap."""
+def _stay_in_rows(factors: Iterable[_Factors], pitches: list[Monomial], may_overlap: bool) -> bool:
+    """Whether no offset has another multiple of a pitch. Unless each has every pitch, the rows overlap."""
     atoms = {atom for pitch in pitches for atom in pitch}
-    return all({stride for stride in own if atoms.intersection(stride)} == set(pitches) for own in factors)
+    used = [{stride for stride in own if atoms.intersection(stride)} for own in factors]
+    return all(own <= set(pitches) if may_overlap else own == set(pitches) for own in used)
 
 
 def _in_rows(

@@ -27,7 +27,7 @@ from polyscop.analysis.scev import (
     wrap,
 )
 from polyscop.analysis.scev.atoms import as_integer
-from polyscop.analysis.scev.evolution import MAX_KEY_LENGTH, has_evolution
+from polyscop.analysis.scev.evolution import MAX_KEY_LENGTH, has_evolution, plain_evolution
 from polyscop.analysis.scev.operations import SYMBOLS, IntegerOperation, choose
 from polyscop.ir import (
     Binary,
@@ -60,7 +60,7 @@ class RegionValues:
     def __init__(self, region: Region, plain: bool = False) -> None:
         self.region = region
         self.plain = plain  # Whether the region is to get a plain model; see `Outline`.
-        self.evolution = scalar_evolution(region.entry.function)
+        self.evolution = (plain_evolution if plain else scalar_evolution)(region.entry.function)
         self.addresses: dict[Value, Polynomial] = {}  # Of each load that stands for all of a fixed address.
         self.hoisted: dict[Value, None] = {}  # Those of them that the model needs.
         self._loads: dict[tuple[Polynomial, Type], Load] = {}
