@@ -148,11 +148,9 @@ class _Trial:
         )
         return max(found, default=None)
 
-    def has_strips(self, nest: Loop) -> bool:
+    def has_vectors(self, nest: Loop) -> bool:
         own = (schedule for scop, schedule in self._schedules.items() if _loops_in(scop, nest))
-        return any(
-            step.name in ("vectorize", "unroll_and_jam") for each in own for step in each.cases[-1].steps
-        )
+        return any(step.name == "vectorize" for each in own for step in each.cases[-1].steps)
 
     def findings(self, headers: dict[Loop, Block]) -> LoopModels:
         return LoopModels(
@@ -255,8 +253,8 @@ def _wishes(written: _Trial) -> Iterator[tuple[int, list[Rewrite]]]:
 
 
 def _to_beat(written: _Trial, nest: Loop) -> tuple[int, bool] | None:
-    """The reach of the nest as written. New loops around a window count only if they have a register tile."""
-    return written.reach(nest) if written.has_strips(nest) or not short_loops(nest) else None
+    """The reach of the nest as written. New loops around a window count only if they have vectors."""
+    return written.reach(nest) if written.has_vectors(nest) or not short_loops(nest) else None
 
 
 def _rewrite(function: Function, wishes: _Wishes) -> dict[int, Outcome]:

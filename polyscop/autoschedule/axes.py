@@ -43,7 +43,7 @@ def _candidates(
     is_slanted = not has_rows and any(index in loops[1:] for loops in coupled_loops(domain)[0])
     for access in (access for access in statement.accesses if access.array.value is not None):
         is_piecewise = access.relation.n_basic_map() > 1  # Then a stride only stands in for the pieces.
-        for subscript in subscripts[access] if is_piecewise else map(_in_whole_steps, subscripts[access]):
+        for subscript in subscripts[access] if is_piecewise else map(in_whole_steps, subscripts[access]):
             is_unit = subscript.used[-1:] == [index] and abs(subscript.terms[index]) == 1
             overlaps = access.is_write and all(abs(factor) < 2 for factor in subscript.terms)
             if is_unit and (is_slanted or overlaps):
@@ -51,7 +51,7 @@ def _candidates(
                 yield (False, not access.is_write, len(subscript.used)), axis
 
 
-def _in_whole_steps(subscript: LinearForm) -> LinearForm:
+def in_whole_steps(subscript: LinearForm) -> LinearForm:
     """`i + j` for `2*i + 2*j + 1`, the imaginary part of a complex element."""
     step = gcd(*subscript.terms, *subscript.parameters)
     if not 1 < step <= _LARGEST_RECORD:

@@ -7,7 +7,7 @@ from math import prod
 import islpy as isl
 
 from polyscop.autoschedule import remarks
-from polyscop.autoschedule.cost import cycles, has_windows, ring_savings
+from polyscop.autoschedule.cost import cycles, has_roots, has_windows, ring_savings
 from polyscop.autoschedule.fusion import fuse_neighbours
 from polyscop.autoschedule.group import Group
 from polyscop.autoschedule.isl_scheduler import isl_plan
@@ -18,10 +18,11 @@ from polyscop.autoschedule.plan import Plan, SequencePlan, in_sequence, works_in
 from polyscop.autoschedule.scripting import follow_plan
 from polyscop.autoschedule.search import Search
 from polyscop.autoschedule.sizes import Contest, has_rows_of
-from polyscop.autoschedule.temporaries import with_bounded_temporaries
+from polyscop.autoschedule.temporaries import with_bounded_temporaries, with_copies_side_by_side
 from polyscop.autoschedule.thin_shapes import thin_case
 from polyscop.autoschedule.threads import with_threads
 from polyscop.autoschedule.work import Work, works_of
+from polyscop.ir.effects import is_square_root
 from polyscop.native import Target
 from polyscop.polyhedra.budget import budget
 from polyscop.polyhedra.helpers import bounds, maps_in
@@ -60,7 +61,8 @@ def choose_schedule(
     scop: Scop, target: Target | None = None, threads: int = 1, reassociate: bool = False
 ) -> Decision:
     """The fastest legal schedule that the search finds, with a remark on every nest."""
-    if threads == 1 and all(len(statement.loops) < 2 for statement in scop.statements):
+    roots = (i for statement in scop.statements for i in statement.instructions if is_square_root(i))
+    if threads == 1 and scop.depth < 2 and not any(roots):
         return Decision(
             None, remarks.kept(scop, "a single loop has no other order, and LLVM vectorizes it if it can")
         )
@@ -140,10 +142,13 @@ def _best_version(source: Scop, target: Target, threads: int, reassociate: bool)
         expanded = original
     best = _propose(expanded, target, threads)
     with suppress(BudgetExceeded):
-        if split_borders(expanded.scop) is not expanded.scop:
-            best = _better(best, _propose(expanded.split_borders(), target, threads))
+        if split_borders(expanded.scop, windows=True) is not expanded.scop:
+            best = _better(best, _propose(expanded.split_borders(windows=True), target, threads))
         if scratch := scratch_labels(source):
-            best = _better(best, _propose(original.privatize(*scratch).expand(), target, threads))
+            private = original.privatize(*scratch)
+            best = _better(best, _propose(private.expand(), target, threads))
+            with suppress(PolyscopError):
+                best = _better(best, _propose(with_copies_side_by_side(private).expand(), target, threads))
         if reassociate or has_only_exact_reductions(expanded.scop):
             best = _better(
                 best, _propose(expanded.allow_reassociation(exact=not reassociate), target, threads)
@@ -240,15 +245,18 @@ def _refuse_too_many(scop: Scop) -> None:
 def _improved(nest: Group, written: Plan, search: Search) -> Plan:
     """The search's plan for `nest` if it clearly beats the source order `written`, and else that."""
     before = cycles(written, nest, search.target)
-    if nest.depth < 2 or before < _LEAST_CYCLES:
+    if before < _LEAST_CYCLES:
         return written
+    if nest.depth < 2:
+        return as_written(nest) if has_roots(written) else written
     if is_padded_stream(nest):
         return as_written(nest)  # Anew, so that it gets new loops.
     best = search.best(nest)
     if best and cycles(best, nest, search.target) * _LEAST_GAIN < before:
         return with_bounded_temporaries(best, nest, search)
     # New loops in the same order have no tests for borders, and no overlaps to keep LLVM from using vectors.
-    return as_written(nest) if padded_works(written) or has_windows(written) else written
+    has_merit = padded_works(written) or has_windows(written) or has_roots(written)
+    return as_written(nest) if has_merit else written
 
 
 def _with_isl(scop: Scop, whole: Group, dependences: isl.UnionMap, written: Plan, target: Target) -> Plan:

@@ -29,8 +29,11 @@ from polyscop.autoschedule.plan import (
 )
 from polyscop.autoschedule.references import AccessPattern, Stride
 from polyscop.autoschedule.work import Work
+from polyscop.ir.effects import is_square_root
 from polyscop.native import Target
+from polyscop.schedule.borders import BORDER
 from polyscop.schedule.marks import Jam, Vectorize
+from polyscop.schedule.scalars.work_arrays import FINAL_COPY
 from polyscop.scop.model import Array
 
 _CYCLES_PER_BYTE = (1 / 64, 1 / 32, 1 / 12)  # To fill the first, second and third cache from the next.
@@ -111,7 +114,8 @@ def usable_cache(target: Target) -> tuple[float, ...]:
 
 def cycles(plan: Plan, group: Group, target: Target, extents: Extents | None = None) -> float:
     """The cost of `plan` at the group's likely trip counts, or at those in `extents`."""
-    whole, shares = extents or {work: work.trips for work in group.works}, dict.fromkeys(group.works, 1.0)
+    whole = extents or {work: work.trips for work in group.works}
+    shares = {work: work.density for work in group.works}
     cost = _cost(
         plan, _Surroundings(target, group.memo, whole, extents or group.extents(), group.strips, shares)
     )
@@ -131,6 +135,21 @@ def has_windows(plan: Plan) -> bool:
 
     loops = {node for _, above in paths(plan) for node in above if isinstance(node, LoopPlan)}
     return any(loop.is_parallel and is_window(loop.body) for loop in loops)
+
+
+def has_roots(plan: Plan) -> bool:
+    """Whether an independent innermost loop calls `sqrt`, and only `errno` keeps LLVM from using vectors."""
+    bodies: dict[LoopPlan, list[Work]] = {}
+    for work, above in paths(plan):
+        for loop in (node for node in above if isinstance(node, LoopPlan)):
+            bodies.setdefault(loop, []).append(work)
+    return any(
+        loop.is_parallel
+        and all(loop.row.axes.get(work) == work.depth - 1 for work in works)
+        and all(operation.has_vector_form for work in works for operation in work.operations)
+        and any(is_square_root(i) for work in works for i in work.statement.instructions)
+        for loop, works in bodies.items()
+    )
 
 
 def ring_savings(works: Sequence[Work]) -> float:
@@ -158,7 +177,7 @@ def footprint(extents: Extents, target: Target) -> float:
 def _boxes(work: Work, box: tuple[int, ...], whole: tuple[int, ...], line: int) -> dict[object, float]:
     """The bytes that each reference touches. Those that touch nearly the same get the same key."""
     boxes: dict[object, float] = {}
-    for reference in work.references:
+    for reference in (reference for reference in work.references if not reference.sharers):
         *outer, last = reference.lengths(box) or [1]
         if outer:  # A row of a band, `a[j][i - j]`, is only as long as `i` runs.
             fixed = {s.used[0] for s in reference.subscripts[:-1] if len(s.used) == 1}
@@ -257,10 +276,13 @@ def _unrolled_loops(body: Plan, is_in_strips: bool) -> tuple[Strip, ...] | None:
 
 
 def _fresh_pages(parts: tuple[Plan, ...], scope: _Surroundings) -> float:
-    """The cycles of page faults for large temporaries that carry values from one part to another."""
+    """The cycles of page faults for large temporaries that carry values from one part to another.
+
+    The final copy of a scratch array does not count, since it needs only what was written last.
+    """
     users: dict[Array, dict[Plan, float]] = {}
     for part in parts:
-        for work in works_in(part):
+        for work in (work for work in works_in(part) if FINAL_COPY not in work.statement.name):
             for reference in (r for r in work.references if r.access.array.value is None):
                 size = reference.element_bytes * prod(scope.extents[work][axis] for axis in reference.axes)
                 users.setdefault(reference.access.array, {})[part] = size
@@ -319,7 +341,14 @@ def _repeated(once: _Cost, count: float, size: float, scope: _Surroundings) -> _
 
 
 def _innermost(loop: LoopPlan, works: list[Work], scope: _Surroundings) -> float:
-    """The cycles of an innermost loop. Statements from different source loops are costed apart."""
+    """The cycles of an innermost loop. Statements from different source loops are costed apart.
+
+    A border adds nothing to a loop that has its interior, as each iteration runs just one of the two.
+    """
+    names = {work.statement.name for work in works}
+    borders = (work for work in works if BORDER in work.statement.name)
+    beside = {work for work in borders if work.statement.name.partition(BORDER)[0] in names}
+    works = [work for work in works if work not in beside]
     moving = [work for work in works if work in loop.row.axes]
     bodies = [tuple(members) for _, members in groupby(moving, key=lambda work: work.nest)]
     total = sum(
@@ -368,4 +397,4 @@ def _body_cycles(
 def _is_streamed(work: Work, reference: AccessPattern, scope: _Surroundings) -> bool:
     """Whether each instance has an element of its own, in an array that is too large for the second cache."""
     is_large = prod(scope.whole[work]) * reference.element_bytes > scope.target.l2_bytes
-    return is_large and len(reference.axes) == work.depth and work.is_stream
+    return is_large and len(reference.axes) == work.depth and work.is_stream and not reference.sharers

@@ -251,9 +251,10 @@ class InnerBody:
 
     @cached_property
     def _references(self) -> list[tuple[Work, AccessPattern]]:
-        """Repeated loads of one element count once."""
+        """Repeated loads of one element count once, and a scalar that stays within the body not at all."""
+        names = {work.statement.name for work in self.works}
         distinct = {(r.element, r.access.is_write): (work, r) for work in self.works for r in work.references}
-        return list(distinct.values())
+        return [(work, r) for work, r in distinct.values() if not (r.sharers and r.sharers <= names)]
 
     @cached_property
     def _moved(self) -> list[tuple[Work, AccessPattern]]:
@@ -281,8 +282,14 @@ class InnerBody:
         return value is not None and len(value.used) > 1 and value not in work.counters
 
     def _stays(self, work: Work, reference: AccessPattern) -> bool:
-        """Whether the element stays in a register for the whole loop."""
-        return self.row is not None and self.row.axes.get(work) not in reference.axes
+        """Whether the element stays in a register for the whole loop. For that it must be sure to exist."""
+        if self.row is None or self.row.axes.get(work) in reference.axes:
+            return False
+        return not reference.access.conditional or reference.element in self._certain
+
+    @cached_property
+    def _certain(self) -> set[object]:
+        return {r.element for work in self.works for r in work.references if not r.access.conditional}
 
     def _is_hoisted(self, work: Work, operation: CostedOperation) -> bool:
         """Whether it is done before the loop, or once for all tiles as a panel is packed."""

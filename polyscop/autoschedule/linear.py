@@ -25,16 +25,17 @@ class LinearForm(NamedTuple):
         used = (
             aff.get_div(k) for k in divisions if not aff.get_coefficient_val(isl.dim_type.div, k).is_zero()
         )
-        if (
-            any(q.involves_dims(isl.dim_type.in_, 0, depth) for q in used)
-            or not aff.get_denominator_val().is_one()
-        ):
-            return None
         terms, parameters = (
-            tuple(aff.get_coefficient_val(kind, index).to_python() for index in range(aff.dim(kind)))
+            [aff.get_coefficient_val(kind, index) for index in range(aff.dim(kind))]
             for kind in (isl.dim_type.in_, isl.dim_type.param)
         )
-        return LinearForm(terms, parameters, aff.get_constant_val().to_python())
+        if any(q.involves_dims(isl.dim_type.in_, 0, depth) for q in used) or not all(map(_is_whole, terms)):
+            return None
+        return LinearForm(
+            tuple(factor.to_python() for factor in terms),
+            tuple(factor.to_python() if _is_whole(factor) else 0 for factor in parameters),
+            aff.get_constant_val().floor().to_python(),
+        )
 
     @staticmethod
     def coordinate(index: int, domain: isl.Set) -> LinearForm:
@@ -84,6 +85,10 @@ class LinearForm(NamedTuple):
                 if factor:
                     aff = aff.set_coefficient_val(kind, index, integer(factor))
         return aff
+
+
+def _is_whole(factor: isl.Val) -> bool:
+    return bool(factor.is_int())
 
 
 @lru_cache(maxsize=1024)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from polyscop.ir import DIVISIONS, I64, Call, Constant, FloatType, Instruction, Load, Phi, Store, Value
+from polyscop.ir.effects import is_square_root
 from polyscop.passes.complex_parts import product_part
 from polyscop.passes.widening import has_vector_form
 from polyscop.scop.model import MemoryAccess, Origin, Statement
@@ -76,8 +77,9 @@ def _needed(statement: Statement) -> set[Value]:
 def _widens(instruction: Instruction) -> bool:
     if instruction.opcode in DIVISIONS:
         return not isinstance(instruction.operands[1], Instruction)
-    is_special = isinstance(instruction, Phi | Load) or product_part(instruction) is not None
-    return is_special or instruction.is_terminator or has_vector_form(instruction)
+    is_special = is_square_root(instruction) or product_part(instruction) is not None
+    is_control = isinstance(instruction, Phi | Load) or instruction.is_terminator
+    return is_special or is_control or has_vector_form(instruction)
 
 
 def _timing(instruction: Instruction) -> Price:

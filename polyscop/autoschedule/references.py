@@ -21,6 +21,7 @@ from polyscop.scop.source_names import without_wraps
 
 _SHORT_STRIDE = 4
 _SHORT_PERIOD = 4
+_BENT = 2  # Stands in for the stride of a subscript that is not affine.
 _FAR = 1000  # Stands in for a row length or a stride that is not known.
 
 
@@ -39,10 +40,16 @@ class AccessPattern:
     subscripts: tuple[LinearForm, ...]
     element_bytes: int
     pitches: tuple[int, ...]  # The elements that one step of each subscript skips; a guess if not stated.
+    sharers: frozenset[str] = frozenset()  # All statements that use it, if it is a scalar of one loop body.
 
     @cached_property
     def axes(self) -> set[int]:
         return {axis for subscript in self.subscripts for axis in subscript.used}
+
+    @cached_property
+    def is_bent(self) -> bool:
+        """Whether a subscript is clamped or wraps around, so that each lane needs an address of its own."""
+        return self.access.exact and self.access.relation.n_basic_map() > 1
 
     @cached_property
     def rank(self) -> int:
@@ -79,6 +86,8 @@ class AccessPattern:
     def stride(self, axis: int) -> Stride:
         if axis not in self.axes:
             return Stride.ZERO
+        if self.is_bent and any(s.terms[axis] == _BENT for s in self.subscripts):
+            return Stride.WIDE
         step = abs(sum(s.terms[axis] * pitch for s, pitch in zip(self.subscripts, self.pitches, strict=True)))
         return Stride.UNIT if step == 1 else Stride.SHORT if 1 < step <= _SHORT_STRIDE else Stride.WIDE
 
@@ -100,6 +109,8 @@ def subscripts_of(access: MemoryAccess, domain: isl.Set, loops: Sequence[Loop]) 
     relation = access.relation.align_params(domain.get_space())
     rank, depth = relation.dim(isl.dim_type.out), domain.dim(isl.dim_type.set)
     no_parameters = (0,) * domain.dim(isl.dim_type.param)
+    if access.exact and not relation.is_single_valued():
+        relation = relation.intersect_domain(domain)  # Its pieces may overlap where nothing runs.
     if relation.is_empty() or not relation.is_single_valued():
         if access.exact or not isinstance(access.value, MemoryInstruction):
             return [LinearForm((_FAR,) * depth, no_parameters)] * rank
@@ -158,7 +169,7 @@ def _single_valued(relation: isl.Map, domain: isl.Set) -> list[LinearForm]:
         affine = forms[0] if len({form and form.terms for form in forms}) == 1 else None
         is_periodic = affine is None and _takes_few_values(relation.intersect_domain(domain).range(), index)
         subscripts.append(
-            affine or LinearForm(tuple(2 * (moves and not is_periodic) for moves in used), no_parameters)
+            affine or LinearForm(tuple(_BENT * (moves and not is_periodic) for moves in used), no_parameters)
         )
     return subscripts
 

@@ -37,8 +37,12 @@ _LARGEST_BODY = 400  # Operations and accesses, after copying.
 def register_tiles(group: Group, rows: dict[int, Row], planner: Planner) -> Iterator[Plan]:
     anchor = group.anchor
     results = [axis for axis in group.free_axes(anchor) if any(axis in w.axes for w in anchor.writes)]
+    if anchor.density < 1:
+        return  # Too little work, for so many cases.
     if len(results) > 2:
         return  # One of them becomes an outer loop first.
+    if any(not w.access.exact and w.stride(anchor.depth - 1) is Stride.WIDE for w in anchor.writes):
+        return  # The updates of a histogram seldom wait for each other, and copies only crowd the cache.
     is_scalar = any(map(_holds_loop, group.works)) or _moves_aggregates(anchor)
     lanes = 1 if is_scalar else lanes_for(list(group.works), planner.target)
     vector_axes = [axis for axis in results if axis in rows and lanes > 1 and _is_regular(group, rows[axis])]

@@ -9,6 +9,7 @@ Loops that are each valid for the same group can be nested in any order, tiled a
 
 from collections.abc import Iterator, Sequence
 
+from polyscop.autoschedule.axes import in_whole_steps
 from polyscop.autoschedule.group import Group, Row
 from polyscop.autoschedule.linear import LinearForm
 from polyscop.autoschedule.work import Work
@@ -127,6 +128,8 @@ def _through_arrays(work: Work, other: Work, at_other: LinearForm) -> Iterator[t
                 continue
             reads = (not ours.access.is_write) + (not theirs.access.is_write)
             for own, given in zip(ours.subscripts, theirs.subscripts, strict=True):
+                if given.used == [axis] and abs(given.terms[axis]) > 1:  # The parts of complex numbers.
+                    own, given = in_whole_steps(own), in_whole_steps(given)
                 if given.used == [axis] and abs(given.terms[axis]) == 1:
                     sign = given.terms[axis] * at_other.terms[axis]
                     yield 1 + reads, own.times(sign).plus(at_other.plus(given, -sign).offset(work.depth))

@@ -57,9 +57,8 @@ class Search:
 
     def distributed(self, group: Group) -> list[tuple[Group, Plan]] | None:
         """The parts that can have loops of their own, in order, each with its best plan."""
-        runs = [list(run) for _, run in groupby(group.components, key=lambda part: _next_source_loop(part))]
-        parts = [group.only([w for part in run for w in part.works]) for run in runs]
-        parts = parts if len(parts) > 1 else group.components
+        cuts = (_runs(group, key) for key in (_next_source_loop, _shared_body))
+        parts = next((cut for cut in cuts if len(cut) > 1), group.components)
         planned = [(part, plan) for part in parts if (plan := self.best(part))]
         return planned if len(planned) == len(parts) else None
 
@@ -138,6 +137,17 @@ STRATEGIES = (
         lambda p: cache_tiles(p.rows, p.search.cheapest(p.nests, p.group)),
     ),
 )
+
+
+def _runs(group: Group, key: Callable[[Group], object]) -> list[Group]:
+    """The components of `group`, with neighbours joined if they have the same key."""
+    return [group.only([w for part in run for w in part.works]) for _, run in groupby(group.components, key)]
+
+
+def _shared_body(group: Group) -> object:
+    """Equal for statements of one loop body that pass scalars to each other."""
+    work = group.anchor
+    return work.nest if any(reference.sharers for reference in work.references) else work
 
 
 def _next_source_loop(group: Group) -> object:

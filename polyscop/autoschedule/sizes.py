@@ -24,7 +24,7 @@ from polyscop.autoschedule.trips import is_long, length_parameters
 from polyscop.autoschedule.work import Work
 from polyscop.native import Target
 
-_SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256, *(1024 << power for power in range(10)))
+_SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, *(256 << power for power in range(12)))
 _LEAST_GAIN = 1.3  # Where the plan gains much more at large sizes. It allows for the model's error.
 _NO_LOSS = 0.98
 _SAME_GAIN = 0.9

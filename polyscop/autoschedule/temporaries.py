@@ -10,28 +10,48 @@ from collections import Counter
 
 from polyscop.autoschedule.group import Group
 from polyscop.autoschedule.original import as_written, source_nests
-from polyscop.autoschedule.plan import LoopPlan, Plan, StripPlan, TilePlan, in_sequence, paths
+from polyscop.autoschedule.plan import LoopPlan, Plan, SequencePlan, StripPlan, TilePlan, in_sequence, paths
 from polyscop.autoschedule.planner import Planner
 from polyscop.autoschedule.references import AccessPattern
 from polyscop.autoschedule.rows import original_row
 from polyscop.autoschedule.sizes import Dimension, dimensions_of
 from polyscop.autoschedule.work import Work
+from polyscop.schedule.schedule import Schedule
 from polyscop.scop.model import Array
 
-_BLOCK = 384  # A multiple of all widths of strips, and enough rows to share a packed panel.
+_BLOCKS = (384, 96)  # Multiples of all widths of strips, and enough rows to share a packed panel.
 
 
 def with_bounded_temporaries(plan: Plan, nest: Group, planner: Planner, depth: int = 0) -> Plan:
     """`plan` for the source loop at that depth, or another plan if a temporary would outgrow the data."""
     large = [array for array in _outgrowing(nest, depth) if not _is_private(array, plan, depth)]
     if not _outgrowing(nest, depth + 1):
-        return TilePlan(((original_row(nest, depth), _BLOCK),), plan, takes_turns=True) if large else plan
+        if not (large or (isinstance(plan, SequencePlan) and _has_temporaries(nest))):
+            return plan
+        row = original_row(nest, depth)
+        blocked = [TilePlan(((row, size),), plan, takes_turns=True) for size in _BLOCKS]
+        return blocked[0] if large else planner.cheapest([plan, *blocked], nest) or plan
     row = original_row(nest, depth)  # Even one of its iterations needs too much, so it stays a plain loop.
     parts = [
         with_bounded_temporaries(planner.best(part) or as_written(part, depth + 1), part, planner, depth + 1)
         for part in source_nests(nest.inside(row), depth + 1)
     ]
     return LoopPlan(row, in_sequence(parts), nest.is_parallel(row))
+
+
+def with_copies_side_by_side(private: Schedule) -> Schedule:
+    """Lay out the copies of each scratch array so that vectors can run across the loop that reuses it."""
+    for array in private.scop.arrays:
+        if 0 < array.copy_dimensions < len(array.shape):
+            names = [f"i{position}" for position in range(len(array.shape))]
+            moved = [*names[: array.copy_dimensions - 1], *names[array.copy_dimensions :]]
+            places = f"[{', '.join(names)}] -> [{', '.join([*moved, names[array.copy_dimensions - 1]])}]"
+            private = private.layout(array.name, places)
+    return private
+
+
+def _has_temporaries(nest: Group) -> bool:
+    return any(r.access.array.copy_dimensions > 1 for work in nest.works for r in work.references)
 
 
 def _is_private(array: Array, plan: Plan, axis: int) -> bool:

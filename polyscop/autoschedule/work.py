@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
 
@@ -15,8 +15,12 @@ from polyscop.autoschedule.operations import CostedOperation, operations_of
 from polyscop.autoschedule.references import AccessPattern, reference_to, subscripts_of
 from polyscop.autoschedule.trips import length_parameters, likely_trips, stated_trips
 from polyscop.polyhedra.helpers import sets_in
+from polyscop.schedule.borders import BORDER
 from polyscop.scop import Scop
-from polyscop.scop.model import Statement
+from polyscop.scop.model import Array, Statement
+
+_THIN = 16  # Iterations.
+_References = dict[Statement, tuple[AccessPattern, ...]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,13 +51,21 @@ class Work:
     @cached_property
     def weight(self) -> float:
         """Roughly the cycles that all its instances take."""
-        return prod(self.trips) * (len(self.references) + sum(op.timing.cycles for op in self.operations))
+        each = len(self.references) + sum(op.timing.cycles for op in self.operations)
+        return self.density * prod(self.trips) * each
+
+    @cached_property
+    def density(self) -> float:
+        """The share of its box of trip counts in which it runs. Borders of unknown width count as thin."""
+        moving = {axis for write in self.writes for axis in write.axes}
+        is_thin = BORDER in self.statement.name and all(self.trips[axis] > _THIN for axis in moving)
+        return 1 / _THIN**2 if is_thin else 1.0
 
     @property
     def is_stream(self) -> bool:
         """Whether each instance touches an element that no other does, so that there is little to reuse."""
         plain = (r for r in self.references if all(len(subscript.used) < 2 for subscript in r.subscripts))
-        return any(len(reference.axes) == self.depth for reference in plain)
+        return any(len(reference.axes) == self.depth and not reference.sharers for reference in plain)
 
     def varying(self, operation: CostedOperation) -> set[int]:
         """The axes along which the operation's result differs."""
@@ -86,6 +98,7 @@ def works_of(scop: Scop) -> list[Work]:
     references = {
         s: tuple(reference_to(a, subscripts[a], counters[s], layout) for a in s.accesses) for s in nests
     }
+    references = _with_sharers(references, nests)
     shapes = {s: untiled(domains[s], tiles[s]) for s in nests}
     stated = {s: [stated_trips(shapes[s], depth) for depth in range(len(nest))] for s, nest in nests.items()}
     open_loops = {
@@ -114,6 +127,27 @@ def works_of(scop: Scop) -> list[Work]:
         )
         works.append(work)
     return works
+
+
+def _with_sharers(references: _References, nests: dict[Statement, tuple[int, ...]]) -> _References:
+    """Mark the scalars that only pass between the statements of one loop body, in one iteration."""
+    users: dict[Array, set[Statement]] = {}
+    for statement in nests:
+        for array in (access.array for access in statement.accesses):
+            if array.value is None and array.copy_dimensions == len(array.shape) == len(nests[statement]):
+                users.setdefault(array, set())
+    for statement in nests:
+        for access in statement.accesses:
+            users.get(access.array, set()).add(statement)
+    sharers = {
+        array: frozenset(statement.name for statement in own)
+        for array, own in users.items()
+        if len({nests[statement] for statement in own}) == 1
+    }
+    return {
+        statement: tuple(replace(r, sharers=sharers.get(r.access.array, frozenset())) for r in own)
+        for statement, own in references.items()
+    }
 
 
 def _all_parameters(scop: Scop) -> isl.Space:

@@ -25,6 +25,7 @@ from polyscop.native import Target
 from polyscop.polyhedra.budget import budget
 from polyscop.polyhedra.helpers import context_for
 from polyscop.schedule import Schedule
+from polyscop.schedule.borders import BORDER
 from polyscop.schedule.rings import turns
 from polyscop.schedule.tile_origins import positive_sizes, with_tile_origins
 from polyscop.scop import Scop
@@ -142,7 +143,7 @@ def _template(
     for access in statement.accesses:
         if access.origin is not Origin.EXPLICIT and not access.is_write and givens.is_given(access.value):
             continue
-        element = _element(access, domain, layout)
+        element = None if _has_many_cases(statement, access) else _element(access, domain, layout)
         subscripts = None if element is None else tuple(from_function(f, names, iteration) for f in element)
         subscripts = subscripts and _in_ring(subscripts, access.array, names)
         references.append(
@@ -156,6 +157,15 @@ def _template(
         for r in references
     ]
     return Run(make_recipe(givens, statement, addressed), iteration, tuple(references))
+
+
+def _has_many_cases(statement: Statement, access: MemoryAccess) -> bool:
+    """Whether this is a piecewise access on a border, which then keeps the source's address arithmetic.
+
+    Subscripts that choose among its pieces would take long to simplify, and no fewer instructions.
+    """
+    is_own = access.origin is Origin.EXPLICIT and access.array.value is not None and not access.array.starts
+    return is_own and BORDER in statement.name and access.relation.n_basic_map() > 1
 
 
 def _element(access: MemoryAccess, domain: isl.Set, layout: DataLayout) -> list[isl.PwAff] | None:

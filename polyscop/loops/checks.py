@@ -18,6 +18,8 @@ from polyscop.loops.routine import Extent, RowCheck
 from polyscop.scop import Scop
 from polyscop.scop.model import Array, Origin
 
+_MOST_LIMITS = 3  # Of one subscript, from below and above together.
+
 
 def assumption_tests(scop: Scop, names: Names) -> list[Polynomial]:
     conditions = (assumption.holds for assumption in scop.assumptions if assumption.holds is not None)
@@ -27,7 +29,10 @@ def assumption_tests(scop: Scop, names: Names) -> list[Polynomial]:
 def disjoint_pairs(scop: Scop, storages: dict[Array, Storage], names: Names) -> list[tuple[Extent, Extent]]:
     """The pairs of extents that a run-time test must find apart."""
     pairs: list[tuple[Extent, Extent]] = []
-    context = scop.assumed_context
+    hull = isl.Set.from_basic_set(
+        scop.assumed_context.simple_hull()
+    )  # Else each case of a guard gets its own ends.
+    context = scop.source.assumed_context.intersect(hull).coalesce()
     extent = cache(lambda array: None if array.starts else _extent(scop, array, storages, names, context))
     for group in scop.alias_groups:
         written, read = (
@@ -75,7 +80,11 @@ def _extent(
     # A hull is quicker to work with and gives shorter tests, and it only errs on the safe side.
     has_floors = any(piece.dim(isl.dim_type.div) for piece in touched.get_basic_sets())
     exact = touched.intersect_params(context)
-    touched = (_within_rows(exact.remove_divs(), array) if has_floors else exact.remove_divs()).coalesce()
+    if array.starts and array.starts.reads_memory:  # Rows beyond those of `exact` need not exist.
+        hull = exact.remove_unknown_divs().remove_divs_involving_dims(isl.dim_type.set, 0, len(array.shape))
+    else:
+        hull = exact.remove_divs()
+    touched = (_within_rows(hull, array) if has_floors else hull).coalesce()
     if touched.is_empty():
         return None
     if any(not a.exact for s in scop.source.statements for a in s.accesses if a.array is array):
@@ -89,6 +98,8 @@ def _extent(
         )
     if array.starts:
         _check_rows_exist(scop, array, touched, context)
+    elif _has_intricate_rows(touched):
+        touched = _in_whole_rows(touched, array, context)
     elif has_floors and array.shape:
         touched = _within_ends(touched, exact)
     return _ends_of(touched, storages[array], names, context)
@@ -132,6 +143,23 @@ def _check_rows_exist(scop: Scop, array: Array, touched: isl.Set, context: isl.S
     )
     if array.starts.reads_memory and not reduce(isl.Set.subtract, certain, rows(touched)).is_empty():
         raise CannotGenerate(f"some rows of {array.source_name} may go unused, and then need not exist")
+
+
+def _has_intricate_rows(touched: isl.Set) -> bool:
+    """Whether several limits compete in two inner subscripts, as in a padded convolution."""
+    pieces = touched.get_basic_sets()
+
+    def limits(position: int) -> int:
+        own = (c for piece in pieces for c in piece.get_constraints())
+        return sum(c.involves_dims(isl.dim_type.set, position, 1) for c in own) // len(pieces)
+
+    return sum(limits(position) > _MOST_LIMITS for position in range(1, touched.dim(isl.dim_type.set))) > 1
+
+
+def _in_whole_rows(touched: isl.Set, array: Array, context: isl.Set) -> isl.Set:
+    """A superset in which each inner subscript takes all its values."""
+    first = touched.eliminate(isl.dim_type.set, 1, len(array.shape) - 1).remove_divs().coalesce()
+    return _within_rows(first.gist_params(first.params()).intersect_params(context), array).coalesce()
 
 
 def _within_ends(hull: isl.Set, exact: isl.Set) -> isl.Set:

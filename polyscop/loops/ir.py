@@ -52,6 +52,7 @@ class Storage:
     base: Value | None = None  # The program's pointer.
     alignment: int | None = None  # That the program promises for every element; None is the type's own.
     starts: RowStarts | None = None  # How the first subscripts lead from `base` to a row.
+    is_recurrence: bool = False  # Whether these registers pass a value from one iteration to the next.
 
     @property
     def row_subscripts(self) -> int:

@@ -4,12 +4,13 @@
 
 The bounds follow by interval arithmetic. A counter lies within its statement's domain. An index from a table
 that the SCoP does not write lies between the table's least and greatest entry, which new code finds before
-the loops. A value that is clamped, or picked among counters, lies between its limits.
+the loops. A value that is clamped, tested or picked among counters lies between its limits.
 """
 
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable, Iterator
 from functools import reduce
 from itertools import product
 from typing import cast
@@ -27,8 +28,21 @@ from polyscop.analysis.scev import (
     extremum,
     modular,
 )
+from polyscop.analysis.scev.quotients import divided, leading_term
+from polyscop.analysis.scev.signs import comparisons_before
 from polyscop.analysis.scev.variation import data_loops
-from polyscop.ir import Block, Compare, Instruction, IntType, Load, MemoryInstruction, Phi, Select, Value
+from polyscop.ir import (
+    Block,
+    Compare,
+    Instruction,
+    IntType,
+    Load,
+    MemoryInstruction,
+    Phi,
+    Select,
+    Value,
+    inverse_predicate,
+)
 from polyscop.loops.affine import ZERO, Variable, any_of, floor_divide
 from polyscop.loops.conversion import Names, from_function, from_set
 from polyscop.loops.ir import Storage
@@ -68,13 +82,14 @@ def measured_extent(scop: Scop, array: Array, storages: dict[Array, Storage], na
 
 
 def _is_worth_measuring(scop: Scop, access: MemoryAccess, statement: Statement) -> bool:
-    """Whether the access is exact, or follows data in one of its two innermost loops.
+    """Whether the access follows no data at all, or does so in one of its two innermost loops.
 
     Otherwise those alone may have an exact model, which gains more than an approximate one of the whole.
     """
     if access.exact or not isinstance(access.value, MemoryInstruction):
         return True
-    return not data_loops(scop.values.evolution, access.value.pointer).isdisjoint(statement.loops[-2:])
+    loops = data_loops(scop.values.evolution, access.value.pointer)
+    return loops.isdisjoint(statement.loops) or not loops.isdisjoint(statement.loops[-2:])
 
 
 class _Bounds:
@@ -97,15 +112,51 @@ class _Bounds:
         found = references(self.values, cast(Instruction, access.value))
         [reference] = [reference for reference in found if reference.is_write == access.is_write]
         offset = modular(reference.offset, 64)
-        return self._of(offset, statement)[0], self._of(offset + reference.length - 1, statement)[1]
+        parts: list[_Ends] = []
+        for tested, limits in self._tested(reference.block, statement).items():
+            quotient, remainder = divided(offset, tested)
+            if quotient.terms and self.values.is_fixed(quotient):
+                parts.append(_product([self._of(quotient, statement), limits], 1))
+                offset = remainder
+        first = _sum([*parts, self._of(offset, statement)])
+        return first[0], _sum([*parts, self._of(offset + reference.length - 1, statement)])[1]
+
+    def _tested(self, block: Block, statement: Statement) -> dict[Polynomial, _Ends]:
+        """The ends of each coordinate that the statement compares with a fixed limit before `block`.
+
+        Under `if (t - k*gap >= 0)`, the coordinate `k*gap - t` is at most 0, whatever its counters allow.
+        Coordinates are negated so that their leading terms are positive, and both of their limits meet.
+        """
+        found: dict[Polynomial, _Ends] = {}
+        for coordinate, limit in self._upper_limits(block, statement):
+            is_negated = leading_term(coordinate)[1] < 0
+            key = -coordinate if is_negated else coordinate
+            low, high = found.get(key) or self._of(key, statement)
+            if is_negated:
+                found[key] = _joined("max", [low, -limit], needs_all=False), high
+            else:
+                found[key] = low, _joined("min", [high, limit], needs_all=False)
+        return found
+
+    def _upper_limits(self, block: Block, statement: Statement) -> Iterator[tuple[Polynomial, Polynomial]]:
+        """What the statement's signed tests say in `block`, each as `coordinate <= limit`."""
+        values = self.values
+        for test, holds in comparisons_before(block):
+            predicate = test.predicate if holds else inverse_predicate(test.predicate)
+            if test.block in statement.blocks and predicate in ("slt", "sle", "sgt", "sge"):
+                left, right = (values.at(operand, block) for operand in test.operands)
+                less, more = (left, right) if predicate in ("slt", "sle") else (right, left)
+                gap = int(predicate in ("slt", "sgt"))
+                for coordinate, limit in ((less, more - gap), (-more, -less - gap)):
+                    is_moving = values.is_known(coordinate) and not values.is_fixed(coordinate)
+                    if is_moving and values.is_fixed(limit) and values.is_hoisted(limit):
+                        yield coordinate, limit
 
     def _of(self, polynomial: Polynomial, statement: Statement) -> _Ends:
-        low: Polynomial | None = ZERO
-        high: Polynomial | None = ZERO
-        for term, coefficient in polynomial.terms.items():
-            least, most = _product([self._of_atom(atom, statement) for atom in term], coefficient)
-            low, high = low and least and low + least, high and most and high + most
-        return low, high
+        return _sum(
+            _product([self._of_atom(atom, statement) for atom in term], coefficient)
+            for term, coefficient in polynomial.terms.items()
+        )
 
     def _of_atom(self, atom: Atom, statement: Statement) -> _Ends:
         itself = Polynomial.of(atom)
@@ -231,6 +282,14 @@ def _inputs(choice: Phi | Select) -> list[tuple[Value, Block]]:
     if isinstance(choice, Phi):
         return [(value, block) for block, value in choice.incoming]
     return [(value, choice.block) for value in choice.operands[1:]]
+
+
+def _sum(terms: Iterable[_Ends]) -> _Ends:
+    low: Polynomial | None = ZERO
+    high: Polynomial | None = ZERO
+    for least, most in terms:
+        low, high = low and least and low + least, high and most and high + most
+    return low, high
 
 
 def _product(factors: list[_Ends], coefficient: int) -> _Ends:

@@ -3,7 +3,8 @@
     for j in 0..n-1: b[j] = a[max(j - 1, 0)]      =>      j = 0:  b[0] = a[0]
                                                           for j in 1..n-1: b[j] = a[j - 1]
 
-The parts run the same instructions on disjoint sets of instances, in the same order as before.
+The parts run the same instructions on disjoint sets of instances, in the same order as before. With
+`windows`, a sum is not cut up: if one of its terms lies on a border, all do. The interior is then a box.
 """
 
 from dataclasses import replace
@@ -22,12 +23,12 @@ BORDER = "__border"  # In the names of the new statements.
 _MOST_PARTS = 16
 
 
-def split_borders(scop: Scop) -> Scop:
+def split_borders(scop: Scop, windows: bool = False) -> Scop:
     """`scop` itself if no statement has a few such parts."""
     if any(BORDER in statement.name for statement in scop.statements):
         return scop
     with budget(OPERATIONS, "splitting off borders"):
-        parts = {statement: _parts(statement, scop.assumed_context) for statement in scop.statements}
+        parts = {statement: _parts(statement, scop.assumed_context, windows) for statement in scop.statements}
         if all(len(own) == 1 for own in parts.values()):
             return scop
         renamings = (
@@ -65,34 +66,46 @@ def with_borders(nest: Nest, scop: Scop) -> Nest:
     return map_loops(map_leaves(nest, leaves_for), renamed)
 
 
-def _parts(statement: Statement, context: isl.Set) -> list[Statement]:
+def _parts(statement: Statement, context: isl.Set, windows: bool) -> list[Statement]:
     """The interior, where every access takes its widest piece, and the convex parts of the rest."""
     domain = statement.domain.intersect_params(context)
     interior = domain
-    for access in statement.accesses:
-        if access.exact and access.relation.n_basic_map() > 1 and access.relation.is_single_valued():
-            interior = interior.intersect(_widest_piece(access, interior))
-    if interior is domain or interior.is_empty():
+    for access in (a for a in statement.accesses if a.exact and a.relation.n_basic_map() > 1):
+        if (access.relation.intersect_domain(domain) if windows else access.relation).is_single_valued():
+            interior = interior.intersect(_widest_piece(access, interior, windows))
+    if interior is domain:
         return [statement]
-    interior = statement.domain.intersect(interior.gist(domain)).coalesce()
-    rest = statement.domain.subtract(interior).coalesce().make_disjoint().get_basic_sets()
-    if not 0 < len(rest) < _MOST_PARTS:
-        return [statement]
-    borders = [
-        _part(statement, f"{BORDER}{n}", isl.Set.from_basic_set(part), context) for n, part in enumerate(rest)
-    ]
-    return [_part(statement, "", interior, context), *borders]
+    for inner in (_whole_windows(statement, interior, domain), interior) if windows else (interior,):
+        inner = statement.domain.intersect(inner.gist(domain)).coalesce()
+        rest = statement.domain.subtract(inner).coalesce().make_disjoint().get_basic_sets()
+        if not inner.is_disjoint(domain) and 0 < len(rest) < _MOST_PARTS:
+            borders = {f"{BORDER}{n}": isl.Set.from_basic_set(piece) for n, piece in enumerate(rest)}
+            return [_part(statement, suffix, own, context) for suffix, own in ({"": inner} | borders).items()]
+    return [statement]
 
 
-def _widest_piece(access: MemoryAccess, domain: isl.Set) -> isl.Set:
-    """Where the subscripts move with the most loops, and no counter is pinned to a border."""
+def _whole_windows(statement: Statement, interior: isl.Set, domain: isl.Set) -> isl.Set:
+    """`interior` without the windows that reach a border. Their loops are those that no result has."""
+    writes = [access.relation for access in statement.accesses if access.is_write]
+    depth = len(statement.loops)
+    outer = [d + 1 for d in range(depth) if any(w.involves_dims(isl.dim_type.in_, d, 1) for w in writes)]
+    if not outer or (first := outer[-1]) == depth:
+        return interior
+    reaching = domain.subtract(interior).eliminate(isl.dim_type.set, first, depth - first).coalesce()
+    return domain.subtract(reaching).coalesce()
 
-    def freedom(piece: isl.BasicMap) -> tuple[int, int]:
+
+def _widest_piece(access: MemoryAccess, domain: isl.Set, windows: bool) -> isl.Set:
+    """Where no counter or subscript is pinned to a border. For `windows`, also where most loops move."""
+
+    def freedom(piece: isl.BasicMap) -> tuple[int, ...]:
         within = isl.Map.from_basic_map(piece).intersect_domain(domain)
         if within.is_empty():
-            return -1 << 30, 0
+            return (-1 << 30,)
         pinned = sum(len(end.affine_hull().get_constraints()) for end in (within.domain(), within.range()))
-        return -pinned, -len(piece.get_constraints())
+        subscripts, depths = piece.affine_hull(), range(piece.dim(isl.dim_type.in_))
+        moving = sum(subscripts.involves_dims(isl.dim_type.in_, d, 1) for d in depths) if windows else 0
+        return -pinned, moving, -len(piece.get_constraints())
 
     return isl.Set.from_basic_set(max(access.relation.get_basic_maps(), key=freedom).domain())
 

@@ -34,21 +34,32 @@ def with_layout(scop: Scop, array: Array, places: str | None, padding: int) -> S
         if places is not None:
             moves = read_over_parameters(scop, places, isl.Map, 'a map such as "[i, j] -> [j, i]"')
             moves = moves.reset_tuple_id(isl.dim_type.in_).reset_tuple_id(isl.dim_type.out)
-        keeps_copies = places is None or 0 < moves.dim(isl.dim_type.in_) == rank - array.copy_dimensions
-        if places is not None and keeps_copies:
-            listed = ", ".join(f"c{k}" for k in range(array.copy_dimensions))
-            moves = isl.Map(f"{{ [{listed}] -> [{listed}] }}").flat_product(moves)
+        if places is not None and 0 < moves.dim(isl.dim_type.in_) == rank - array.copy_dimensions:
+            moves = _identity(array.copy_dimensions).flat_product(moves)
         _check(moves, touched, name)
         if (place := temporary_for(array, touched.apply(moves).remove_divs().coalesce())) is None:
             raise PolyscopError(f"in this layout, {name} would have no bounds")
         *outer, last = (_simplified(size, scop) for size in place[0].shape if size is not None)
         shape = (*outer, last.add_constant_val(padding))
         new = replace(array, name=f"{array.name}__moved", shape=shape)
-        new = replace(
-            new, copy_dimensions=new.copy_dimensions * keeps_copies, refills=new.refills * (places is None)
-        )
+        copies = _fixed_dimensions(moves, array.copy_dimensions)
+        new = replace(new, copy_dimensions=copies, refills=new.refills * (places is None))
         moves = moves.set_tuple_name(isl.dim_type.in_, array.name)
         return redirect(scop, array, new, lambda _, access: access.relation.apply_range(moves))
+
+
+def _fixed_dimensions(moves: isl.Map, most: int) -> int:
+    """How many dimensions, from the first up to `most`, stay as they are and have no part in any other."""
+    for count in range(min(most, moves.dim(isl.dim_type.out)), 0, -1):
+        rest = moves.project_out(isl.dim_type.in_, 0, count).project_out(isl.dim_type.out, 0, count)
+        if moves.is_equal(_identity(count).flat_product(rest)):
+            return count
+    return 0
+
+
+def _identity(count: int) -> isl.Map:
+    listed = ", ".join(f"c{k}" for k in range(count))
+    return isl.Map(f"{{ [{listed}] -> [{listed}] }}")
 
 
 def _simplified(size: isl.PwAff, scop: Scop) -> isl.PwAff:

@@ -122,6 +122,8 @@ def _replace_web(scop: Scop, array: Array, web: set[MemoryAccess], name: str) ->
     if not unset.is_empty() and not (death and death.starts_as_zeros):
         raise PolyscopError(f"the loops read values that were put in {array.source_name} before them")
     deepest = max(uses + uses_of(scop, array), key=lambda use: len(use[0].loops))
+    if not deepest[0].loops:  # A lone read after the loops.
+        deepest = max(scop.statements, key=lambda statement: len(statement.loops)), deepest[1]
     for fill in reversed(list(_fills(deepest, temporary, unset))):
         order = _in_order(fill).sequence(result.schedule)
         result = replace(result, statements=(fill, *result.statements), schedule=order)

@@ -8,17 +8,19 @@ all call the same methods.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from typing import Any, TypeAlias
 
 import islpy as isl
 
 from polyscop.polyhedra.budget import budget
 from polyscop.polyhedra.helpers import union
-from polyscop.schedule import borders, source_level, storage
+from polyscop.schedule import borders, source_level
 from polyscop.schedule.flat import check_names, from_map
 from polyscop.schedule.isl_text import read_isl
 from polyscop.schedule.jscop_reader import JscopSource, jscop_document, read_schedule, statement_names
@@ -242,14 +244,15 @@ class Schedule(Steps):
         draft = self._draft
         start = self._with(replace(draft, order=draft.model.schedule), checks_each_step=False)
         rewrites = [start, start.expand()]
-        if scratch := storage.scratch_labels(draft.model):
-            rewrites += [private := start.privatize(*scratch), private.expand()]
+        if scratch := [a.name for a in draft.model.arrays if re.search(rf"{FINAL_COPY}{a.name}_\d+\b", text)]:
+            with suppress(PolyscopError):
+                rewrites += [private := start.privatize(*scratch), private.expand()]
         if FILL in text:
             with suppress(PolyscopError):
                 rewrites.append(start.localize().expand())
-        for rewrite in list(rewrites):
-            if borders.split_borders(rewrite._draft.model) is not rewrite._draft.model:
-                rewrites.append(rewrite.split_borders())
+        for windows, rewrite in product((False, True), list(rewrites)):
+            if borders.split_borders(rewrite._draft.model, windows) is not rewrite._draft.model:
+                rewrites.append(rewrite.split_borders(windows))
         for rewrite in rewrites[2:]:
             yield rewrite._with(rewrite.contract()._draft, self._checks_each_step)
 

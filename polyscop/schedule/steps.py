@@ -230,14 +230,18 @@ class Steps(State):
         return self._after(step, self._draft.rewritten(model), contracted=asked)
 
     @entry_point
-    def split_borders(self) -> Self:
-        """Give the borders of clamped or wrapped accesses statements of their own, beside the interior."""
+    def split_borders(self, windows: bool = False) -> Self:
+        """Give the borders of clamped or wrapped accesses statements of their own, beside the interior.
+
+        With `windows`, a sum that reaches a border belongs to it as a whole.
+        """
         draft = self._draft
-        if (model := borders.split_borders(draft.model)) is draft.model:
+        if (model := borders.split_borders(draft.model, bool(windows))) is draft.model:
             raise PolyscopError("no statement has a clamped or wrapped access whose borders can be split off")
         with budget(CHECK_OPERATIONS, "transforming loops"):
             order = model.schedule if draft.is_source_order else borders.with_borders(draft.nest, model)
-        return self._after(Step("split_borders"), variants=Variants(model), order=order)
+        step = Step("split_borders", (), {"windows": True} if windows else {})
+        return self._after(step, variants=Variants(model), order=order)
 
     @entry_point
     def guard(self, condition: str) -> Self:

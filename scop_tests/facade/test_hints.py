@@ -73,7 +73,7 @@ def test_there_is_no_hint_for_what_is_done_already(body):
 
 def test_restrict_spares_the_overlap_test():
     source = (
-        "void f(long n, double *a, double *{}b) {{ FOR(i, 0, n) FOR(j, 0, n) a[j * n + i] = b[i * i * j]; }}"
+        "void f(long n, double *a, double *{}b) {{ FOR(i, 0, n) FOR(j, 0, n) a[j * n + i] = b[i * j / n]; }}"
     )
     for qualifier in ("", "restrict "):
         parsed = ps.parse("#define FOR(i, a, b) for (long i = a; i < b; i++)\n" + source.format(qualifier))

@@ -20,7 +20,10 @@ from polyscop.codegen.llvm.failures import Failures
 from polyscop.codegen.llvm.memory import Memory
 from polyscop.codegen.llvm.promises import Promises
 from polyscop.ir import (
+    DOUBLE,
+    FLOAT,
     I1,
+    I8,
     I32,
     I64,
     PTR,
@@ -166,6 +169,10 @@ class BlockGenerator:
     def load(
         self, reference: Reference | None, value: Value, mask: Value | None, original: Load | None = None
     ) -> None:
+        if value.type == I1 and _holds_flags(reference):
+            self.load(reference, byte := Value(I8), mask)
+            self._convert(value, "trunc", byte)
+            return
         load = Load(value.type, Poison.get(PTR))
         load.name = value.name
         address, stride = self._locate(load, reference, original)
@@ -186,8 +193,20 @@ class BlockGenerator:
     def store(
         self, reference: Reference | None, value: Value, mask: Value | None, original: Store | None = None
     ) -> None:
+        if value.type == I1 and _holds_flags(reference):
+            self._convert(byte := Value(I8), "zext", value)
+            value = byte
         store = Store(Value(value.type), Poison.get(PTR))  # The original's values must not gain users.
         self._define_like(store.value, value)
+        if (
+            reference
+            and reference.storage.is_recurrence
+            and self.lanes == 1
+            and value.type in (FLOAT, DOUBLE)
+        ):
+            # Else LLVM joins jammed rows into vectors, whose loads then wait for the scalar stores.
+            fenced = self.code.intrinsic("arithmetic.fence", value.type, self.values.lane(value, 0))
+            self.values.define_uniform(store.value, fenced)
         address, stride = self._locate(store, reference, original)
         if _is_register(reference) and mask is not None and mask is not self.mask:  # On one path of several.
             old = Value(value.type)
@@ -200,6 +219,13 @@ class BlockGenerator:
         """Whether lanes this far apart are best picked out of whole vectors."""
         size = self.code.module.layout.size(value.type)
         return self.lanes > 1 and size < abs(stride) <= LARGEST_SHUFFLED_STRIDE * size and not stride % size
+
+    def _convert(self, value: Value, opcode: str, source: Value) -> None:
+        if self.values.is_uniform(source):
+            self.values.define_uniform(value, self.code.cast(opcode, self.values.lane(source, 0), value.type))
+        else:
+            type = self.values.vector_type(value.type)
+            self.values.define_vector(value, self.code.cast(opcode, self.values.vector(source), type))
 
     def _define_like(self, value: Value, other: Value) -> None:
         if self.values.is_uniform(other):
@@ -308,6 +334,11 @@ class BlockGenerator:
                     )
                     self._note_failure(call, index)
         self.values.define_vector(call, code.intrinsic("sqrt", argument.type, argument))
+
+
+def _holds_flags(reference: Reference | None) -> bool:
+    """Whether it is to a temporary array. Booleans move there as bytes, or LLVM would use no vectors."""
+    return reference is not None and reference.storage.home is Home.SHARED and bool(reference.storage.shape)
 
 
 def _is_register(reference: Reference | None) -> bool:

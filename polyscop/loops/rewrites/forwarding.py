@@ -73,7 +73,7 @@ class _Place:
 
     def new_register(self) -> Reference:
         shape = tuple(Polynomial.of(point.count) for point in self.points)
-        storage = Storage(f"{self.storage.name}.passed", Home.REGISTERS, self.type, shape)
+        storage = Storage(f"{self.storage.name}.passed", Home.REGISTERS, self.type, shape, is_recurrence=True)
         subscripts = tuple(Polynomial.of(point.variable) for point in self.points)
         return Reference(storage, subscripts, writes=False, copy_of=self.reference.element)
 

@@ -32,7 +32,7 @@ from polyscop.loops.ir import (
 from polyscop.native import Target
 
 _LIGHT_BODY = 6  # Instructions, with the loads and the store.
-_WINDOW = 5
+_WINDOW = 9
 _UNROLLED_VECTORS = 72
 
 

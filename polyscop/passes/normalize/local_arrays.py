@@ -2,7 +2,8 @@
 
     double sum[2] = {0};  sum[0] += x;  sum[1] += y;      =>      double sum0 = 0 + x, sum1 = 0 + y;
 
-LLVM has done this before the model, but unrolling makes more subscripts constant.
+LLVM has done this before the model, but unrolling makes more subscripts constant. A load through selects
+between elements first becomes selects between loads, which is safe since all of them lie inside the array.
 """
 
 from itertools import pairwise
@@ -19,24 +20,58 @@ from polyscop.ir import (
     Instruction,
     Load,
     MemoryInstruction,
+    Select,
     Store,
     Type,
     Value,
+    is_sized,
     zero,
 )
 from polyscop.ir.edit import erase_if_dead
 from polyscop.passes.promotion import promote
 
 MAX_ELEMENTS = 32
+MAX_CHOICES = 8  # Selects between elements of one array.
 
 
 def split_local_arrays(function: Function) -> bool:
-    """Returns whether there were any."""
+    """Returns whether it changed anything."""
     arrays = [instruction for instruction in function.entry if isinstance(instruction, Alloca)]
+    chosen = [array for array in arrays if _load_each_choice(array)]
     found = [(array, uses) for array in arrays if (uses := _uses(array))]
     slots = [slot for array, uses in found for slot in _split(array, uses)]
     promote(function, slots)
-    return bool(slots)
+    return bool(slots or chosen)
+
+
+def _load_each_choice(array: Alloca) -> bool:
+    """Where selects pick among elements of `array`, as in `std::min({a, b, c})`, pick among their values."""
+    evolution, layout = scalar_evolution(array.function), array.function.module.layout
+    if array.operands or not is_sized(array.allocated_type):
+        return False
+
+    def is_inside(pointer: Value, type: Type) -> bool:
+        if isinstance(pointer, Select):
+            return all(is_inside(arm, type) for arm in pointer.operands[1:])
+        offset = (evolution.signed(pointer) - evolution.signed(array)).constant
+        return offset is not None and 0 <= offset <= layout.size(array.allocated_type) - layout.size(type)
+
+    def loaded(pointer: Value, load: Load) -> Value:
+        if not isinstance(pointer, Select):
+            return Builder.before(load).load(load.type, pointer, 1)
+        if_true, if_false = (loaded(arm, load) for arm in pointer.operands[1:])
+        return Builder.before(load).select(pointer.condition, if_true, if_false)
+
+    pointers: list[Value] = [array]
+    for pointer in pointers:
+        pointers += [u for u in pointer.users if isinstance(u, Select | GetElementPtr) and u not in pointers]
+    choices = [pointer for pointer in pointers if isinstance(pointer, Select)]
+    loads = [user for choice in choices for user in choice.users if isinstance(user, Load) and user.is_simple]
+    loads = [load for load in loads if len(choices) <= MAX_CHOICES and is_inside(load.pointer, load.type)]
+    for load in loads:
+        load.replace_and_erase(loaded(load.pointer, load))
+    erase_if_dead(choices if loads else ())
+    return bool(loads)
 
 
 def _uses(array: Alloca) -> dict[Instruction, int]:

@@ -12,7 +12,7 @@ The tests move before the nest, where the source might not have reached them. So
 instructions that cannot trap, and their results are frozen.
 """
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from functools import reduce
 from typing import TypeGuard, cast
 
@@ -32,6 +32,7 @@ from polyscop.ir import (
     Compare,
     Constant,
     ConstantInt,
+    FloatType,
     GetElementPtr,
     Instruction,
     IntType,
@@ -44,6 +45,7 @@ from polyscop.ir import (
 )
 from polyscop.ir.edit import split_predecessors
 from polyscop.ir.effects import is_speculatable
+from polyscop.passes.lockstep.counted import operation_key
 from polyscop.passes.merging import allow_poison
 from polyscop.passes.normalize.copying import Copies, Outcome, copy_loop, values_in_slots
 
@@ -70,7 +72,8 @@ def split_at_flag(nest: Loop) -> Outcome:
     (user, flag), builder = flags(nest)[0], _dispatch(nest)
     is_switch = isinstance(user, Switch) and flag is user.value
     value = hoisted(flag, nest, builder)
-    known: dict[Value, Value] = {flag: cast(Switch, user).cases[0][0] if is_switch else TRUE}
+    equals = [flag] if is_switch else _repeats(flag, nest)
+    known: dict[Value, Value] = dict.fromkeys(equals, cast(Switch, user).cases[0][0] if is_switch else TRUE)
     test = builder.compare("eq", value, known[flag]) if is_switch else value
     if isinstance(flag, Compare) and flag.predicate == "eq" and isinstance(flag.right, ConstantInt):
         known[flag.left] = flag.right
@@ -78,8 +81,20 @@ def split_at_flag(nest: Loop) -> Outcome:
     if isinstance(user, Switch) and is_switch:
         _drop_first_case(user)
     else:
-        _substitute(list(nest.blocks), {flag: FALSE})
+        _substitute(list(nest.blocks), dict.fromkeys(equals, FALSE))
     return Outcome([version, nest.header], "a version for each value of its fixed conditions")
+
+
+def _repeats(flag: Value, nest: Loop) -> list[Value]:
+    """`flag`, and the conditions in `nest` that are computed in the same way from the same values."""
+
+    def key(value: Value) -> Hashable:
+        if (value is flag or value in nest) and _is_plain(value):
+            return value.flags, operation_key(value, map(key, value.operands))
+        return value
+
+    tests = (i for block in nest.blocks for i in block if i.type == I1 and is_fixed(i, nest))
+    return [flag, *(test for test in tests if key(test) == key(flag))]
 
 
 def _picks_work(user: Instruction, loop: Loop) -> bool:
@@ -96,13 +111,17 @@ def _picks_work(user: Instruction, loop: Loop) -> bool:
 def _feeds_inner_loop(user: Instruction, loop: Loop) -> bool:
     """Whether what it chooses, or something that is computed from that, is used in a loop inside `loop`.
 
-    A test of whether such a loop runs does not count, since the model takes that as it is.
+    A test of whether such a loop runs does not count, since the model takes that as it is. A choice between
+    two loops that compute one value does.
     """
     tree, values = post_dominators(user.function), [user]
     if user.is_terminator:
         join = tree.parent.get(user.block)
-        guards = any(user.block in tree.frontiers.get(child.entering[0], ()) for child in loop.children)
-        values = [*join.phis] if join and join in loop and not guards else []
+        guarded = sum(user.block in tree.frontiers.get(child.entering[0], ()) for child in loop.children)
+        phis = join.phis if join and join in loop else []
+        if guarded > 1 and any(isinstance(phi.type, FloatType) for phi in phis):
+            return True
+        values = [] if guarded else [*phis]
     for _ in range(_DEEPEST_TEST):
         values = [*dict.fromkeys(later for value in values for later in value.users if later in loop)]
         if any(value in child for value in values for child in loop.children):
@@ -187,7 +206,7 @@ def strides(nest: Loop) -> dict[Value, bool]:
     stores = (i for block in nest.blocks for i in block if isinstance(i, Store))
     results = {leaf for store in stores for leaf in evolution.signed(store.pointer).leaves}
     counts = (evolution.backedge_count(loop) for loop in evolution.loops.loops if loop in nest)
-    lengths: set[Atom] = {leaf for count in counts if count for leaf in count.leaves}
+    lengths: set[Atom] = {leaf for count in counts if count for leaf in _unscaled(count)}
     values = [leaf.value for leaf in lengths if isinstance(leaf, Unknown)]
     for quotient in (v for v in values if isinstance(v, Binary) and v.opcode in ("sdiv", "udiv")):
         lengths.update(evolution.modular(quotient.left).leaves)  # `(height - window) / stride + 1`
@@ -204,6 +223,13 @@ def strides(nest: Loop) -> dict[Value, bool]:
         else:  # What scales more than a counter is the length of a row.
             lengths.add(factor)
     return {factor.value: is_result for factor, is_result in found.items() if factor not in lengths}
+
+
+def _unscaled(count: Polynomial) -> set[Atom]:
+    """The leaves of a trip count, but for those that scale a counter, as where a border cuts a window."""
+    parts = [count, *(operand for atom in count.walk() for operand in atom.operands)]
+    terms = (term for part in parts for term in part.terms)
+    return set(count.leaves).difference(*(t for t in terms if any(isinstance(atom, Iteration) for atom in t)))
 
 
 def _products(nest: Loop) -> Iterator[tuple[Unknown, Polynomial]]:

@@ -22,7 +22,7 @@ from polyscop.schedule.scalars.cells import Use, outer_iterations, redirect, use
 from polyscop.schedule.scalars.expansion import private_depth, temporary_for
 from polyscop.schedule.scalars.timeline import Timeline, instances_of_use
 from polyscop.scop import Scop
-from polyscop.scop.model import AccessKind, Array, MemoryAccess, Origin, Statement
+from polyscop.scop.model import AccessKind, Array, Assumption, MemoryAccess, Origin, Statement
 
 FINAL_COPY = "__keep_"  # In the names of the new statements.
 
@@ -72,9 +72,9 @@ def _expand(scop: Scop, array: Array, uses: list[Use]) -> Scop:
     elements = reduce(isl.Set.union, (statement.domain.apply(own(statement, a)) for statement, a in uses))
     flows = timeline.flow(uses, isl.Set.universe(uses[0][1].relation.get_space().range()))
     place = temporary_for(array, elements.coalesce())
-    if place is None or not _starts_at_zero(elements, scop) or _reads_earlier_values(uses, flows, scop):
+    if place is None or (assumed := _assuming_own_values(scop, uses, flows, elements)) is None:
         return scop
-    expanded = redirect(scop, array, place[0], own)
+    expanded = redirect(assumed, array, place[0], own)
     last = flows.intersect_range(isl.UnionSet("{ after[] }")).domain()
     for number, (statement, write) in enumerate(uses):
         if not (domain := instances_of_use(last, number, statement)).is_empty():
@@ -99,19 +99,28 @@ def _passes_values(scop: Scop, loop: Loop, depth: int) -> bool:
     return not together(depth).is_subset(together(depth + 1))
 
 
-def _starts_at_zero(elements: isl.Set, scop: Scop) -> bool:
-    touched = elements.intersect_params(scop.assumed_context)
-    return all(touched.dim_min_val(index).is_nonneg() for index in range(touched.dim(isl.dim_type.set)))
+def _assuming_own_values(scop: Scop, uses: list[Use], flows: isl.UnionMap, elements: isl.Set) -> Scop | None:
+    """`scop`, assuming that each read follows a write of its own iteration and no subscript is negative.
 
-
-def _reads_earlier_values(uses: list[Use], flows: isl.UnionMap, scop: Scop) -> bool:
-    return any(
-        not statement.domain.intersect_params(scop.assumed_context).is_subset(
-            instances_of_use(flows.range(), n, statement)
-        )
-        for n, (statement, access) in enumerate(uses)
+    Reading `t[n - 1]` after a loop up to `n` breaks that only if the loop is empty, so `n > 0` is assumed.
+    Returns None if it can break while all of the `uses` run.
+    """
+    dimensions = range(elements.dim(isl.dim_type.set))
+    faults = [elements.upper_bound_val(isl.dim_type.set, index, isl.Val(-1)) for index in dimensions]
+    faults += [
+        statement.domain.subtract(instances_of_use(flows.range(), number, statement))
+        for number, (statement, access) in enumerate(uses)
         if not access.is_write
-    )
+    ]
+    failing = reduce(isl.Set.union, (fault.params() for fault in faults)).intersect(scop.assumed_context)
+    if failing.is_empty():
+        return scop
+    busy = reduce(isl.Set.intersect, (statement.domain.params() for statement, _ in uses))
+    if busy.is_disjoint(scop.assumed_context) or not busy.is_disjoint(failing):
+        return None
+    claim = f"each iteration writes what it reads of {uses[0][1].array.source_name}"
+    holds = failing.gist(scop.assumed_context).complement().coalesce()
+    return replace(scop, assumptions=(*scop.assumptions, Assumption("scratch", claim, scop.location, holds)))
 
 
 def _with_final_copy(scop: Scop, like: Statement, write: MemoryAccess, copy: Array, source: isl.Map) -> Scop:

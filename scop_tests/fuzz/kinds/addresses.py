@@ -14,7 +14,7 @@ def _flat(writer):
             ("n * m", "i = q / m, j = q - i * m"),
             ("n * m", "j = q % m, i = q / m % n"),
             ("n * m + (m && n & 1)", "i = q / m, j = q % m"),
-            ("(n + 1) * (m + 2)", "j = q / (m + 2), i = q % (m + 2)"),
+            ("(n + 1) * (m + 1)", "j = q / (m + 1), i = q % (m + 1)"),
             ("2 * n * m", "j = q / 2 % m + q % 2, i = q / (2 * m)"),
             ("2 * n * m", "i = q % (n * m) / m + q / (n * m), j = q % m"),
         ]
