@@ -17,7 +17,7 @@ from collections.abc import Callable
 
 import islpy as isl
 
-from polyscop.polyhedra.helpers import union
+from polyscop.polyhedra.helpers import maps_in, union
 from polyscop.scop.dependences.nearest import NearestWrites
 from polyscop.scop.model import Array, MemoryAccess, Model
 
@@ -44,7 +44,8 @@ def flows(scop: Model, hides: Callable[[MemoryAccess], bool]) -> dict[str, isl.U
     """
     if not is_large(scop):
         try:
-            return _by_isl(scop, hides)
+            if found := _by_isl(scop, hides):
+                return found
         except isl.Error as error:  # It fails so on some domains with remainders.
             if "involves some of the domain dimensions" not in str(error):
                 raise
@@ -66,7 +67,8 @@ def is_large(scop: Model) -> bool:
     return sum(count * writing[array] for array, count in touching.items()) > _MOST_PAIRS_FOR_ISL
 
 
-def _by_isl(scop: Model, hides: Callable[[MemoryAccess], bool]) -> dict[str, isl.UnionMap]:
+def _by_isl(scop: Model, hides: Callable[[MemoryAccess], bool]) -> dict[str, isl.UnionMap] | None:
+    """None if isl has lost some instances of a sink, as it can where subscripts have strides."""
     written = {access.array for s in scop.statements for access in s.accesses if access.is_write}
     reads = accessed(scop, lambda access: not access.is_write and access.array in written)
     writes = accessed(scop, lambda access: access.is_write)
@@ -78,7 +80,16 @@ def _by_isl(scop: Model, hides: Callable[[MemoryAccess], bool]) -> dict[str, isl
 
     after_reads = isl.UnionAccessInfo.from_sink(writes).set_may_source(reads).set_kill(hiding)
     problems = (after_writes(reads), after_reads, after_writes(writes))
-    return {
-        kind: problem.set_schedule(scop.schedule).compute_flow().get_full_may_dependence()
-        for kind, problem in zip(KINDS, problems, strict=True)
-    }
+    raw, war, waw = (problem.set_schedule(scop.schedule).compute_flow() for problem in problems)
+    if not (_accounts_for(raw, reads) and _accounts_for(waw, writes)):
+        return None
+    return {kind: flow.get_full_may_dependence() for kind, flow in zip(KINDS, (raw, war, waw), strict=True)}
+
+
+def _accounts_for(flow: isl.UnionFlow, sinks: isl.UnionMap) -> bool:
+    """Whether each of `sinks` has a source, or is said to have none. Only floors raise a doubt."""
+    found = flow.get_full_may_dependence()
+    pieces = (piece for relation in maps_in(found) for piece in relation.get_basic_maps())
+    if not any(piece.dim(isl.dim_type.div) for piece in pieces):
+        return True
+    return bool(sinks.is_subset(found.range().unwrap().union(flow.get_may_no_source())))
